@@ -1,0 +1,90 @@
+"""The protocol's constants, an epoch's parameters, and the key hierarchy: root, receiver, flow."""
+
+import struct
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from hopper.suites import SUITES
+
+VERSION = 1
+IP_PROTOCOL = 253
+ETHER_TYPE = 0x88B5
+HEADER_SIZE = 16
+KEY_SIZE = 16
+MAX_MACS = 32
+
+REPLY = 1
+ANY_PORT = 2
+
+ICMP = 1
+TCP = 6
+UDP = 17
+FRAGMENT = 44
+ICMPV6 = 58
+
+# Each of these can have any other protocol behind it, so its key would grant everything.
+FORBIDDEN_PROTOCOLS = frozenset({0, 43, FRAGMENT, 51, 60, IP_PROTOCOL})
+
+FAMILY_BY_SIZE = {4: 1, 16: 2, 6: 3}
+
+
+@dataclass(frozen=True)
+class Parameters:
+    """What an epoch fixes besides its keys."""
+
+    suite: str = "aes-sha256"
+    macs: int = 10
+    mac_bytes: int = 2
+
+    def __post_init__(self) -> None:
+        if self.suite not in SUITES:
+            raise ValueError(f"unknown suite {self.suite!r}; use {' or '.join(SUITES)}")
+        if not 1 <= self.macs <= MAX_MACS:
+            raise ValueError(f"macs is {self.macs}; use 1 to {MAX_MACS}")
+        block = SUITES[self.suite].block
+        if not 1 <= self.mac_bytes <= block:
+            raise ValueError(f"mac_bytes is {self.mac_bytes}; use 1 to {block} with {self.suite}")
+        if not 8 <= self.macs * self.mac_bytes <= 128:
+            raise ValueError(
+                f"{self.macs} macs of {self.mac_bytes} mac_bytes make a tag of {self.macs * self.mac_bytes} bytes; "
+                "choose them so that it has 8 to 128"
+            )
+
+    @property
+    def tag_length(self) -> int:
+        """The tag's size on the wire, with its padding."""
+        return (self.macs * self.mac_bytes + 3) & ~3
+
+
+class Flow(NamedTuple):
+    """What one set of flow keys permits. Addresses are packed: 4, 16 or 6 bytes."""
+
+    receiver: bytes
+    sender: bytes
+    protocol: int
+    port: int
+    flags: int
+
+
+def family(address: bytes) -> int:
+    """The number that stands for a packed address's kind in key derivation and in bundles."""
+    if len(address) not in FAMILY_BY_SIZE:
+        raise ValueError(f"an address has 4, 16 or 6 bytes, not {len(address)}")
+    return FAMILY_BY_SIZE[len(address)]
+
+
+def receiver_key(suite: str, root: bytes, address: bytes) -> bytes:
+    """The key with which `address` checks one MAC of everything that is sent to it."""
+    return SUITES[suite].prf(root, bytes([family(address), 0, 0, 0]) + address)
+
+
+def flow_key(suite: str, receiver_key: bytes, flow: Flow) -> bytes:
+    """The key with which a sender computes one MAC of `flow`."""
+    label = struct.pack(">BBH", family(flow.sender) | flow.flags << 2, flow.protocol, flow.port)
+    return SUITES[suite].prf(receiver_key, label + flow.sender)
+
+
+def flow_keys(suite: str, roots: Iterable[bytes], flow: Flow) -> list[bytes]:
+    """The keys of `flow` under each root key."""
+    return [flow_key(suite, receiver_key(suite, root, flow.receiver), flow) for root in roots]
