@@ -79,6 +79,11 @@ class Bundle:
     epochs: list[BundleEpoch]
 
 
+def flow_limit(parameters: Parameters) -> int:
+    """How many flows one node can send on: two epochs' keys must fit, with a MiB to spare for the rest."""
+    return (MAX_SIZE - (1 << 20)) // (2 * (_RECORD.size + _FLOW.size + parameters.macs * KEY_SIZE))
+
+
 def encode(bundle: Bundle) -> bytes:
     """The file's bytes."""
     body = b"".join(_RECORD.pack(kind, len(value)) + value for kind, value in _records(bundle))

@@ -1,0 +1,102 @@
+"""Sets of channels. A channel is a flow without its addresses: protocol, flags and port.
+
+A set is kept as packed runs of ports, in order. Equal sets are equal bytes, a port range costs six bytes, and the many
+address pairs that a rule covers share one object.
+"""
+
+import struct
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
+from typing import NamedTuple
+
+from hopper.protocol import ANY_PORT, ICMP, ICMPV6, REPLY, TCP, UDP, Flow
+
+Channels = bytes
+NONE: Channels = b""
+
+# What each (receiver address, sender address) may use.
+Grants = dict[tuple[bytes, bytes], Channels]
+
+PROTOCOL_NAMES = {TCP: "tcp", UDP: "udp", ICMP: "icmp", ICMPV6: "icmpv6"}
+
+_RUN = struct.Struct(">BBHH")
+_PING_NAMES = {(ICMP, 8): "ping", (ICMP, 0): "ping reply", (ICMPV6, 128): "ping", (ICMPV6, 129): "ping reply"}
+_CACHE_SIZE = 4096
+
+
+class Run(NamedTuple):
+    """Ports, or ICMP types, from `first` to `last`."""
+
+    protocol: int
+    flags: int
+    first: int
+    last: int
+
+    def __str__(self) -> str:
+        if self.protocol not in PROTOCOL_NAMES:
+            return f"ip/{self.protocol}"
+        if self.first == self.last and (self.protocol, self.first) in _PING_NAMES:
+            return _PING_NAMES[self.protocol, self.first]
+        ports = str(self.first) if self.first == self.last else f"{self.first}-{self.last}"
+        text = f"{PROTOCOL_NAMES[self.protocol]}/{'any' if self.flags & ANY_PORT else ports}"
+        return f"{text} reply" if self.flags & REPLY else text
+
+
+def pack(parts: Iterable[Run]) -> Channels:
+    """The set that these runs cover."""
+    merged: list[Run] = []
+    for run in sorted(parts):
+        if merged and merged[-1][:2] == run[:2] and run.first <= merged[-1].last + 1:
+            merged[-1] = merged[-1]._replace(last=max(run.last, merged[-1].last))
+        else:
+            merged.append(run)
+    return b"".join(_RUN.pack(*run) for run in merged)
+
+
+def runs(channels: Channels) -> list[Run]:
+    return [Run(*fields) for fields in _RUN.iter_unpack(channels)]
+
+
+@lru_cache(_CACHE_SIZE)
+def union(*sets: Channels) -> Channels:
+    return pack(runs(b"".join(sets)))
+
+
+@lru_cache(_CACHE_SIZE)
+def difference(channels: Channels, removed: Channels) -> Channels:
+    holes = runs(removed)
+    left = []
+    for run in runs(channels):
+        start = run.first
+        for hole in holes:
+            if hole[:2] == run[:2] and hole.first <= run.last and hole.last >= start:
+                if hole.first > start:
+                    left.append(run._replace(first=start, last=hole.first - 1))
+                start = hole.last + 1
+        if start <= run.last:
+            left.append(run._replace(first=start))
+    return pack(left)
+
+
+@lru_cache(_CACHE_SIZE)
+def with_every_port(channels: Channels) -> Channels:
+    """The set, and the exact ports that its ANY_PORT channels take in."""
+    wide = [Run(run.protocol, run.flags & REPLY, 1, 0xFFFF) for run in runs(channels) if run.flags & ANY_PORT]
+    return union(channels, pack(wide))
+
+
+@lru_cache(_CACHE_SIZE)
+def count(channels: Channels) -> int:
+    return sum(run.last - run.first + 1 for run in runs(channels))
+
+
+@lru_cache(_CACHE_SIZE)
+def describe(channels: Channels) -> str:
+    """The set in the policy's words."""
+    return ", ".join(dict.fromkeys(str(run) for run in runs(channels)))
+
+
+def flows(receiver: bytes, sender: bytes, channels: Channels) -> Iterator[Flow]:
+    for run in runs(channels):
+        for port in range(run.first, run.last + 1):
+            yield Flow(receiver, sender, run.protocol, port, run.flags)

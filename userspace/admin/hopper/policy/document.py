@@ -1,0 +1,188 @@
+"""From a file's bytes to a tree of text, each value with its line.
+
+No scalar gets a type here. The schema decides, so `no` can be a name and `02:00:00:00:02:21` is never a number.
+"""
+
+import codecs
+import re
+import sys
+import unicodedata
+from dataclasses import dataclass
+from typing import Any
+
+import yaml
+
+from hopper.policy.problems import Log, Problem, quote
+
+MAX_DEPTH = 32
+MAX_ALIASED_VALUES = 2_000_000
+
+_BYTE_ORDER_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+_UNPRINTABLE = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\ufffe\uffff]")
+_LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
+
+
+@dataclass(slots=True)
+class Scalar:
+    line: int
+    text: str
+
+
+@dataclass(slots=True)
+class Sequence:
+    line: int
+    items: "list[Node]"
+
+
+@dataclass(slots=True)
+class Mapping:
+    line: int
+    entries: "list[tuple[Scalar, Node]]"
+
+
+Node = Scalar | Sequence | Mapping
+
+
+def parse(data: bytes, log: Log) -> Node:
+    """The file's one document."""
+    text = _decode(data, log)
+    try:
+        documents = _Composer(text, log).documents()
+    except yaml.MarkedYAMLError as error:
+        raise _syntax_problem(error, text) from None
+    documents = [node for node in documents if not isinstance(node, Scalar) or node.text]
+    if not documents:
+        raise Problem(1, "the policy is empty; it needs version, domain, hosts and flows")
+    if len(documents) > 1:
+        raise Problem(documents[1].line, "a second YAML document starts here; remove the '---' before it")
+    return documents[0]
+
+
+def _encoding(data: bytes) -> str:
+    for mark, encoding in _BYTE_ORDER_MARKS:
+        if data.startswith(mark):
+            return encoding
+    # A policy is mostly ASCII, so UTF-16 shows in every other byte being zero.
+    even, odd = data[0:400:2].count(0), data[1:400:2].count(0)
+    if max(even, odd) > len(data[:400]) // 8:
+        return "utf-16-be" if even > odd else "utf-16-le"
+    return "utf-8"
+
+
+def _decode(data: bytes, log: Log) -> str:
+    encoding = _encoding(data)
+    try:
+        text = data.decode(encoding)
+    except UnicodeDecodeError as error:
+        line = data[: error.start].decode(encoding, "replace").count("\n") + 1
+        found = f"byte 0x{data[error.start]:02x} is not valid {encoding.upper()}"
+        text = data.decode("cp1252", "replace")
+        # A file with some valid UTF-8 beyond ASCII is of mixed origin, and neither reading would be right.
+        if encoding != "utf-8" or "\ufffd" in text or not data.decode("utf-8", "ignore").isascii():
+            raise Problem(line, f"{found}; save the file as UTF-8 text") from None
+        log.warn(line, f"{found}, so the file was read as Windows-1252; save it as UTF-8")
+
+    # Editors and pasting leave these behind: byte-order marks, DOS's end mark, no-break spaces.
+    text = text.replace("\ufeff", "").rstrip("\x1a").replace("\xa0", " ")
+    text = re.sub("\r+\n|\r", "\n", text)
+    if match := _UNPRINTABLE.search(text):
+        line = text.count("\n", 0, match.start()) + 1
+        raise Problem(line, f"control character {match[0]!r}; remove it, and save the file as UTF-8 text")
+    return re.sub(r"(?m)^[ \t]+(?=#|$)", "", text) if "\t" in text else text
+
+
+def _syntax_problem(error: yaml.MarkedYAMLError, text: str) -> Problem:
+    lines = text.rstrip("\n").split("\n")
+    mark, context = error.problem_mark, error.context or ""
+    if error.context_mark and ("simple key" in context or "quoted" in context):
+        mark = error.context_mark
+    index = min(mark.line if mark else 0, len(lines) - 1)
+    if re.match(r" *\t", lines[index]):
+        advice = "indent with spaces, not tabs"
+    elif "flow" in context and error.context_mark:
+        advice = f"check the brackets and commas from line {min(error.context_mark.line, index) + 1} on"
+    else:
+        advice = (
+            "check the indentation and the space after each ':', and quote text that holds ': ' or starts with a sign"
+        )
+    return Problem(index + 1, f"invalid YAML at {quote(lines[index].strip())}: {error.problem}; {advice}")
+
+
+class _Composer:
+    """Builds the tree from parser events, in a fraction of the memory that PyYAML's own nodes take."""
+
+    def __init__(self, text: str, log: Log) -> None:
+        self._next_event = _LOADER(text).get_event
+        self._log = log
+        self._anchors: dict[str, tuple[Node, int]] = {}
+        self._values = 0
+        self._aliased_values = 0
+
+    def documents(self) -> list[Node]:
+        found = []
+        while not isinstance(event := self._next_event(), yaml.StreamEndEvent):
+            if isinstance(event, yaml.NodeEvent):
+                found.append(self._node(event, 0))
+        return found
+
+    def _node(self, event: Any, depth: int) -> Node:
+        line = event.start_mark.line + 1
+        if isinstance(event, yaml.AliasEvent):
+            return self._alias(str(event.anchor), line)
+        if event.tag and not event.tag.startswith("tag:yaml.org,2002:"):
+            self._log.error(line, f"{quote(event.tag)} is a YAML tag, and a policy has none; remove it or quote it")
+        before = self._values
+        self._values += 1
+        node: Node
+        if isinstance(event, yaml.ScalarEvent):
+            node = Scalar(line, sys.intern(unicodedata.normalize("NFC", event.value).strip()))
+        elif depth == MAX_DEPTH:
+            raise Problem(line, f"nested more than {MAX_DEPTH} deep; check the brackets")
+        else:
+            children = []
+            while not isinstance(child := self._next_event(), yaml.CollectionEndEvent):
+                children.append(self._node(child, depth + 1))
+            is_list = isinstance(event, yaml.SequenceStartEvent)
+            node = Sequence(line, children) if is_list else self._mapping(line, children)
+        if event.anchor:
+            self._anchors[event.anchor] = node, self._values - before
+        return node
+
+    def _alias(self, name: str, line: int) -> Node:
+        if name not in self._anchors:
+            raise Problem(line, f"unknown alias {quote('*' + name)}; mark a value above with '&{name}'")
+        node, size = self._anchors[name]
+        self._values += size
+        self._aliased_values += size
+        if self._aliased_values > MAX_ALIASED_VALUES:
+            raise Problem(
+                line,
+                f"with {quote('*' + name)}, aliases repeat more than {MAX_ALIASED_VALUES:,} values; "
+                "use groups and named services instead",
+            )
+        return node
+
+    def _mapping(self, line: int, children: list[Node]) -> Mapping:
+        entries: dict[str, tuple[Scalar, Node]] = {}
+        merged: list[Node] = []
+        for key, value in zip(children[::2], children[1::2], strict=True):
+            if not isinstance(key, Scalar):
+                self._log.error(key.line, "a list or mapping stands where a key belongs; check the brackets")
+            elif key.text == "<<":
+                merged += value.items if isinstance(value, Sequence) else [value]
+            elif key.text in entries:
+                first = entries[key.text][0].line
+                self._log.error(key.line, f"{quote(key.text)} is repeated from line {first}; rename or remove one")
+            else:
+                entries[key.text] = key, value
+        for source in merged:
+            if not isinstance(source, Mapping):
+                raise Problem(line, "'<<' merges mappings only; give it an alias of one, as in '<<: *defaults'")
+            for entry in source.entries:
+                entries.setdefault(entry[0].text, entry)
+        return Mapping(line, list(entries.values()))

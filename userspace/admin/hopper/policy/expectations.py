@@ -1,0 +1,80 @@
+"""The policy's own `tests`, judged on the grants that the keys will be made from."""
+
+from hopper import channels
+from hopper.channels import NONE, Channels, Grants
+from hopper.policy import values
+from hopper.policy.document import Node
+from hopper.policy.hosts import Inventory
+from hopper.policy.model import Host, Rule
+from hopper.policy.problems import Log, Problem, quote
+from hopper.policy.rules import address_pairs, host_pairs
+from hopper.policy.services import NO_REPLY, Catalogue, openings
+
+_EXAMPLE = "{from: printer, to: plc-1, service: tcp/502, expect: deny}"
+_KEYS = ("from", "to", "services", "expect")
+
+
+class Expectation:
+    """One test. `allow` must hold for every pair of hosts and every port, and `deny` likewise."""
+
+    def __init__(self, line: int, fields: dict[str, Node], inventory: Inventory, catalogue: Catalogue) -> None:
+        self._line = line
+        self._senders = inventory.resolve(fields["from"], "from")
+        self._receivers = inventory.resolve(fields["to"], "to")
+        self._openings = openings(catalogue.read(fields["services"]), NO_REPLY)
+        self._allow = values.choice(fields["expect"], "expect", ("allow", "deny")) == "allow"
+
+    def check(self, rules: list[Rule], grants: Grants) -> None:
+        if not any(host_pairs(self._senders, self._receivers)):
+            raise Problem(
+                self._line, f"this test leads from {quote(self._senders[0].name)} to itself; change from or to"
+            )
+        for sender, receiver in host_pairs(self._senders, self._receivers):
+            pairs = [pair for pair in address_pairs(sender, receiver) if len(pair[0]) in self._openings]
+            if self._allow and not pairs:
+                raise self._failure(
+                    sender, "cannot", receiver, "at all; they have no suitable address family in common"
+                )
+            for pair in pairs:
+                asked, granted = self._openings[len(pair[0])].forward, grants.get(pair, NONE)
+                if self._allow and (missing := channels.difference(asked, _permitted(asked, granted))):
+                    advice = "add a flow, or expect deny"
+                    raise self._failure(sender, "cannot", receiver, f"on {channels.describe(missing)}; {advice}")
+                if not self._allow and (found := _permitted(asked, granted)):
+                    advice = f"narrow the flow on line {_culprit(rules, pair, asked)}, or expect allow"
+                    raise self._failure(sender, "can", receiver, f"on {channels.describe(found)}; {advice}")
+
+    def _failure(self, sender: Host, verb: str, receiver: Host, rest: str) -> Problem:
+        return Problem(self._line, f"test failed: {quote(sender.name)} {verb} reach {quote(receiver.name)} {rest}")
+
+
+def read_expectations(node: Node | None, inventory: Inventory, catalogue: Catalogue, log: Log) -> list[Expectation]:
+    found = []
+    for item in values.items(node):
+        with log:
+            fields = values.fields(item, log, "a test", _EXAMPLE, _KEYS, required=_KEYS)
+            if len(fields) == len(_KEYS):
+                found.append(Expectation(item.line, fields, inventory, catalogue))
+    return found
+
+
+def _permitted(asked: Channels, granted: Channels) -> Channels:
+    """The part of `asked` on which a sender can start traffic. `any` on either side meets every port of the other."""
+    if not granted:
+        return NONE
+    asked, granted = channels.with_every_port(asked), channels.with_every_port(granted)
+    return channels.difference(asked, channels.difference(asked, granted))
+
+
+def _culprit(rules: list[Rule], pair: tuple[bytes, bytes], asked: Channels) -> int:
+    """The line of the first flow that grants some of `asked`, by itself or by its replies."""
+
+    def among(address: bytes, hosts: tuple[Host, ...]) -> bool:
+        return any(address in host.addresses for host in hosts)
+
+    for rule in rules:
+        opening = openings(rule.services, rule.reply).get(len(pair[0]), (NONE, NONE))
+        for (to, source), granted in zip((pair, pair[::-1]), opening, strict=True):
+            if among(source, rule.senders) and among(to, rule.receivers) and _permitted(asked, granted):
+                return rule.line
+    raise AssertionError("every grant comes from a rule")

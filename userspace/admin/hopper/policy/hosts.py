@@ -1,0 +1,142 @@
+"""Hosts, and the groups and zones that they form."""
+
+import ipaddress
+import re
+
+from hopper.bundle import MAX_ADDRESSES
+from hopper.errors import suggest
+from hopper.policy import values
+from hopper.policy.document import Node, Scalar
+from hopper.policy.model import Host
+from hopper.policy.problems import Log, Problem, quote
+from hopper.policy.settings import check_stage
+
+_EXAMPLE = "{addresses: [10.0.1.10], zone: control}"
+_KEYS = ("addresses", "mac", "zone", "groups", "stage")
+_MAC = re.compile(r"[0-9a-f]{2}([:-]?)[0-9a-f]{2}(\1[0-9a-f]{2}){4}|[0-9a-f]{4}(\.[0-9a-f]{4}){2}")
+
+
+class Inventory:
+    """The hosts. A host, a group and a zone can stand in the same places, so their names are one namespace."""
+
+    def __init__(self, node: Node | None, forwarders: dict[str, str], log: Log) -> None:
+        self.hosts: dict[str, Host] = {}
+        self._log = log
+        self._forwarders = forwarders
+        self._owners: dict[bytes, Scalar] = {}
+        self._kinds: dict[str, tuple[str, int]] = {}
+
+        entries = values.entries(node, "hosts", f"{{scada: {_EXAMPLE}}}")
+        self._kinds.update((key.text, ("host", key.line)) for key, _ in entries)
+        members: dict[str, list[Host]] = {key.text: [] for key, _ in entries}
+        for key, value in entries:
+            with log:
+                host = self.hosts[key.text] = self._read_host(key, value)
+                for name in filter(None, (host.name, host.zone, *host.groups)):
+                    members.setdefault(name, []).append(host)
+        self._members = {name: tuple(hosts) for name, hosts in members.items()}
+
+    def resolve(self, node: Node, what: str) -> tuple[Host, ...]:
+        """The hosts that a `from` or `to` names. Wrong names are logged and left out."""
+        if isinstance(node, Scalar) and node.text in self._members:
+            return self._members[node.text]
+        found: dict[str, Host] = {}
+        items = values.words(node)
+        if not items:
+            self._log.error(node.line, f"{what} is empty; name a host, group or zone")
+        for item in items:
+            with self._log:
+                name = values.text(item, what)
+                if name not in self._members:
+                    raise Problem(item.line, f"unknown host, group or zone {quote(name)}; {self._advice(name)}")
+                found.update((host.name, host) for host in self._members[name])
+        return tuple(found.values())
+
+    def _advice(self, name: str) -> str:
+        if name in self._forwarders:
+            return "a forwarder that sends or receives must be under hosts too"
+        if "," in name:
+            return "list several names in brackets, like [hmi, scada]"
+        try:
+            return f"use the name of that address's host, {self._owners[ipaddress.ip_address(name).packed].text!r}"
+        except (ValueError, KeyError):
+            return suggest(name, self._members, "add it under hosts")
+
+    def _read_host(self, key: Scalar, node: Node) -> Host:
+        log = self._log
+        name = values.name(key, "a host's name")
+        what = f"host {quote(name)}"
+        fields = values.fields(node, log, what, _EXAMPLE, _KEYS, required=["addresses"], unsupported=["via"])
+        items = values.words(fields.get("addresses"))
+        if "addresses" in fields and not 0 < len(items) <= MAX_ADDRESSES:
+            log.error(key.line, f"{what} has {len(items)} addresses; give it 1 to {MAX_ADDRESSES}")
+
+        addresses, groups, mac, zone = [], [], None, None
+        for item in items:
+            with log:
+                addresses.append(self._claim(_ip_address(item), item, key))
+        for item in values.words(fields.get("groups")):
+            with log:
+                groups.append(self._label(item, "group"))
+        with log:
+            mac = self._claim(_mac_address(fields["mac"]), fields["mac"], key) if "mac" in fields else None
+        with log:
+            zone = self._label(fields["zone"], "zone") if "zone" in fields else None
+        with log:
+            check_stage(fields.get("stage"))
+        return Host(name, key.line, tuple(sorted(addresses)), mac, zone, tuple(dict.fromkeys(groups)))
+
+    def _claim(self, address: bytes, node: Node, host: Scalar) -> bytes:
+        if owner := self._owners.get(address):
+            raise Problem(
+                node.line,
+                f"address {quote(values.text(node, 'an address'))} already belongs to {quote(owner.text)} "
+                f"on line {owner.line}; list each address once",
+            )
+        self._owners[address] = host
+        return address
+
+    def _label(self, node: Node, kind: str) -> str:
+        name = values.name(node, f"a {kind}'s name")
+        first_kind, line = self._kinds.setdefault(name, (kind, node.line))
+        if first_kind != kind:
+            raise Problem(
+                node.line, f"{kind} {quote(name)} has the name of the {first_kind} on line {line}; rename one"
+            )
+        if kind == "group" and "," in name:
+            raise Problem(node.line, f"group {quote(name)} holds a comma; list several groups in brackets")
+        return name
+
+
+def _ip_address(node: Node) -> bytes:
+    text = values.text(node, "an address")
+    try:
+        address = ipaddress.ip_address(text)
+    except ValueError:
+        raise Problem(node.line, f"invalid address {quote(text)}; {_address_advice(text)}") from None
+    if isinstance(address, ipaddress.IPv6Address) and (address.scope_id or address.ipv4_mapped):
+        plain = address.ipv4_mapped or text.partition("%")[0]
+        raise Problem(node.line, f"invalid address {quote(text)}; write it as {plain}")
+    if address.is_multicast or address.is_unspecified or address.is_loopback or address.packed == b"\xff" * 4:
+        raise Problem(node.line, f"{quote(text)} cannot be a host's address on a network; use its unicast address")
+    return address.packed
+
+
+def _address_advice(text: str) -> str:
+    if "," in text or " " in text:
+        return "list several addresses in brackets, with commas between them"
+    if "/" in text:
+        return f"give the host's own address with no prefix length, like {quote(text.partition('/')[0])}"
+    if re.search(r"(^|\.)0[0-9]+(\.|$)", text):
+        return "leave out leading zeros, which some systems read as octal"
+    return "write it like 10.0.1.10 or fd00:1::10"
+
+
+def _mac_address(node: Node) -> bytes:
+    text = values.text(node, "mac")
+    if not _MAC.fullmatch(text.lower()):
+        raise Problem(node.line, f"invalid MAC address {quote(text)}; write it like 02:00:00:00:02:21")
+    address = bytes.fromhex(re.sub("[:.-]", "", text))
+    if address[0] & 1:
+        raise Problem(node.line, f"{quote(text)} is a group MAC address; use the host's own")
+    return address

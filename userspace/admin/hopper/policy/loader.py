@@ -1,0 +1,100 @@
+"""The way through a policy: parse, read each section, expand the flows, run the tests."""
+
+import os
+
+from hopper.errors import HopperError
+from hopper.policy import document, values
+from hopper.policy.document import Node
+from hopper.policy.expectations import read_expectations
+from hopper.policy.hosts import Inventory
+from hopper.policy.model import Policy
+from hopper.policy.problems import Log, PolicyError, Problem, quote
+from hopper.policy.rules import check_bundle_sizes, expand, read_rules
+from hopper.policy.services import Catalogue
+from hopper.policy.settings import check_plan, read_forwarders, read_settings
+
+MAX_FILE_SIZE = 64 << 20
+
+_EXAMPLE = "{version: 1, domain: plant, hosts: {...}, flows: [...]}"
+_REQUIRED = ("version", "domain", "hosts", "flows")
+_KEYS = (*_REQUIRED, "stage", "mtu", "crypto", "distribution", "services", "forwarders", "legacy", "tests")
+_UNSUPPORTED = ("delegates", "multicast")
+
+
+def load(path: str | os.PathLike[str]) -> Policy:
+    """Read and validate a policy, and run its tests. Raises PolicyError, or HopperError if it cannot be read."""
+    log = Log(os.fspath(path))
+    try:
+        with open(path, "rb") as file:
+            data = file.read(MAX_FILE_SIZE + 1)
+    except OSError as error:
+        raise HopperError(f"{log.file}: {error.strerror}; give the path of a policy file that you can read") from None
+    if len(data) > MAX_FILE_SIZE:
+        raise HopperError(f"{log.file}: larger than {MAX_FILE_SIZE >> 20} MiB; check that it is the policy")
+    with log:
+        return _read(document.parse(data, log), log)
+    raise PolicyError(log.errors)
+
+
+def _read(root: Node, log: Log) -> Policy:
+    top = _sections(root, log)
+
+    def line_of(*sections: str) -> int:
+        return next((top[section].line for section in sections if section in top), root.line)
+
+    domain = ""
+    with log:
+        domain = values.name(top["domain"], "domain") if "domain" in top else ""
+    forwarders = read_forwarders(top.get("forwarders"), log)
+    classes = set(forwarders.values())
+    settings = read_settings(top, classes, log)
+    if "hosts" not in top:
+        log.stop_on_errors()
+    inventory = Inventory(top["hosts"], forwarders, log)
+    catalogue = Catalogue(top.get("services"), log)
+    rules = read_rules(top.get("flows"), inventory, catalogue, log)
+    expectations = read_expectations(top.get("tests"), inventory, catalogue, log)
+    # What follows would only repeat these errors in other words.
+    log.stop_on_errors()
+
+    plan_line = line_of("distribution", "crypto", "forwarders")
+    with log:
+        check_plan(settings, classes, plan_line)
+    grants = expand(rules, log)
+    check_bundle_sizes(inventory.hosts.values(), grants, settings.parameters, log)
+    for expectation in expectations:
+        with log:
+            expectation.check(rules, grants)
+    log.stop_on_errors()
+
+    sizes = {len(address) for host in inventory.hosts.values() for address in host.addresses}
+    for size, family, kind in ((4, "IPv4", "arp"), (16, "IPv6", "nd")):
+        if size in sizes and kind not in settings.legacy:
+            log.warn(
+                line_of("legacy", "hosts"),
+                f"no legacy rule admits {kind!r}, so {family} hosts cannot find their neighbours; "
+                f"add {kind} to legacy, unless every node has static neighbour entries",
+            )
+    return Policy(
+        file=log.file,
+        domain=domain,
+        domain_line=line_of("domain"),
+        plan_line=plan_line,
+        settings=settings,
+        hosts=inventory.hosts,
+        forwarders=forwarders,
+        rules=rules,
+        grants=grants,
+        tests_passed=len(expectations),
+        warnings=log.warnings,
+    )
+
+
+def _sections(root: Node, log: Log) -> dict[str, Node]:
+    if isinstance(root, document.Mapping):
+        # A key that starts with "x-" is a place to keep anchors.
+        root.entries = [entry for entry in root.entries if not entry[0].text.startswith("x-")]
+    top = values.fields(root, log, "the policy", _EXAMPLE, _KEYS, required=_REQUIRED, unsupported=_UNSUPPORTED)
+    if "version" in top and (version := values.text(top["version"], "version")) not in ("1", "1.0"):
+        raise Problem(top["version"].line, f"unknown version {quote(version)}; use 'version: 1', or a newer hopper")
+    return top

@@ -1,0 +1,139 @@
+"""The `flows` section, and the grants that it expands to."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+
+from hopper import bundle, channels
+from hopper.channels import Channels, Grants
+from hopper.policy import values
+from hopper.policy.document import Node, Scalar
+from hopper.policy.hosts import Inventory
+from hopper.policy.model import Host, Rule
+from hopper.policy.problems import Log, Problem, quote
+from hopper.policy.services import ANY_PORT_REPLY, NO_REPLY, SAME_PORT_REPLY, TUNNEL_PROTOCOLS, Catalogue, openings
+from hopper.protocol import Parameters
+
+MAX_ADDRESS_PAIRS = 1_000_000
+
+_EXAMPLE = "{from: scada, to: plcs, services: [tcp/502]}"
+_REQUIRED = ("from", "to", "services")
+_KEYS = (*_REQUIRED, "reply", "contents", "reason")
+_REPLIES = {
+    ANY_PORT_REPLY: ANY_PORT_REPLY,
+    **dict.fromkeys(values.TRUE, SAME_PORT_REPLY),
+    **dict.fromkeys(values.FALSE, NO_REPLY),
+}
+
+
+def read_rules(node: Node | None, inventory: Inventory, catalogue: Catalogue, log: Log) -> list[Rule]:
+    rules = []
+    for item in values.items(node):
+        with log:
+            fields = values.fields(item, log, "a flow", _EXAMPLE, _KEYS, required=_REQUIRED)
+            if all(key in fields for key in _REQUIRED):
+                rules.append(_read_rule(item.line, fields, inventory, catalogue))
+    return rules
+
+
+def _read_rule(line: int, fields: dict[str, Node], inventory: Inventory, catalogue: Catalogue) -> Rule:
+    senders, receivers = inventory.resolve(fields["from"], "from"), inventory.resolve(fields["to"], "to")
+    services = catalogue.read(fields["services"])
+    reply = _REPLIES[values.choice(fields["reply"], "reply", _REPLIES)] if "reply" in fields else SAME_PORT_REPLY
+    if "contents" in fields:
+        values.choice(fields["contents"], "contents", ["unchecked"])
+    elif tunnel := next((service for service in services if service.protocol in TUNNEL_PROTOCOLS), None):
+        raise Problem(
+            fields["services"].line,
+            f"'{tunnel}' is a tunnel, and anything can travel inside it; add 'contents: unchecked' to accept that",
+        )
+    reason = fields.get("reason", Scalar(line, ""))
+    if not isinstance(reason, Scalar):
+        raise Problem(reason.line, "reason is not plain text; put it in quotes")
+    return Rule(line, senders, receivers, services, reply, reason.text)
+
+
+def host_pairs(senders: Iterable[Host], receivers: tuple[Host, ...]) -> Iterator[tuple[Host, Host]]:
+    """Each sender with each receiver. What a host sends to itself never reaches the network."""
+    return ((sender, receiver) for sender in senders for receiver in receivers if sender is not receiver)
+
+
+def address_pairs(sender: Host, receiver: Host) -> list[tuple[bytes, bytes]]:
+    """(receiver address, sender address) in each family that both hosts have."""
+    return [(to, source) for to in receiver.addresses for source in sender.addresses if len(to) == len(source)]
+
+
+def expand(rules: list[Rule], log: Log) -> Grants:
+    """What each address may send to each other, replies included."""
+    _check_size(rules, log)
+    grants: Grants = {}
+    # Pairs that several rules cover are joined at the end, since joining at each rule would take quadratic time.
+    overlaps: dict[tuple[bytes, bytes], list[Channels]] = {}
+    for rule in rules:
+        for pair, granted in _grants_of(rule, log):
+            if grants.setdefault(pair, granted) != granted:
+                overlaps.setdefault(pair, []).append(granted)
+    for pair, others in overlaps.items():
+        grants[pair] = channels.union(grants[pair], *others)
+    return grants
+
+
+def _check_size(rules: list[Rule], log: Log) -> None:
+    def count(hosts: tuple[Host, ...], size: int) -> int:
+        return sum(len(address) == size for host in hosts for address in host.addresses)
+
+    total = 0
+    for rule in rules:
+        pairs = sum(count(rule.senders, size) * count(rule.receivers, size) for size in (4, 16))
+        total += max(pairs, len(rule.senders) * len(rule.receivers))
+        if total > MAX_ADDRESS_PAIRS:
+            log.error(
+                rule.line,
+                f"with this flow the policy joins {total:,} pairs of addresses, and the limit is "
+                f"{MAX_ADDRESS_PAIRS:,}; use smaller groups",
+            )
+            log.stop_on_errors()
+
+
+def _grants_of(rule: Rule, log: Log) -> Iterator[tuple[tuple[bytes, bytes], Channels]]:
+    opened = openings(rule.services, rule.reply)
+    joined, apart = False, []
+    for sender, receiver in host_pairs(rule.senders, rule.receivers):
+        pairs = [pair for pair in address_pairs(sender, receiver) if len(pair[0]) in opened]
+        if pairs:
+            joined = True
+        else:
+            apart.append((sender, receiver))
+        for pair in pairs:
+            forward, back = opened[len(pair[0])]
+            yield pair, forward
+            if back:
+                yield pair[::-1], back
+
+    if apart:
+        sender, receiver = apart[0]
+        lack = "no address family in common"
+        if len(opened) == 1:
+            lack = f"no IPv{4 if 4 in opened else 6} addresses on both sides, which '{rule.services[0]}' needs"
+        problem = f"{quote(sender.name)} and {quote(receiver.name)} have {lack}"
+        if joined:
+            others = f" and {len(apart) - 1} more" if len(apart) > 1 else ""
+            log.warn(rule.line, f"{problem}, so this flow leaves out that pair{others}; add addresses or split it")
+        else:
+            log.error(rule.line, f"{problem}; give one of them an address of the other's family")
+    elif not joined:
+        log.error(rule.line, f"this flow leads from {quote(rule.senders[0].name)} to itself only; change from or to")
+
+
+def check_bundle_sizes(hosts: Iterable[Host], grants: Grants, parameters: Parameters, log: Log) -> None:
+    """Refuse now a host whose bundle could not be written in the middle of a rekey."""
+    sent: Counter[bytes] = Counter()
+    for (_, sender), granted in grants.items():
+        sent[sender] += channels.count(granted)
+    limit = bundle.flow_limit(parameters)
+    for host in hosts:
+        if (count := sum(sent[address] for address in host.addresses)) > limit:
+            log.error(
+                host.line,
+                f"host {quote(host.name)} needs keys for {count:,} flows, and a bundle holds {limit:,}; "
+                "narrow its port ranges, or use tcp/any or udp/any",
+            )

@@ -1,0 +1,154 @@
+"""The sections that hold for the whole domain: crypto, forwarders, distribution, MTU, legacy and stage."""
+
+import re
+from collections.abc import Collection
+from dataclasses import replace
+
+from hopper import keyplan
+from hopper.bundle import LEGACY_KINDS, MIN_MTU, UNLIMITED
+from hopper.errors import suggest
+from hopper.keyplan import COVER_FREE, MANUAL, RANDOM, Distribution, Plan
+from hopper.policy import values
+from hopper.policy.document import Mapping, Node, Scalar, Sequence
+from hopper.policy.model import Settings
+from hopper.policy.problems import Log, Problem, quote
+from hopper.protocol import MAX_MACS, Parameters
+from hopper.suites import SUITES
+
+DEFAULT_CLASS = "default"
+DEFAULT_MTU = 1500
+DEFAULT_RATE = 100
+MAX_CLASSES = 256
+
+_OPTIONS = {RANDOM: ("probability", "min_keys"), COVER_FREE: ("min_keys",), MANUAL: ("keys",)}
+_KEYS_EXAMPLE = "keys: {routers: [0, 1], bridges: [2, 3]}"
+
+
+def read_settings(top: dict[str, Node], classes: Collection[str], log: Log) -> Settings:
+    """Defaults stand in for whatever is wrong, so that the rest can still be checked."""
+    parameters, distribution, mtu = Parameters(), Distribution(), DEFAULT_MTU
+    with log:
+        parameters = _crypto(top.get("crypto"), log)
+        distribution = _distribution(top.get("distribution"), parameters.macs, classes, log)
+    with log:
+        mtu = values.integer(top["mtu"], "mtu", MIN_MTU, 0xFFFF) if "mtu" in top else mtu
+    with log:
+        check_stage(top.get("stage"))
+    return Settings(parameters, distribution, mtu, _legacy(top.get("legacy"), log))
+
+
+def check_stage(node: Node | None) -> None:
+    if node and (stage := values.choice(node, "stage", ("enforce", "observe", "accept", "tag"))) != "enforce":
+        raise Problem(node.line, f"stage {stage!r} is not supported by this version; use 'enforce'")
+
+
+def read_forwarders(node: Node | None, log: Log) -> dict[str, str]:
+    """Each forwarder's class."""
+    forwarders = {}
+    with log:
+        for key, value in values.entries(node, "forwarders", "{core: {class: routers}}"):
+            with log:
+                name = values.name(key, "a forwarder's name")
+                fields = values.fields(value, log, f"forwarder {quote(name)}", "{class: routers}", ["class"])
+                forwarders[name] = values.name(fields["class"], "class") if "class" in fields else DEFAULT_CLASS
+        if node and (count := len(set(forwarders.values()))) > MAX_CLASSES:
+            raise Problem(node.line, f"{count} classes, and the limit is {MAX_CLASSES}; put like devices in one class")
+    return forwarders
+
+
+def _crypto(node: Node | None, log: Log) -> Parameters:
+    example = "{suite: aes-sha256, macs: 10, mac_bytes: 2}"
+    fields = values.fields(node, log, "crypto", example, ("suite", "macs", "mac_bytes"))
+    suite, macs, mac_bytes = Parameters.suite, Parameters.macs, Parameters.mac_bytes
+    if "suite" in fields:
+        suite = values.choice(fields["suite"], "suite", SUITES)
+    if "macs" in fields:
+        macs = values.integer(fields["macs"], "macs", 1, MAX_MACS)
+    if "mac_bytes" in fields:
+        mac_bytes = values.integer(fields["mac_bytes"], "mac_bytes", 1, SUITES[suite].block)
+    try:
+        return Parameters(suite, macs, mac_bytes)
+    except ValueError as error:
+        raise Problem(node.line if node else 1, str(error)) from None
+
+
+def _distribution(node: Node | None, macs: int, classes: Collection[str], log: Log) -> Distribution:
+    if node is None:
+        return Distribution()
+    if isinstance(node, Scalar):
+        node = Mapping(node.line, [(Scalar(node.line, "scheme"), node)])
+    known = ("scheme", "probability", "min_keys", "tolerate", "keys")
+    fields = values.fields(node, log, "distribution", "{scheme: random, probability: 0.2}", known)
+    found = Distribution(values.choice(fields["scheme"], "scheme", _OPTIONS) if "scheme" in fields else RANDOM)
+    for key, value in fields.items():
+        if key not in ("scheme", "tolerate", *_OPTIONS[found.scheme]):
+            raise Problem(value.line, f"scheme {found.scheme!r} takes no {key!r}; remove it or change the scheme")
+    if "probability" in fields:
+        found = replace(found, probability=_probability(fields["probability"]))
+    if "min_keys" in fields:
+        found = replace(found, min_keys=values.integer(fields["min_keys"], "min_keys", 1, MAX_MACS - 1))
+    if "tolerate" in fields:
+        found = replace(found, tolerate=values.integer(fields["tolerate"], "tolerate", 1, MAX_MACS - 1))
+    if found.scheme == MANUAL:
+        found = replace(found, keys=_manual_keys(fields.get("keys", Sequence(node.line, [])), macs, classes, log))
+    return found
+
+
+def _probability(node: Node) -> float:
+    text = values.text(node, "probability")
+    match = re.fullmatch(r"([0-9]*[.,]?[0-9]+(?:[eE][-+]?[0-9])?) *(%?)", text[:40])
+    value = round(float(match[1].replace(",", ".")) / (100 if match[2] else 1), 9) if match else 0
+    if not 0 < value <= 1:
+        raise Problem(node.line, f"probability is {quote(text)}; use a number above 0 and up to 1, like 0.2")
+    return value
+
+
+def _manual_keys(node: Node, macs: int, classes: Collection[str], log: Log) -> Plan:
+    plan: Plan = {}
+    for key, value in values.entries(node, "keys", _KEYS_EXAMPLE):
+        plan[key.text] = []
+        with log:
+            if key.text not in classes:
+                advice = suggest(key.text, classes, "give a forwarder that class, or remove it")
+                raise Problem(key.line, f"no forwarder has the class {quote(key.text)}; {advice}")
+            indices = sorted(values.integer(item, "a key's index", 0, macs - 1) for item in values.words(value))
+            if not indices or len(set(indices)) < len(indices):
+                raise Problem(key.line, f"class {quote(key.text)} has the keys {indices}; list some, each once")
+            plan[key.text] = indices
+    for name in sorted(set(classes) - set(plan)):
+        log.error(node.line, f"the manual plan gives class {quote(name)} no keys; add it, like {_KEYS_EXAMPLE}")
+    return plan
+
+
+def check_plan(settings: Settings, classes: Collection[str], line: int) -> None:
+    """Refuse a distribution from which no plan can be drawn."""
+    try:
+        keyplan.draw(settings.distribution, settings.parameters.macs, classes)
+    except keyplan.NoPlanError as error:
+        raise Problem(line, str(error)) from None
+
+
+def _legacy(node: Node | None, log: Log) -> dict[str, int]:
+    rates: dict[str, int] = {}
+    for item in values.words(node):
+        with log:
+            fields = {"kind": item}
+            if isinstance(item, Mapping):
+                example = "{kind: arp, rate: 50}"
+                fields = values.fields(item, log, "a legacy rule", example, ("kind", "rate"), required=["kind"])
+            if "kind" not in fields:
+                continue
+            kind = values.choice(fields["kind"], "legacy rule", LEGACY_KINDS)
+            if kind in rates:
+                raise Problem(item.line, f"legacy rule {kind!r} is repeated; remove one")
+            rates[kind] = _rate(fields["rate"]) if "rate" in fields else DEFAULT_RATE
+    return {kind: rates[kind] for kind in LEGACY_KINDS if kind in rates}
+
+
+def _rate(node: Node) -> int:
+    if values.text(node, "rate").lower() == "unlimited":
+        return UNLIMITED
+    try:
+        return values.integer(node, "rate", 1, UNLIMITED - 1)
+    except Problem as problem:
+        raise Problem(problem.line, f"{problem.message} (packets a second), or 'unlimited'") from None

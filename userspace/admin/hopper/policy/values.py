@@ -1,0 +1,129 @@
+"""Reads the tree's nodes as the types that the schema expects."""
+
+import re
+import unicodedata
+from collections.abc import Collection
+
+from hopper.bundle import MAX_NAME_BYTES
+from hopper.errors import closest, suggest
+from hopper.policy.document import Mapping, Node, Scalar, Sequence
+from hopper.policy.problems import Log, Problem, quote
+
+TRUE = ("true", "yes", "on")
+FALSE = ("false", "no", "off")
+
+_NULLS = ("", "~", "null", "Null", "NULL")
+_JOINERS = "\u200c\u200d"  # Invisible, but part of ordinary spelling in Persian and in Indic scripts.
+
+
+def is_null(node: Node) -> bool:
+    return isinstance(node, Scalar) and node.text in _NULLS
+
+
+def _found(node: Node) -> str:
+    if isinstance(node, Scalar):
+        return quote(node.text) if node.text else "empty"
+    return "a list" if isinstance(node, Sequence) else "a mapping"
+
+
+def text(node: Node, what: str) -> str:
+    if isinstance(node, Sequence) and len(node.items) == 1:
+        node = node.items[0]
+    if not isinstance(node, Scalar) or not node.text:
+        raise Problem(node.line, f"{what} is {_found(node)}; give it a single value")
+    return node.text
+
+
+def name(node: Node, what: str) -> str:
+    value = text(node, what)
+    if len(value.encode()) > MAX_NAME_BYTES:
+        raise Problem(node.line, f"{what} {quote(value)} is too long; use at most {MAX_NAME_BYTES} bytes")
+    if any(unicodedata.category(c) in ("Cc", "Cf", "Zl", "Zp") and c not in _JOINERS for c in value):
+        raise Problem(node.line, f"{what} {quote(value)} holds an invisible character; type it again")
+    return value
+
+
+def choice(node: Node, what: str, options: Collection[str]) -> str:
+    value = text(node, what)
+    word = value.lower().replace("_", "-")
+    if word not in options:
+        raise Problem(node.line, f"unknown {what} {quote(value)}; {suggest(word, options)}")
+    return word
+
+
+def integer(node: Node, what: str, low: int, high: int) -> int:
+    value = text(node, what)
+    # Not "1.000": that is a thousand in half the world.
+    match = re.fullmatch(r"\+?([0-9]{1,12})(\.00?)?", value)
+    if not match or not low <= int(match[1]) <= high:
+        raise Problem(node.line, f"{what} is {quote(value)}; use a whole number from {low} to {high}")
+    return int(match[1])
+
+
+def items(node: Node | None) -> list[Node]:
+    """A list's items. One value stands for a list of one, and nothing for an empty list."""
+    if isinstance(node, Sequence):
+        return node.items
+    return [] if node is None or is_null(node) else [node]
+
+
+def words(node: Node | None) -> list[Node]:
+    """Like `items` for a list of plain values, where an alias can bring in a list within the list."""
+    found: list[Node] = []
+    pending = items(node)[::-1]
+    while pending:
+        item = pending.pop()
+        if isinstance(item, Sequence):
+            pending += reversed(item.items)
+        else:
+            found.append(item)
+    return found
+
+
+def entries(node: Node | None, what: str, example: str) -> list[tuple[Scalar, Node]]:
+    """The keys and values of a mapping, which may be left empty."""
+    if isinstance(node, Mapping):
+        return node.entries
+    if node is not None and items(node):
+        raise Problem(node.line, f"{what} is {_found(node)}, not a mapping; write it like {example}")
+    return []
+
+
+def fields(
+    node: Node | None,
+    log: Log,
+    what: str,
+    example: str,
+    known: Collection[str],
+    *,
+    required: Collection[str] = (),
+    unsupported: Collection[str] = (),
+) -> dict[str, Node]:
+    """A mapping with fixed keys, in any letter case, and in the singular too. Empty optional values are left out."""
+    found: dict[str, Node] = {}
+    misspelt = set()
+    for key, value in entries(node, what, example):
+        word = key.text if key.text in known else key.text.lower().replace("-", "_")
+        if word not in known:
+            word = next((plural for plural in (word + "s", word + "es") if plural in known), word)
+        if word in unsupported:
+            log.error(key.line, f"{quote(key.text)} is not supported by this version; remove it")
+        elif word not in known:
+            misspelt.add(closest(word.partition(":")[0], known))
+            log.error(key.line, f"unknown key {quote(key.text)} in {what}; {_key_advice(word, value, known)}")
+        elif word in found:
+            log.error(key.line, f"{quote(key.text)} repeats {word!r} in {what}; remove one")
+        else:
+            found[word] = value
+    for word in required:
+        if node is not None and word not in found and word not in misspelt:
+            log.error(node.line, f"{what} has no {word!r}; write it like {example}")
+    return {word: value for word, value in found.items() if word in required or not is_null(value)}
+
+
+def _key_advice(word: str, value: Node, known: Collection[str]) -> str:
+    if ":" in word:
+        return "put a space after the ':'"
+    if is_null(value) and not closest(word, known):
+        return "if it belongs to the value before the comma, put that value in [brackets] or quotes"
+    return suggest(word, known)

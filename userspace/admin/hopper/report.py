@@ -1,0 +1,84 @@
+"""The text that the commands print."""
+
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+
+from hopper.changes import ADD, CHANGE, REMOVE, Change
+from hopper.domain import LEARN, Domain
+from hopper.strength import EXPECTED, Strength
+
+_SIGNS = {ADD: "+", REMOVE: "-", CHANGE: "~"}
+_MAX_ADDITIONS_SHOWN = 50
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
+def changes(found: Sequence[Change]) -> Iterator[str]:
+    """One line each. Only additions are ever cut short, since a removal stops traffic."""
+    for kind, group in groupby(found, key=lambda change: change.kind):
+        added = 0
+        for change in group:
+            added += change.action == ADD
+            if change.action != ADD or added <= _MAX_ADDITIONS_SHOWN:
+                yield f"  {_SIGNS[change.action]} {kind} {change.name}: {change.detail}"
+        if added > _MAX_ADDITIONS_SHOWN:
+            yield f"  + {added - _MAX_ADDITIONS_SHOWN:,} more; --json lists them all"
+
+
+def strength(found: Strength) -> Iterator[str]:
+    if not found.class_bits:
+        yield f"Key plan: no forwarders, so only receivers check tags ({found.tag_bits} bits)."
+        return
+    expected = found.basis == EXPECTED
+    yield f"Key plan: {found.scheme}. Receivers check {found.tag_bits} bits."
+    if expected:
+        yield "These figures are means over all draws; 'hopper apply' reports the plan that it draws."
+    yield ""
+    yield from _table(("class", "bits checked"), [(name, f"{bits:g}") for name, bits in found.class_bits.items()])
+    yield ""
+    rows = []
+    for fall in found.falls:
+        bound, about = ("", "") if fall.exact else ("at most ", "about ")
+        others = "-" if fall.forwarder_bits is None else f"{bound}{fall.forwarder_bits:g}"
+        rows.append(
+            (str(fall.classes), f"{bound}{fall.receiver_bits:g}", others, about + _percent(fall.full_compromise))
+        )
+    left = "mean bits left" if expected else "fewest bits left"
+    yield from _table(("classes fallen", f"{left} at receivers", "at another class", "full compromise"), rows)
+    if found.odds:
+        odds = found.odds[-1]
+        yield ""
+        yield (
+            f"  Chance that {odds.classes} classes drawn this way hold every key: {_percent(odds.chance)} "
+            f"({_percent(odds.paper_formula)} with no limits on a class's keys)."
+        )
+
+
+def rekey_status(domain: Domain) -> Iterator[str]:
+    """Where a rekey stands and what the operator does next."""
+    if domain.step is None:
+        return
+    old, new = (epoch.number for epoch in domain.epochs)
+    if domain.step == LEARN:
+        yield f"Rekey step 1 of 3, learn: nodes accept epochs {old} and {new}, and send with {old}."
+    else:
+        yield f"Rekey step 2 of 3, switch: nodes accept epochs {old} and {new}, and send with {new}."
+    if reasons := domain.rekey_reasons():
+        yield f"Another rekey is queued behind it: {', '.join(reasons)}."
+    if waiting := sorted({host for at, host in domain.owners.items() if not domain.may_send(domain.epochs[-1], at)}):
+        yield f"Until that one begins, these cannot send from an address that they took over: {', '.join(waiting)}."
+    yield f"Load a bundle of serial {domain.serial} on every node, and only then run 'hopper rekey' for the next step."
+
+
+def _percent(chance: float) -> str:
+    if 0 < chance < 1e-5:
+        return "under 0.001 %"
+    return f"{100 * chance:.2g} %" if chance < 0.1 else f"{100 * chance:.1f} %".replace(".0 ", " ")
+
+
+def _table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> Iterator[str]:
+    widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
+    for first, *rest in (header, *rows):
+        yield "  " + "   ".join([first.ljust(widths[0]), *map(str.rjust, rest, widths[1:])])
