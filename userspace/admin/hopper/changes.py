@@ -89,8 +89,9 @@ def _flows_only_in(domain: Domain, other: Domain | None, action: str) -> Iterato
     for (receiver, sender), granted in domain.grants.items():
         hosts = domain.owners[sender], domain.owners[receiver]
         if other and hosts == (other.owners.get(sender), other.owners.get(receiver)):
-            granted = channels.difference(granted, other.grants.get((receiver, sender), NONE))
+            kept = other.grants.get((receiver, sender), NONE)
+            granted = NONE if kept == granted else channels.difference(granted, kept)
         if granted:
-            by_hosts[hosts] = channels.union(by_hosts.get(hosts, NONE), granted)
+            by_hosts[hosts] = channels.union(by_hosts[hosts], granted) if hosts in by_hosts else granted
     for hosts in sorted(by_hosts):
         yield Change(action, "flow", " -> ".join(hosts), channels.describe(by_hosts[hosts]))

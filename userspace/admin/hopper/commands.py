@@ -87,7 +87,8 @@ def _after_apply(domain: Domain, reasons: list[str], dry_run: bool) -> list[str]
 
 
 def bundle(node: str, directory: Path, output: Path) -> Result:
-    node = unicodedata.normalize("NFC", node)
+    # An ASCII locale hands over a UTF-8 argument as escaped bytes.
+    node = unicodedata.normalize("NFC", node.encode(errors="surrogateescape").decode(errors="replace"))
     with store.transaction(directory) as state:
         domain = state.require(node)
     if output.name.startswith(store.FILE_NAME) and output.parent.resolve() == directory.resolve():

@@ -152,8 +152,10 @@ def _late_plan(classes: list[str], macs: int, domain: Domain) -> Plan:
 
 
 def _revoked(epoch: Epoch, old: Domain, new: Domain) -> Grants:
+    left = {address for address, host in old.owners.items() if new.owners.get(address) != host}
+    touched = [pair for pair, granted in old.grants.items() if pair[1] in left or new.grants.get(pair) != granted]
     revoked = {}
-    for pair in old.grants.keys() | epoch.revoked.keys():
+    for pair in {*touched, *epoch.revoked}:
         ever_granted = channels.union(old.in_force(epoch, pair), epoch.revoked.get(pair, NONE))
         if gone := channels.difference(ever_granted, new.in_force(epoch, pair)):
             revoked[pair] = gone

@@ -24,6 +24,7 @@ _BYTE_ORDER_MARKS = (
     (codecs.BOM_UTF16_BE, "utf-16"),
 )
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\ufffe\uffff]")
+_CODE_FENCE = re.compile(r"(\s*)```\w* *(\n.*\n)```\s*", re.DOTALL)
 _LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 
 
@@ -87,9 +88,11 @@ def _decode(data: bytes, log: Log) -> str:
             raise Problem(line, f"{found}; save the file as UTF-8 text") from None
         log.warn(line, f"{found}, so the file was read as Windows-1252; save it as UTF-8")
 
-    # Editors and pasting leave these behind: byte-order marks, DOS's end mark, no-break spaces.
+    # Editors and pasting leave these behind: byte-order marks, DOS's end mark, no-break spaces, a code fence.
     text = text.replace("\ufeff", "").rstrip("\x1a").replace("\xa0", " ")
     text = re.sub("\r+\n|\r", "\n", text)
+    if fenced := _CODE_FENCE.fullmatch(text):
+        text = fenced[1] + fenced[2]
     if match := _UNPRINTABLE.search(text):
         line = text.count("\n", 0, match.start()) + 1
         raise Problem(line, f"control character {match[0]!r}; remove it, and save the file as UTF-8 text")

@@ -111,7 +111,7 @@ class Inventory:
 def _ip_address(node: Node) -> bytes:
     text = values.text(node, "an address")
     try:
-        address = ipaddress.ip_address(text)
+        address = ipaddress.ip_address(values.fold(text))
     except ValueError:
         raise Problem(node.line, f"invalid address {quote(text)}; {_address_advice(text)}") from None
     if isinstance(address, ipaddress.IPv6Address) and (address.scope_id or address.ipv4_mapped):

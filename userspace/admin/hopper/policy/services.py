@@ -55,7 +55,7 @@ class Catalogue:
         with log:
             for key, value in values.entries(node, "services", "{modbus: tcp/502}"):
                 with log:
-                    name = values.name(key, "a service's name").casefold()
+                    name = values.fold(values.name(key, "a service's name"))
                     if name in self._named or name == "ping" or "/" in name:
                         raise Problem(key.line, f"the service name {quote(key.text)} is taken; choose another")
                     self._named[name] = self.read(value)
@@ -72,7 +72,7 @@ class Catalogue:
         return tuple(dict.fromkeys(found))
 
     def _look_up(self, text: str, line: int) -> tuple[Service, ...]:
-        word = text.casefold()
+        word = values.fold(text)
         if word in self._named:
             return self._named[word]
         if word not in self._parsed:

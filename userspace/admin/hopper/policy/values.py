@@ -34,6 +34,11 @@ def text(node: Node, what: str) -> str:
     return node.text
 
 
+def fold(value: str) -> str:
+    """A keyword, number or address without regard to letter case or to full-width forms."""
+    return unicodedata.normalize("NFKC", value).casefold()
+
+
 def name(node: Node, what: str) -> str:
     value = text(node, what)
     if len(value.encode()) > MAX_NAME_BYTES:
@@ -45,7 +50,7 @@ def name(node: Node, what: str) -> str:
 
 def choice(node: Node, what: str, options: Collection[str]) -> str:
     value = text(node, what)
-    word = value.lower().replace("_", "-")
+    word = fold(value).replace("_", "-")
     if word not in options:
         raise Problem(node.line, f"unknown {what} {quote(value)}; {suggest(word, options)}")
     return word
@@ -54,7 +59,7 @@ def choice(node: Node, what: str, options: Collection[str]) -> str:
 def integer(node: Node, what: str, low: int, high: int) -> int:
     value = text(node, what)
     # Not "1.000": that is a thousand in half the world.
-    match = re.fullmatch(r"\+?([0-9]{1,12})(\.00?)?", value)
+    match = re.fullmatch(r"\+?([0-9]{1,12})(\.00?)?", fold(value))
     if not match or not low <= int(match[1]) <= high:
         raise Problem(node.line, f"{what} is {quote(value)}; use a whole number from {low} to {high}")
     return int(match[1])
@@ -103,7 +108,7 @@ def fields(
     found: dict[str, Node] = {}
     misspelt = set()
     for key, value in entries(node, what, example):
-        word = key.text if key.text in known else key.text.lower().replace("-", "_")
+        word = key.text if key.text in known else fold(key.text).replace("-", "_")
         if word not in known:
             word = next((plural for plural in (word + "s", word + "es") if plural in known), word)
         if word in unsupported:
