@@ -1,0 +1,208 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+#include "bundle.h"
+
+enum { PREAMBLE_LEN = 36, RECORD_HEADER_LEN = 4, CHECKSUM_LEN = 4 };
+
+static const char bad_record[] = "damaged: a record is not valid";
+
+u32 hopper_crc32(const u8 *bytes, size_t len)
+{
+	u32 crc = ~0u;
+
+	while (len--) {
+		crc ^= *bytes++;
+		for (int bit = 0; bit < 8; bit++)
+			crc = crc >> 1 ^ (0xedb88320 & -(crc & 1));
+	}
+	return ~crc;
+}
+
+static const char *read_name(char *name, const u8 *value, u32 len)
+{
+	if (name[0] || !len || len >= HOPPER_NAME_SIZE)
+		return bad_record;
+	for (u32 i = 0; i < len; i++)
+		if (value[i] < ' ')
+			return bad_record;
+	memcpy(name, value, len);
+	return NULL;
+}
+
+static const char *check_address(u8 family, const u8 *address)
+{
+	if (family == HOPPER_IPV6)
+		return HOPPER_HAS(IPV6) ? NULL : "it has IPv6 addresses, which this build leaves out";
+	if (family != HOPPER_IPV4 || hopper_get_be(32, address + 4) || hopper_get_be(64, address + 8))
+		return bad_record;
+	return NULL;
+}
+
+static const char *check_flow(const u8 *value)
+{
+	struct hopper_flow flow;
+	const char *error;
+
+	memcpy(&flow, value, sizeof(flow));
+	if (flow.flags & ~HOPPER_FLAGS || flow.zero || flow.padding[0] || flow.padding[1] ||
+	    hopper_is_wrapper(flow.protocol) || (flow.flags && !hopper_has_ports(flow.protocol)))
+		return bad_record;
+	error = check_address(flow.family, flow.receiver);
+	return error ? error : check_address(flow.family, flow.sender);
+}
+
+static const char *read_epoch(struct hopper_summary *summary, const u8 *value, u32 len)
+{
+	struct hopper_epoch_summary *epoch;
+	u32 used;
+	bool aes;
+
+	if (len != 8 || summary->epoch_count == HOPPER_LIVE_EPOCHS)
+		return bad_record;
+	aes = value[4] == HOPPER_AES_SHA256;
+	if (aes ? !HOPPER_HAS(AES_SHA256) : value[4] != HOPPER_SPECK_BLAKE3 || !HOPPER_HAS(SPECK_BLAKE3))
+		return "it uses a suite that this build leaves out";
+	used = value[5] * value[6];
+	if (value[5] > HOPPER_MAX_MACS || value[6] > (aes ? 16 : 8) || used < HOPPER_MIN_TAG || used > HOPPER_MAX_TAG ||
+	    value[7] > 1)
+		return bad_record;
+
+	epoch = &summary->epochs[summary->epoch_count++];
+	epoch->number = hopper_get_be(32, value);
+	epoch->params = (struct hopper_params){ value[4], value[5], value[6], (used + 3) & ~3u };
+	epoch->sends = value[7];
+	if (epoch != summary->epochs &&
+	    (epoch->number < epoch[-1].number || (epoch->number - epoch[-1].number) % HOPPER_DATA_EPOCHS == 0))
+		return bad_record;
+	return NULL;
+}
+
+static const char *read_setting(struct hopper_summary *summary, u32 type, const u8 *value, u32 len)
+{
+	switch (type) {
+	case HOPPER_RECORD_DOMAIN:
+		return read_name(summary->domain, value, len);
+	case HOPPER_RECORD_NODE:
+		return read_name(summary->node, value, len);
+	case HOPPER_RECORD_MTU:
+		if (len != 2 || summary->mtu)
+			return bad_record;
+		summary->mtu = hopper_get_be(16, value);
+		return summary->mtu < HOPPER_MIN_MTU ? bad_record : NULL;
+	case HOPPER_RECORD_LEGACY:
+		if (len != 5 || !value[0] || !hopper_get_be(32, value + 1))
+			return bad_record;
+		if (value[0] >= HOPPER_RULE_COUNT)
+			return "it has a legacy rule that this version does not know";
+		summary->rates[value[0]] = hopper_get_be(32, value + 1);
+		return NULL;
+	}
+	return bad_record;
+}
+
+/* `next_index` is the lowest index that the epoch's next root key may have. */
+static const char *read_keys(struct hopper_epoch_summary *epoch, u32 *next_index, u32 type, const u8 *value, u32 len)
+{
+	u32 keys_len = epoch->params.macs * HOPPER_KEY_LEN;
+
+	switch (type) {
+	case HOPPER_RECORD_ROOT_KEY:
+		if (len != 1 + HOPPER_KEY_LEN || value[0] < *next_index || value[0] >= epoch->params.macs)
+			return bad_record;
+		*next_index = value[0] + 1;
+		epoch->root_keys++;
+		return NULL;
+	case HOPPER_RECORD_RECEIVER:
+		if (len != sizeof(struct hopper_address) + keys_len || ++epoch->receivers > HOPPER_MAX_ADDRESSES)
+			return bad_record;
+		return check_address(value[0], value + 1);
+	case HOPPER_RECORD_FLOW:
+		epoch->flows++;
+		return len == sizeof(struct hopper_flow) + keys_len ? check_flow(value) : bad_record;
+	case HOPPER_RECORD_REVOKED:
+		epoch->revoked++;
+		return len == sizeof(struct hopper_flow) ? check_flow(value) : bad_record;
+	}
+	return bad_record;
+}
+
+static const char *read_records(struct hopper_bundle *bundle, const u8 *at, const u8 *end)
+{
+	struct hopper_summary *summary = &bundle->summary;
+	u32 next_index = 0;
+
+	while (at < end) {
+		const u8 *value = at + RECORD_HEADER_LEN;
+		u32 epochs = summary->epoch_count, type, len;
+		const char *error = NULL;
+
+		/* The checksum follows, so these reads stay inside the file. */
+		type = hopper_get_be(16, at);
+		len = hopper_get_be(16, at + 2);
+		if ((size_t)(end - at) < RECORD_HEADER_LEN + len)
+			return bad_record;
+		at = value + len;
+
+		if (type == HOPPER_RECORD_EPOCH) {
+			error = read_epoch(summary, value, len);
+			if (!error)
+				bundle->records[epochs++].next = at;
+			next_index = 0;
+		} else if (type > HOPPER_RECORD_REVOKED) {
+			if (type < HOPPER_RECORD_OPTIONAL)
+				error = "it has a record that this version does not know";
+		} else if (epochs) {
+			error = read_keys(&summary->epochs[epochs - 1], &next_index, type, value, len);
+		} else {
+			error = read_setting(summary, type, value, len);
+		}
+		if (error)
+			return error;
+		if (epochs)
+			bundle->records[epochs - 1].end = at;
+	}
+	if (!summary->domain[0] || !summary->node[0] || !summary->mtu ||
+	    summary->epochs[0].sends + summary->epochs[1].sends != 1)
+		return "damaged: a record is missing";
+	return NULL;
+}
+
+const char *hopper_bundle_parse(struct hopper_bundle *bundle, const u8 *bytes, size_t len)
+{
+	memset(bundle, 0, sizeof(*bundle));
+	if (len < 4 || memcmp(bytes, "HOPB", 4))
+		return "not a HOPPER bundle";
+	if (len < PREAMBLE_LEN + CHECKSUM_LEN || len < hopper_get_be(32, bytes + 8))
+		return "damaged: it is cut short";
+	if (len > HOPPER_BUNDLE_MAX || len != hopper_get_be(32, bytes + 8))
+		return "damaged: it is longer than it says";
+	len -= CHECKSUM_LEN;
+	if (hopper_crc32(bytes, len) != hopper_get_be(32, bytes + len))
+		return "damaged: the checksum is wrong";
+	if (hopper_get_be(16, bytes + 4) != HOPPER_BUNDLE_VERSION || hopper_get_be(16, bytes + 6))
+		return "it has a format that this version does not know";
+	memcpy(bundle->summary.domain_id, bytes + 12, sizeof(bundle->summary.domain_id));
+	bundle->summary.serial = hopper_get_be(64, bytes + 28);
+	return read_records(bundle, bytes + PREAMBLE_LEN, bytes + len);
+}
+
+const u8 *hopper_records_next(struct hopper_records *records, enum hopper_record_type type)
+{
+	while (records->next < records->end) {
+		const u8 *record = records->next;
+
+		records->next += RECORD_HEADER_LEN + hopper_get_be(16, record + 2);
+		if (hopper_get_be(16, record) == type)
+			return record + RECORD_HEADER_LEN;
+	}
+	return NULL;
+}
+
+enum hopper_succession hopper_bundle_succession(const struct hopper_summary *in_force,
+						const struct hopper_summary *next)
+{
+	if (memcmp(in_force->domain_id, next->domain_id, sizeof(next->domain_id)))
+		return HOPPER_OTHER_DOMAIN;
+	if (memcmp(in_force->node, next->node, sizeof(next->node)))
+		return HOPPER_OTHER_NODE;
+	return next->serial < in_force->serial ? HOPPER_OLDER : HOPPER_SUCCEEDS;
+}

@@ -1,0 +1,32 @@
+/* SPDX-License-Identifier: MIT OR GPL-2.0-only */
+/* What hopper.ko lends to the XDP object. */
+#ifndef HOPPER_KFUNC_H
+#define HOPPER_KFUNC_H
+
+#include "tag.h"
+
+/*
+ * The bytes of a frame that the digest covers. The XDP object takes this type's presence in the kernel as the sign
+ * that the kfuncs are there, so its name must change whenever they do.
+ */
+struct hopper_span_v1 {
+	u32 header_at;
+	u32 payload_at;
+	u32 payload_len;
+};
+
+#ifdef __bpf__
+#define HOPPER_KFUNC __attribute__((section(".ksyms"), weak))
+#else
+#define HOPPER_KFUNC
+#endif
+
+struct xdp_md;
+
+/* Both return 0, or a negative errno for arguments out of range. */
+int hopper_xdp_digest(struct xdp_md *context, u32 suite, const struct hopper_span_v1 *span,
+		      struct hopper_input *digest) HOPPER_KFUNC;
+int hopper_xdp_cbc(u32 suite, const struct hopper_keys *keys, u32 count, const struct hopper_input *input,
+		   struct hopper_keys *out) HOPPER_KFUNC;
+
+#endif

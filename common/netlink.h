@@ -1,0 +1,56 @@
+/* SPDX-License-Identifier: MIT OR GPL-2.0-only */
+/* The module's generic netlink family. Each command acts on the caller's network namespace and needs CAP_NET_ADMIN. */
+#ifndef HOPPER_NETLINK_H
+#define HOPPER_NETLINK_H
+
+#include "protocol.h"
+
+#define HOPPER_GENL_NAME "hopper"
+#define HOPPER_GENL_VERSION 1
+
+enum hopper_command {
+	/*
+	 * Replaces the keys, all or nothing: BUNDLE, and optionally HEAD and FORCE. INSTANCE, LEASE_START and LEASE_END
+	 * come together and are required the first time. Later leases keep the instance and start no lower than the
+	 * last one ended.
+	 */
+	HOPPER_CMD_LOAD = 1,
+	/* Answers with everything from INSTANCE on, or with ENODATA where no keys are loaded. */
+	HOPPER_CMD_GET,
+	/* A dump of HEAD. */
+	HOPPER_CMD_HEADS,
+	HOPPER_CMD_UNLOAD,
+};
+
+enum hopper_attribute {
+	HOPPER_A_PAD = 1,
+	HOPPER_A_BUNDLE, /* bytes; repeated, and joined in order */
+	HOPPER_A_HEAD, /* struct hopper_stored_head; repeated */
+	HOPPER_A_FORCE, /* flag: take a foreign or older bundle */
+	HOPPER_A_LEASE_START, /* u64: the first sequence number that may be used */
+	HOPPER_A_INSTANCE, /* u16 */
+	HOPPER_A_LEASE_END, /* u64: the first that may not */
+	HOPPER_A_SEQUENCE, /* u64: the highest that any flow will use next */
+	HOPPER_A_DOMAIN_ID, /* 16 bytes */
+	HOPPER_A_DOMAIN, /* string */
+	HOPPER_A_NODE, /* string */
+	HOPPER_A_SERIAL, /* u64 */
+	HOPPER_A_MTU, /* u32 */
+	HOPPER_A_RATES, /* u32 for each enum hopper_rule */
+	HOPPER_A_EPOCH, /* struct hopper_epoch_summary, which may grow at its end; repeated */
+	HOPPER_A_ADDRESS, /* struct hopper_address; repeated */
+	HOPPER_A_COUNTERS, /* u64 for each enum hopper_verdict */
+	HOPPER_A_DRIVERS, /* string: the kernel's implementations of SHA-256 and AES */
+	HOPPER_A_COUNT,
+};
+
+/* The head of one replay window, big-endian, as it is also stored on disk. */
+struct hopper_stored_head {
+	struct hopper_flow flow;
+	u8 epoch[4];
+	u8 instance[2];
+	u8 zero[2];
+	u8 sequence[8];
+};
+
+#endif
