@@ -1,0 +1,61 @@
+/* SPDX-License-Identifier: MIT OR GPL-2.0-only */
+/* The keys of verified flows. Each CPU has its own table, and a flow has one place in it. */
+#ifndef HOPPER_CACHE_H
+#define HOPPER_CACHE_H
+
+#include "maps.h"
+
+enum { FLOW_WORDS = sizeof(struct hopper_flow) / sizeof(u64) };
+
+HOPPER_INLINE struct hopper_cache_slot *cache_at(struct hopper_router *router, u32 offset)
+{
+	return (void *)(router->cache +
+			at_most(bpf_get_smp_processor_id() * router->slice_len + offset, HOPPER_CACHE_LEN));
+}
+
+/* Where this CPU derives the keys of a flow that has not verified yet. */
+HOPPER_INLINE struct hopper_keys *cache_work_space(struct hopper_router *router)
+{
+	return &cache_at(router, 0)->keys;
+}
+
+/* The hash needs no secret: only a packet that has verified can take a slot. */
+HOPPER_INLINE struct hopper_cache_slot *cache_slot(struct hopper_router *router, const struct hopper_packet *packet)
+{
+	const u64 *words = (const u64 *)&packet->flow;
+	u64 hash = packet->epoch;
+
+	HOPPER_UNROLL
+	for (int i = 0; i < FLOW_WORDS; i++) {
+		hash = (hash ^ words[i]) * 0x9e3779b97f4a7c15;
+		hash ^= hash >> 32;
+	}
+	return cache_at(router,
+			sizeof(struct hopper_cache_slot) + ((hash >> 32) * router->slots >> 32) * router->slot_len);
+}
+
+/* An empty slot has family 0, which no packet has. */
+HOPPER_INLINE bool cache_holds(const struct hopper_cache_slot *slot, const struct hopper_packet *packet)
+{
+	u64 difference = slot->epoch ^ packet->epoch;
+
+	HOPPER_UNROLL
+	for (int i = 0; i < FLOW_WORDS; i++)
+		difference |= ((const u64 *)&slot->flow)[i] ^ ((const u64 *)&packet->flow)[i];
+	return !difference;
+}
+
+HOPPER_OUTLINE int cache_store(struct hopper_cache_slot *slot, const struct hopper_packet *packet,
+			       const struct hopper_keys *keys, u32 count)
+{
+	HOPPER_NONNULL(slot && packet && keys);
+
+	slot->flow = packet->flow;
+	slot->epoch = packet->epoch;
+	HOPPER_KEEP_LOOP
+	for (u32 i = 0; i < HOPPER_MAX_MACS && i < count; i++)
+		hopper_copy16(slot->keys.bytes + i * HOPPER_KEY_LEN, keys->bytes + i * HOPPER_KEY_LEN);
+	return 0;
+}
+
+#endif

@@ -1,0 +1,100 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+/* The verifier for routers and bridges: a frame goes on only if this node's share of its tag is right. */
+#define HOPPER_CBC_LINKAGE HOPPER_INLINE
+
+#include "cache.h"
+#include "crypto.h"
+
+HOPPER_OUTLINE int share_matches(const struct scratch *scratch, const struct hopper_router_epoch *epoch)
+{
+	HOPPER_NONNULL(scratch && epoch);
+
+	return hopper_tag_matches(hopper_tag_of(&scratch->head, &scratch->packet), epoch->params.mac_len,
+				  epoch->indices, epoch->held, scratch->macs.bytes);
+}
+
+HOPPER_INLINE enum hopper_verdict check_tag(struct xdp_md *context, struct scratch *scratch,
+					    struct hopper_router *router, const struct hopper_router_epoch *epoch)
+{
+	const struct hopper_packet *packet = &scratch->packet;
+	struct hopper_cache_slot *slot = cache_slot(router, packet);
+	struct hopper_keys *keys = &slot->keys;
+	bool cached = cache_holds(slot, packet);
+	u8 suite = epoch->params.suite;
+
+	if (!cached) {
+		keys = cache_work_space(router);
+		hopper_derive_receiver(suite, epoch->root_keys.bytes, epoch->held, &packet->flow, &scratch->input,
+				       keys->bytes);
+		hopper_derive_flow(suite, keys->bytes, epoch->held, &packet->flow, &scratch->input, keys->bytes);
+	}
+	if (hash_packet(context, scratch, suite))
+		return HOPPER_MALFORMED;
+	hopper_compute_macs(suite, keys->bytes, epoch->held, &scratch->input, scratch->macs.bytes);
+	if (share_matches(scratch, epoch) != 1)
+		return HOPPER_BAD_TAG;
+	if (!cached)
+		cache_store(slot, packet, keys, epoch->held);
+	return HOPPER_PASSED;
+}
+
+HOPPER_INLINE const struct hopper_router_epoch *find_epoch(const struct hopper_router *router, u8 id)
+{
+	HOPPER_UNROLL
+	for (int i = 0; i < HOPPER_LIVE_EPOCHS; i++)
+		if (router->epochs[i].params.macs && router->epochs[i].id == id)
+			return &router->epochs[i];
+	return NULL;
+}
+
+HOPPER_INLINE enum hopper_verdict judge(struct xdp_md *context, struct scratch *scratch, struct hopper_router *router)
+{
+	u32 len = bpf_xdp_get_buff_len(context);
+	const struct hopper_router_epoch *epoch;
+	enum hopper_verdict verdict;
+
+	if (bpf_xdp_load_bytes(context, 0, scratch->head.bytes, from_one_to(len, sizeof(scratch->head))))
+		return HOPPER_UNTAGGED;
+	hopper_parse_link(&scratch->head, len, &scratch->link);
+	verdict = hopper_parse(&scratch->head, &scratch->link, &scratch->packet);
+	if (verdict == HOPPER_UNTAGGED && router)
+		return hopper_admit(router->summary.rates, &router->allowances,
+				    hopper_rule_of(&scratch->head, &scratch->link), scratch->head.bytes + 6,
+				    bpf_ktime_get_coarse_ns());
+	if (verdict != HOPPER_PASSED)
+		return verdict;
+
+	epoch = router ? find_epoch(router, scratch->packet.epoch) : NULL;
+	if (!epoch)
+		return HOPPER_UNKNOWN_EPOCH;
+	verdict = hopper_check_fields(&scratch->head, &scratch->packet, &epoch->params, epoch->held);
+	return verdict == HOPPER_PASSED ? check_tag(context, scratch, router, epoch) : verdict;
+}
+
+HOPPER_INLINE int verify(struct xdp_md *context)
+{
+	struct hopper_counters *counters = only_value(&hopper_counters);
+	struct scratch *scratch = only_value(&hopper_scratch);
+	void *loaded = only_value(&hopper_router);
+	enum hopper_verdict verdict;
+
+	if (!counters || !scratch)
+		return XDP_DROP;
+	verdict = judge(context, scratch, loaded ? only_value(loaded) : NULL);
+	counters->packets[at_most(verdict, HOPPER_VERDICT_COUNT)]++;
+	return verdict == HOPPER_PASSED || verdict == HOPPER_LEGACY ? XDP_PASS : XDP_DROP;
+}
+
+SEC("xdp")
+int hopper_xdp(struct xdp_md *context)
+{
+	return verify(context);
+}
+
+SEC("xdp.frags")
+int hopper_xdp_frags(struct xdp_md *context)
+{
+	return verify(context);
+}
+
+char hopper_license[] SEC("license") = "Dual MIT/GPL";

@@ -1,0 +1,50 @@
+/* SPDX-License-Identifier: MIT OR GPL-2.0-only */
+/* The contents of the pinned maps, shared by the XDP object and its loader. */
+#ifndef HOPPER_ROUTER_H
+#define HOPPER_ROUTER_H
+
+#include "bundle.h"
+#include "tag.h"
+
+enum {
+	HOPPER_ROUTER_FORMAT = 1,
+	HOPPER_CACHE_LEN = CONFIG_HOPPER_CACHE_KIB * 1024,
+	HOPPER_CACHE_LINE = 64,
+};
+
+struct hopper_router_epoch {
+	struct hopper_params params;
+	u8 id; /* as on the wire */
+	u8 held;
+	u8 indices[HOPPER_MAX_MACS];
+	struct hopper_keys root_keys;
+};
+
+/* Slots overlap: each has room only for as many keys as the router holds. */
+struct hopper_cache_slot {
+	struct hopper_flow flow;
+	u64 epoch;
+	struct hopper_keys keys;
+};
+
+/*
+ * Everything that one bundle gives a router, as the only value of an array. The loader builds a new array and points
+ * the map hopper_router at it, so a packet sees one bundle whole, and no cached key outlives its root key.
+ */
+struct hopper_router {
+	u32 format;
+	u32 slice_len; /* each CPU has a slice of `cache`: one slot to work in, then `slots` more */
+	u32 slot_len;
+	u32 slots;
+	struct hopper_router_epoch epochs[HOPPER_LIVE_EPOCHS];
+	struct hopper_summary summary;
+	struct hopper_allowances allowances __attribute__((aligned(HOPPER_CACHE_LINE)));
+	u8 cache[HOPPER_CACHE_LEN + sizeof(struct hopper_cache_slot)] __attribute__((aligned(HOPPER_CACHE_LINE)));
+};
+
+/* By verdict, with room for those of later versions. */
+struct hopper_counters {
+	u64 packets[32];
+};
+
+#endif
