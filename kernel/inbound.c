@@ -1,0 +1,110 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+/* The keys and replay windows of the flows that a host receives. */
+#include <linux/rhashtable.h>
+#include <linux/slab.h>
+
+#include "inbound.h"
+
+static const struct rhashtable_params table_params = {
+	.key_offset = offsetof(struct hopper_inbound_flow, flow),
+	.key_len = sizeof(struct hopper_flow),
+	.head_offset = offsetof(struct hopper_inbound_flow, by_flow),
+};
+
+struct hopper_inbound *hopper_inbound_create(void)
+{
+	struct hopper_inbound *inbound = kmalloc(sizeof(*inbound), GFP_KERNEL);
+
+	if (!inbound || rhashtable_init(&inbound->by_flow, &table_params)) {
+		kfree(inbound);
+		return NULL;
+	}
+	INIT_LIST_HEAD(&inbound->flows);
+	spin_lock_init(&inbound->lock);
+	return inbound;
+}
+
+static void free_flow(void *entry, void *unused)
+{
+	struct hopper_inbound_flow *flow = entry;
+
+	while (flow->instance_count)
+		kfree(flow->instances[--flow->instance_count]);
+	kfree_sensitive(flow);
+}
+
+void hopper_inbound_destroy(struct hopper_inbound *inbound)
+{
+	rhashtable_free_and_destroy(&inbound->by_flow, free_flow, NULL);
+	kfree(inbound);
+}
+
+struct hopper_inbound_flow *hopper_inbound_find(struct hopper_inbound *inbound, const struct hopper_flow *flow)
+{
+	return rhashtable_lookup_fast(&inbound->by_flow, flow, table_params);
+}
+
+struct hopper_inbound_flow *hopper_inbound_add(struct hopper_inbound *inbound, const struct hopper_flow *flow,
+					       const u8 *keys, u32 count)
+{
+	struct hopper_inbound_flow *new = kzalloc(struct_size(new, keys, count * HOPPER_KEY_LEN), GFP_ATOMIC), *old;
+
+	if (!new)
+		return NULL;
+	new->flow = *flow;
+	spin_lock_init(&new->lock);
+	memcpy(new->keys, keys, count * HOPPER_KEY_LEN);
+
+	spin_lock_bh(&inbound->lock);
+	old = rhashtable_lookup_get_insert_fast(&inbound->by_flow, &new->by_flow, table_params);
+	if (!old)
+		list_add_tail_rcu(&new->list, &inbound->flows);
+	spin_unlock_bh(&inbound->lock);
+	if (!old)
+		return new;
+	kfree_sensitive(new);
+	return IS_ERR(old) ? NULL : old;
+}
+
+/* Each flow has its own room for instances, so no sender can use up another's. */
+static struct hopper_window *window_of(struct hopper_inbound_flow *flow, u16 number)
+{
+	struct hopper_instance *instance;
+
+	for (u32 i = 0; i < flow->instance_count; i++)
+		if (flow->instances[i]->number == number)
+			return &flow->instances[i]->window;
+	if (flow->instance_count == ARRAY_SIZE(flow->instances))
+		return NULL;
+	instance = kzalloc(sizeof(*instance), GFP_ATOMIC);
+	if (!instance)
+		return NULL;
+	instance->number = number;
+	flow->instances[flow->instance_count++] = instance;
+	return &instance->window;
+}
+
+enum hopper_verdict hopper_inbound_accept(struct hopper_inbound_flow *flow, u16 instance, u64 sequence)
+{
+	enum hopper_verdict verdict = HOPPER_NO_ROOM;
+	struct hopper_window *window;
+
+	spin_lock_bh(&flow->lock);
+	window = window_of(flow, instance);
+	if (window)
+		verdict = hopper_window_accept(window, sequence) ? HOPPER_PASSED : HOPPER_REPLAY;
+	spin_unlock_bh(&flow->lock);
+	return verdict;
+}
+
+bool hopper_inbound_restore(struct hopper_inbound_flow *flow, u16 instance, u64 head)
+{
+	struct hopper_window *window;
+
+	spin_lock_bh(&flow->lock);
+	window = window_of(flow, instance);
+	if (window)
+		hopper_window_restore(window, head);
+	spin_unlock_bh(&flow->lock);
+	return window;
+}

@@ -1,0 +1,55 @@
+/* SPDX-License-Identifier: MIT OR GPL-2.0-only */
+#ifndef HOPPER_KEYRING_H
+#define HOPPER_KEYRING_H
+
+#include <linux/atomic.h>
+
+#include "bundle.h"
+
+struct hopper_inbound;
+
+/* A record of the bundle that starts with a flow. */
+struct hopper_entry {
+	const u8 *record;
+	atomic64_t *sequence; /* of a flow that we send: its next number, which outlives the keyring */
+};
+
+struct hopper_index {
+	struct hopper_entry *entries; /* sorted */
+	u32 count;
+};
+
+struct hopper_epoch {
+	const struct hopper_epoch_summary *summary;
+	const u8 *receivers[HOPPER_MAX_ADDRESSES];
+	struct hopper_index flows;
+	struct hopper_index revoked;
+	struct hopper_inbound *inbound; /* handed on to the next keyring while the epoch lives */
+};
+
+/* One bundle, indexed. It does not change once packets can see it. */
+struct hopper_keyring {
+	struct hopper_summary summary;
+	struct hopper_epoch epochs[HOPPER_LIVE_EPOCHS]; /* the one for sending first */
+	u8 *bytes;
+	size_t len;
+};
+
+#define hopper_for_each_epoch(epoch, keyring)                         \
+	for (typeof(&(keyring)->epochs[0]) epoch = (keyring)->epochs; \
+	     epoch < (keyring)->epochs + (keyring)->summary.epoch_count; epoch++)
+
+/* Takes over `bytes`, which came from kvmalloc, whether it succeeds or not. */
+struct hopper_keyring *hopper_keyring_create(u8 *bytes, size_t len, const char **error);
+void hopper_keyring_destroy(struct hopper_keyring *keyring);
+
+const struct hopper_entry *hopper_index_find(const struct hopper_index *index, const struct hopper_flow *flow);
+const u8 *hopper_epoch_receiver_keys(const struct hopper_epoch *epoch, u8 family, const u8 *address);
+bool hopper_epoch_continues(const struct hopper_epoch *old, const struct hopper_epoch *new);
+
+static inline const struct hopper_address *hopper_epoch_address(const struct hopper_epoch *epoch, u32 i)
+{
+	return (const struct hopper_address *)epoch->receivers[i];
+}
+
+#endif

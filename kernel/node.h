@@ -1,0 +1,62 @@
+/* SPDX-License-Identifier: MIT OR GPL-2.0-only */
+#ifndef HOPPER_NODE_H
+#define HOPPER_NODE_H
+
+#include <linux/netfilter.h>
+#include <linux/rbtree.h>
+
+#include "keyring.h"
+#include "netlink.h"
+#include "requests.h"
+
+enum { HOPPER_HOOKS = 6 };
+
+struct hopper_lease {
+	u64 start;
+	u64 end;
+	u16 instance;
+};
+
+struct hopper_tally {
+	u64 packets[HOPPER_VERDICT_COUNT];
+};
+
+/* A network namespace that has keys. Generic netlink's lock serialises all changes to it. */
+struct hopper_node {
+	struct net *net;
+	struct hopper_keyring __rcu *keyring;
+	struct hopper_tally __percpu *tally;
+	struct hopper_lease lease;
+	struct rb_root sequences; /* of every flow that it has held, so that one put back repeats no number */
+	atomic_t fragment_id;
+	struct hopper_requests requests;
+	struct hopper_allowances allowances;
+	struct nf_hook_ops hooks[HOPPER_HOOKS];
+};
+
+/* Under RCU or generic netlink's lock. Null where no keys are loaded. */
+struct hopper_node *hopper_node_of(struct net *net);
+
+/* For whoever holds generic netlink's lock. */
+static inline struct hopper_keyring *hopper_node_keyring(struct hopper_node *node)
+{
+	return rcu_dereference_protected(node->keyring, true);
+}
+
+static inline void hopper_count(struct hopper_node *node, enum hopper_verdict verdict)
+{
+	this_cpu_inc(node->tally->packets[verdict]);
+}
+
+/* Takes over `keyring` on success, and changes nothing otherwise. `heads` are attributes; `lease` may be null. */
+int hopper_node_load(struct net *net, struct hopper_keyring *keyring, const struct hopper_lease *lease,
+		     const struct nlattr *heads, int heads_len);
+void hopper_node_unload(struct net *net);
+u64 hopper_node_highest_sequence(struct hopper_node *node);
+
+int hopper_nodes_init(void);
+void hopper_nodes_exit(void);
+int hopper_netlink_init(void);
+void hopper_netlink_exit(void);
+
+#endif

@@ -1,0 +1,224 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+/* Tagging: choose the flow, segment, finish checksums, fragment, tag, and hand each packet to the IP layer. */
+#include <linux/tcp.h>
+
+#include "compat.h"
+#include "crypto.h"
+#include "datapath.h"
+
+/* A first piece must hold the longest TCP header. */
+enum { MIN_PIECE = 64 };
+
+static u32 overhead(const struct hopper_outbound *out)
+{
+	return hopper_ip_header_len(out->packet.flow.family) + HOPPER_HEADER_LEN + out->packet.tag_len;
+}
+
+static bool read_packet(const struct sk_buff *skb, u8 family, struct hopper_packet *packet)
+{
+	u32 at = hopper_ip_header_len(family), len = skb->len - at;
+	u8 transport[sizeof(struct tcphdr)];
+
+	memset(packet, 0, sizeof(*packet));
+	hopper_read_addresses(&packet->flow, family, skb_network_header(skb));
+	packet->flow.protocol = family == HOPPER_IPV4 ? ip_hdr(skb)->protocol : ipv6_hdr(skb)->nexthdr;
+	if (family == HOPPER_IPV4 && (ip_hdrlen(skb) != at || ip_is_fragment(ip_hdr(skb))))
+		return false;
+	return !skb_copy_bits(skb, at, transport, min_t(u32, len, sizeof(transport))) &&
+	       hopper_read_ports(packet, transport, len);
+}
+
+/* The flags count up in the order that the protocol prefers them. */
+static bool find_flow(const struct hopper_epoch *epoch, struct hopper_outbound *out)
+{
+	struct hopper_flow *flow = &out->packet.flow;
+	u8 last = hopper_has_ports(flow->protocol) ? HOPPER_FLAGS : 0;
+
+	for (flow->flags = 0; flow->flags <= last; flow->flags++) {
+		hopper_put_be(16, flow->port, hopper_port_field(&out->packet, flow->flags));
+		out->entry = hopper_index_find(&epoch->flows, flow);
+		if (out->entry)
+			return true;
+	}
+	return false;
+}
+
+enum hopper_verdict hopper_choose_flow(const struct hopper_context *context, const struct sk_buff *skb,
+				       struct hopper_outbound *out)
+{
+	if (!read_packet(skb, context->family, &out->packet) || !skb_dst(skb))
+		return HOPPER_NO_FLOW;
+	hopper_for_each_epoch(epoch, context->keyring) {
+		if (!find_flow(epoch, out))
+			continue;
+		out->params = &epoch->summary->params;
+		out->packet.epoch = epoch->summary->number % HOPPER_DATA_EPOCHS;
+		out->packet.tag_len = out->params->tag_len;
+		out->packet.instance = context->node->lease.instance;
+		out->mtu = min(context->keyring->summary.mtu, dst_mtu(skb_dst(skb)));
+		if ((u64)atomic64_read(out->entry->sequence) >= READ_ONCE(context->node->lease.end))
+			return HOPPER_NO_FLOW;
+		return out->mtu < overhead(out) + HOPPER_FRAGMENT_LEN + MIN_PIECE ? HOPPER_TOO_BIG : HOPPER_PASSED;
+	}
+	return HOPPER_NO_FLOW;
+}
+
+/* Stops at the lease's end, so that the count neither wraps nor runs ahead of a lease to come. */
+static bool take_sequence(struct hopper_node *node, struct hopper_outbound *out)
+{
+	s64 next = atomic64_read(out->entry->sequence);
+
+	do {
+		if ((u64)next >= READ_ONCE(node->lease.end))
+			return false;
+	} while (!atomic64_try_cmpxchg(out->entry->sequence, &next, next + 1));
+	out->packet.sequence = next;
+	return true;
+}
+
+static void drop(const struct hopper_context *context, struct sk_buff *skb, enum hopper_verdict reason)
+{
+	hopper_count(context->node, reason);
+	kfree_skb(skb);
+}
+
+/* The packet is linear and writable, its checksums are complete, and it has room in front. */
+static void tag_and_send(const struct hopper_context *context, struct sk_buff *skb, struct hopper_outbound *out)
+{
+	u32 ip_len = hopper_ip_header_len(context->family), added = overhead(out) - ip_len;
+	const struct kvec payload = { skb->data + ip_len, skb->len - ip_len };
+	const struct hopper_params *params = out->params;
+	struct hopper_input digest;
+	struct hopper_keys macs;
+	u8 *header;
+
+	if (!take_sequence(context->node, out))
+		return drop(context, skb, HOPPER_NO_FLOW);
+	skb_push(skb, added);
+	memmove(skb->data, skb->data + added, ip_len);
+	header = skb->data + ip_len;
+	hopper_write_header(header, &out->packet);
+	if (hopper_digest(params->suite, header, &payload, 1, &digest))
+		return drop(context, skb, HOPPER_NO_ROOM);
+	hopper_compute_macs(params->suite, out->entry->record + sizeof(struct hopper_flow), params->macs, &digest,
+			    macs.bytes);
+	hopper_write_tag(header + HOPPER_HEADER_LEN, params, macs.bytes);
+	hopper_finish_ip(skb, context->family, HOPPER_IP_PROTOCOL, IP_DF);
+
+	/* Forget what would make the layers below treat it as the inner packet. */
+	memset(skb->cb, 0, sizeof(skb->cb));
+	skb->encapsulation = false;
+	nf_reset_ct(skb);
+	hopper_count(context->node, HOPPER_SENT);
+	context->state->okfn(context->state->net, context->state->sk, skb);
+}
+
+static u32 headroom(const struct sk_buff *skb, const struct hopper_outbound *out)
+{
+	return LL_RESERVED_SPACE(skb->dev) + HOPPER_HEADER_LEN + out->packet.tag_len;
+}
+
+static struct sk_buff *cut_piece(const struct sk_buff *skb, const struct hopper_outbound *out, u32 size)
+{
+	u32 ip_len = hopper_ip_header_len(out->packet.flow.family);
+	struct sk_buff *piece = alloc_skb(headroom(skb, out) + ip_len + HOPPER_FRAGMENT_LEN + size, GFP_ATOMIC);
+
+	if (!piece)
+		return NULL;
+	skb_reserve(piece, headroom(skb, out));
+	skb_put_data(piece, skb->data, ip_len);
+	hopper_write_fragment(skb_put(piece, HOPPER_FRAGMENT_LEN), &out->packet);
+	if (skb_copy_bits(skb, ip_len + out->packet.fragment_offset, skb_put(piece, size), size)) {
+		kfree_skb(piece);
+		return NULL;
+	}
+	piece->dev = skb->dev;
+	piece->protocol = skb->protocol;
+	piece->priority = skb->priority;
+	piece->mark = skb->mark;
+	skb_copy_hash(piece, skb);
+	skb_dst_copy(piece, skb);
+	/* The socket pays for each piece, so a fast sender waits for the link as it would without us. */
+	if (skb->sk)
+		skb_set_owner_w(piece, skb->sk);
+	return piece;
+}
+
+static void send_in_pieces(const struct hopper_context *context, struct sk_buff *skb,
+			   const struct hopper_outbound *whole)
+{
+	struct hopper_outbound out = *whole;
+	u32 total = skb->len - hopper_ip_header_len(context->family);
+	u32 room = round_down(out.mtu - overhead(&out) - HOPPER_FRAGMENT_LEN, 8);
+	/* IPv4's own identification will not do: Linux leaves it 0 where DF is set. */
+	u32 id = atomic_inc_return(&context->node->fragment_id);
+
+	if (total > U16_MAX)
+		return drop(context, skb, HOPPER_TOO_BIG);
+	out.packet.in_pieces = true;
+	out.packet.fragment_id = context->family == HOPPER_IPV4 ? (u16)id : id;
+	for (u32 done = 0; done < total; done += room) {
+		struct sk_buff *piece;
+
+		out.packet.fragment_offset = done;
+		out.packet.more_pieces = total - done > room;
+		piece = cut_piece(skb, &out, min(room, total - done));
+		if (!piece)
+			return drop(context, skb, HOPPER_NO_ROOM);
+		tag_and_send(context, piece, &out);
+	}
+	consume_skb(skb);
+}
+
+static void send_segment(const struct hopper_context *context, struct sk_buff *skb, struct hopper_outbound *out)
+{
+	u32 ip_len = hopper_ip_header_len(context->family);
+	bool fits = skb->len - ip_len + overhead(out) <= out->mtu;
+
+	/* A private copy comes first: pages that an application lent us could change under the checksum or the hash. */
+	if (fits && (skb_linearize(skb) || skb_cow_head(skb, headroom(skb, out))))
+		return drop(context, skb, HOPPER_NO_ROOM);
+	if (skb->ip_summed == CHECKSUM_PARTIAL && skb_csum_hwoffload_help(skb, 0))
+		return drop(context, skb, HOPPER_NO_ROOM);
+	if (!fits)
+		return send_in_pieces(context, skb, out);
+	if (out->packet.flow.protocol == IPPROTO_TCP)
+		hopper_clamp_mss(context, (struct tcphdr *)(skb->data + ip_len), out->mtu);
+	tag_and_send(context, skb, out);
+}
+
+/* A connection from before the keys, a longer tag or a lower path MTU leaves TCP's own segment size too large. */
+static int fit_tcp_segments(struct sk_buff *skb, const struct hopper_outbound *out)
+{
+	u32 room;
+
+	if (!skb_is_gso_tcp(skb) || skb->encapsulation)
+		return 0;
+	room = out->mtu - overhead(out) - tcp_hdrlen(skb);
+	if (skb_shinfo(skb)->gso_size <= room)
+		return 0;
+	if (skb_unclone(skb, GFP_ATOMIC) || (skb_has_frag_list(skb) && skb_linearize(skb)))
+		return -ENOMEM;
+	skb_shinfo(skb)->gso_size = room;
+	skb_shinfo(skb)->gso_type &= ~SKB_GSO_FRAGLIST;
+	return 0;
+}
+
+void hopper_send(const struct hopper_context *context, struct sk_buff *skb, struct hopper_outbound *out)
+{
+	struct sk_buff *segments, *next;
+
+	if (hopper_has_ports(out->packet.flow.protocol) && !(out->packet.flow.flags & HOPPER_REPLY))
+		hopper_requests_note(&context->node->requests, &out->packet);
+	if (!skb_is_gso(skb))
+		return send_segment(context, skb, out);
+
+	segments = fit_tcp_segments(skb, out) ? NULL : skb_gso_segment(skb, 0);
+	if (IS_ERR_OR_NULL(segments))
+		return drop(context, skb, HOPPER_NO_ROOM);
+	consume_skb(skb);
+	skb_list_walk_safe(segments, skb, next) {
+		skb_mark_not_on_list(skb);
+		send_segment(context, skb, out);
+	}
+}
