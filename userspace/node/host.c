@@ -1,0 +1,121 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+#include <ifaddrs.h>
+#include <netinet/in.h>
+#include <stdio.h>
+#include <sys/param.h>
+#include <sys/random.h>
+
+#include "host.h"
+
+#define LEASE_LEN (1ull << 44)
+
+enum { LEASE_RECORD_LEN = 10 };
+
+static const struct record_kind lease_kind = { "lease", "HOPL" }, heads_kind = { "heads", "HOPW" };
+
+bool host_needs_lease(const struct module *module)
+{
+	return !module->has_keys || module->lease_end - module->highest_sequence < LEASE_LEN / 2;
+}
+
+/*
+ * Stores where the module's numbers will end, before it can use them. Returns 1 with a new lease, or 0 if the one in
+ * force will do.
+ */
+static int take_lease(const struct module *module, const struct store *store, const struct hopper_summary *summary,
+		      struct lease *lease)
+{
+	bool renews = host_needs_lease(module);
+	u8 record[LEASE_RECORD_LEN];
+	struct buffer stored;
+
+	*lease = (struct lease){};
+	if (store_read_record(store, summary, &lease_kind, &stored) < 0)
+		return -1;
+	if (stored.len == sizeof(record))
+		*lease = (struct lease){ .instance = hopper_get_be(16, stored.bytes),
+					 .start = hopper_get_be(64, stored.bytes + 2) };
+	buffer_wipe(&stored);
+
+	if (module->has_keys) {
+		lease->instance = module->instance;
+		lease->start = MAX(lease->start, module->lease_end);
+		renews &= lease->start <= UINT64_MAX - LEASE_LEN;
+	} else if (!lease->start || lease->start > UINT64_MAX - LEASE_LEN) {
+		/* No lease, or no numbers left: become a new instance. A random one needs nobody's help. */
+		if (getrandom(&lease->instance, sizeof(lease->instance), 0) != sizeof(lease->instance))
+			return fail_errno("cannot draw an instance number");
+		lease->start = 1;
+	}
+	lease->end = lease->start + (renews ? LEASE_LEN : 0);
+
+	hopper_put_be(16, record, lease->instance);
+	hopper_put_be(64, record + 2, lease->end);
+	if (store_write_record(store, summary, &lease_kind, record, sizeof(record)))
+		return fail("a host must store its sequence lease before it sends");
+	return renews;
+}
+
+int host_load(struct module *module, const struct store *store, const struct buffer *file,
+	      const struct hopper_summary *summary, bool force)
+{
+	struct buffer heads;
+	struct lease lease;
+	int result = take_lease(module, store, summary, &lease);
+
+	if (result < 0 || store_read_record(store, summary, &heads_kind, &heads) < 0)
+		return -1;
+	result = module_load(module, file, result ? &lease : NULL, &heads, force);
+	buffer_wipe(&heads);
+	return result;
+}
+
+int host_save_heads(struct module *module, const struct store *store)
+{
+	struct buffer heads;
+	int result = module_get_heads(module, &heads) ?:
+			     store_write_record(store, &module->summary, &heads_kind, heads.bytes, heads.len);
+
+	buffer_wipe(&heads);
+	return result;
+}
+
+static bool is_ours(const struct module *module, const struct sockaddr *socket)
+{
+	struct hopper_address address = {};
+
+	if (socket && socket->sa_family == AF_INET) {
+		address.family = HOPPER_IPV4;
+		memcpy(address.bytes, &((const struct sockaddr_in *)socket)->sin_addr, 4);
+	} else if (socket && socket->sa_family == AF_INET6) {
+		address.family = HOPPER_IPV6;
+		memcpy(address.bytes, &((const struct sockaddr_in6 *)socket)->sin6_addr, 16);
+	}
+	for (u32 i = 0; i < module->address_count; i++)
+		if (!memcmp(&module->addresses[i], &address, sizeof(address)))
+			return true;
+	return false;
+}
+
+int host_interfaces(const struct module *module, struct interface_names *found)
+{
+	struct ifaddrs *all;
+
+	found->count = 0;
+	if (getifaddrs(&all))
+		return fail_errno("cannot list the interfaces");
+	for (struct ifaddrs *one = all; one && found->count < HOPPER_MAX_ADDRESSES; one = one->ifa_next) {
+		char *name = found->names[found->count];
+		u32 first = 0;
+
+		if (!is_ours(module, one->ifa_addr))
+			continue;
+		/* An IPv4 address may carry a label such as eth0:1. */
+		snprintf(name, IF_NAMESIZE, "%.*s", (int)strcspn(one->ifa_name, ":"), one->ifa_name);
+		while (strcmp(found->names[first], name))
+			first++;
+		found->count += first == found->count;
+	}
+	freeifaddrs(all);
+	return 0;
+}

@@ -1,0 +1,22 @@
+/* SPDX-License-Identifier: MIT OR GPL-2.0-only */
+/* A host: the module, and the sequence lease and replay heads that it needs from the disk. */
+#ifndef HOPPER_HOST_H
+#define HOPPER_HOST_H
+
+#include <net/if.h>
+
+#include "module.h"
+
+struct interface_names {
+	char names[HOPPER_MAX_ADDRESSES][IF_NAMESIZE];
+	u32 count;
+};
+
+int host_load(struct module *module, const struct store *store, const struct buffer *file,
+	      const struct hopper_summary *summary, bool force);
+int host_save_heads(struct module *module, const struct store *store);
+bool host_needs_lease(const struct module *module);
+/* Those that hold one of its addresses. */
+int host_interfaces(const struct module *module, struct interface_names *found);
+
+#endif

@@ -1,0 +1,224 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+#include <arpa/inet.h>
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "loader.h"
+#include "show.h"
+
+struct status {
+	struct node node;
+	const struct hopper_summary *summary; /* null without keys */
+	struct interface_names protected;
+	u64 counters[HOPPER_VERDICT_COUNT];
+};
+
+static const char *const verdict_names[] = { HOPPER_VERDICTS(HOPPER_AS_NAME) };
+static const char *const rule_names[] = HOPPER_RULE_NAMES;
+
+static const char *suite_name(const struct hopper_params *params)
+{
+	return params->suite == HOPPER_AES_SHA256 ? "aes-sha256" : "speck-blake3";
+}
+
+static const char *path_name(const struct xdp_interface *interface)
+{
+	return interface->tuned ? "tuned" : "portable";
+}
+
+static const char *address_text(const struct hopper_address *address)
+{
+	static char text[INET6_ADDRSTRLEN];
+
+	return inet_ntop(address->family == HOPPER_IPV4 ? AF_INET : AF_INET6, address->bytes, text, sizeof(text));
+}
+
+static void print_keys(const struct hopper_summary *summary)
+{
+	printf("node: %s\n  domain: %s\n  serial: %" PRIu64 "\n  mtu: %u\n", summary->node, summary->domain,
+	       summary->serial, summary->mtu);
+	for (u32 i = 0; i < summary->epoch_count; i++) {
+		const struct hopper_epoch_summary *epoch = &summary->epochs[i];
+
+		printf("  epoch %u: %s, %u MACs of %u bytes", epoch->number, suite_name(&epoch->params),
+		       epoch->params.macs, epoch->params.mac_len);
+		if (epoch->root_keys)
+			printf(", %u checked in transit", epoch->root_keys);
+		if (epoch->receivers)
+			printf(", %u flows, %u revoked%s", epoch->flows, epoch->revoked,
+			       epoch->sends ? ", sending" : "");
+		putchar('\n');
+	}
+	for (int rule = 1; rule < HOPPER_RULE_COUNT; rule++) {
+		if (summary->rates[rule] == HOPPER_UNLIMITED)
+			printf("  untagged: %s, unlimited\n", rule_names[rule]);
+		else if (summary->rates[rule])
+			printf("  untagged: %s, %u a second from each sender\n", rule_names[rule],
+			       summary->rates[rule]);
+	}
+}
+
+static void print_host(const struct status *status)
+{
+	const struct module *module = &status->node.module;
+
+	printf("\nhost: instance %u\n", module->instance);
+	if (module->drivers[0])
+		printf("  kernel crypto: %s\n", module->drivers);
+	for (u32 i = 0; i < module->address_count; i++)
+		printf("  address: %s\n", address_text(&module->addresses[i]));
+	for (u32 i = 0; i < status->protected.count; i++)
+		printf("  interface: %s\n", status->protected.names[i]);
+	if (!status->protected.count)
+		puts("  no interface holds these addresses");
+}
+
+static void print_forwarder(const struct node *node)
+{
+	printf("\nforwarder:%s\n", node->forwards ? "" : " no keys, so it passes nothing");
+	for (u32 i = 0; i < node->xdp.interface_count; i++) {
+		const struct xdp_interface *interface = &node->xdp.interfaces[i];
+
+		printf("  interface: %s, %s crypto%s\n", interface->name, path_name(interface),
+		       node->module.socket && !interface->tuned ? " (attach it again to try the module's)" : "");
+	}
+	if (!node->xdp.interface_count)
+		puts("  attached to no interface, so nothing is checked");
+}
+
+static void print_text(const struct status *status)
+{
+	const struct node *node = &status->node;
+	u64 dropped = 0;
+
+	if (status->summary)
+		print_keys(status->summary);
+	else
+		puts("no keys are loaded");
+	if (node->module.has_keys)
+		print_host(status);
+	if (node->forwards || node->xdp.interface_count)
+		print_forwarder(node);
+	else if (!status->summary)
+		return;
+
+	printf("\npassed: %" PRIu64 "\nadmitted untagged: %" PRIu64 "\n", status->counters[HOPPER_PASSED],
+	       status->counters[HOPPER_LEGACY]);
+	if (node->module.has_keys)
+		printf("sent: %" PRIu64 "\n", status->counters[HOPPER_SENT]);
+	for (int verdict = 0; verdict < HOPPER_VERDICT_COUNT; verdict++)
+		dropped += hopper_is_drop(verdict) ? status->counters[verdict] : 0;
+	printf("dropped: %" PRIu64 "\n", dropped);
+	for (int verdict = 0; verdict < HOPPER_VERDICT_COUNT; verdict++)
+		if (hopper_is_drop(verdict) && status->counters[verdict])
+			printf("  %s: %" PRIu64 "\n", verdict_names[verdict], status->counters[verdict]);
+}
+
+static void json_string(const char *before, const char *text)
+{
+	printf("%s%s", before, text ? "\"" : "null");
+	if (!text)
+		return;
+	for (; *text; text++)
+		printf(*text == '"' || *text == '\\' || (u8)*text < ' ' ? "\\u%04x" : "%c", (u8)*text);
+	putchar('"');
+}
+
+static const char *comma(u32 index)
+{
+	return index ? ", " : "";
+}
+
+static void json_keys(const struct hopper_summary *summary)
+{
+	u32 count = 0;
+
+	json_string("\"node\": ", summary ? summary->node : NULL);
+	json_string(", \"domain\": ", summary ? summary->domain : NULL);
+	if (!summary) {
+		printf(", \"serial\": null, \"mtu\": null, \"epochs\": [], \"legacy\": {}");
+		return;
+	}
+	printf(", \"serial\": %" PRIu64 ", \"mtu\": %u, \"epochs\": [", summary->serial, summary->mtu);
+	for (u32 i = 0; i < summary->epoch_count; i++) {
+		const struct hopper_epoch_summary *epoch = &summary->epochs[i];
+
+		printf("%s{\"epoch\": %u, \"suite\": \"%s\", \"macs\": %u, \"mac_bytes\": %u, \"sending\": %s, "
+		       "\"root_keys\": %u, \"flows\": %u, \"revoked\": %u}",
+		       comma(i), epoch->number, suite_name(&epoch->params), epoch->params.macs, epoch->params.mac_len,
+		       epoch->sends ? "true" : "false", epoch->root_keys, epoch->flows, epoch->revoked);
+	}
+	printf("], \"legacy\": {");
+	for (int rule = 1; rule < HOPPER_RULE_COUNT; rule++) {
+		if (summary->rates[rule] == HOPPER_UNLIMITED)
+			printf("%s\"%s\": \"unlimited\"", comma(count++), rule_names[rule]);
+		else if (summary->rates[rule])
+			printf("%s\"%s\": %u", comma(count++), rule_names[rule], summary->rates[rule]);
+	}
+	putchar('}');
+}
+
+static void json_host(const struct status *status)
+{
+	const struct module *module = &status->node.module;
+
+	printf("{\"instance\": %u", module->instance);
+	json_string(", \"drivers\": ", module->drivers);
+	printf(", \"addresses\": [");
+	for (u32 i = 0; i < module->address_count; i++)
+		json_string(comma(i), address_text(&module->addresses[i]));
+	printf("], \"interfaces\": [");
+	for (u32 i = 0; i < status->protected.count; i++)
+		json_string(comma(i), status->protected.names[i]);
+	printf("]}");
+}
+
+static void json_forwarder(const struct xdp *xdp)
+{
+	printf("{\"interfaces\": [");
+	for (u32 i = 0; i < xdp->interface_count; i++) {
+		printf("%s", comma(i));
+		json_string("{\"name\": ", xdp->interfaces[i].name);
+		printf(", \"crypto\": \"%s\"}", path_name(&xdp->interfaces[i]));
+	}
+	printf("]}");
+}
+
+static void print_json(const struct status *status)
+{
+	const struct node *node = &status->node;
+	u32 count = 0;
+
+	putchar('{');
+	json_keys(status->summary);
+	printf(", \"host\": %s", node->module.has_keys ? "" : "null");
+	if (node->module.has_keys)
+		json_host(status);
+	printf(", \"forwarder\": ");
+	if (node->forwards || node->xdp.interface_count)
+		json_forwarder(&node->xdp);
+	else
+		printf("null");
+	printf(", \"passed\": %" PRIu64 ", \"admitted\": %" PRIu64 ", \"sent\": %" PRIu64 ", \"dropped\": {",
+	       status->counters[HOPPER_PASSED], status->counters[HOPPER_LEGACY], status->counters[HOPPER_SENT]);
+	for (int verdict = 0; verdict < HOPPER_VERDICT_COUNT; verdict++)
+		if (hopper_is_drop(verdict))
+			printf("%s\"%s\": %" PRIu64, comma(count++), verdict_names[verdict], status->counters[verdict]);
+	puts("}}");
+}
+
+int show(bool json)
+{
+	struct status status = {};
+	struct node *node = &status.node;
+	int result = node_open(node, NULL);
+
+	memcpy(status.counters, node->module.counters, sizeof(status.counters));
+	result = result ?: forwarder_counters(&node->xdp, status.counters);
+	result = result ?: host_interfaces(&node->module, &status.protected);
+	status.summary = node->module.has_keys ? &node->module.summary : node->forwards ? &node->forwarder : NULL;
+	if (!result)
+		(json ? print_json : print_text)(&status);
+	node_close(node);
+	return result;
+}

@@ -1,0 +1,52 @@
+/* SPDX-License-Identifier: MIT OR GPL-2.0-only */
+/* Files: bundles, and what a node keeps in its state folder. */
+#ifndef HOPPER_STORE_H
+#define HOPPER_STORE_H
+
+#include <err.h>
+
+#include "bundle.h"
+
+#define DEFAULT_STATE "/var/lib/hopper"
+
+/* Functions here and in the loader say what went wrong on standard error, and return -1. */
+#define fail(...) (warnx(__VA_ARGS__), -1)
+#define fail_errno(...) (warn(__VA_ARGS__), -1)
+
+enum { BUFFER_ROOM = 4 * HOPPER_BUNDLE_MAX };
+
+struct buffer {
+	u8 *bytes;
+	size_t len;
+};
+
+struct store {
+	const char *path;
+	int folder; /* locked while it is open; -1 where it cannot be had */
+	int error;
+};
+
+/* An empty buffer with room for BUFFER_ROOM bytes. It never moves, so no copy of a key is left behind. */
+int buffer_reserve(struct buffer *buffer);
+void buffer_wipe(struct buffer *buffer);
+/* Sets errno and says nothing. */
+int buffer_read(struct buffer *buffer, int folder, const char *path);
+
+void store_open(struct store *store, const char *path);
+void store_close(struct store *store);
+/* All or nothing, on the disk when it returns, mode 0600. */
+int store_write(const struct store *store, const char *name, const u8 *bytes, size_t len);
+
+/* Files that belong to one node of one domain, wrapped in a magic, a version and a checksum. */
+struct record_kind {
+	const char *suffix;
+	const char *magic;
+};
+
+/* Returns 1 with the contents, 0 if there are none to trust, or -1. */
+int store_read_record(const struct store *store, const struct hopper_summary *owner, const struct record_kind *kind,
+		      struct buffer *contents);
+int store_write_record(const struct store *store, const struct hopper_summary *owner, const struct record_kind *kind,
+		       const u8 *bytes, size_t len);
+
+#endif
