@@ -1,0 +1,136 @@
+# make            hopper, hopperd, hopperctl and the XDP object, in build/
+# make module     hopper.ko for the running kernel, or for KERNEL=release
+# make install    both, but for the Python package
+# make deps       install the Debian packages that building needs
+# make demo       the hydro plant in a QEMU guest
+# make test       every test; PYTEST='-k name' picks some
+# make lint       the linters; make format mends the layout
+# make menuconfig the options in Kconfig
+
+CLANG ?= clang-19
+CLANG_FORMAT ?= clang-format-19
+PYTHON ?= /usr/bin/python3
+CFLAGS ?= -O2 -g -D_FORTIFY_SOURCE=2 -fstack-protector-strong
+PREFIX ?= /usr/local
+KERNEL ?= $(shell uname -r)
+export PATH := $(PATH):/usr/sbin:/sbin
+
+RELEASE := $(shell sed -n 's/^__version__ = "\(.*\)"/\1/p' userspace/admin/hopper/__init__.py)
+SERIES := 6.1 6.12
+VENV := build/venv
+CONFIG := build/include/hopper_config.h
+COMMON := $(wildcard common/*) $(CONFIG)
+C_OPTIONS := -std=gnu11 -Wall -Wextra -fno-strict-aliasing -Icommon -Ibpf -Ibuild/include
+NODE_OPTIONS := $(C_OPTIONS) -D_GNU_SOURCE -DHOPPER_RELEASE='"$(RELEASE)"'
+BPF_OPTIONS = $(C_OPTIONS) -target bpf -mcpu=v3 -O2 -g -ffreestanding -fdebug-prefix-map=$(CURDIR)=. \
+	-I/usr/include/$(shell $(CC) -print-multiarch)
+LOADER := common/bundle.c $(filter-out %/hopperd.c %/hopperctl.c,$(wildcard userspace/node/*.c))
+C_FILES := $(wildcard $(addsuffix /*.[ch],common kernel bpf userspace/node tests/core))
+AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo)
+
+.PHONY: all node module install deps lab demo test lint format menuconfig clean
+.DELETE_ON_ERROR:
+.SECONDARY:
+
+all: node build/bin/hopper
+node: build/bin/hopperd build/bin/hopperctl build/bpf/hopper.bpf.o
+
+deps:
+	@scripts/install-packages build
+
+$(CONFIG): Kconfig $(wildcard .config)
+	@$(PYTHON) -c 'import kconfiglib' 2>/dev/null || { echo "The build tools are missing: run 'make deps'"; exit 1; }
+	@mkdir -p $(@D)
+	$(PYTHON) -m genconfig --header-path $@ && touch $@
+
+menuconfig:
+	$(PYTHON) -m menuconfig
+
+build/bin/hopperd build/bin/hopperctl: build/bin/%: userspace/node/%.c $(LOADER) $(wildcard userspace/node/*.h) \
+		bpf/router.h $(COMMON)
+	@mkdir -p $(@D)
+	$(CC) $(NODE_OPTIONS) $(CFLAGS) $(LDFLAGS) -o $@ $< $(LOADER) -lbpf -lmnl
+
+build/bpf/hopper.bpf.o: $(wildcard bpf/*) $(COMMON)
+	@mkdir -p $(@D)
+	$(CLANG) $(BPF_OPTIONS) -c -o $@ bpf/hopper.bpf.c
+
+build/bin/hopper: userspace/admin/pyproject.toml
+	@echo "Installing the hopper package and what it needs from PyPI into $(VENV)"
+	$(PYTHON) -m venv $(VENV)
+	$(VENV)/bin/pip install -q -e userspace/admin
+	@mkdir -p $(@D)
+	ln -sf ../venv/bin/hopper $@ && touch $@
+
+$(VENV)/tools: scripts/requirements.txt build/bin/hopper
+	@echo "Installing the packages in $< from PyPI into $(VENV)"
+	$(VENV)/bin/pip install -q -r $<
+	@touch $@
+
+# $(call kbuild,headers,folder,options): Kbuild writes beside its sources, so each kernel gets a folder of links.
+define kbuild
+	@mkdir -p $2 && find $2 -xtype l -delete && ln -srf kernel/* $(COMMON) $2
+	+$(MAKE) -s -C $1 M=$(abspath $2) W=1 $3 modules
+endef
+
+module: build/module/$(KERNEL)/hopper.ko
+
+build/module/$(KERNEL)/hopper.ko: $(wildcard kernel/*) $(COMMON)
+	@test -d /lib/modules/$(KERNEL)/build || { echo "Install linux-headers-$(KERNEL) first"; exit 1; }
+	$(call kbuild,/lib/modules/$(KERNEL)/build,$(@D))
+	scripts/add-btf $@ /boot/vmlinuz-$(KERNEL)
+
+# The module goes in only if `make module` has built it: a router can do without.
+install: node
+	install -D -t $(DESTDIR)$(PREFIX)/sbin build/bin/hopperd build/bin/hopperctl
+	install -D -m 644 -t $(DESTDIR)$(PREFIX)/lib/hopper build/bpf/hopper.bpf.o
+ifneq ($(wildcard build/module/$(KERNEL)/hopper.ko),)
+	install -D -m 644 -t $(DESTDIR)/lib/modules/$(KERNEL)/updates build/module/$(KERNEL)/hopper.ko
+	$(if $(DESTDIR),,depmod $(KERNEL))
+endif
+
+build/kernels/%/release:
+	@scripts/fetch-kernel $* $(@D)
+
+# 6.12 brings the tool that gives a module for 6.1 its BTF.
+build/kernels/%/module/hopper.ko: build/kernels/%/release build/kernels/6.12/release $(wildcard kernel/*) $(COMMON)
+	$(call kbuild,$(<D)/headers,$(@D))
+	scripts/add-btf $@ $(<D)/vmlinuz
+	install -D -m 644 -t $(<D)/lib/modules/$$(cat $<)/updates $@
+	depmod -b $(<D) $$(cat $<)
+
+build/tests/core.so: tests/core/core.c $(COMMON)
+	@mkdir -p $(@D)
+	$(CC) $(C_OPTIONS) $(CFLAGS) -fsanitize=undefined -fno-sanitize-recover -shared -fPIC -o $@ $< common/bundle.c \
+		-lcrypto
+
+lab:
+	@scripts/install-packages build lab
+	@$(MAKE) -s -j$$(nproc) all $(VENV)/tools $(NEEDS)
+
+demo: NEEDS = build/kernels/6.12/module/hopper.ko
+demo: lab
+	@PYTHONPATH=scripts $(VENV)/bin/python -m demo
+
+test: NEEDS = build/tests/core.so $(SERIES:%=build/kernels/%/module/hopper.ko)
+test: lab
+	$(AS_ROOT) $(VENV)/bin/python -B -m pytest $(PYTEST)
+
+lint: NEEDS = build/kernels/6.12/release
+lint: lab
+	@scripts/install-packages lint
+	$(VENV)/bin/ruff check
+	$(VENV)/bin/ruff format --check
+	$(VENV)/bin/mypy
+	$(CLANG_FORMAT) --dry-run -Werror $(C_FILES)
+	shellcheck .ci/run $$(grep -ls '^#!/bin/.*sh' scripts/* scripts/*/*)
+	$(CC) $(NODE_OPTIONS) -Werror -fsyntax-only userspace/node/*.c tests/core/*.c
+	$(CLANG) $(BPF_OPTIONS) -Werror -fsyntax-only bpf/hopper.bpf.c
+	$(call kbuild,build/kernels/6.12/headers,build/sparse,C=2 CF=-Wsparse-error KCFLAGS=-Werror)
+
+format: $(VENV)/tools
+	$(VENV)/bin/ruff format
+	$(CLANG_FORMAT) -i $(C_FILES)
+
+clean:
+	rm -rf build

@@ -1,0 +1,76 @@
+"""Starting a machine: fresh namespaces on this kernel, or one of Debian's kernels under QEMU."""
+
+import contextlib
+import lzma
+import shlex
+import shutil
+import socket
+import subprocess
+import tempfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from lab import PATH, ROOT
+from lab.machine import Machine
+
+_AGENT = ["/usr/bin/env", "-i", f"PATH={PATH}", f"PYTHONPATH={ROOT}/scripts", "/usr/bin/python3", "-BS", "-c"]
+_AGENT += ["from lab.agent import serve; serve()"]
+_BOOT_MODULES = ["virtio_pci", "virtio_console", "9pnet_virtio", "9p", "overlay"]
+
+# Any oops, warning or damaged allocation ends the guest, and with it the test.
+DEBUG = "panic_on_warn=1 slub_debug=FZP"
+
+
+@contextlib.contextmanager
+def native() -> Iterator[Machine]:
+    """This kernel, with no network but what the caller makes. Needs root."""
+    ours, theirs = socket.socketpair()
+    with theirs:
+        agent = subprocess.Popen(["unshare", "--net", "--mount", *_AGENT], stdin=theirs, stdout=theirs)
+    with agent, ours, contextlib.closing(Machine(ours, lambda: "")) as machine:
+        yield machine
+
+
+def _make_initramfs(tree: Path, folder: Path) -> Path:
+    contents = folder / "initramfs"
+    (contents / "bin").mkdir(parents=True)
+    (contents / "modules").mkdir()
+    shutil.copy("/bin/busybox", contents / "bin")
+    shutil.copyfile(Path(__file__).with_name("guest-init"), contents / "init")
+    (contents / "init").chmod(0o755)
+    (contents / "kernel-tree").write_text(str(tree))
+    (contents / "agent").write_text(shlex.join(_AGENT))
+
+    release = (tree / "release").read_text().strip()
+    query = ["/sbin/modprobe", "-d", str(tree), "-S", release, "--show-depends", "-a", *_BOOT_MODULES]
+    steps = [line.split() for line in subprocess.check_output(query, text=True).splitlines()]
+    for place, path in enumerate(dict.fromkeys(Path(step[1]) for step in steps if step[0] == "insmod")):
+        module = lzma.decompress(path.read_bytes()) if path.suffix == ".xz" else path.read_bytes()
+        (contents / f"modules/{place:02}.ko").write_bytes(module)
+    subprocess.run("find . | cpio --quiet -o -H newc -R 0:0 >../initrd", shell=True, cwd=contents, check=True)
+    return folder / "initrd"
+
+
+@contextlib.contextmanager
+def guest(series: str, *, cpus: int = 1, options: str = "", qemu: Sequence[str] = ()) -> Iterator[Machine]:
+    """A kernel from build/kernels, emulated, with no network card. Its writes to the root stay in its memory."""
+    tree = Path(ROOT, "build/kernels", series)
+    ours, theirs = socket.socketpair()
+    with tempfile.TemporaryDirectory() as name, ours:
+        console = Path(name, "console")
+        command = shlex.split(
+            "qemu-system-x86_64 -nodefaults -display none -no-reboot -accel tcg -cpu max -m 1536"
+            " -virtfs local,path=/,mount_tag=outer,security_model=none,readonly=on,multidevs=remap"
+            f" -chardev socket,id=agent,fd={theirs.fileno()} -device virtio-serial -device virtserialport,chardev=agent"
+        )
+        command += ["-smp", str(cpus), "-serial", f"file:{console}", "-kernel", str(tree / "vmlinuz"), *qemu]
+        command += ["-initrd", str(_make_initramfs(tree, Path(name))), "-append"]
+        command += [f"console=ttyS0 loglevel=5 panic=-1 oops=panic mitigations=off cryptomgr.notests {options}"]
+        with theirs:
+            emulator = subprocess.Popen(command, stdin=subprocess.DEVNULL, pass_fds=[theirs.fileno()])
+        try:
+            with contextlib.closing(Machine(ours, lambda: console.read_text(errors="replace"))) as machine:
+                yield machine
+        finally:
+            emulator.kill()
+            emulator.wait()
