@@ -22,7 +22,7 @@ static const char *read_name(char *name, const u8 *value, u32 len)
 	if (name[0] || !len || len >= HOPPER_NAME_SIZE)
 		return bad_record;
 	for (u32 i = 0; i < len; i++)
-		if (value[i] < ' ')
+		if (value[i] < ' ' || value[i] == 0x7f)
 			return bad_record;
 	memcpy(name, value, len);
 	return NULL;

@@ -168,7 +168,7 @@ static unsigned int ip_out(void *node, struct sk_buff *skb, const struct nf_hook
 	if (verdict == HOPPER_TOO_BIG)
 		return NF_DROP_ERR(-EMSGSIZE);
 	/* connect() gives up at once on this error alone; on any other it retries until it times out. */
-	return NF_DROP_ERR(out.packet.flow.protocol == IPPROTO_TCP ? -ECONNREFUSED : -EPERM);
+	return out.packet.flow.protocol == IPPROTO_TCP ? NF_DROP_ERR(-ECONNREFUSED) : NF_DROP_ERR(-EPERM);
 }
 
 static unsigned int arp_in(void *node, struct sk_buff *skb, const struct nf_hook_state *state)

@@ -26,7 +26,9 @@ def native() -> Iterator[Machine]:
     """This kernel, with no network but what the caller makes. Needs root."""
     ours, theirs = socket.socketpair()
     with theirs:
-        agent = subprocess.Popen(["unshare", "--net", "--mount", *_AGENT], stdin=theirs, stdout=theirs)
+        agent = subprocess.Popen(
+            ["unshare", "--net", "--mount", *_AGENT], stdin=theirs.fileno(), stdout=theirs.fileno()
+        )
     with agent, ours, contextlib.closing(Machine(ours, lambda: "")) as machine:
         yield machine
 

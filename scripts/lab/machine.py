@@ -1,12 +1,13 @@
 """Steering a machine's nodes and sockets from outside."""
 
+import contextlib
 import functools
 import itertools
 import json
 import pickle
 import socket
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 from lab import XDP_OBJECT, agent, traffic
@@ -51,9 +52,15 @@ class Machine:
             node.write(f"/proc/sys/net/ipv6/conf/default/{setting}", b"0")
         return node
 
-    def destroy_nodes(self) -> None:
-        while self._nodes:
-            self.call(agent.destroy_node, self._nodes.pop().key)
+    @contextlib.contextmanager
+    def scope(self) -> Iterator["Machine"]:
+        """Destroys the nodes that are made inside it, with their sockets and processes."""
+        kept = len(self._nodes)
+        try:
+            yield self
+        finally:
+            while len(self._nodes) > kept:
+                self.call(agent.destroy_node, self._nodes.pop().key)
 
     def close(self) -> None:
         self._answers.close()
@@ -77,9 +84,12 @@ class Node:
     def start(self, command: str, ready: str = "") -> int:
         """Starts a program, and waits until it has printed `ready`."""
         pid = self.machine.call(agent.start, self.key, f"exec {command}")
-        if not wait_until(lambda: ready in self.machine.call(agent.output_of, pid)):
-            raise CommandError(f"{self.key}: {command} did not start\n{self.machine.call(agent.output_of, pid)}")
+        if not wait_until(lambda: ready in self.output_of(pid)):
+            raise CommandError(f"{self.key}: {command} did not start\n{self.output_of(pid)}")
         return pid
+
+    def output_of(self, pid: int) -> str:
+        return self.machine.call(agent.output_of, pid)
 
     def finish(self, pid: int, send: int | None = None) -> tuple[int, str]:
         return self.machine.call(agent.finish, pid, send)

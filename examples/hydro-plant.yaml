@@ -1,0 +1,38 @@
+# The hydroelectric plant of the HOPPER paper, as `make demo` runs it.
+#
+#   scada ─────┐                              ┌─ sluice-plc
+#   historian ─┼── main-router ── dam-router ─┤
+#   printer ───┘                              └─ level-sensor
+version: 1
+domain: hydro-plant
+distribution: {scheme: cover-free, tolerate: 1}
+
+services:
+  modbus: tcp/502
+  mqtt: tcp/1883
+  printing: tcp/9100
+  scans: tcp/445
+
+hosts:
+  scada: {addresses: [10.0.1.10], zone: control}
+  historian: {addresses: [10.0.1.20], zone: control}
+  printer: {addresses: [10.0.1.99], zone: office}
+  sluice-plc: {addresses: [10.0.2.21], zone: dam}
+  level-sensor: {addresses: [10.0.2.31], zone: dam}
+
+forwarders:
+  main-router: {class: plant-routers}
+  dam-router: {class: field-routers}
+
+flows:
+  - {from: scada, to: sluice-plc, services: [modbus, ping], reason: moving the gate}
+  - {from: [scada, level-sensor], to: historian, services: [mqtt], reason: water level}
+  - {from: control, to: printer, services: [printing], reason: shift reports}
+  - {from: printer, to: historian, services: [scans], reason: archiving}
+
+legacy: [arp]
+
+tests:
+  - {from: scada, to: sluice-plc, service: modbus, expect: allow}
+  - {from: printer, to: dam, service: [tcp/any, udp/any], expect: deny}
+  - {from: printer, to: historian, service: mqtt, expect: deny}

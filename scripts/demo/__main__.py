@@ -1,0 +1,120 @@
+"""Runs the plant, then attacks it. Every result is read from the nodes, and a wrong one ends the demo with status 1."""
+
+import sys
+import tempfile
+import textwrap
+import time
+from pathlib import Path
+
+from scapy.layers.inet import IP, TCP
+from scapy.layers.l2 import Ether
+
+from demo.plant import ADDRESSES, ROUTERS, Plant, mac_of
+from hopper import layer
+from lab import ROOT, boot
+from lab.domain import Domain
+from lab.machine import Socket
+
+MODBUS = f"{ROOT}/build/venv/bin/python {ROOT}/scripts/demo/modbus.py"
+BROKER_SETTINGS = b"listener 1883\nallow_anonymous true\nuser root\n"
+WRITE_REGISTER = 6
+
+
+def heading(text: str) -> None:
+    print(f"\n{text}", flush=True)
+
+
+def report(what: str, seen: object, expected: object, result: str) -> None:
+    if seen != expected:
+        sys.exit(f"  {what}: expected {expected!r}, but saw {seen!r}")
+    print(f"  {what:<58} {result}", flush=True)
+
+
+def run_production(plant: Plant) -> list[bytes]:
+    """Returns the frames that the main router sent to the dam."""
+    nodes, broker = plant.nodes, ADDRESSES["historian"]
+    wire = nodes["dam-router"].tap("link", 0x0800)
+    nodes["historian"].write("/var/lib/mosquitto.conf", BROKER_SETTINGS)
+    nodes["historian"].start("mosquitto -c /var/lib/mosquitto.conf", ready="running")
+    nodes["sluice-plc"].start(f"{MODBUS} serve", ready="serving")
+
+    gate = nodes["scada"].run(f"{MODBUS} {ADDRESSES['sluice-plc']} 40").strip()
+    report("Modbus/TCP: scada opens the sluice to 40 %", gate, "40", f"the PLC reads back {gate}")
+    nodes["level-sensor"].run(f"mosquitto_pub -h {broker} -q 1 -r -t dam/level -m '12.4 m'")
+    level = nodes["scada"].run(f"mosquitto_sub -h {broker} -t dam/level -C 1 -W 60").strip()
+    report("MQTT: level-sensor publishes through Mosquitto", level, "12.4 m", f"scada receives {level}")
+    report("Dropped so far", plant.drops(), {}, "nothing")
+    return wire.receive_all()
+
+
+def attack(plant: Plant, what: str, wire: Socket, frames: list[bytes], node: str, reason: str) -> None:
+    before = plant.drops()
+    wire.send_all(frames)
+    died = {place: count - before.get(place, 0) for place, count in plant.drops().items() if count != before.get(place)}
+    report(what, died, {(node, reason): len(frames)}, f"{len(frames)} dropped at {node}: {reason}")
+
+
+def attack_from_printer(plant: Plant, domain: Domain) -> None:
+    printer, wire = ADDRESSES["printer"], plant.nodes["printer"].tap("eth0")
+    stolen = domain.secrets_of("printer")
+
+    def syn(source: str, target: str, port: int, payload: bytes = b"") -> bytes:
+        address = ADDRESSES[target]
+        link = Ether(src=mac_of(printer), dst=mac_of(address if address.startswith("10.0.1.") else "10.0.1.1"))
+        return bytes(link / IP(src=source, dst=address) / TCP(sport=40000, dport=port) / payload)
+
+    def forged(frame: bytes) -> bytes:
+        return layer.tag(frame, stolen.parameters, next(iter(stolen.flows.values())), epoch=stolen.number)
+
+    scan = [syn(printer, "sluice-plc", port) for port in range(1, 1025)]
+    attack(plant, "A port scan of the PLC", wire, scan, "main-router", "untagged")
+    attack(plant, "The same, tagged with the printer's keys", wire, list(map(forged, scan)), "main-router", "bad_tag")
+    scan = [syn(printer, "scada", port) for port in range(1, 1025)]
+    attack(plant, "A port scan of scada, on the same switch", wire, scan, "scada", "untagged")
+    publish = b"\x30\x10\x00\x09dam/level0.0 m"
+    reading = forged(syn(ADDRESSES["level-sensor"], "historian", 1883, publish))
+    attack(plant, "A spoofed reading, from level-sensor's address", wire, [reading], "historian", "bad_tag")
+
+
+def attack_on_link(plant: Plant, recorded: list[bytes]) -> None:
+    def writes_gate(frame: bytes) -> bool:
+        segment = Ether(frame)[TCP]
+        return bool(segment.dport == 502 and bytes(segment.payload)[7:8] == bytes([WRITE_REGISTER]))
+
+    command, wire = next(filter(writes_gate, recorded)), plant.nodes["main-router"].tap("link")
+    changed = command[:-1] + bytes([100])
+    attack(plant, "A changed byte: scada's command, with 100 % for 40 %", wire, [changed], "dam-router", "bad_tag")
+    attack(plant, "A replay of scada's command, unchanged", wire, [command], "sluice-plc", "replay")
+
+
+def main() -> None:
+    started = time.monotonic()
+    with tempfile.TemporaryDirectory() as folder, boot.guest("6.12") as machine:
+        heading("1. hopper apply examples/hydro-plant.yaml")
+        domain = Domain(Path(folder), Path(ROOT, "examples/hydro-plant.yaml").read_text())
+        print(textwrap.indent(domain.report.rstrip(), "  "))
+
+        heading("2. Five hosts and two routers load their bundles, in an emulated Debian kernel")
+        plant = Plant(machine, domain)
+        for name in ROUTERS:
+            status = plant.nodes[name].show()
+            paths = {interface["crypto"] for interface in status["forwarder"]["interfaces"]}
+            checks = f"checks {status['epochs'][0]['root_keys']} of {status['epochs'][0]['macs']} MACs"
+            report(name, paths, {"tuned"}, f"{checks}, on the tuned path")
+
+        heading("3. Unmodified programs use the permitted flows")
+        recorded = run_production(plant)
+        heading("4. An attacker owns the printer, and writes frames straight to its wire")
+        attack_from_printer(plant, domain)
+        heading("5. An attacker taps the link between the routers")
+        attack_on_link(plant, recorded)
+
+        heading("6. Production goes on")
+        gate = plant.nodes["scada"].run(f"{MODBUS} {ADDRESSES['sluice-plc']} 35").strip()
+        report("Modbus/TCP: scada closes the sluice to 35 %", gate, "35", f"the PLC reads back {gate}")
+        heading("7. hopperctl show, on main-router")
+        print(textwrap.indent(plant.nodes["main-router"].run("hopperctl show"), "  "))
+    print(f"Done in {time.monotonic() - started:.0f} s.")
+
+
+main()

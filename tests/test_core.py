@@ -1,0 +1,150 @@
+"""common/, compiled for this machine under the undefined-behaviour sanitizer."""
+
+import ctypes
+import random
+import struct
+import zlib
+
+import blake3
+import pytest
+
+import cases
+from hopper import bundle, layer
+from hopper.protocol import Parameters, family
+from lab import ROOT
+from support import (
+    A4,
+    B4,
+    B6,
+    DEFAULT,
+    EPOCH,
+    ROOTS,
+    SUITES,
+    VECTORS,
+    encode,
+    epoch,
+    every_length,
+    flipped,
+    flow,
+    packed,
+    vector_cases,
+)
+
+WINDOW = 4032
+
+
+@pytest.fixture(scope="module")
+def core():
+    library = ctypes.CDLL(f"{ROOT}/build/tests/core.so")
+    library.core_verify.restype = library.core_bundle_error.restype = ctypes.c_char_p
+    library.core_rewrite.restype = library.core_window_accept.restype = ctypes.c_bool
+    return library
+
+
+def c_parameters(parameters):
+    return bytes([SUITES.index(parameters.suite) + 1, parameters.macs, parameters.mac_bytes, parameters.tag_length])
+
+
+def verify(core, frame, parameters=DEFAULT):
+    return core.core_verify(frame, len(frame), EPOCH, c_parameters(parameters), b"".join(ROOTS)).decode()
+
+
+def rewrite(core, frame, parameters):
+    copy = ctypes.create_string_buffer(frame, len(frame))
+    assert core.core_rewrite(copy, len(frame), c_parameters(parameters), b"".join(ROOTS))
+    return copy.raw
+
+
+@pytest.mark.parametrize("case", VECTORS["derivations"])
+def test_derivations(core, case):
+    receiver, sender = (
+        bytes.fromhex(text.replace(":", "")) if text.count(":") == 5 else packed(text)
+        for text in (case["receiver"], case["sender"])
+    )
+    stored = struct.pack(
+        ">BBBxH2x16s16s", family(sender), case["flags"], case["protocol"], case["port"], receiver, sender
+    )
+    keys = ctypes.create_string_buffer(16), ctypes.create_string_buffer(16)
+    core.core_derive(SUITES.index(case["suite"]) + 1, ROOTS[0], stored, *keys)
+    assert [key.raw.hex() for key in keys] == [case["receiver_key_0"], case["flow_key_0"]]
+
+
+def test_vectors(core):
+    for name, parameters, _, frame in vector_cases(ethernet=True):
+        assert verify(core, frame, parameters) == "passed", name
+        assert rewrite(core, frame, parameters) == frame, name
+
+
+@pytest.mark.parametrize("suite", SUITES)
+def test_agrees_with_scapy_on_every_length(core, suite):
+    for _, frame in every_length(suite):
+        assert verify(core, frame, Parameters(suite)) == "passed"
+        assert rewrite(core, frame, Parameters(suite)) == frame
+
+
+def test_each_reason(core):
+    table = cases.frame_cases()
+    assert {name: verify(core, frame) for name, frame, _ in table} == {name: verdict for name, _, verdict in table}
+
+
+def test_agrees_with_scapy_on_damaged_frames(core):
+    epochs = {EPOCH: (DEFAULT, dict(enumerate(ROOTS[:10])))}
+    for frame in cases.mutations(20000):
+        assert verify(core, frame) == (layer.verify(frame, epochs) or "passed"), frame.hex()
+
+
+def test_blake3_agrees_with_the_reference(core):
+    data, digest = random.Random(0).randbytes(65553), ctypes.create_string_buffer(32)
+    for length in {0, 1, 63, 64, 65, len(data)} | {1024 * k + d for k in range(1, 65) for d in (-1, 0, 1)}:
+        core.core_blake3(data, length, digest)
+        assert digest.raw == blake3.blake3(data[:length]).digest(), length
+
+
+@pytest.mark.parametrize("start", [0, 2**64 - 3_000_000])
+def test_window_matches_a_set(core, start):
+    chance, window, seen, head = random.Random(2), (ctypes.c_uint64 * 65)(), set(), start
+    core.core_window_accept(window, ctypes.c_uint64(start))
+    seen.add(start)
+    for _ in range(40000):
+        step = chance.choice([1, 1, 64, -1, -WINDOW, 1 - WINDOW, chance.randint(-5000, 70)])
+        number = max(start, head + (9000 if chance.random() < 0.002 else step))
+        expected = number not in seen and head - number < WINDOW
+        assert core.core_window_accept(window, ctypes.c_uint64(number)) == expected
+        seen.add(number)
+        head = max(head, number)
+
+
+@pytest.mark.parametrize("head", [5000, 5055, 5056])
+def test_a_restored_window_refuses_all_up_to_its_head(core, head):
+    window = (ctypes.c_uint64 * 65)()
+    core.core_window_restore(window, ctypes.c_uint64(head))
+    order = [head + 70, *range(head + 70)]
+    accepted = [number for number in order if core.core_window_accept(window, ctypes.c_uint64(number))]
+    assert sorted(accepted) == list(range(head + 1, head + 71))
+
+
+def full_bundle():
+    flows = [flow(B4, A4, 6, 502)]
+    share = {"held": [1, 3], "addresses": [B4, B6], "flows": flows, "revoked": [flow(A4, B4, 17, 9)]}
+    epochs = epoch(Parameters(macs=4), **share), epoch(Parameters("speck-blake3", 4), 6, send=False, **share)
+    return encode(*epochs, legacy={"arp": 100})
+
+
+def test_any_damage_to_a_bundle_is_found(core):
+    data = full_bundle()
+    assert core.core_bundle_error(data, len(data)) is None
+    for at in range(len(data)):
+        assert core.core_bundle_error(flipped(data, at, 1 << at % 8), len(data))
+        assert core.core_bundle_error(data, at)
+
+
+def test_takes_no_bundle_that_python_refuses(core):
+    data, taken = full_bundle()[:-4], 0
+    for at in range(len(data)):
+        for bit in (1, 0x10):
+            body = flipped(data, at, bit)
+            mutant = body + struct.pack(">I", zlib.crc32(body))
+            if core.core_bundle_error(mutant, len(mutant)) is None:
+                assert bundle.decode(mutant) != bundle.decode(full_bundle())
+                taken += 1
+    assert 0 < taken < 2 * len(data)
