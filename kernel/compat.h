@@ -7,7 +7,7 @@
 #include <linux/btf_ids.h>
 #include <linux/version.h>
 
-#if __has_include(<net/gso.h>)
+#if LINUX_VERSION_CODE >= KERNEL_VERSION(6, 4, 10)
 #include <net/gso.h>
 #endif
 
