@@ -30,6 +30,7 @@ _ROOT = struct.Struct(">B16s")
 _RECEIVER = struct.Struct(">B16s")
 _FLOW = struct.Struct(">BBBxH2x16s16s")
 _CRC_SIZE = 4
+_ROOM_FOR_FLOWS = MAX_SIZE - (1 << 20)
 _FIRST_OPTIONAL_TYPE = 0x8000
 
 _SIZE_BY_FAMILY = {number: size for size, number in FAMILY_BY_SIZE.items()}
@@ -80,8 +81,17 @@ class Bundle:
 
 
 def flow_limit(parameters: Parameters) -> int:
-    """How many flows one node can send on: two epochs' keys must fit, with a MiB to spare for the rest."""
-    return (MAX_SIZE - (1 << 20)) // (2 * (_RECORD.size + _FLOW.size + parameters.macs * KEY_SIZE))
+    """How many flows one node can send on: two epochs' keys must fit."""
+    return _ROOM_FOR_FLOWS // (2 * _flow_record_size(parameters.macs))
+
+
+def revocation_limit(macs: int, flows: int) -> int:
+    """How many revoked flows fit beside two epochs' keys for `flows`."""
+    return max(0, _ROOM_FOR_FLOWS - 2 * flows * _flow_record_size(macs)) // _flow_record_size(0)
+
+
+def _flow_record_size(keys: int) -> int:
+    return _RECORD.size + _FLOW.size + keys * KEY_SIZE
 
 
 def encode(bundle: Bundle) -> bytes:

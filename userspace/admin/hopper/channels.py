@@ -86,6 +86,13 @@ def with_every_port(channels: Channels) -> Channels:
 
 
 @lru_cache(_CACHE_SIZE)
+def shadowing_replies(channels: Channels) -> Channels:
+    """The replies that a sender would choose before its own ANY_PORT requests, on ports that clients draw at random."""
+    wide = {run.protocol for run in runs(channels) if run.flags == ANY_PORT}
+    return pack(run for run in runs(channels) if run.protocol in wide and run.flags == REPLY and run.last >= 1024)
+
+
+@lru_cache(_CACHE_SIZE)
 def count(channels: Channels) -> int:
     return sum(run.last - run.first + 1 for run in runs(channels))
 

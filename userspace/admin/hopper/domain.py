@@ -1,9 +1,10 @@
 """A domain's state, and how a policy or a rekey step changes it. Nothing here touches the disk."""
 
 import secrets
+from collections import Counter
 from dataclasses import dataclass, field, replace
 
-from hopper import channels, keyplan
+from hopper import bundle, channels, keyplan
 from hopper.channels import NONE, Channels, Grants
 from hopper.keyplan import Distribution, Plan
 from hopper.policy import Note, Policy, PolicyError, Settings
@@ -20,7 +21,8 @@ class Epoch:
 
     `owners` (address to host) and `members` (forwarder to class) keep the first answer and never shrink, since a key
     that was handed out cannot be taken back. `revoked` is what was granted in this epoch and no longer is.
-    `late_classes` came after the plan was drawn.
+    `late_classes` came after the plan was drawn. `departures` say why a node may hold keys that are no longer its
+    own; undoing the change does not undo that.
     """
 
     number: int
@@ -31,6 +33,7 @@ class Epoch:
     owners: dict[bytes, str]
     members: dict[str, str]
     late_classes: list[str]
+    departures: list[str]
     revoked: Grants
 
 
@@ -68,8 +71,7 @@ class Domain:
         epoch = self.epochs[-1]
         reasons = {
             "a flow was revoked": bool(epoch.revoked),
-            "an address left its host": not epoch.owners.items() <= self.owners.items(),
-            "a forwarder left its class": not epoch.members.items() <= self.forwarders.items(),
+            **dict.fromkeys(epoch.departures, True),
             "a class was added": bool(epoch.late_classes),
             "crypto changed": epoch.parameters != self.settings.parameters,
             "the distribution changed": epoch.distribution != self.settings.distribution,
@@ -100,7 +102,26 @@ def update(old: Domain, policy: Policy) -> tuple[Domain, list[str]]:
         return old, []
     new = replace(new, serial=old.serial + 1, epochs=[_carry_over(epoch, old, new) for epoch in old.epochs])
     reasons = [] if new.step else new.rekey_reasons()
+    _check_room_to_revoke(new, policy)
     return _learn(new) if reasons else new, reasons
+
+
+def _check_room_to_revoke(domain: Domain, policy: Policy) -> None:
+    """A receiver's bundle lists each revoked flow, in the room that its own flows leave."""
+    revoked: Counter[str | None] = Counter()
+    for epoch in domain.epochs:
+        for (receiver, _), gone in epoch.revoked.items():
+            revoked[domain.owners.get(receiver)] += channels.count(gone)
+    if not revoked:
+        return
+    sent: Counter[str] = Counter()
+    for (_, sender), granted in domain.grants.items():
+        sent[domain.owners[sender]] += channels.count(granted)
+    macs = max(domain.settings.parameters.macs, *(epoch.parameters.macs for epoch in domain.epochs))
+    for name, host in policy.hosts.items():
+        if revoked[name] > (limit := bundle.revocation_limit(macs, sent[name])):
+            message = f"this revokes {revoked[name]:,} flows to {name!r}, and its bundle has room for {limit:,}"
+            raise PolicyError([Note(policy.file, host.line, f"{message}; remove some now and the rest after the rekey")])
 
 
 def advance(domain: Domain) -> tuple[Domain, list[str]]:
@@ -127,15 +148,20 @@ def _new_epoch(domain: Domain, number: int) -> Epoch:
     parameters, distribution = domain.settings.parameters, domain.settings.distribution
     root_keys = [secrets.token_bytes(KEY_SIZE) for _ in range(parameters.macs)]
     plan = keyplan.draw(distribution, parameters.macs, domain.forwarders.values())
-    return Epoch(number, parameters, distribution, root_keys, plan, domain.owners, domain.forwarders, [], {})
+    return Epoch(number, parameters, distribution, root_keys, plan, domain.owners, domain.forwarders, [], [], {})
 
 
 def _carry_over(epoch: Epoch, old: Domain, new: Domain) -> Epoch:
     """A live epoch under a new policy: newcomers get their share, and what is gone is revoked."""
     members = new.forwarders | epoch.members
     late = sorted(set(members.values()) - set(epoch.plan))
+    departures = {
+        "an address left its host": not old.owners.items() <= new.owners.items(),
+        "a forwarder left its class": not old.forwarders.items() <= new.forwarders.items(),
+    }
     epoch = replace(
         epoch,
+        departures=[reason for reason, holds in departures.items() if holds or reason in epoch.departures],
         owners=new.owners | epoch.owners,
         members=members,
         plan=epoch.plan | _late_plan(late, epoch.parameters.macs, new),

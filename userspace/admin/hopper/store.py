@@ -250,6 +250,7 @@ def _epoch_to_json(epoch: Epoch) -> dict[str, Any]:
         "owners": _owners_to_json(epoch.owners),
         "members": epoch.members,
         "late_classes": epoch.late_classes,
+        "departures": epoch.departures,
     }
 
 
@@ -263,5 +264,6 @@ def _epoch_from_json(record: dict[str, Any], revoked: Grants) -> Epoch:
         owners=_owners_from_json(record["owners"]),
         members=record["members"],
         late_classes=record["late_classes"],
+        departures=record["departures"],
         revoked=revoked,
     )

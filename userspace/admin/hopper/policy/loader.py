@@ -9,7 +9,7 @@ from hopper.policy.expectations import read_expectations
 from hopper.policy.hosts import Inventory
 from hopper.policy.model import Policy
 from hopper.policy.problems import Log, PolicyError, Problem, quote
-from hopper.policy.rules import check_bundle_sizes, expand, read_rules
+from hopper.policy.rules import check_bundle_sizes, expand, read_rules, warn_of_shadowed_requests
 from hopper.policy.services import Catalogue
 from hopper.policy.settings import check_plan, read_forwarders, read_settings
 
@@ -62,6 +62,7 @@ def _read(root: Node, log: Log) -> Policy:
         check_plan(settings, classes, plan_line)
     grants = expand(rules, log)
     check_bundle_sizes(inventory.hosts.values(), grants, settings.parameters, log)
+    warn_of_shadowed_requests(inventory.hosts.values(), grants, log)
     for expectation in expectations:
         with log:
             expectation.check(rules, grants)

@@ -137,3 +137,18 @@ def check_bundle_sizes(hosts: Iterable[Host], grants: Grants, parameters: Parame
                 f"host {quote(host.name)} needs keys for {count:,} flows, and a bundle holds {limit:,}; "
                 "narrow its port ranges, or use tcp/any or udp/any",
             )
+
+
+def warn_of_shadowed_requests(hosts: Iterable[Host], grants: Grants, log: Log) -> None:
+    by_address = {address: host for host in hosts for address in host.addresses}
+    found = {
+        (by_address[sender].name, by_address[receiver].name): (by_address[sender].line, replies)
+        for (receiver, sender), granted in grants.items()
+        if (replies := channels.shadowing_replies(granted))
+    }
+    for (sender, receiver), (line, replies) in found.items():
+        log.warn(
+            line,
+            f"{quote(sender)} may reach any port of {quote(receiver)} and also holds {channels.describe(replies)}, so "
+            "its requests from those ports will be dropped as unsolicited; name the ports, or use any both ways",
+        )
