@@ -10,12 +10,22 @@
 
 #include "datapath.h"
 
-static bool is_ours(const struct hopper_keyring *keyring, u8 family, const void *address)
+static bool is_ours(const struct hopper_context *context, const void *ipv4, const void *ipv6)
 {
-	hopper_for_each_epoch(epoch, keyring)
-		if (hopper_epoch_receiver_keys(epoch, family, address))
+	hopper_for_each_epoch(epoch, context->keyring)
+		if (hopper_epoch_receiver_keys(epoch, context->family, context->family == HOPPER_IPV4 ? ipv4 : ipv6))
 			return true;
 	return false;
+}
+
+static bool is_to_us(const struct hopper_context *context, const struct sk_buff *skb)
+{
+	return is_ours(context, &ip_hdr(skb)->daddr, &ipv6_hdr(skb)->daddr);
+}
+
+static bool is_from_us(const struct hopper_context *context, const struct sk_buff *skb)
+{
+	return is_ours(context, &ip_hdr(skb)->saddr, &ipv6_hdr(skb)->saddr);
 }
 
 static bool device_holds(const struct net_device *dev, const struct hopper_address *address)
@@ -26,7 +36,8 @@ static bool device_holds(const struct net_device *dev, const struct hopper_addre
 
 	if (address->family == HOPPER_IPV6) {
 		memcpy(&ipv6, address->bytes, sizeof(ipv6));
-		return ipv6_chk_addr_and_flags(dev_net(dev), &ipv6, dev, false, true, 0);
+		/* Booted with ipv6.disable=1, the kernel has no table to look in. */
+		return __in6_dev_get(dev) && ipv6_chk_addr_and_flags(dev_net(dev), &ipv6, dev, false, true, 0);
 	}
 	if (in_dev)
 		in_dev_for_each_ifa_rcu(held, in_dev)
@@ -103,10 +114,12 @@ static unsigned int ip_in(void *node, struct sk_buff *skb, const struct nf_hook_
 
 	if (is_internal(state->in))
 		return NF_ACCEPT;
-	/* Linux takes a packet for any of its addresses on any interface, so ours are guarded on all of them. */
-	to_us = is_ours(context.keyring, context.family,
-			context.family == HOPPER_IPV4 ? (void *)&ip_hdr(skb)->daddr : &ipv6_hdr(skb)->daddr);
-	if (!to_us && !is_protected(context.keyring, state->in))
+	/*
+	 * Linux takes a packet for any of its addresses on any interface, so ours are guarded on all of them. So is their
+	 * use as a source: if we forwarded such a packet, we would tag it as our own.
+	 */
+	to_us = is_to_us(&context, skb);
+	if (!to_us && !is_from_us(&context, skb) && !is_protected(context.keyring, state->in))
 		return NF_ACCEPT;
 
 	link = read_head(skb, state, &head);
@@ -151,9 +164,7 @@ static unsigned int ip_out(void *node, struct sk_buff *skb, const struct nf_hook
 	if (is_internal(state->out))
 		return NF_ACCEPT;
 	/* What we forward for others is not ours to tag, unless NAT has given it our address. */
-	if (!is_ours(context.keyring, context.family,
-		     context.family == HOPPER_IPV4 ? (void *)&ip_hdr(skb)->saddr : &ipv6_hdr(skb)->saddr) &&
-	    (skb->skb_iif || !is_protected(context.keyring, state->out)))
+	if (!is_from_us(&context, skb) && (skb->skb_iif || !is_protected(context.keyring, state->out)))
 		return NF_ACCEPT;
 
 	verdict = hopper_choose_flow(&context, skb, &out);

@@ -4,6 +4,7 @@ import socket
 
 import pytest
 from scapy.layers.inet import IP, TCP, fragment
+from scapy.layers.inet6 import IPv6
 from scapy.layers.l2 import ARP, Ether
 
 import cases
@@ -197,3 +198,13 @@ def test_another_interface_is_left_alone_but_is_no_way_in(guest, wire):
     assert receiver.receive_all(1) == [b"to the other"]
     assert wire.judge([udp(ETHER / IP(src=A4, dst="10.9.0.1"), dport=9)]) == {"untagged": 1}
     assert wire.host.show()["host"]["interfaces"] == ["eth0"]
+
+
+def test_a_forwarding_host_does_not_tag_what_others_send_in_its_name(guest, wire):
+    office = without_ipv6(guest.node("office"))
+    wire.host.connect("eth1", office, "eth0", f"address {B_MAC}")
+    wire.host.write("/proc/sys/net/ipv6/conf/all/forwarding", b"1")
+    wire.load(flows=[flow(B6, A6, 17, 5683)])
+    office.tap("eth0").send_all([udp(ETHER / IPv6(src=B6, dst=A6))])
+    status = wire.host.show()
+    assert (status["sent"], status["dropped"]["untagged"]) == (0, 1)

@@ -3,11 +3,13 @@
 import signal
 
 import pytest
+from scapy.layers.inet import IP
 from scapy.layers.l2 import Ether
 
 from hopper.layer import Hopper
 from lab import boot
-from support import A4, B4, encode, epoch, flipped, flow, lease_path, store_lease, tagged, udp
+from lab.machine import wait_until
+from support import A4, B4, B6, B_MAC, ETHER, encode, epoch, flipped, flow, lease_path, store_lease, tagged, udp
 from topology import Wire
 
 FLOW = flow(B4, A4, 17, 9)
@@ -109,6 +111,11 @@ def test_a_bad_bundle_is_refused_and_the_keys_stay(wire):
     assert wire.judge([tagged(udp(), sequence=2), tagged(udp(), epoch=6)]) == {"unknown_epoch": 1, "passed": 1}
 
 
+def test_a_bundle_that_leaves_an_interface_open_says_so(wire):
+    wire.load()
+    assert "eth0 holds no address of this bundle" in wire.host.load(encode(epoch(addresses=["10.9.0.1"])))
+
+
 def test_a_large_bundle_loads_whole(wire):
     share = epoch(addresses=[B4], flows=[FLOW])
     share.flows |= {flow(B4, A4, 6, port): share.flows[FLOW] for port in range(20000)}
@@ -118,13 +125,18 @@ def test_a_large_bundle_loads_whole(wire):
 
 
 @pytest.mark.parametrize("series", ["6.1", "6.12"])
-def test_unloading_the_module_frees_every_namespace(series):
-    with boot.guest(series, options=boot.DEBUG) as machine:
-        wire = Wire(machine)
-        wire.load(flows=[FLOW])  # the kernel finds the module by its netlink family
-        assert "generic" not in wire.host.show()["host"]["drivers"]
-        assert wire.judge([tagged(udp())]) == {"passed": 1}
-        send(wire)
-        machine.root.run("rmmod hopper")
-        assert wire.host.show()["host"] is None
+def test_the_modules_life_on_a_kernel_without_ipv6(series):
+    with boot.guest(series, options=f"{boot.DEBUG} ipv6.disable=1") as machine:
+        host, peer = machine.node("host"), machine.node("peer")
+        host.connect("eth0", peer, "eth0", f"address {B_MAC}")
+        host.ip(f"address add {B4}/24 dev eth0")
+        host.load(encode(epoch(addresses=[B6, B4])))  # the kernel finds the module by its netlink family
+        assert "generic" not in host.show()["host"]["drivers"]
+        peer.tap("eth0").send_all([tagged(udp()), tagged(udp(ETHER / IP(src=A4, dst="192.0.2.9")))])
+        assert (host.show()["passed"], host.drops()["no_key"]) == (1, 1)
+
+        daemon = host.start("hopperd", ready="loaded")
+        machine.root.run("rmmod hopper; modprobe hopper")
+        assert wait_until(lambda: host.output_of(daemon).count("loaded") == 2)
+        assert host.show()["serial"] == 1
         assert machine.root.read("/proc/sys/kernel/tainted") == b"12288\n"  # only out-of-tree and unsigned

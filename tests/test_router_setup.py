@@ -140,7 +140,8 @@ def test_hopperd_brings_back_the_last_bundle_and_the_keys_outlive_it(native):
     router.node.run(
         "cp /var/lib/hopper/bundle /var/lib/kept; hopperctl unload; cp /var/lib/kept /var/lib/hopper/bundle"
     )
-    daemon = router.node.start("hopperd --bundle /var/lib/missing", ready="loaded the last good bundle")
+    router.node.write("/var/lib/foreign", encode(epoch(number=6, held=[0, 1]), node="other"))
+    daemon = router.node.start("hopperd --bundle /var/lib/foreign", ready="loaded the last good bundle")
     assert router.node.finish(daemon, signal.SIGKILL)[0] == -signal.SIGKILL
     assert router.judge([tagged(udp())]) == ["passed"]
 

@@ -48,8 +48,9 @@ class Machine:
         node = Node(self, key, self.call(agent.create_node, key))
         self._nodes.append(node)
         # No address waits for duplicate detection, and no interface looks for routers.
-        for setting in ("accept_dad", "router_solicitations"):
-            node.write(f"/proc/sys/net/ipv6/conf/default/{setting}", b"0")
+        with contextlib.suppress(FileNotFoundError):
+            for setting in ("accept_dad", "router_solicitations"):
+                node.write(f"/proc/sys/net/ipv6/conf/default/{setting}", b"0")
         return node
 
     @contextlib.contextmanager

@@ -59,7 +59,7 @@ int main(int argc, char **argv)
 		errx(EXIT_FAILURE, "%s needs root", command);
 
 	if (loads)
-		result = loader_load(state, argv[optind], force);
+		result = loader_load(state, argv[optind], force ? LOAD_FORCED : LOAD_BY_HAND);
 	else if (shows)
 		result = show(json);
 	else

@@ -27,7 +27,7 @@ static const struct option options[] = {
 
 static int load(const char *state, const char *bundle)
 {
-	if (loader_load(state, bundle, false))
+	if (loader_load(state, bundle, LOAD_UNATTENDED))
 		return -1;
 	warnx("loaded %s", bundle ?: "the last good bundle");
 	return 0;

@@ -97,6 +97,14 @@ static bool is_ours(const struct module *module, const struct sockaddr *socket)
 	return false;
 }
 
+bool interface_is_among(const struct interface_names *names, const char *name)
+{
+	for (u32 i = 0; i < names->count; i++)
+		if (!strcmp(names->names[i], name))
+			return true;
+	return false;
+}
+
 int host_interfaces(const struct module *module, struct interface_names *found)
 {
 	struct ifaddrs *all;
@@ -106,15 +114,12 @@ int host_interfaces(const struct module *module, struct interface_names *found)
 		return fail_errno("cannot list the interfaces");
 	for (struct ifaddrs *one = all; one && found->count < HOPPER_MAX_ADDRESSES; one = one->ifa_next) {
 		char *name = found->names[found->count];
-		u32 first = 0;
 
 		if (!is_ours(module, one->ifa_addr))
 			continue;
 		/* An IPv4 address may carry a label such as eth0:1. */
 		snprintf(name, IF_NAMESIZE, "%.*s", (int)strcspn(one->ifa_name, ":"), one->ifa_name);
-		while (strcmp(found->names[first], name))
-			first++;
-		found->count += first == found->count;
+		found->count += !interface_is_among(found, name);
 	}
 	freeifaddrs(all);
 	return 0;

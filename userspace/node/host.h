@@ -16,6 +16,7 @@ int host_load(struct module *module, const struct store *store, const struct buf
 	      const struct hopper_summary *summary, bool force);
 int host_save_heads(struct module *module, const struct store *store);
 bool host_needs_lease(const struct module *module);
+bool interface_is_among(const struct interface_names *names, const char *name);
 /* Those that hold one of its addresses. */
 int host_interfaces(const struct module *module, struct interface_names *found);
 

@@ -63,28 +63,42 @@ static int check_succession(const char *path, const struct hopper_summary *old, 
 	}
 }
 
-/* After a restart nothing is in force, yet an older bundle would still bring back what was revoked. */
-static int check_against_stored(const char *path, const struct store *store, const struct hopper_summary *new)
+static bool read_stored(const struct store *store, struct hopper_summary *summary)
 {
 	struct hopper_bundle last;
 	struct buffer file;
-	int result = 0;
+	bool found = !buffer_read(&file, store->folder, LAST_BUNDLE) && !hopper_bundle_parse(&last, file.bytes, file.len);
 
-	if (!buffer_read(&file, store->folder, LAST_BUNDLE) && !hopper_bundle_parse(&last, file.bytes, file.len) &&
-	    hopper_bundle_succession(&last.summary, new) == HOPPER_OLDER)
-		result = check_succession(path, &last.summary, new);
+	if (found)
+		*summary = last.summary;
 	buffer_wipe(&file);
-	return result;
+	return found;
 }
 
 static int may_replace(const char *path, const struct node *node, const struct store *store,
-		       const struct hopper_summary *new)
+		       const struct hopper_summary *new, enum loader_mode mode)
 {
+	struct hopper_summary last;
+
 	if (node->module.has_keys && check_succession(path, &node->module.summary, new))
 		return -1;
 	if (node->forwards && check_succession(path, &node->forwarder, new))
 		return -1;
-	return check_against_stored(path, store, new);
+	/* After a restart nothing is in force, yet an older bundle would still bring back what was revoked. */
+	if (!read_stored(store, &last) || hopper_bundle_succession(&last, new) == HOPPER_SUCCEEDS)
+		return 0;
+	if (mode == LOAD_UNATTENDED || hopper_bundle_succession(&last, new) == HOPPER_OLDER)
+		return check_succession(path, &last, new);
+	warnx("warning: this replaces the bundle of \"%s\" in \"%s\" that %s held; give each node its own --state",
+	      last.node, last.domain, store->path);
+	return 0;
+}
+
+static int stop_host(struct module *module, const struct store *store)
+{
+	if (host_save_heads(module, store))
+		warnx("warning: packets since the heads were last stored could be replayed once");
+	return module_unload(module);
 }
 
 /* What can fail comes first, so that a node which is both host and forwarder changes as one. */
@@ -103,7 +117,7 @@ static int install(struct node *node, const struct store *store, const struct bu
 	if (is_host(&bundle->summary))
 		result = host_load(&node->module, store, file, &bundle->summary, force);
 	else if (node->module.has_keys)
-		result = module_unload(&node->module);
+		result = stop_host(&node->module, store);
 	if (prepared != NO_KEYS) {
 		result = result ?: forwarder_swap(&node->xdp, prepared);
 		close(prepared);
@@ -111,21 +125,28 @@ static int install(struct node *node, const struct store *store, const struct bu
 	return result;
 }
 
+/* `node` is as it was before the load. */
 static void warn_if_unprotected(const struct node *node, const struct hopper_summary *summary)
 {
-	struct interface_names held;
+	struct interface_names before, after;
 	struct module module;
 
 	if (is_forwarder(summary) && !node->xdp.interface_count)
-		warnx("warning: the XDP object is attached to no interface yet, so nothing is checked");
-	if (!is_host(summary))
-		return;
-	if (!module_open(&module, true) && !host_interfaces(&module, &held) && !held.count)
-		warnx("warning: no interface holds an address of \"%s\" yet", summary->node);
+		warnx("warning: the XDP object is attached to no interface yet, so nothing is checked%s",
+		      node->xdp.mounted ? "; under 'ip netns exec' pins do not last, so load again after attaching" : "");
+	if (!module_open(&module, false) && !host_interfaces(&node->module, &before) &&
+	    !host_interfaces(&module, &after)) {
+		if (is_host(summary) && !after.count)
+			warnx("warning: no interface holds an address of \"%s\" yet", summary->node);
+		for (u32 i = 0; i < before.count; i++)
+			if (!interface_is_among(&after, before.names[i]))
+				warnx("warning: %s holds no address of this bundle, and is no longer protected",
+				      before.names[i]);
+	}
 	module_close(&module);
 }
 
-static int load_file(const char *state, const char *path, const struct buffer *file, bool force)
+static int load_file(const char *state, const char *path, const struct buffer *file, enum loader_mode mode)
 {
 	struct hopper_bundle bundle;
 	const char *error = hopper_bundle_parse(&bundle, file->bytes, file->len);
@@ -137,10 +158,10 @@ static int load_file(const char *state, const char *path, const struct buffer *f
 		return fail("%s: %s; the keys in force stay", path, error);
 	store_open(&store, state);
 	result = node_open(&node, &bundle.summary);
-	if (!result && !force)
-		result = may_replace(path, &node, &store, &bundle.summary);
+	if (!result && mode != LOAD_FORCED)
+		result = may_replace(path, &node, &store, &bundle.summary, mode);
 	if (!result)
-		result = install(&node, &store, file, &bundle, force);
+		result = install(&node, &store, file, &bundle, mode == LOAD_FORCED);
 	if (!result) {
 		if (store_write(&store, LAST_BUNDLE, file->bytes, file->len))
 			warnx("warning: the keys are in force, but hopperd cannot bring them back after a restart");
@@ -151,7 +172,7 @@ static int load_file(const char *state, const char *path, const struct buffer *f
 	return result;
 }
 
-int loader_load(const char *state, const char *path, bool force)
+int loader_load(const char *state, const char *path, enum loader_mode mode)
 {
 	char last[PATH_MAX];
 	struct buffer file;
@@ -161,7 +182,7 @@ int loader_load(const char *state, const char *path, bool force)
 	path = path ?: last;
 	if (buffer_read(&file, AT_FDCWD, path))
 		return fail_errno("cannot read %s", path);
-	result = load_file(state, path, &file, force);
+	result = load_file(state, path, &file, mode);
 	buffer_wipe(&file);
 	return result;
 }
@@ -174,11 +195,8 @@ int loader_unload(const char *state)
 
 	store_open(&store, state);
 	result = node_open(&node, NULL);
-	if (!result && node.module.has_keys) {
-		if (host_save_heads(&node.module, &store))
-			warnx("warning: packets since the heads were last stored could be replayed once");
-		result = module_unload(&node.module);
-	}
+	if (!result && node.module.has_keys)
+		result = stop_host(&node.module, &store);
 	result = result ?: forwarder_swap(&node.xdp, NO_KEYS);
 	if (!result && store.folder >= 0 && unlinkat(store.folder, LAST_BUNDLE, 0) && errno != ENOENT)
 		result = fail_errno("cannot remove %s/" LAST_BUNDLE, state);
@@ -189,6 +207,7 @@ int loader_unload(const char *state)
 
 int loader_save(const char *state)
 {
+	struct hopper_summary last;
 	struct module module;
 	struct store store;
 	int result;
@@ -197,6 +216,8 @@ int loader_save(const char *state)
 	result = module_open(&module, false);
 	if (!result && module.has_keys)
 		result = host_save_heads(&module, &store) ?: host_needs_lease(&module);
+	else if (!result && module.socket && read_stored(&store, &last) && is_host(&last))
+		result = 1;
 	module_close(&module);
 	store_close(&store);
 	return result;

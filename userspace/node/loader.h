@@ -18,10 +18,16 @@ struct node {
 int node_open(struct node *node, const struct hopper_summary *next);
 void node_close(struct node *node);
 
+enum loader_mode {
+	LOAD_BY_HAND, /* with no keys in force, a bundle may be for another node than the last one was */
+	LOAD_UNATTENDED,
+	LOAD_FORCED,
+};
+
 /* A null `path` stands for the last bundle that was loaded. */
-int loader_load(const char *state, const char *path, bool force);
+int loader_load(const char *state, const char *path, enum loader_mode mode);
 int loader_unload(const char *state);
-/* Stores a host's replay heads. Returns 1 if its lease is half used, so that a load would renew it. */
+/* Stores a host's replay heads. Returns 1 if a load is due: its lease is half used, or the module has lost its keys. */
 int loader_save(const char *state);
 
 #endif

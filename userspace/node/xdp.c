@@ -147,10 +147,11 @@ static int pin(struct xdp *xdp, int fd, const char *path)
 int xdp_create_maps(struct xdp *xdp)
 {
 	LIBBPF_OPTS(bpf_map_create_opts, options);
-	struct statfs mounted;
+	struct statfs found;
 	int model, result;
 
-	if ((statfs(BPF_FS, &mounted) || mounted.f_type != BPF_FS_MAGIC) && mount("bpf", BPF_FS, "bpf", 0, "mode=700"))
+	xdp->mounted = statfs(BPF_FS, &found) || found.f_type != BPF_FS_MAGIC;
+	if (xdp->mounted && mount("bpf", BPF_FS, "bpf", 0, "mode=700"))
 		return fail_errno("cannot mount %s", BPF_FS);
 	mkdir(BPF_FS "/tc", 0700);
 	mkdir(IP_PINS, 0700);

@@ -26,6 +26,7 @@ struct xdp {
 	u32 interface_count;
 	struct map_set routers;
 	struct map_set counters;
+	bool mounted; /* we had to mount the BPF file system */
 };
 
 int xdp_find_attached(struct xdp *xdp);
