@@ -4,6 +4,7 @@
 # make deps       install the Debian packages that building needs
 # make demo       the hydro plant in a QEMU guest
 # make test       every test; PYTEST='-k name' picks some
+# make bench      the benchmarks, into build/bench/results; BENCH=--help has options
 # make lint       the linters; make format mends the layout
 # make menuconfig the options in Kconfig
 
@@ -25,10 +26,13 @@ NODE_OPTIONS := $(C_OPTIONS) -D_GNU_SOURCE -DHOPPER_RELEASE='"$(RELEASE)"'
 BPF_OPTIONS = $(C_OPTIONS) -target bpf -mcpu=v3 -O2 -g -ffreestanding -fdebug-prefix-map=$(CURDIR)=. \
 	-I/usr/include/$(shell $(CC) -print-multiarch)
 LOADER := common/bundle.c $(filter-out %/hopperd.c %/hopperctl.c,$(wildcard userspace/node/*.c))
-C_FILES := $(wildcard $(addsuffix /*.[ch],common kernel bpf userspace/node tests/core))
+BENCH_BPF := $(wildcard scripts/bench/*.bpf.c)
+BENCH_C := $(filter-out $(BENCH_BPF),$(wildcard scripts/bench/*.c))
+BENCH_PARTS := build/bench/bench.so $(BENCH_BPF:scripts/%.c=build/%.o)
+C_FILES := $(wildcard $(addsuffix /*.[ch],common kernel bpf userspace/node tests/core scripts/bench))
 AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo)
 
-.PHONY: all node module install deps lab demo test lint format menuconfig clean
+.PHONY: all node module install deps lab demo test bench lint format menuconfig clean
 .DELETE_ON_ERROR:
 .SECONDARY:
 
@@ -104,6 +108,14 @@ build/tests/core.so: tests/core/core.c $(COMMON)
 	$(CC) $(C_OPTIONS) $(CFLAGS) -fsanitize=undefined -fno-sanitize-recover -shared -fPIC -o $@ $< common/bundle.c \
 		-lcrypto
 
+build/bench/bench.so: $(BENCH_C) $(wildcard scripts/bench/*.h kernel/aesni.*) $(COMMON)
+	@mkdir -p $(@D)
+	$(CC) $(NODE_OPTIONS) -Ikernel -O2 -g -shared -fPIC -Wl,-Bsymbolic -o $@ $(BENCH_C) kernel/aesni.S -lbpf -lcrypto
+
+build/bench/%.bpf.o: scripts/bench/%.bpf.c scripts/bench/bench.h $(wildcard bpf/*) $(COMMON)
+	@mkdir -p $(@D)
+	$(CLANG) $(BPF_OPTIONS) -c -o $@ $<
+
 lab:
 	@scripts/install-packages build lab
 	@$(MAKE) -s -j$$(nproc) all $(VENV)/tools $(NEEDS)
@@ -112,9 +124,14 @@ demo: NEEDS = build/kernels/6.12/module/hopper.ko
 demo: lab
 	@PYTHONPATH=scripts $(VENV)/bin/python -m demo
 
-test: NEEDS = build/tests/core.so $(SERIES:%=build/kernels/%/module/hopper.ko)
+test: NEEDS = build/tests/core.so $(BENCH_PARTS) $(SERIES:%=build/kernels/%/module/hopper.ko)
 test: lab
 	$(AS_ROOT) $(VENV)/bin/python -B -m pytest $(PYTEST)
+
+bench: NEEDS = $(BENCH_PARTS) build/kernels/6.12/module/hopper.ko
+bench: lab
+	@scripts/install-packages bench
+	$(AS_ROOT) env PYTHONPATH=scripts $(VENV)/bin/python -B -m bench $(BENCH)
 
 lint: NEEDS = build/kernels/6.12/release
 lint: lab
@@ -124,8 +141,8 @@ lint: lab
 	$(VENV)/bin/mypy
 	$(CLANG_FORMAT) --dry-run -Werror $(C_FILES)
 	shellcheck .ci/run $$(grep -ls '^#!/bin/.*sh' scripts/* scripts/*/*)
-	$(CC) $(NODE_OPTIONS) -Werror -fsyntax-only userspace/node/*.c tests/core/*.c
-	$(CLANG) $(BPF_OPTIONS) -Werror -fsyntax-only bpf/hopper.bpf.c
+	$(CC) $(NODE_OPTIONS) -Werror -fsyntax-only -Ikernel userspace/node/*.c tests/core/*.c $(BENCH_C)
+	$(CLANG) $(BPF_OPTIONS) -Werror -fsyntax-only bpf/hopper.bpf.c $(BENCH_BPF)
 	$(call kbuild,build/kernels/6.12/headers,build/sparse,C=2 CF=-Wsparse-error KCFLAGS=-Werror)
 
 format: $(VENV)/tools

@@ -36,14 +36,18 @@
 #define AES_ROW1(s) AES_COLUMN(AES_TWICE(s) ^ s, AES_TWICE(s), s, s),
 #define AES_ROW2(s) AES_COLUMN(s, AES_TWICE(s) ^ s, AES_TWICE(s), s),
 #define AES_ROW3(s) AES_COLUMN(s, s, AES_TWICE(s) ^ s, AES_TWICE(s)),
-#define AES_BYTE(s) s,
+/* SubBytes alone, for the last round and the key schedule. */
+#define AES_PLAIN0(s) AES_COLUMN(s, 0, 0, 0),
+#define AES_PLAIN1(s) AES_COLUMN(0, s, 0, 0),
+#define AES_PLAIN2(s) AES_COLUMN(0, 0, s, 0),
+#define AES_PLAIN3(s) AES_COLUMN(0, 0, 0, s),
 
 static const struct {
 	u32 mixed[4][256];
-	u8 sbox[256];
+	u32 plain[4][256];
 } aes_tables = {
 	{ { AES_SBOX(AES_ROW0) }, { AES_SBOX(AES_ROW1) }, { AES_SBOX(AES_ROW2) }, { AES_SBOX(AES_ROW3) } },
-	{ AES_SBOX(AES_BYTE) },
+	{ { AES_SBOX(AES_PLAIN0) }, { AES_SBOX(AES_PLAIN1) }, { AES_SBOX(AES_PLAIN2) }, { AES_SBOX(AES_PLAIN3) } },
 };
 
 enum { AES_ROUNDS = 10, AES_BLOCK_LEN = 16 };
@@ -56,74 +60,89 @@ struct aes_schedule {
 	u32 words[4 * (AES_ROUNDS + 1)];
 };
 
-HOPPER_INLINE u32 aes_substitute(u32 a, u32 b, u32 c, u32 d)
-{
-	const u8 *sbox = aes_tables.sbox;
+/*
+ * The state lies in memory, where one load picks out a byte; from a register that takes three instructions. A lookup is
+ * in assembly because the compiler would give each table a register, and spill them.
+ */
+union aes_state {
+	u32 columns[4];
+	u8 bytes[AES_BLOCK_LEN];
+};
 
-	return AES_COLUMN(sbox[a & 0xff], sbox[b >> 8 & 0xff], sbox[c >> 16 & 0xff], sbox[d >> 24]);
-}
+#define AES_LOOK_UP(table, byte)                                                            \
+	({                                                                                  \
+		u64 entry = (byte);                                                         \
+		asm volatile("%0 <<= 2; %0 += %1; %0 = *(u32 *)(%0 + %2)"                   \
+			     : "+r"(entry)                                                  \
+			     : "r"(&aes_tables), "i"(offsetof(typeof(aes_tables), table))); \
+		entry;                                                                      \
+	})
 
-HOPPER_INLINE u32 aes_mix(u32 a, u32 b, u32 c, u32 d)
-{
-	return aes_tables.mixed[0][a & 0xff] ^ aes_tables.mixed[1][b >> 8 & 0xff] ^
-	       aes_tables.mixed[2][c >> 16 & 0xff] ^ aes_tables.mixed[3][d >> 24];
-}
+/* A column of the next state. Row r of it comes from r columns further on. */
+#define AES_COLUMN_AFTER(tables, state, column)                             \
+	(AES_LOOK_UP(tables[0], (state)->bytes[4 * (column)]) ^             \
+	 AES_LOOK_UP(tables[1], (state)->bytes[(4 * (column) + 5) % 16]) ^  \
+	 AES_LOOK_UP(tables[2], (state)->bytes[(4 * (column) + 10) % 16]) ^ \
+	 AES_LOOK_UP(tables[3], (state)->bytes[(4 * (column) + 15) % 16]))
 
-HOPPER_OUTLINE int aes_expand(struct aes_schedule *schedule, const struct aes_block *key)
+HOPPER_INLINE void aes_expand(volatile struct aes_schedule *schedule, const struct aes_block *key)
 {
-	HOPPER_NONNULL(schedule && key);
 	u32 w[4], constant = 1;
 
 	HOPPER_UNROLL
 	for (int i = 0; i < 4; i++)
-		schedule->words[i] = w[i] = hopper_get_le(32, &key->columns[i]);
+		schedule->words[i] = w[i] = key->columns[i];
 	HOPPER_UNROLL
 	for (int round = 1; round <= AES_ROUNDS; round++, constant = AES_TWICE(constant)) {
-		u32 carry = hopper_ror32(aes_substitute(w[3], w[3], w[3], w[3]), 8) ^ constant;
+		u32 carry = AES_LOOK_UP(plain[0], w[3] >> 8 & 0xff) ^ AES_LOOK_UP(plain[1], w[3] >> 16 & 0xff) ^
+			    AES_LOOK_UP(plain[2], w[3] >> 24) ^ AES_LOOK_UP(plain[3], w[3] & 0xff) ^ constant;
 
 		HOPPER_UNROLL
 		for (int i = 0; i < 4; i++)
 			schedule->words[4 * round + i] = carry = w[i] ^= carry;
 	}
-	return 0;
 }
 
-/* state = E(state ^ block) */
-HOPPER_OUTLINE int aes_chain(const struct aes_schedule *schedule, struct aes_block *state,
+/* chain = E(chain ^ block) */
+HOPPER_INLINE void aes_chain(const volatile struct aes_schedule *schedule, struct aes_block *chain,
 			     const struct aes_block *block)
 {
-	HOPPER_NONNULL(schedule && state && block);
-	const u32 *key = schedule->words;
-	u32 s[4], t[4];
+	const volatile u32 *key = schedule->words;
+	volatile union aes_state states[2];
 
 	HOPPER_UNROLL
 	for (int i = 0; i < 4; i++)
-		s[i] = hopper_get_le(32, &state->columns[i]) ^ hopper_get_le(32, &block->columns[i]) ^ *key++;
+		states[0].columns[i] = chain->columns[i] ^ block->columns[i] ^ *key++;
 	HOPPER_UNROLL
 	for (int round = 1; round < AES_ROUNDS; round++) {
 		HOPPER_UNROLL
 		for (int i = 0; i < 4; i++)
-			t[i] = aes_mix(s[i], s[(i + 1) % 4], s[(i + 2) % 4], s[(i + 3) % 4]) ^ *key++;
-		memcpy(s, t, sizeof(s));
+			states[round % 2].columns[i] = AES_COLUMN_AFTER(mixed, &states[1 - round % 2], i) ^ *key++;
 	}
 	HOPPER_UNROLL
 	for (int i = 0; i < 4; i++)
-		hopper_put_le(32, &state->columns[i],
-			      aes_substitute(s[i], s[(i + 1) % 4], s[(i + 2) % 4], s[(i + 3) % 4]) ^ *key++);
+		chain->columns[i] = AES_COLUMN_AFTER(plain, &states[1], i) ^ *key++;
+}
+
+HOPPER_OUTLINE int aes_one_key(const struct aes_block *key, const struct hopper_input *input, struct aes_block *out)
+{
+	HOPPER_NONNULL(key && input && out);
+	volatile struct aes_schedule schedule;
+
+	aes_expand(&schedule, key);
+	memset(out, 0, sizeof(*out));
+	HOPPER_KEEP_LOOP
+	for (u32 at = 0; at < sizeof(input->bytes) && at < input->len; at += AES_BLOCK_LEN)
+		aes_chain(&schedule, out, (const struct aes_block *)(input->bytes + at));
 	return 0;
 }
 
-/* One slot of hopper_cbc(). */
-HOPPER_INLINE void aes_cbc(struct aes_schedule *schedule, const u8 *key, const struct hopper_input *input, u8 *out)
+/* hopper_cbc() for AES. */
+HOPPER_INLINE void aes_cbc(const u8 *keys, u32 count, const struct hopper_input *input, u8 *out)
 {
-	const struct aes_block *blocks = (const struct aes_block *)input->bytes;
-	struct aes_block *state = (struct aes_block *)out;
-
-	aes_expand(schedule, (const struct aes_block *)key);
-	memset(state, 0, sizeof(*state));
-	aes_chain(schedule, state, blocks);
-	if (input->len > AES_BLOCK_LEN)
-		aes_chain(schedule, state, blocks + 1);
+	HOPPER_KEEP_LOOP
+	for (u32 i = 0; i < HOPPER_MAX_MACS && i < count; i++)
+		aes_one_key((const struct aes_block *)keys + i, input, (struct aes_block *)out + i);
 }
 
 #endif

@@ -5,6 +5,8 @@
 
 #include "maps.h"
 
+#define GOLDEN_RATIO 0x9e3779b97f4a7c15ull
+
 enum { FLOW_WORDS = sizeof(struct hopper_flow) / sizeof(u64) };
 
 HOPPER_INLINE struct hopper_cache_slot *cache_at(struct hopper_router *router, u32 offset)
@@ -23,13 +25,13 @@ HOPPER_INLINE struct hopper_keys *cache_work_space(struct hopper_router *router)
 HOPPER_INLINE struct hopper_cache_slot *cache_slot(struct hopper_router *router, const struct hopper_packet *packet)
 {
 	const u64 *words = (const u64 *)&packet->flow;
-	u64 hash = packet->epoch;
+	u64 hash = packet->epoch, factor = GOLDEN_RATIO;
 
+	/* Each word has its own factor, so that the multiplications need not wait for each other. */
 	HOPPER_UNROLL
-	for (int i = 0; i < FLOW_WORDS; i++) {
-		hash = (hash ^ words[i]) * 0x9e3779b97f4a7c15;
-		hash ^= hash >> 32;
-	}
+	for (int i = 0; i < FLOW_WORDS; i++, factor *= GOLDEN_RATIO)
+		hash += words[i] * factor;
+	hash = (hash ^ hash >> 32) * GOLDEN_RATIO;
 	return cache_at(router,
 			sizeof(struct hopper_cache_slot) + ((hash >> 32) * router->slots >> 32) * router->slot_len);
 }
@@ -42,6 +44,8 @@ HOPPER_INLINE bool cache_holds(const struct hopper_cache_slot *slot, const struc
 	HOPPER_UNROLL
 	for (int i = 0; i < FLOW_WORDS; i++)
 		difference |= ((const u64 *)&slot->flow)[i] ^ ((const u64 *)&packet->flow)[i];
+	/* Otherwise the compiler turns this into a branch for each word. */
+	barrier_var(difference);
 	return !difference;
 }
 

@@ -12,50 +12,20 @@
 #include "speck.h"
 
 /* A constant by the time the verifier sees it, so the other path is cut out of the loaded program. */
+#ifndef tuned
 #define tuned() (HOPPER_HAS(ACCELERATOR) && bpf_core_type_exists(struct hopper_span_v1))
+#endif
 
 enum { MAX_CHUNKS = (HOPPER_HEADER_LEN + 2 + 0xffff) / CHUNK_LEN + 1 };
-
-HOPPER_OUTLINE int aes_many(const struct hopper_keys *keys, u32 count, const struct hopper_input *input,
-			    struct hopper_keys *out)
-{
-	HOPPER_NONNULL(keys && input && out);
-	struct aes_schedule schedule = {};
-
-	HOPPER_KEEP_LOOP
-	for (u32 at = 0; at < sizeof(*keys) && at < count * HOPPER_KEY_LEN; at += HOPPER_KEY_LEN)
-		aes_cbc(&schedule, keys->bytes + at, input, out->bytes + at);
-	return 0;
-}
-
-HOPPER_OUTLINE int speck_one(const struct aes_block *key, const struct hopper_input *input, struct aes_block *out)
-{
-	HOPPER_NONNULL(key && input && out);
-	struct hopper_speck speck;
-
-	hopper_speck_cbc(&speck, (const u8 *)key, input, (u8 *)out);
-	return 0;
-}
-
-HOPPER_OUTLINE int speck_many(const struct hopper_keys *keys, u32 count, const struct hopper_input *input,
-			      struct hopper_keys *out)
-{
-	HOPPER_NONNULL(keys && input && out);
-
-	HOPPER_KEEP_LOOP
-	for (u32 at = 0; at < sizeof(*keys) && at < count * HOPPER_KEY_LEN; at += HOPPER_KEY_LEN)
-		speck_one((const void *)(keys->bytes + at), input, (void *)(out->bytes + at));
-	return 0;
-}
 
 HOPPER_INLINE void hopper_cbc(u8 suite, const u8 *keys, u32 count, const struct hopper_input *input, u8 *out)
 {
 	if (tuned())
 		hopper_xdp_cbc(suite, (const void *)keys, count, input, (void *)out);
 	else if (hopper_uses_aes(suite))
-		aes_many((const void *)keys, count, input, (void *)out);
+		aes_cbc(keys, count, input, out);
 	else
-		speck_many((const void *)keys, count, input, (void *)out);
+		hopper_speck_cbc(keys, count, input, out);
 }
 
 HOPPER_INLINE void sha256_chunk(struct scratch *scratch, u32 len, bool last)
@@ -71,17 +41,6 @@ HOPPER_INLINE void sha256_chunk(struct scratch *scratch, u32 len, bool last)
 	HOPPER_KEEP_LOOP
 	for (u32 at = 0; at <= CHUNK_LEN && at < end; at += HOPPER_BLOCK_LEN)
 		sha256_compress(&scratch->hash.chain, (const void *)(scratch->chunk + at));
-}
-
-HOPPER_INLINE void blake3_chunk(struct scratch *scratch, u32 len, bool last)
-{
-	HOPPER_KEEP_LOOP
-	for (u32 at = 0; at < CHUNK_LEN && at < len; at += HOPPER_BLOCK_LEN) {
-		bool final = last && len - at <= HOPPER_BLOCK_LEN;
-
-		hopper_blake3_block(&scratch->hash, (const void *)(scratch->chunk + at),
-				    final ? len - at : HOPPER_BLOCK_LEN, final);
-	}
 }
 
 /* Hashes the chunk of header ‖ payload that starts at `done`. Returns 1 if more follow, 0 if not, or an error. */
@@ -104,20 +63,19 @@ HOPPER_OUTLINE int hash_chunk(struct xdp_md *context, struct scratch *scratch, u
 	if (hopper_uses_aes(suite))
 		sha256_chunk(scratch, len, last);
 	else
-		blake3_chunk(scratch, len, last);
+		hopper_blake3_blocks(&scratch->hash, scratch->chunk, len, last);
 	return !last;
 }
 
-/* Puts the packet's digest in scratch->input. Returns 0, or an error. */
-HOPPER_OUTLINE int hash_packet(struct xdp_md *context, struct scratch *scratch, u32 suite)
+/* Puts the packet's digest in scratch->digest. Returns 0, or an error. */
+HOPPER_INLINE int hash_packet(struct xdp_md *context, struct scratch *scratch, u32 suite)
 {
-	HOPPER_NONNULL(scratch);
 	const struct hopper_packet *packet = &scratch->packet;
 	int more = 1;
 
 	scratch->span = (struct hopper_span_v1){ packet->header_at, hopper_payload_at(packet), packet->payload_len };
 	if (tuned())
-		return hopper_xdp_digest(context, suite, &scratch->span, &scratch->input);
+		return hopper_xdp_digest(context, suite, &scratch->span, &scratch->digest);
 
 	hopper_copy16(scratch->chunk, scratch->head.bytes + packet->header_at);
 	hopper_blake3_init(&scratch->hash);
@@ -128,9 +86,9 @@ HOPPER_OUTLINE int hash_packet(struct xdp_md *context, struct scratch *scratch, 
 	if (hopper_uses_aes(suite)) {
 		HOPPER_UNROLL
 		for (int i = 0; i < 8; i++)
-			hopper_put_be(32, scratch->input.bytes + 4 * i, scratch->hash.chain.words[i]);
+			hopper_put_be(32, scratch->digest.bytes + 4 * i, scratch->hash.chain.words[i]);
 	} else {
-		hopper_blake3_output(&scratch->hash, scratch->input.bytes);
+		hopper_blake3_output(&scratch->hash, scratch->digest.bytes);
 	}
 	return more;
 }

@@ -5,16 +5,8 @@
 #include "cache.h"
 #include "crypto.h"
 
-HOPPER_OUTLINE int share_matches(const struct scratch *scratch, const struct hopper_router_epoch *epoch)
-{
-	HOPPER_NONNULL(scratch && epoch);
-
-	return hopper_tag_matches(hopper_tag_of(&scratch->head, &scratch->packet), epoch->params.mac_len,
-				  epoch->indices, epoch->held, scratch->macs.bytes);
-}
-
-HOPPER_INLINE enum hopper_verdict check_tag(struct xdp_md *context, struct scratch *scratch,
-					    struct hopper_router *router, const struct hopper_router_epoch *epoch)
+HOPPER_INLINE enum hopper_verdict check_tag(struct scratch *scratch, struct hopper_router *router,
+					    const struct hopper_router_epoch *epoch)
 {
 	const struct hopper_packet *packet = &scratch->packet;
 	struct hopper_cache_slot *slot = cache_slot(router, packet);
@@ -24,14 +16,13 @@ HOPPER_INLINE enum hopper_verdict check_tag(struct xdp_md *context, struct scrat
 
 	if (!cached) {
 		keys = cache_work_space(router);
-		hopper_derive_receiver(suite, epoch->root_keys.bytes, epoch->held, &packet->flow, &scratch->input,
+		hopper_derive_receiver(suite, epoch->root_keys.bytes, epoch->held, &packet->flow, &scratch->derivation,
 				       keys->bytes);
-		hopper_derive_flow(suite, keys->bytes, epoch->held, &packet->flow, &scratch->input, keys->bytes);
+		hopper_derive_flow(suite, keys->bytes, epoch->held, &packet->flow, &scratch->derivation, keys->bytes);
 	}
-	if (hash_packet(context, scratch, suite))
-		return HOPPER_MALFORMED;
-	hopper_compute_macs(suite, keys->bytes, epoch->held, &scratch->input, scratch->macs.bytes);
-	if (share_matches(scratch, epoch) != 1)
+	hopper_compute_macs(suite, keys->bytes, epoch->held, &scratch->digest, scratch->macs.bytes);
+	if (!hopper_tag_matches(hopper_tag_of(&scratch->head, packet), epoch->params.mac_len, epoch->indices,
+				epoch->held, scratch->macs.bytes))
 		return HOPPER_BAD_TAG;
 	if (!cached)
 		cache_store(slot, packet, keys, epoch->held);
@@ -68,7 +59,10 @@ HOPPER_INLINE enum hopper_verdict judge(struct xdp_md *context, struct scratch *
 	if (!epoch)
 		return HOPPER_UNKNOWN_EPOCH;
 	verdict = hopper_check_fields(&scratch->head, &scratch->packet, &epoch->params, epoch->held);
-	return verdict == HOPPER_PASSED ? check_tag(context, scratch, router, epoch) : verdict;
+	if (verdict != HOPPER_PASSED)
+		return verdict;
+	return hash_packet(context, scratch, epoch->params.suite) ? HOPPER_MALFORMED :
+								    check_tag(scratch, router, epoch);
 }
 
 HOPPER_INLINE int verify(struct xdp_md *context)

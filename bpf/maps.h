@@ -6,9 +6,13 @@
 
 #include <bpf/bpf_helpers.h>
 
+#include "rounds.h"
+
 #include "blake3.h"
 #include "kfunc.h"
 #include "router.h"
+
+_Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "the crypto in BPF reads words as little-endian");
 
 enum { CHUNK_LEN = HOPPER_BLAKE3_CHUNK_BLOCKS * HOPPER_BLOCK_LEN };
 
@@ -18,9 +22,10 @@ struct scratch {
 	struct hopper_link link;
 	struct hopper_packet packet;
 	struct hopper_span_v1 span;
-	struct hopper_input input;
+	struct hopper_input digest;
+	struct hopper_input derivation;
 	struct hopper_keys macs;
-	struct hopper_blake3 hash; /* SHA-256 uses its chain */
+	struct hopper_blake3 hash; /* SHA-256 uses its chain. The verifier wants a chunk's length after it. */
 	u8 chunk[CHUNK_LEN + 2 * HOPPER_BLOCK_LEN] __attribute__((aligned(8)));
 };
 

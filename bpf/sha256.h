@@ -3,6 +3,8 @@
 #ifndef HOPPER_SHA256_H
 #define HOPPER_SHA256_H
 
+#include "rounds.h"
+
 #include "blake3.h"
 
 #define SHA256_CONSTANTS                                                                                  \
@@ -15,40 +17,99 @@
 	  0x19a4c116, 0x1e376c08, 0x2748774c, 0x34b0bcb5, 0x391c0cb3, 0x4ed8aa4a, 0x5b9cca4f, 0x682e6ff3, \
 	  0x748f82ee, 0x78a5636f, 0x84c87814, 0x8cc70208, 0x90befffa, 0xa4506ceb, 0xbef9a3f7, 0xc67178f2 }
 
+/*
+ * The compiler's own rendering of SHA-256 spills most of its state, so the order below is pinned with assembly. Words
+ * are kept doubled: the high half repeats the low, so that a shift is a rotation. Three rotations of one word then
+ * take three shifts of one running value.
+ */
+#define SHA256_ADD_ROTATIONS(sum, word, first, second, third)                                         \
+	do {                                                                                          \
+		u64 running;                                                                          \
+		asm volatile("%1 = %2; %1 >>= %3; %1 ^= %2; %1 >>= %4; %1 ^= %2; %1 >>= %5; %0 += %1" \
+			     : "+r"(sum), "=&r"(running)                                              \
+			     : "r"(word), "i"(third - second), "i"(second - first), "i"(first));      \
+	} while (0)
+
+HOPPER_INLINE u64 sha256_double(u32 word)
+{
+	u64 doubled = word;
+
+	asm("%0 *= %1" : "+r"(doubled) : "r"(DOUBLER));
+	return doubled;
+}
+
+/* Forgets the carries that have run into the high half. */
+HOPPER_INLINE u64 sha256_double_sum(u64 sum, u32 addend)
+{
+	return sha256_double((u32)sum + addend);
+}
+
+HOPPER_INLINE u32 sha256_sigma(u64 word, int first, int second, int shift)
+{
+	u64 running = word >> (second - first) ^ word;
+
+	asm volatile("" : "+r"(running), "+r"(word));
+	return (u32)(running >> first) ^ (u32)word >> shift;
+}
+
 HOPPER_OUTLINE int sha256_compress(struct hopper_chain *chain, const struct hopper_block *block)
 {
 	HOPPER_NONNULL(chain && block);
+	struct hopper_chain *volatile result = chain;
 	const u32 constants[64] = SHA256_CONSTANTS;
-	volatile u32 w[16];
-	u32 v[8];
+	/* Of the eight working words, d and h are only added once, so they wait in memory. */
+	volatile u32 old_a[4], old_e[4];
+	volatile u64 w[16];
+	u64 a, e;
+	u32 b, b_xor_c, f, g;
 
 	HOPPER_UNROLL
-	for (int i = 0; i < 8; i++)
-		v[i] = chain->words[i];
+	for (int i = 0; i < 16; i++)
+		w[i] = sha256_double(hopper_get_be(32, block->bytes + 4 * i));
+	HOPPER_UNROLL
+	for (int i = 0; i < 4; i++) {
+		old_a[i] = chain->words[3 - i];
+		old_e[i] = chain->words[7 - i];
+	}
+	a = sha256_double(old_a[3]), b = old_a[2], b_xor_c = b ^ old_a[1];
+	e = sha256_double(old_e[3]), f = old_e[2], g = old_e[1];
+
 	HOPPER_UNROLL
 	for (int i = 0; i < 64; i++) {
-		u32 a = v[(64 - i) % 8], b = v[(65 - i) % 8], c = v[(66 - i) % 8];
-		u32 e = v[(68 - i) % 8], f = v[(69 - i) % 8], g = v[(70 - i) % 8];
-		u32 word, sum;
+		u32 word, a_xor_b;
+		u64 sum;
 
 		if (i < 16) {
-			word = hopper_get_be(32, block->bytes + 4 * i);
+			word = w[i];
 		} else {
-			u32 x = w[(i + 1) % 16], y = w[(i + 14) % 16];
-
-			word = w[i % 16] + w[(i + 9) % 16] + (hopper_ror32(x, 7) ^ hopper_ror32(x, 18) ^ x >> 3) +
-			       (hopper_ror32(y, 17) ^ hopper_ror32(y, 19) ^ y >> 10);
+			word = sha256_sigma(w[(i + 1) % 16], 7, 18, 3);
+			word += sha256_sigma(w[(i + 14) % 16], 17, 19, 10);
+			word += w[i % 16];
+			word += w[(i + 9) % 16];
+			if (i < 62)
+				w[i % 16] = sha256_double(word);
 		}
-		w[i % 16] = word;
-		sum = v[(71 - i) % 8] + (hopper_ror32(e, 6) ^ hopper_ror32(e, 11) ^ hopper_ror32(e, 25)) +
-		      (g ^ (e & (f ^ g))) + constants[i] + word;
-		v[(67 - i) % 8] += sum;
-		v[(71 - i) % 8] = sum + (hopper_ror32(a, 2) ^ hopper_ror32(a, 13) ^ hopper_ror32(a, 22)) +
-				  (b ^ ((a ^ b) & (b ^ c)));
+		word += old_e[i % 4] + constants[i];
+		asm volatile("" : "+w"(word));
+		sum = word + (g ^ ((u32)e & (f ^ g)));
+		SHA256_ADD_ROTATIONS(sum, e, 6, 11, 25);
+		g = f, f = e;
+		e = sha256_double_sum(sum, old_a[i % 4]);
+		old_e[i % 4] = e;
+
+		SHA256_ADD_ROTATIONS(sum, a, 2, 13, 22);
+		a_xor_b = (u32)a ^ b;
+		word = b ^ (a_xor_b & b_xor_c);
+		b = a, b_xor_c = a_xor_b;
+		a = sha256_double_sum(sum, word);
+		old_a[i % 4] = a;
 	}
+	chain = result;
 	HOPPER_UNROLL
-	for (int i = 0; i < 8; i++)
-		((volatile u32 *)chain->words)[i] += v[i];
+	for (int i = 0; i < 4; i++) {
+		chain->words[3 - i] += old_a[i];
+		chain->words[7 - i] += old_e[i];
+	}
 	return 0;
 }
 

@@ -19,6 +19,10 @@ struct hopper_block {
 	u8 bytes[HOPPER_BLOCK_LEN];
 };
 
+struct hopper_chunk {
+	u8 bytes[HOPPER_BLAKE3_CHUNK_BLOCKS * HOPPER_BLOCK_LEN];
+};
+
 struct hopper_chain {
 	u32 words[8];
 } __attribute__((aligned(8)));
@@ -43,6 +47,12 @@ HOPPER_INLINE void hopper_chain_init(struct hopper_chain *chain)
 		chain->words[i] = iv[i];
 }
 
+/* Two independent mixes, each of four words of the state `v` and two of `block`. BPF brings its own. */
+#ifndef HOPPER_BLAKE3_MIX_TWO
+#define HOPPER_BLAKE3_MIX_TWO(a, b, c, d, x, y, e, f, g, h, z, w)        \
+	(hopper_blake3_mix(v, a, b, c, d, block + 4 * x, block + 4 * y), \
+	 hopper_blake3_mix(v, e, f, g, h, block + 4 * z, block + 4 * w))
+
 HOPPER_INLINE void hopper_blake3_mix(u32 *v, int a, int b, int c, int d, const u8 *x, const u8 *y)
 {
 	v[a] += v[b] + hopper_get_le(32, x);
@@ -54,6 +64,7 @@ HOPPER_INLINE void hopper_blake3_mix(u32 *v, int a, int b, int c, int d, const u
 	v[c] += v[d];
 	v[b] = hopper_ror32(v[b] ^ v[c], 7);
 }
+#endif
 
 /* For each round, the message words in the order of use: the permutation, applied again and again. */
 #define HOPPER_BLAKE3_ROUNDS(ROUND)                                 \
@@ -65,32 +76,48 @@ HOPPER_INLINE void hopper_blake3_mix(u32 *v, int a, int b, int c, int d, const u
 	ROUND(9, 14, 11, 5, 8, 12, 15, 1, 13, 3, 0, 10, 2, 6, 4, 7) \
 	ROUND(11, 15, 5, 0, 1, 9, 8, 6, 14, 10, 2, 12, 3, 4, 7, 13)
 
-#define HOPPER_BLAKE3_MIX(a, b, c, d, x, y) hopper_blake3_mix(v, a, b, c, d, block->bytes + 4 * x, block->bytes + 4 * y)
-
+/* The diagonals come in the order in which the columns leave their words ready. */
 #define HOPPER_BLAKE3_ROUND(m0, m1, m2, m3, m4, m5, m6, m7, m8, m9, m10, m11, m12, m13, m14, m15) \
-	HOPPER_BLAKE3_MIX(0, 4, 8, 12, m0, m1);                                                   \
-	HOPPER_BLAKE3_MIX(1, 5, 9, 13, m2, m3);                                                   \
-	HOPPER_BLAKE3_MIX(2, 6, 10, 14, m4, m5);                                                  \
-	HOPPER_BLAKE3_MIX(3, 7, 11, 15, m6, m7);                                                  \
-	HOPPER_BLAKE3_MIX(0, 5, 10, 15, m8, m9);                                                  \
-	HOPPER_BLAKE3_MIX(1, 6, 11, 12, m10, m11);                                                \
-	HOPPER_BLAKE3_MIX(2, 7, 8, 13, m12, m13);                                                 \
-	HOPPER_BLAKE3_MIX(3, 4, 9, 14, m14, m15);
+	HOPPER_BLAKE3_MIX_TWO(0, 4, 8, 12, m0, m1, 1, 5, 9, 13, m2, m3);                          \
+	HOPPER_BLAKE3_MIX_TWO(2, 6, 10, 14, m4, m5, 3, 7, 11, 15, m6, m7);                        \
+	HOPPER_BLAKE3_MIX_TWO(3, 4, 9, 14, m14, m15, 0, 5, 10, 15, m8, m9);                       \
+	HOPPER_BLAKE3_MIX_TWO(1, 6, 11, 12, m10, m11, 2, 7, 8, 13, m12, m13);
 
-HOPPER_OUTLINE int hopper_blake3_compress(struct hopper_chain *chain, const struct hopper_block *block, u32 counter,
+/* Compresses the blocks in the first `len` bytes. CHUNK_START goes to the first of them, and other flags to the last.
+ */
+HOPPER_OUTLINE int hopper_blake3_compress(struct hopper_chain *chain, const struct hopper_chunk *input, u32 counter,
 					  u32 len, u32 flags)
 {
-	HOPPER_NONNULL(chain && block);
+	HOPPER_NONNULL(chain && input);
 	const u32 iv[8] = HOPPER_HASH_IV;
-	u32 v[16] = { [8] = iv[0], iv[1], iv[2], iv[3], counter, 0, len, flags };
+	u32 v[16];
 
 	HOPPER_UNROLL
 	for (int i = 0; i < 8; i++)
 		v[i] = chain->words[i];
-	HOPPER_BLAKE3_ROUNDS(HOPPER_BLAKE3_ROUND)
+	HOPPER_KEEP_LOOP
+	for (u32 at = 0; at < sizeof(*input); at += HOPPER_BLOCK_LEN) {
+		const u8 *block = (const u8 *)input + at;
+		bool last = len - at <= HOPPER_BLOCK_LEN;
+
+		HOPPER_UNROLL
+		for (int i = 0; i < 4; i++)
+			v[8 + i] = iv[i];
+		v[12] = counter;
+		v[13] = 0;
+		v[14] = last ? len - at : HOPPER_BLOCK_LEN;
+		v[15] = last ? flags : flags & HOPPER_BLAKE3_CHUNK_START;
+		flags &= ~HOPPER_BLAKE3_CHUNK_START;
+		HOPPER_BLAKE3_ROUNDS(HOPPER_BLAKE3_ROUND)
+		HOPPER_UNROLL
+		for (int i = 0; i < 8; i++)
+			v[i] ^= v[i + 8];
+		if (last)
+			break;
+	}
 	HOPPER_UNROLL
 	for (int i = 0; i < 8; i++)
-		chain->words[i] = v[i] ^ v[i + 8];
+		chain->words[i] = v[i];
 	return 0;
 }
 
@@ -110,40 +137,71 @@ HOPPER_INLINE void hopper_blake3_output(const struct hopper_blake3 *state, u8 *o
 }
 
 /* Joins the finished chunk to each subtree of its size; at the end, to all of them. */
-HOPPER_OUTLINE int hopper_blake3_end_chunk(struct hopper_blake3 *state, u32 chunks, bool last)
+HOPPER_INLINE void hopper_blake3_end_chunk(struct hopper_blake3 *state, u32 chunks, bool last)
 {
-	HOPPER_NONNULL(state);
-
 	HOPPER_KEEP_LOOP
 	for (int i = 0; i < HOPPER_BLAKE3_DEPTH && state->depth && (last || chunks % 2 == 0); i++, chunks /= 2) {
 		u8 *left = state->subtrees[--state->depth % HOPPER_BLAKE3_DEPTH];
 
 		hopper_blake3_output(state, left + 32);
 		hopper_chain_init(&state->chain);
-		hopper_blake3_compress(&state->chain, (const struct hopper_block *)left, 0, HOPPER_BLOCK_LEN,
+		hopper_blake3_compress(&state->chain, (const void *)left, 0, HOPPER_BLOCK_LEN,
 				       HOPPER_BLAKE3_PARENT | (last && !state->depth ? HOPPER_BLAKE3_ROOT : 0));
 	}
 	if (!last) {
 		hopper_blake3_output(state, state->subtrees[state->depth++ % HOPPER_BLAKE3_DEPTH]);
 		hopper_chain_init(&state->chain);
 	}
-	return 0;
 }
 
-/* Only the last block may be short, and it is padded with zeros. */
-HOPPER_INLINE void hopper_blake3_block(struct hopper_blake3 *state, const struct hopper_block *block, u32 len,
-				       bool last)
+/* Takes blocks of one chunk. Only the very last may be short, and it is padded with zeros. */
+HOPPER_INLINE void hopper_blake3_blocks(struct hopper_blake3 *state, const u8 *bytes, u32 len, bool last)
 {
-	u32 chunk = state->blocks / HOPPER_BLAKE3_CHUNK_BLOCKS;
-	u32 place = state->blocks++ % HOPPER_BLAKE3_CHUNK_BLOCKS;
-	bool ends_chunk = last || place == HOPPER_BLAKE3_CHUNK_BLOCKS - 1;
+	u32 chunk = state->blocks / HOPPER_BLAKE3_CHUNK_BLOCKS, flags = 0;
 	bool root = last && !chunk;
 
-	hopper_blake3_compress(&state->chain, block, chunk, len,
-			       (place ? 0 : HOPPER_BLAKE3_CHUNK_START) | (ends_chunk ? HOPPER_BLAKE3_CHUNK_END : 0) |
-				       (root ? HOPPER_BLAKE3_ROOT : 0));
-	if (ends_chunk && !root)
+	if (state->blocks % HOPPER_BLAKE3_CHUNK_BLOCKS == 0)
+		flags |= HOPPER_BLAKE3_CHUNK_START;
+	state->blocks += len / HOPPER_BLOCK_LEN;
+	if (last || state->blocks % HOPPER_BLAKE3_CHUNK_BLOCKS == 0)
+		flags |= HOPPER_BLAKE3_CHUNK_END;
+	hopper_blake3_compress(&state->chain, (const void *)bytes, chunk, len, flags | (root ? HOPPER_BLAKE3_ROOT : 0));
+	if (flags & HOPPER_BLAKE3_CHUNK_END && !root)
 		hopper_blake3_end_chunk(state, chunk + 1, last);
+}
+
+/* The same for input that comes in pieces of any size. BPF cannot use it. */
+struct hopper_blake3_stream {
+	struct hopper_blake3 state;
+	struct hopper_block block; /* waits here until it is known whether it is the last */
+	size_t filled;
+};
+
+HOPPER_INLINE void hopper_blake3_start(struct hopper_blake3_stream *stream)
+{
+	hopper_blake3_init(&stream->state);
+	stream->filled = 0;
+}
+
+static inline void hopper_blake3_update(struct hopper_blake3_stream *stream, const u8 *bytes, size_t len)
+{
+	for (size_t taken; len; bytes += taken, len -= taken, stream->filled += taken) {
+		if (stream->filled == HOPPER_BLOCK_LEN) {
+			hopper_blake3_blocks(&stream->state, stream->block.bytes, HOPPER_BLOCK_LEN, false);
+			for (stream->filled = 0; len > HOPPER_BLOCK_LEN;
+			     bytes += HOPPER_BLOCK_LEN, len -= HOPPER_BLOCK_LEN)
+				hopper_blake3_blocks(&stream->state, bytes, HOPPER_BLOCK_LEN, false);
+		}
+		taken = len < HOPPER_BLOCK_LEN - stream->filled ? len : HOPPER_BLOCK_LEN - stream->filled;
+		memcpy(stream->block.bytes + stream->filled, bytes, taken);
+	}
+}
+
+HOPPER_INLINE void hopper_blake3_finish(struct hopper_blake3_stream *stream, u8 *out)
+{
+	memset(stream->block.bytes + stream->filled, 0, HOPPER_BLOCK_LEN - stream->filled);
+	hopper_blake3_blocks(&stream->state, stream->block.bytes, stream->filled, true);
+	hopper_blake3_output(&stream->state, out);
 }
 
 #endif

@@ -15,9 +15,9 @@ struct hopper_span_v1 {
 	u32 payload_len;
 };
 
-#ifdef __bpf__
+#if defined(__bpf__) && !defined(HOPPER_KFUNC)
 #define HOPPER_KFUNC __attribute__((section(".ksyms"), weak))
-#else
+#elif !defined(HOPPER_KFUNC)
 #define HOPPER_KFUNC
 #endif
 

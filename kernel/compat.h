@@ -15,6 +15,10 @@
 #define __bpf_kfunc __used noinline
 #endif
 
+#ifndef __uninitialized
+#define __uninitialized
+#endif
+
 #ifndef BTF_KFUNCS_START
 #define BTF_KFUNCS_START BTF_SET8_START
 #define BTF_KFUNCS_END BTF_SET8_END

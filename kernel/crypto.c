@@ -6,6 +6,11 @@
 #include <crypto/internal/cipher.h>
 #include <linux/module.h>
 
+#ifdef CONFIG_X86_64
+#include <asm/fpu/api.h>
+#endif
+
+#include "aesni.h"
 #include "blake3.h"
 #include "compat.h"
 #include "crypto.h"
@@ -30,28 +35,15 @@ static int sha256_digest(const u8 *header, const struct kvec *pieces, u32 count,
 	return err ?: crypto_shash_finup(state, pieces->iov_base, pieces->iov_len, out);
 }
 
-static void blake3_digest(const u8 *header, const struct kvec *pieces, u32 count, u8 *out)
+static noinline void blake3_digest(const u8 *header, const struct kvec *pieces, u32 count, u8 *out)
 {
-	struct hopper_blake3 state;
-	struct hopper_block block;
-	size_t filled = HOPPER_HEADER_LEN;
+	struct hopper_blake3_stream stream;
 
-	hopper_blake3_init(&state);
-	memcpy(block.bytes, header, filled);
-	for (; count; count--, pieces++) {
-		for (size_t done = 0, len; done < pieces->iov_len; done += len, filled += len) {
-			/* A full block waits here until it is known not to be the last. */
-			if (filled == HOPPER_BLOCK_LEN) {
-				hopper_blake3_block(&state, &block, filled, false);
-				filled = 0;
-			}
-			len = min(pieces->iov_len - done, HOPPER_BLOCK_LEN - filled);
-			memcpy(block.bytes + filled, pieces->iov_base + done, len);
-		}
-	}
-	memset(block.bytes + filled, 0, HOPPER_BLOCK_LEN - filled);
-	hopper_blake3_block(&state, &block, filled, true);
-	hopper_blake3_output(&state, out);
+	hopper_blake3_start(&stream);
+	hopper_blake3_update(&stream, header, HOPPER_HEADER_LEN);
+	for (; count; count--, pieces++)
+		hopper_blake3_update(&stream, pieces->iov_base, pieces->iov_len);
+	hopper_blake3_finish(&stream, out);
 }
 
 int hopper_digest(u8 suite, const u8 *header, const struct kvec *pieces, u32 count, struct hopper_input *digest)
@@ -82,21 +74,32 @@ static void aes_cbc(const u8 *keys, u32 count, const struct hopper_input *input,
 	local_bh_enable();
 }
 
-static void speck_cbc(const u8 *keys, u32 count, const struct hopper_input *input, u8 *out)
-{
-	struct hopper_speck speck;
+#ifdef CONFIG_X86_64
+static bool aesni = true;
+module_param(aesni, bool, 0644);
+MODULE_PARM_DESC(aesni, "Use the many-key AES-NI routine where the CPU allows, and not the crypto API (default: yes)");
 
-	for (; count; count--, keys += HOPPER_KEY_LEN, out += HOPPER_KEY_LEN)
-		hopper_speck_cbc(&speck, keys, input, out);
-	memzero_explicit(&speck, sizeof(speck));
+/* False if it cannot run, as in a softirq that has interrupted other use of the FPU. */
+static bool aesni_cbc(const u8 *keys, u32 count, const struct hopper_input *input, u8 *out)
+{
+	if (!READ_ONCE(aesni) || !boot_cpu_has(X86_FEATURE_AES) || !boot_cpu_has(X86_FEATURE_SSSE3) ||
+	    !irq_fpu_usable())
+		return false;
+	kernel_fpu_begin();
+	hopper_aesni_cbc(keys, count, input->bytes, input->len, out);
+	kernel_fpu_end();
+	return true;
 }
+#else
+#define aesni_cbc(keys, count, input, out) false
+#endif
 
 void hopper_cbc(u8 suite, const u8 *keys, u32 count, const struct hopper_input *input, u8 *out)
 {
-	if (hopper_uses_aes(suite))
+	if (!hopper_uses_aes(suite))
+		hopper_speck_cbc(keys, count, input, out);
+	else if (!aesni_cbc(keys, count, input, out))
 		aes_cbc(keys, count, input, out);
-	else
-		speck_cbc(keys, count, input, out);
 }
 
 const char *hopper_crypto_drivers(void)

@@ -95,7 +95,8 @@ static unsigned int admit_untagged(const struct hopper_context *context, const s
 	return hopper_is_drop(verdict) ? NF_DROP : NF_ACCEPT;
 }
 
-static bool may_leave_untagged(const struct hopper_context *context, const struct sk_buff *skb)
+/* Not inlined, or its buffer would be cleared for every packet. */
+static noinline bool may_leave_untagged(const struct hopper_context *context, const struct sk_buff *skb)
 {
 	struct hopper_head head;
 	struct hopper_link link = read_head(skb, context->state, &head);
@@ -115,8 +116,8 @@ static unsigned int ip_in(void *node, struct sk_buff *skb, const struct nf_hook_
 	if (is_internal(state->in))
 		return NF_ACCEPT;
 	/*
-	 * Linux takes a packet for any of its addresses on any interface, so ours are guarded on all of them. So is their
-	 * use as a source: if we forwarded such a packet, we would tag it as our own.
+	 * Linux takes a packet for any of its addresses on any interface, so ours are guarded on all of them. So is
+	 * their use as a source: if we forwarded such a packet, we would tag it as our own.
 	 */
 	to_us = is_to_us(&context, skb);
 	if (!to_us && !is_from_us(&context, skb) && !is_protected(context.keyring, state->in))

@@ -16,7 +16,7 @@ __bpf_kfunc int hopper_xdp_digest(struct xdp_md *context, u32 suite, const struc
 	struct skb_shared_info *shared = xdp_get_shared_info_from_buff(xdp);
 	u32 frags = xdp_buff_has_frags(xdp) ? shared->nr_frags : 0, count = 0;
 	size_t size = xdp->data_end - xdp->data, header_at, skip, left;
-	struct kvec pieces[MAX_SKB_FRAGS + 1];
+	struct kvec pieces[MAX_SKB_FRAGS + 1] __uninitialized;
 	u8 *data = xdp->data;
 
 	if (!span || !digest)

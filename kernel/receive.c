@@ -2,6 +2,7 @@
 /* A receiver's checks, and turning what passes back into the packet that was sent. */
 #include <net/netfilter/ipv6/nf_defrag_ipv6.h>
 
+#include "compat.h"
 #include "crypto.h"
 #include "datapath.h"
 #include "inbound.h"
@@ -22,7 +23,7 @@ static bool tag_is_right(const struct sk_buff *skb, const struct hopper_head *he
 {
 	const struct kvec payload = { skb->data + hopper_payload_at(packet), packet->payload_len };
 	struct hopper_input digest;
-	struct hopper_keys macs;
+	struct hopper_keys macs __uninitialized;
 
 	if (hopper_digest(params->suite, head->bytes + packet->header_at, &payload, 1, &digest))
 		return false;
@@ -39,7 +40,7 @@ static enum hopper_verdict check_flow(const struct sk_buff *skb, const struct ho
 	enum hopper_verdict verdict = HOPPER_PASSED;
 	bool known = flow;
 	struct hopper_input work;
-	struct hopper_keys keys;
+	struct hopper_keys keys __uninitialized;
 
 	if (!known)
 		hopper_derive_flow(params->suite, receiver_keys, params->macs, &packet->flow, &work, keys.bytes);

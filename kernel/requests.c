@@ -71,28 +71,34 @@ static struct block *add_block(struct hopper_requests *requests, const struct bl
 	return NULL;
 }
 
-/* With no room the request still leaves, and its replies count as unsolicited. */
-static void mark(struct hopper_requests *requests, const struct block_key *key, u32 bit)
+static bool mark(struct hopper_requests *requests, const struct block_key *key, u32 current_generation, u32 bit)
 {
-	struct block *block = rhashtable_lookup(&requests->blocks, key, table_params);
+	struct block *block = rhashtable_lookup(&requests->blocks, key, table_params) ?: add_block(requests, key);
 
-	if (block && test_bit(bit, block->ports[generation(READ_ONCE(requests->ticks), key->protocol)]))
-		return;
-	spin_lock_bh(&requests->lock);
-	block = rhashtable_lookup(&requests->blocks, key, table_params) ?: add_block(requests, key);
 	if (block)
-		set_bit(bit, block->ports[generation(READ_ONCE(requests->ticks), key->protocol)]);
-	spin_unlock_bh(&requests->lock);
+		set_bit(bit, block->ports[current_generation]);
+	return block;
 }
 
+/* With no room the request still leaves, and its replies count as unsolicited. */
 void hopper_requests_note(struct hopper_requests *requests, const struct hopper_packet *sent)
 {
 	const struct hopper_flow *flow = &sent->flow;
 	struct block_key key = key_of(flow, flow->sender, flow->receiver, sent->source_port, sent->destination_port);
+	struct block *block = rhashtable_lookup(&requests->blocks, &key, table_params);
+	u32 bit = sent->source_port % BLOCK_PORTS, now = generation(READ_ONCE(requests->ticks), flow->protocol);
+	struct block_key twin;
 
-	mark(requests, &key, sent->source_port % BLOCK_PORTS);
-	key.remote_port = ANY_REMOTE_PORT;
-	mark(requests, &key, sent->source_port % BLOCK_PORTS);
+	if (block && test_bit(bit, block->ports[now]))
+		return;
+	twin = key;
+	twin.remote_port = ANY_REMOTE_PORT;
+	spin_lock_bh(&requests->lock);
+	now = generation(READ_ONCE(requests->ticks), flow->protocol);
+	/* The twin first, so that the test above speaks for both. */
+	if (mark(requests, &twin, now, bit))
+		mark(requests, &key, now, bit);
+	spin_unlock_bh(&requests->lock);
 }
 
 bool hopper_requests_expect(struct hopper_requests *requests, const struct hopper_packet *reply)

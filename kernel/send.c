@@ -89,7 +89,7 @@ static void tag_and_send(const struct hopper_context *context, struct sk_buff *s
 	const struct kvec payload = { skb->data + ip_len, skb->len - ip_len };
 	const struct hopper_params *params = out->params;
 	struct hopper_input digest;
-	struct hopper_keys macs;
+	struct hopper_keys macs __uninitialized;
 	u8 *header;
 
 	if (!take_sequence(context->node, out))

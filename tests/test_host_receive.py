@@ -84,6 +84,15 @@ def test_every_length(guest, suite):
     assert receivers[0].receive_all() + receivers[1].receive_all() == payloads
 
 
+def test_the_crypto_api_stands_in_for_the_aesni_routine(guest, wire):
+    guest.root.write("/sys/module/hopper/parameters/aesni", b"0")
+    try:
+        frames = [tagged(udp()), tagged(udp(V6)), flipped(tagged(udp()), -1)]
+        assert wire.judge(frames) == {"passed": 2, "bad_tag": 1}
+    finally:
+        guest.root.write("/sys/module/hopper/parameters/aesni", b"1")
+
+
 def test_each_reason(wire):
     table = cases.ip_cases()
     table.append(("another receiver", tagged(udp(ETHER / IP(src=A4, dst="192.0.2.9"))), "no_key"))

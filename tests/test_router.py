@@ -21,6 +21,7 @@ import cases
 from hopper import layer
 from hopper.bundle import LEGACY_KINDS, UNLIMITED
 from hopper.protocol import Parameters
+from lab import bpf
 from support import (
     A4,
     A6,
@@ -44,6 +45,11 @@ from support import (
 )
 
 ARP_REQUEST = ARP(hwsrc=A_MAC, psrc=A4, pdst=B4)
+
+
+@pytest.mark.parametrize("interface", ["plain", "frags"])
+def test_takes_under_half_of_the_verifiers_budget(router, interface):
+    assert 0 < router.node.machine.call(bpf.verified_instructions, router.node.key, interface) < 500_000
 
 
 def test_vectors(router):

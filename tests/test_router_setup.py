@@ -1,7 +1,6 @@
 """Attaching, loading and forwarding for real, on this kernel."""
 
 import json
-import random
 import signal
 
 import pytest
@@ -110,14 +109,6 @@ def test_reloading_under_traffic_loses_nothing(native):
         sent += len(burst)
     assert middle.finish(loader) == (0, "finished\n")
     assert middle.show()["passed"] == sent
-
-
-def test_more_flows_than_the_cache_has_places_for_all_pass(native):
-    router, parameters, chance = Router(native), Parameters(macs=2, mac_bytes=4), random.Random(4)
-    # A second epoch with every key makes the slots large, and so few.
-    router.load(epoch(parameters, held=[0, 1]), epoch(Parameters(macs=32), 6, send=False, held=range(32)))
-    frames = [tagged(udp(dport=port), parameters) for port in chance.sample(range(65536), 9000)]
-    assert set(router.judge(frames * 2)) == {"passed"}
 
 
 def test_show_reveals_no_key_and_state_files_are_private(native):

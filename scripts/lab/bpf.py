@@ -1,4 +1,4 @@
-"""BPF_PROG_TEST_RUN on an attached XDP program, through libbpf. Runs in the agent."""
+"""Running and inspecting an attached XDP program, through libbpf. Runs in the agent."""
 
 import contextlib
 import ctypes
@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from lab.agent import inside
 
 COUNTERS = b"/sys/fs/bpf/tc/globals/hopper_counters"
+ROUTER = b"/sys/fs/bpf/tc/globals/hopper_router"
 COUNTER_SLOTS = 32
 XDP_PASS = 2
 
@@ -74,3 +75,37 @@ def judge(node: str, interface: str, frames: list[bytes]) -> list[tuple[bool, li
             before = after
     os.close(counters)
     return results
+
+
+def judge_on(cpu: int, node: str, interface: str, frames: list[bytes]) -> list[tuple[bool, list[int]]]:
+    allowed = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {cpu})
+    try:
+        return judge(node, interface, frames)
+    finally:
+        os.sched_setaffinity(0, allowed)
+
+
+def _facts(descriptor: int) -> dict[str, str]:
+    with open(f"/proc/self/fdinfo/{descriptor}") as file:
+        return {name: value.strip() for name, _, value in (line.partition(":") for line in file)}
+
+
+def verified_instructions(node: str, interface: str) -> int:
+    """How many the kernel's verifier had to walk."""
+    with attached_program(node, interface) as program:
+        return int(_facts(program)["verified_insns"])
+
+
+def router_memory(node: str) -> bytes:
+    """The struct hopper_router in force, cache and all."""
+    identifier = ctypes.c_uint32()
+    with inside(node):
+        outer = check(libbpf.bpf_obj_get(ROUTER))
+    check(libbpf.bpf_map_lookup_elem(outer, bytes(4), ctypes.byref(identifier)))
+    inner = check(libbpf.bpf_map_get_fd_by_id(identifier))
+    value = ctypes.create_string_buffer(int(_facts(inner)["value_size"]))
+    check(libbpf.bpf_map_lookup_elem(inner, bytes(4), value))
+    os.close(inner)
+    os.close(outer)
+    return value.raw

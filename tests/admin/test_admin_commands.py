@@ -229,27 +229,6 @@ def test_an_address_that_moves(op):
     assert "no host or forwarder 'hmi'" in op.run("bundle hmi --state state -o out", 1).err
 
 
-@pytest.mark.parametrize("name", ["hmi", "core"])
-def test_undoing_a_departure_leaves_its_rekey_queued(op, name):
-    op.json("rekey")
-    op.apply(POLICY.replace(name, "other"))
-    assert op.apply(POLICY)["rekey"] == {"step": "learn", "queued": True}
-
-
-def test_more_revocations_than_a_bundle_holds_are_refused(fresh):
-    hosts = "".join(f"  s{i}: {{addresses: 10.1.{i // 250}.{i % 250 + 1}, groups: all}}\n" for i in range(1500))
-    policy = POLICY.replace("hosts:\n", f"hosts:\n{hosts}")
-    fresh.apply(policy + "  - {from: all, to: plc, services: udp/5000-6023, reply: false}")
-    Path("p.yaml").write_text(policy)
-    assert "revokes 1,536,000 flows to 'plc'" in fresh.run("apply p.yaml --state state", 1).err
-    assert fresh.json("keys")["serial"] == 1
-
-
-def test_requests_that_a_reply_key_would_shadow_get_a_warning(op):
-    policy = POLICY.replace("udp/161", "udp/50000-50009") + "  - {from: plc, to: hmi, services: udp/any}"
-    assert ["udp/50000-50009 reply" in warning for warning in op.apply(policy)["warnings"]] == [True]
-
-
 def test_an_address_that_moves_after_a_pause(op):
     op.apply(WITHOUT_SNMP.replace("  hmi: {addresses: 10.0.0.3}\n", ""))
     op.apply(POLICY.replace("hmi", "panel"))

@@ -9,16 +9,13 @@
 
 void hopper_cbc(u8 suite, const u8 *keys, u32 count, const struct hopper_input *input, u8 *out)
 {
+	if (!hopper_uses_aes(suite))
+		return hopper_speck_cbc(keys, count, input, out);
 	for (; count; count--, keys += HOPPER_KEY_LEN, out += HOPPER_KEY_LEN) {
 		u8 iv[16] = { 0 }, blocks[sizeof(input->bytes)];
-		struct hopper_speck speck;
 		EVP_CIPHER_CTX *cipher;
 		int len;
 
-		if (!hopper_uses_aes(suite)) {
-			hopper_speck_cbc(&speck, keys, input, out);
-			continue;
-		}
 		cipher = EVP_CIPHER_CTX_new();
 		EVP_EncryptInit(cipher, EVP_aes_128_cbc(), keys, iv);
 		EVP_EncryptUpdate(cipher, blocks, &len, input->bytes, (input->len + 15) & ~15);
@@ -29,17 +26,12 @@ void hopper_cbc(u8 suite, const u8 *keys, u32 count, const struct hopper_input *
 
 void core_blake3(const u8 *bytes, u32 len, u8 *out)
 {
-	struct hopper_blake3 state;
+	struct hopper_blake3_stream stream;
 
-	hopper_blake3_init(&state);
-	for (bool last = false; !last; bytes += HOPPER_BLOCK_LEN, len -= HOPPER_BLOCK_LEN) {
-		struct hopper_block block = { 0 };
-
-		last = len <= HOPPER_BLOCK_LEN;
-		memcpy(block.bytes, bytes, last ? len : HOPPER_BLOCK_LEN);
-		hopper_blake3_block(&state, &block, last ? len : HOPPER_BLOCK_LEN, last);
-	}
-	hopper_blake3_output(&state, out);
+	hopper_blake3_start(&stream);
+	hopper_blake3_update(&stream, bytes, len / 3);
+	hopper_blake3_update(&stream, bytes + len / 3, len - len / 3);
+	hopper_blake3_finish(&stream, out);
 }
 
 /* Junk follows a short frame, so a verdict that depends on it shows. */

@@ -67,7 +67,8 @@ static bool read_stored(const struct store *store, struct hopper_summary *summar
 {
 	struct hopper_bundle last;
 	struct buffer file;
-	bool found = !buffer_read(&file, store->folder, LAST_BUNDLE) && !hopper_bundle_parse(&last, file.bytes, file.len);
+	bool found =
+		!buffer_read(&file, store->folder, LAST_BUNDLE) && !hopper_bundle_parse(&last, file.bytes, file.len);
 
 	if (found)
 		*summary = last.summary;
@@ -133,7 +134,8 @@ static void warn_if_unprotected(const struct node *node, const struct hopper_sum
 
 	if (is_forwarder(summary) && !node->xdp.interface_count)
 		warnx("warning: the XDP object is attached to no interface yet, so nothing is checked%s",
-		      node->xdp.mounted ? "; under 'ip netns exec' pins do not last, so load again after attaching" : "");
+		      node->xdp.mounted ? "; under 'ip netns exec' pins do not last, so load again after attaching" :
+					  "");
 	if (!module_open(&module, false) && !host_interfaces(&node->module, &before) &&
 	    !host_interfaces(&module, &after)) {
 		if (is_host(summary) && !after.count)

@@ -121,7 +121,9 @@ def _check_room_to_revoke(domain: Domain, policy: Policy) -> None:
     for name, host in policy.hosts.items():
         if revoked[name] > (limit := bundle.revocation_limit(macs, sent[name])):
             message = f"this revokes {revoked[name]:,} flows to {name!r}, and its bundle has room for {limit:,}"
-            raise PolicyError([Note(policy.file, host.line, f"{message}; remove some now and the rest after the rekey")])
+            raise PolicyError(
+                [Note(policy.file, host.line, f"{message}; remove some now and the rest after the rekey")]
+            )
 
 
 def advance(domain: Domain) -> tuple[Domain, list[str]]:
