@@ -32,7 +32,7 @@ BENCH_PARTS := build/bench/bench.so $(BENCH_BPF:scripts/%.c=build/%.o)
 C_FILES := $(wildcard $(addsuffix /*.[ch],common kernel bpf userspace/node tests/core scripts/bench))
 AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo)
 
-.PHONY: all node module install deps lab demo test bench lint format menuconfig clean
+.PHONY: always all node module install deps lab demo test bench lint format menuconfig clean
 .DELETE_ON_ERROR:
 .SECONDARY:
 
@@ -42,10 +42,11 @@ node: build/bin/hopperd build/bin/hopperctl build/bpf/hopper.bpf.o
 deps:
 	@scripts/install-packages build
 
-$(CONFIG): Kconfig $(wildcard .config)
+# Runs every time, since .config can also go away, but leaves the header alone unless it differs.
+$(CONFIG): always
 	@$(PYTHON) -c 'import kconfiglib' 2>/dev/null || { echo "The build tools are missing: run 'make deps'"; exit 1; }
 	@mkdir -p $(@D)
-	$(PYTHON) -m genconfig --header-path $@ && touch $@
+	@$(PYTHON) -m genconfig --header-path $@
 
 menuconfig:
 	$(PYTHON) -m menuconfig

@@ -52,6 +52,8 @@ HOPPER_OUTLINE int hash_chunk(struct xdp_md *context, struct scratch *scratch, u
 	u64 len = at_most(left, CHUNK_LEN);
 	bool last = left <= CHUNK_LEN;
 
+	/* With one suite built in, the compiler would leave the argument unset, which the verifier refuses. */
+	barrier_var(suite);
 	/* The helper reads across the buffers of a jumbo frame. */
 	if (len > skip && bpf_xdp_load_bytes(context, scratch->span.payload_at + done + skip - HOPPER_HEADER_LEN,
 					     scratch->chunk + skip, from_one_to(len - skip, CHUNK_LEN)))
