@@ -125,7 +125,7 @@ static unsigned int ip_in(void *node, struct sk_buff *skb, const struct nf_hook_
 
 	link = read_head(skb, state, &head);
 	verdict = hopper_parse(&head, &link, &packet);
-	if (verdict == HOPPER_UNTAGGED)
+	if (verdict == HOPPER_UNTAGGED && (to_us || link.to_group || !is_from_us(&context, skb)))
 		return admit_untagged(&context, skb, &head, &link);
 	if (verdict != HOPPER_PASSED) {
 		hopper_count(node, verdict);

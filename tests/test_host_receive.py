@@ -4,7 +4,7 @@ import socket
 
 import pytest
 from scapy.layers.inet import IP, TCP, fragment
-from scapy.layers.inet6 import IPv6
+from scapy.layers.inet6 import ICMPv6DestUnreach, IPv6
 from scapy.layers.l2 import ARP, Ether
 
 import cases
@@ -213,7 +213,8 @@ def test_a_forwarding_host_does_not_tag_what_others_send_in_its_name(guest, wire
     office = without_ipv6(guest.node("office"))
     wire.host.connect("eth1", office, "eth0", f"address {B_MAC}")
     wire.host.write("/proc/sys/net/ipv6/conf/all/forwarding", b"1")
-    wire.load(flows=[flow(B6, A6, 17, 5683)])
-    office.tap("eth0").send_all([udp(ETHER / IPv6(src=B6, dst=A6))])
+    wire.load(flows=[flow(B6, A6, 17, 5683), flow(B6, A6, 58, 1)], legacy={"icmp-errors": 100})
+    spoofed = ETHER / IPv6(src=B6, dst=A6)
+    office.tap("eth0").send_all([udp(spoofed), bytes(spoofed / ICMPv6DestUnreach())])
     status = wire.host.show()
-    assert (status["sent"], status["dropped"]["untagged"]) == (0, 1)
+    assert (status["sent"], status["dropped"]["untagged"]) == (0, 2)
