@@ -14,6 +14,15 @@ HEADER_SIZE = 16
 KEY_SIZE = 16
 MAX_MACS = 32
 
+DATA_EPOCHS = 128
+
+# In the order of every table of counters.
+VERDICTS = (
+    *("passed", "untagged", "malformed", "unknown_epoch", "no_key", "wrong_port", "bad_tag", "revoked", "replay"),
+    *("no_room", "unsolicited", "no_flow", "too_big", "rate_limited", "legacy", "sent"),
+)
+DROPS = tuple(verdict for verdict in VERDICTS if verdict not in ("passed", "legacy", "sent"))
+
 REPLY = 1
 ANY_PORT = 2
 

@@ -1,0 +1,115 @@
+"""What travels inside sealed messages. docs/channel.md gives the bytes."""
+
+import struct
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from hopper.bundle import unpack_flow
+from hopper.protocol import VERDICTS, Flow
+
+REPORT, ACKNOWLEDGEMENT, PIECE, FETCH = 1, 2, 3, 4
+PIECE_SIZE = 1024
+FIRST_PIECES = 8
+
+_STATE, _EPOCH, _COUNTERS, _PROBLEM, _NOTE, _BATCH, _DROP = range(1, 8)
+_RECORD = struct.Struct(">HH")
+_DROP_START = struct.Struct(">40sBI")
+_MAX_DROPS = 8
+
+
+class Share(NamedTuple):
+    """The epochs of one kind that a node holds, oldest first, and the one that it sends with."""
+
+    epochs: tuple[int, ...] = ()
+    sending: int | None = None
+
+
+class Drop(NamedTuple):
+    """`flow` is None for all that are not listed."""
+
+    flow: Flow | None
+    reason: str
+    packets: int
+    interface: str
+
+
+@dataclass(slots=True)
+class Report:
+    number: int = 0
+    finished: int = 0
+    serial: int = 0
+    trial: bool = False
+    data: Share = field(default_factory=Share)
+    control: Share = field(default_factory=Share)
+    counters: tuple[int, ...] = ()
+    problem: str = ""
+    note: bytes = b""
+    batch: int | None = None
+    drops: list[Drop] = field(default_factory=list)
+
+
+class Fetch(NamedTuple):
+    transfer: int
+    pieces: list[int]
+
+
+def parse(message: bytes) -> Report | Fetch | None:
+    """None for what is malformed, or from a later version."""
+    try:
+        if message[0] == FETCH:
+            transfer, first, wanted = struct.unpack_from(">IHI", message, 1)
+            return Fetch(transfer, [first + bit for bit in range(32) if wanted >> bit & 1])
+        return _report(message) if message[0] == REPORT else None
+    except (ValueError, IndexError, struct.error):
+        return None
+
+
+def _report(message: bytes) -> Report:
+    report, end = Report(*struct.unpack_from(">II", message, 1)), 9
+    while end < len(message):
+        kind, size = _RECORD.unpack_from(message, end)
+        end += _RECORD.size + size
+        if end > len(message):
+            raise ValueError("cut short")
+        _read_record(report, kind, message[end - size : end])
+    return report
+
+
+def _read_record(report: Report, kind: int, value: bytes) -> None:
+    if kind == _STATE:
+        report.serial, flags = struct.unpack_from(">QB", value)
+        report.trial = bool(flags & 1)
+    elif kind == _EPOCH:
+        number, control, sends = struct.unpack_from(">I??", value)
+        old = report.control if control else report.data
+        if len(old.epochs) == 2:
+            raise ValueError("too many epochs")
+        share = Share(tuple(sorted({*old.epochs, number})), number if sends else old.sending)
+        report.data, report.control = (report.data, share) if control else (share, report.control)
+    elif kind == _COUNTERS:
+        report.counters = struct.unpack_from(f">{min(len(value) // 8, len(VERDICTS))}Q", value)
+    elif kind == _PROBLEM:
+        report.problem = _text(value[:200])
+    elif kind == _NOTE:
+        report.note = value
+    elif kind == _BATCH:
+        (report.batch,) = struct.unpack(">I", value)
+    elif kind == _DROP and len(report.drops) < _MAX_DROPS:
+        flow, verdict, count = _DROP_START.unpack_from(value)
+        if verdict < len(VERDICTS):
+            interface = _text(value[_DROP_START.size :][:15])
+            report.drops.append(Drop(unpack_flow(flow) if flow[0] else None, VERDICTS[verdict], count, interface))
+
+
+def _text(value: bytes) -> str:
+    """A node's words go to terminals and logs, so they keep no control characters."""
+    return "".join(letter if letter.isprintable() else "?" for letter in value.decode(errors="replace"))
+
+
+def acknowledgement(number: int, seconds: int) -> bytes:
+    return struct.pack(">BIH", ACKNOWLEDGEMENT, number, seconds)
+
+
+def piece(transfer: int, bundle: bytes, number: int, trial_seconds: int) -> bytes:
+    start = struct.pack(">BIIHI", PIECE, transfer, len(bundle), number, trial_seconds)
+    return start + bundle[number * PIECE_SIZE : (number + 1) * PIECE_SIZE]
