@@ -5,7 +5,7 @@
 
 import struct
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import NamedTuple
@@ -75,7 +75,7 @@ _KNOWN_TYPES = frozenset(_Type)
 
 @dataclass
 class BundleEpoch:
-    """A node's share of one epoch. `send` marks the epoch that senders use."""
+    """A node's share of one epoch. `send` marks the epoch that senders use. `packed` is more records, encoded."""
 
     number: int
     parameters: Parameters
@@ -84,6 +84,11 @@ class BundleEpoch:
     receivers: dict[bytes, list[bytes]] = field(default_factory=dict, repr=False)
     flows: dict[Flow, list[bytes]] = field(default_factory=dict, repr=False)
     revoked: list[Flow] = field(default_factory=list)
+    packed: bytes = field(default=b"", repr=False)
+
+    def pack(self) -> bytes:
+        """The key records, which take a fifth of the memory that way."""
+        return _join(_key_records(self)) + self.packed
 
 
 @dataclass
@@ -152,7 +157,12 @@ def _flow_record_size(keys: int) -> int:
 
 def encode(bundle: Bundle) -> bytes:
     """The file's bytes."""
-    body = b"".join(_RECORD.pack(kind, len(value)) + value for kind, value in _records(bundle))
+    body = _join(_records(bundle))
+    for kind, epochs in ((_Type.EPOCH, bundle.epochs), (_Type.CONTROL_EPOCH, bundle.control)):
+        for epoch in epochs:
+            p = epoch.parameters
+            body += _join([(kind, _EPOCH.pack(epoch.number, SUITES[p.suite].number, p.macs, p.mac_bytes, epoch.send))])
+            body += epoch.pack()
     size = _HEADER.size + len(body) + _CRC_SIZE
     if size > MAX_SIZE:
         raise BundleError(
@@ -161,6 +171,10 @@ def encode(bundle: Bundle) -> bytes:
         )
     data = _HEADER.pack(MAGIC, FORMAT_VERSION, 0, size, bundle.domain_id, bundle.serial) + body
     return data + zlib.crc32(data).to_bytes(_CRC_SIZE)
+
+
+def _join(records: Iterable[tuple[_Type, bytes]]) -> bytes:
+    return b"".join([_RECORD.pack(kind, len(value)) + value for kind, value in records])
 
 
 def _records(bundle: Bundle) -> Iterator[tuple[_Type, bytes]]:
@@ -184,14 +198,9 @@ def _records(bundle: Bundle) -> Iterator[tuple[_Type, bytes]]:
     # What a node keeps is always older than what it is given.
     for number, send in sorted(bundle.kept.items()):
         yield _Type.KEEP, _KEEP.pack(number, send)
-    for kind, epochs in ((_Type.EPOCH, bundle.epochs), (_Type.CONTROL_EPOCH, bundle.control)):
-        for epoch in epochs:
-            yield from _epoch_records(kind, epoch)
 
 
-def _epoch_records(kind: _Type, epoch: BundleEpoch) -> Iterator[tuple[_Type, bytes]]:
-    p = epoch.parameters
-    yield kind, _EPOCH.pack(epoch.number, SUITES[p.suite].number, p.macs, p.mac_bytes, epoch.send)
+def _key_records(epoch: BundleEpoch) -> Iterator[tuple[_Type, bytes]]:
     for index, key in sorted(epoch.root_keys.items()):
         yield _Type.ROOT_KEY, _ROOT.pack(index, key)
     for address, keys in epoch.receivers.items():

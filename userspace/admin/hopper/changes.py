@@ -4,7 +4,7 @@ import ipaddress
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from hopper import channels
+from hopper import channels, times
 from hopper.bundle import UNLIMITED
 from hopper.channels import NONE, Channels
 from hopper.domain import Domain
@@ -25,7 +25,7 @@ class Change(NamedTuple):
 
 def between(old: Domain | None, new: Domain) -> list[Change]:
     """Everything that `new` adds, removes or changes. With no `old`, all of it is added."""
-    if old is new:
+    if old and old.serial == new.serial:
         return []
     found: list[Change] = []
     for kind, describe in (("setting", _settings), ("legacy", _legacy), ("forwarder", _forwarders), ("host", _hosts)):
@@ -52,11 +52,20 @@ def _describe_distribution(distribution: Distribution) -> str:
 
 
 def _settings(domain: Domain) -> dict[str, str]:
-    return {
+    return _controller(domain) | {
         "crypto": describe_crypto(domain.settings.parameters),
         "distribution": _describe_distribution(domain.settings.distribution),
         "mtu": str(domain.settings.mtu),
     }
+
+
+def _controller(domain: Domain) -> dict[str, str]:
+    if not (controller := domain.settings.controller):
+        return {}
+    parts = [controller.host, f"port {controller.port}", f"patience {times.describe_duration(controller.patience)}"]
+    if controller.rekey_every:
+        parts.append(f"rekey every {times.describe_duration(controller.rekey_every)}")
+    return {"controller": ", ".join(parts)}
 
 
 def _legacy(domain: Domain) -> dict[str, str]:
@@ -64,13 +73,25 @@ def _legacy(domain: Domain) -> dict[str, str]:
 
 
 def _forwarders(domain: Domain) -> dict[str, str]:
-    return {name: f"class {class_name}" for name, class_name in domain.forwarders.items()}
+    def describe(name: str) -> Iterator[str]:
+        profile = domain.profiles[name]
+        yield f"class {domain.forwarders[name]}"
+        if profile.source:
+            yield f"at {ipaddress.ip_address(profile.source)}"
+        yield from profile.interfaces
+        for one in profile.attachments:
+            yield f"{ipaddress.ip_address(one.address)}/{one.prefix_length}"
+            yield from [one.mac.hex(":")] if one.mac else []
+
+    return {name: ", ".join(describe(name)) for name in domain.forwarders}
 
 
 def _hosts(domain: Domain) -> dict[str, str]:
     addresses: dict[str, list[str]] = {}
     for address, host in sorted(domain.owners.items()):
         addresses.setdefault(host, []).append(str(ipaddress.ip_address(address)))
+    for host, texts in addresses.items():
+        texts += [mac.hex(":")] if (mac := domain.profiles[host].mac) else []
     return {host: ", ".join(texts) for host, texts in addresses.items()}
 
 

@@ -86,6 +86,12 @@ def with_every_port(channels: Channels) -> Channels:
 
 
 @lru_cache(_CACHE_SIZE)
+def widened(channels: Channels) -> Channels:
+    """The ANY_PORT channels that would take in these ports."""
+    return pack(Run(run.protocol, run.flags | ANY_PORT, 0, 0) for run in runs(channels) if run.protocol in (TCP, UDP))
+
+
+@lru_cache(_CACHE_SIZE)
 def shadowing_replies(channels: Channels) -> Channels:
     """The replies that a sender would choose before its own ANY_PORT requests, on ports that clients draw at random."""
     wide = {run.protocol for run in runs(channels) if run.flags == ANY_PORT}

@@ -167,9 +167,7 @@ def _parse_piece(payload: bytes, ipv4: bool) -> tuple[int, bytes | None]:
 
 
 def _macs(parameters: Parameters, keys: Sequence[bytes], header: bytes, payload: bytes) -> bytes:
-    suite = SUITES[parameters.suite]
-    digest = suite.hash(header + payload)
-    return b"".join(suite.cbc(key, digest)[: parameters.mac_bytes] for key in keys)
+    return SUITES[parameters.suite].macs(keys, parameters.mac_bytes, header + payload)
 
 
 def _whole_tag(parameters: Parameters, keys: Sequence[bytes], header: bytes, payload: bytes) -> bytes:

@@ -47,9 +47,15 @@ def draw(distribution: Distribution, macs: int, classes: Iterable[str]) -> Plan:
     return {name: _draw_random(distribution, macs) for name in names}
 
 
-def draw_minimal(macs: int) -> list[int]:
-    """Two keys, or one where two would be all, for a class that no plan for this many keys covers."""
-    return sorted(_random.sample(range(macs), 2 if macs > 2 else 1))
+def extend(plan: Plan, macs: int, classes: Iterable[str], distribution: Distribution, meant_for: int) -> Plan:
+    """The plan of a live epoch, with keys for the classes that it lacks. `distribution` is for `meant_for` keys."""
+    names = set(classes)
+    late = sorted(names - set(plan))
+    if late and macs == meant_for:
+        drawn = draw(distribution, macs, names)
+        return plan | {name: drawn[name] for name in late}
+    # Two keys, or one where two would be all.
+    return plan | {name: sorted(_random.sample(range(macs), 2 if macs > 2 else 1)) for name in late}
 
 
 def _draw_random(distribution: Distribution, macs: int) -> list[int]:

@@ -1,7 +1,7 @@
 """The protocol's constants, an epoch's parameters, and the key hierarchy: root, receiver, flow."""
 
 import struct
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -83,17 +83,25 @@ def family(address: bytes) -> int:
     return FAMILY_BY_SIZE[len(address)]
 
 
+def receiver_keys(suite: str, roots: Sequence[bytes], address: bytes) -> list[bytes]:
+    """The keys with which `address` checks the MACs of everything that is sent to it."""
+    return SUITES[suite].prf_each(roots, bytes([family(address), 0, 0, 0]) + address)
+
+
+def sender_keys(suite: str, of_receiver: Sequence[bytes], flow: Flow) -> list[bytes]:
+    """The keys with which a sender computes the MACs of `flow`, from its receiver's."""
+    label = struct.pack(">BBH", family(flow.sender) | flow.flags << 2, flow.protocol, flow.port)
+    return SUITES[suite].prf_each(of_receiver, label + flow.sender)
+
+
 def receiver_key(suite: str, root: bytes, address: bytes) -> bytes:
-    """The key with which `address` checks one MAC of everything that is sent to it."""
-    return SUITES[suite].prf(root, bytes([family(address), 0, 0, 0]) + address)
+    return receiver_keys(suite, [root], address)[0]
 
 
 def flow_key(suite: str, receiver_key: bytes, flow: Flow) -> bytes:
-    """The key with which a sender computes one MAC of `flow`."""
-    label = struct.pack(">BBH", family(flow.sender) | flow.flags << 2, flow.protocol, flow.port)
-    return SUITES[suite].prf(receiver_key, label + flow.sender)
+    return sender_keys(suite, [receiver_key], flow)[0]
 
 
 def flow_keys(suite: str, roots: Iterable[bytes], flow: Flow) -> list[bytes]:
     """The keys of `flow` under each root key."""
-    return [flow_key(suite, receiver_key(suite, root, flow.receiver), flow) for root in roots]
+    return sender_keys(suite, receiver_keys(suite, list(roots), flow.receiver), flow)

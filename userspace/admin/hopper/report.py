@@ -1,8 +1,9 @@
 """The text that the commands print."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from itertools import groupby
 
+from hopper import times
 from hopper.changes import ADD, CHANGE, REMOVE, Change
 from hopper.domain import LEARN, Domain
 from hopper.strength import EXPECTED, Strength
@@ -56,9 +57,40 @@ def strength(found: Strength) -> Iterator[str]:
         )
 
 
+def names(listed: Collection[str], most: int = 20) -> str:
+    return ", ".join(sorted(listed)[:most]) + (f" and {len(listed) - most:,} more" if len(listed) > most else "")
+
+
+def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> Iterator[str]:
+    """Flush left, for text."""
+    widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
+    for row in (header, *rows):
+        yield "   ".join(map(str.ljust, row, widths)).rstrip()
+
+
+def epochs(domain: Domain) -> str:
+    def describe(kind: str, numbers: list[int], sending: int) -> str:
+        return (
+            f"{kind} {sending}"
+            if len(numbers) == 1
+            else f"{kind}s {numbers[0]} and {numbers[1]}, sending with {sending}"
+        )
+
+    text = describe("epoch", [epoch.number for epoch in domain.epochs], domain.sending)
+    if domain.settings.controller:
+        text += "; " + describe(
+            "control epoch", [epoch.number for epoch in domain.control.epochs], domain.control.sending
+        )
+    return text
+
+
 def rekey_status(domain: Domain) -> Iterator[str]:
-    """Where a rekey stands and what the operator does next."""
+    """Where a trial and a rekey stand, and what the operator does next."""
+    if domain.trial:
+        yield f"On trial: run 'hopper confirm' before {times.describe_moment(domain.trial.deadline)}, or it is undone."
     if domain.step is None:
+        if reasons := domain.rekey_reasons():
+            yield f"A rekey is waiting: {', '.join(reasons)}."
         return
     old, new = (epoch.number for epoch in domain.epochs)
     if domain.step == LEARN:
@@ -67,9 +99,11 @@ def rekey_status(domain: Domain) -> Iterator[str]:
         yield f"Rekey step 2 of 3, switch: nodes accept epochs {old} and {new}, and send with {new}."
     if reasons := domain.rekey_reasons():
         yield f"Another rekey is queued behind it: {', '.join(reasons)}."
-    if waiting := sorted({host for at, host in domain.owners.items() if not domain.may_send(domain.epochs[-1], at)}):
-        yield f"Until that one begins, these cannot send from an address that they took over: {', '.join(waiting)}."
-    yield f"Load a bundle of serial {domain.serial} on every node, and only then run 'hopper rekey' for the next step."
+    mute = {host for at, host in domain.owners.items() if not domain.may_send(domain.epochs[-1], at)}
+    if waiting := mute - set(domain.revoked_nodes):
+        yield f"Until that one begins, these cannot send from an address that they took over: {names(waiting)}."
+    if not domain.settings.controller:
+        yield f"Load a bundle of serial {domain.serial} on every node, and only then run 'hopper rekey' again."
 
 
 def _percent(chance: float) -> str:

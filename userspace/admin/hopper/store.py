@@ -4,27 +4,28 @@ import json
 import os
 import sqlite3
 import stat
-import struct
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
-from dataclasses import asdict
+from dataclasses import dataclass, field, replace
+from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
+import cattrs
+
+from hopper import journal
 from hopper.channels import Grants
 from hopper.domain import Domain, Epoch
 from hopper.errors import HopperError
-from hopper.keyplan import Distribution
-from hopper.policy import Settings
-from hopper.protocol import KEY_SIZE, Parameters
+from hopper.protocol import KEY_SIZE
 
 FILE_NAME = "state.db"
 FORMAT_VERSION = 1
 
 _APPLICATION_ID = int.from_bytes(b"HOPS")
 _LOCK_WAIT_SECONDS = 60
-# Both tables are keyed by epoch. Epochs start at 1, which leaves 0 for the domain and its grants in force.
+# Records and grants are keyed by epoch. Epochs start at 1, which leaves 0 for the domain and its grants in force.
 _CURRENT = 0
 _SCHEMA = (
     f"PRAGMA application_id = {_APPLICATION_ID}",
@@ -34,73 +35,179 @@ _SCHEMA = (
     "CREATE TABLE grants (epoch INTEGER, receiver BLOB, sender BLOB, channels BLOB NOT NULL, crc INTEGER NOT NULL,"
     " PRIMARY KEY (epoch, receiver, sender)) WITHOUT ROWID",
     "CREATE INDEX grants_by_sender ON grants (sender, epoch)",
+    "CREATE TABLE policies (digest BLOB PRIMARY KEY, source BLOB NOT NULL)",
+    "CREATE TABLE installations (identifier BLOB PRIMARY KEY, node TEXT NOT NULL, number INTEGER NOT NULL,"
+    " spare INTEGER NOT NULL, generation INTEGER NOT NULL, key BLOB)",
+    "CREATE INDEX installations_by_node ON installations (node)",
 )
+
+_json = cattrs.Converter(omit_if_default=True, detailed_validation=False)
+_json.register_unstructure_hook(bytes, bytes.hex)
+_json.register_structure_hook(bytes, lambda text, _: bytes.fromhex(text))
 
 
 class StateError(HopperError):
     """The state directory cannot be used."""
 
 
-class Store:
-    """An open transaction on the state."""
+@dataclass(slots=True)
+class Installation:
+    """One machine that is, or may become, a node. Its generation is 0 until it has reached the controller."""
 
-    def __init__(self, connection: sqlite3.Connection, path: Path) -> None:
-        self._db = connection
-        self._path = path
-        (application,) = connection.execute("PRAGMA application_id").fetchone()
-        (version,) = connection.execute("PRAGMA user_version").fetchone()
-        self._empty = not connection.execute("SELECT 1 FROM sqlite_master").fetchone()
-        if not self._empty and application != _APPLICATION_ID:
-            raise StateError(f"{path}: not a HOPPER state file; check --state")
-        if not self._empty and version != FORMAT_VERSION:
-            raise StateError(f"{path}: state format {version}, and this hopper reads {FORMAT_VERSION}; upgrade hopper")
+    identifier: bytes
+    node: str
+    number: int
+    spare: bool
+    generation: int
+    key: bytes = field(repr=False)
+
+
+class Store:
+    """A connection to the state. All but `version` is for use inside `transaction`."""
+
+    def __init__(self, directory: Path) -> None:
+        self.directory, self._path = directory, directory / FILE_NAME
+        self._empty = True
+        self._entries: list[tuple[Domain, str, list[str]]] = []
+        with self._translated():
+            uri = f"{self._path.absolute().as_uri()}?mode=rw"
+            self._db = sqlite3.connect(uri, uri=True, timeout=_LOCK_WAIT_SECONDS, isolation_level=None)
+            self._db.execute("PRAGMA secure_delete = ON")
+            # EXTRA also syncs the directory, so a power cut cannot undo a serial that is already in a bundle.
+            self._db.execute("PRAGMA synchronous = EXTRA")
+            self._db.execute("PRAGMA temp_store = MEMORY")
+
+    def close(self) -> None:
+        self._db.close()
+
+    @contextmanager
+    def transaction(self, write: bool = False) -> Iterator["Store"]:
+        """A writer waits for any other, and its changes count only if the block ends without an error."""
+        with self._translated(), self._db:
+            self._entries.clear()
+            self._db.execute("BEGIN IMMEDIATE" if write else "BEGIN")
+            self._check_format()
+            yield self
+            # Before the commit, so that the log is never behind what was issued.
+            for entry in self._entries:
+                journal.append(self.directory, *entry)
+
+    def version(self) -> int:
+        """Changes when another connection has written."""
+        with self._translated():
+            return int(self._db.execute("PRAGMA data_version").fetchone()[0])
+
+    def fingerprint(self) -> list[int]:
+        """Changes with the domain, and not with its installations."""
+        return [crc for (crc,) in self._db.execute("SELECT crc FROM records ORDER BY epoch")]
 
     def load(self, node: str | None = None) -> Domain | None:
         """The domain, if there is one. With `node`, only what is granted or revoked to or from it is read."""
         if self._empty:
             return None
         try:
-            domain, *epochs = self._records()
-            owners = _owners_from_json(domain["owners"])
-            addresses = None if node is None else [address for address, host in owners.items() if host == node]
+            (record, _), *epochs = self._records()
+            domain = _json.structure(record, Domain)
+            addresses = None if node is None else [address for address, host in domain.owners.items() if host == node]
             if not 1 <= len(epochs) <= 2:
                 raise ValueError("epochs are missing")
-            return _domain_from_json(
-                domain,
-                owners,
-                self._grants(_CURRENT, addresses),
-                [_epoch_from_json(epoch, self._grants(epoch["number"], addresses)) for epoch in epochs],
-            )
-        except (ValueError, KeyError, TypeError, struct.error) as error:
+            for record, keys in epochs:
+                epoch = _json.structure(record, Epoch)
+                domain.epochs.append(replace(epoch, root_keys=keys, revoked=self._grants(epoch.number, addresses)))
+            return replace(domain, grants=self._grants(_CURRENT, addresses))
+        except (ValueError, KeyError, TypeError) as error:
             raise _damaged(self._path, error) from None
 
     def require(self, node: str | None = None) -> Domain:
         if domain := self.load(node):
             return domain
-        raise _no_domain(self._path.parent)
+        raise _no_domain(self.directory)
 
-    def save(self, old: Domain | None, new: Domain) -> None:
-        """Replace `old`, as a whole `load` returned it, with `new`."""
+    def save(self, old: Domain | None, new: Domain, action: str, details: Iterable[str] = ()) -> None:
+        """Replaces `old`, as `load` returned it, with `new`, and logs that."""
         if self._empty:
             for statement in _SCHEMA:
                 self._db.execute(statement)
             self._empty = False
         self._db.execute("DELETE FROM records")
-        self._put_record(_CURRENT, _domain_to_json(new), b"")
+        self._put_record(_CURRENT, replace(new, grants={}, epochs=[]), b"")
         for epoch in new.epochs:
-            self._put_record(epoch.number, _epoch_to_json(epoch), b"".join(epoch.root_keys))
+            self._put_record(epoch.number, replace(epoch, root_keys=[], revoked={}), b"".join(epoch.root_keys))
         before, after = _grant_tables(old) if old else {}, _grant_tables(new)
         for number in before.keys() | after.keys():
-            self._put_grants(number, before.get(number, {}), after.get(number, {}))
+            if before.get(number) is not after.get(number):
+                self._put_grants(number, before.get(number, {}), after.get(number, {}))
+        needed = new.policy_digest, new.trial.previous if new.trial else b""
+        self._db.execute("DELETE FROM policies WHERE digest NOT IN (?, ?)", needed)
+        self._entries.append((new, action, list(details)))
 
-    def _records(self) -> Iterator[dict[str, Any]]:
+    def add_policy(self, source: bytes) -> None:
+        self._db.execute("INSERT OR IGNORE INTO policies VALUES (?, ?)", (sha256(source).digest(), source))
+
+    def policy(self, digest: bytes) -> bytes:
+        """The text of the policy in force, or of the one before a trial."""
+        row = self._db.execute("SELECT source FROM policies WHERE digest = ?", (digest,)).fetchone()
+        if not row or sha256(row[0]).digest() != digest:
+            raise _damaged(self._path, ValueError("the policy's text is missing"))
+        return bytes(row[0])
+
+    def installations(self, node: str | None = None) -> list[Installation]:
+        """Those that have not ended."""
+        query = "SELECT * FROM installations WHERE key NOT NULL"
+        rows = self._db.execute(query) if node is None else self._db.execute(f"{query} AND node = ?", (node,))
+        return [Installation(row[0], row[1], row[2], bool(row[3]), row[4], row[5]) for row in rows]
+
+    def count_installations(self, node: str) -> int:
+        """All that it has ever had."""
+        return int(self._db.execute("SELECT count(*) FROM installations WHERE node = ?", (node,)).fetchone()[0])
+
+    def add_installation(self, one: Installation) -> None:
+        row = one.identifier, one.node, one.number, one.spare, one.generation, one.key
+        self._db.execute("INSERT INTO installations VALUES (?, ?, ?, ?, ?, ?)", row)
+
+    def end_installations(self, node: str, spares_too: bool) -> int:
+        query = "UPDATE installations SET key = NULL WHERE node = ? AND key NOT NULL AND spare <= ?"
+        return self._db.execute(query, (node, spares_too)).rowcount
+
+    def move_keys_on(self, installations: Iterable[Installation]) -> None:
+        query = "UPDATE installations SET generation = ?, key = ? WHERE identifier = ? AND key NOT NULL"
+        self._db.executemany(query, ((one.generation, one.key, one.identifier) for one in installations))
+
+    def image(self) -> bytes:
+        """The whole file."""
+        return self._db.serialize()
+
+    def _check_format(self) -> None:
+        (application,) = self._db.execute("PRAGMA application_id").fetchone()
+        (version,) = self._db.execute("PRAGMA user_version").fetchone()
+        self._empty = not self._db.execute("SELECT 1 FROM sqlite_master").fetchone()
+        if not self._empty and application != _APPLICATION_ID:
+            raise StateError(f"{self._path}: not a HOPPER state file; check --state")
+        if not self._empty and version != FORMAT_VERSION:
+            raise StateError(
+                f"{self._path}: state format {version}, and this hopper reads {FORMAT_VERSION}; upgrade hopper"
+            )
+
+    @contextmanager
+    def _translated(self) -> Iterator[None]:
+        try:
+            yield
+        except (sqlite3.Error, UnicodeDecodeError) as error:
+            name, path = getattr(error, "sqlite_errorname", ""), self._path
+            if name.startswith("SQLITE_BUSY"):
+                raise StateError(f"{path}: another command is using it; try again when that has finished") from None
+            if name.startswith(("SQLITE_CANTOPEN", "SQLITE_READONLY", "SQLITE_FULL", "SQLITE_IOERR", "SQLITE_PERM")):
+                raise StateError(f"{path}: {error}; check its owner, its permissions and the free space") from None
+            raise _damaged(path, error) from None
+
+    def _records(self) -> Iterator[tuple[Any, list[bytes]]]:
         for text, keys, crc in self._db.execute("SELECT json, root_keys, crc FROM records ORDER BY epoch"):
             if zlib.crc32(text + keys) != crc:
                 raise ValueError("a record has a wrong checksum")
-            yield json.loads(text) | {"root_keys": [keys[at : at + KEY_SIZE] for at in range(0, len(keys), KEY_SIZE)]}
+            yield json.loads(text), [keys[at : at + KEY_SIZE] for at in range(0, len(keys), KEY_SIZE)]
 
-    def _put_record(self, epoch: int, record: dict[str, Any], keys: bytes) -> None:
-        text = json.dumps(record).encode()
+    def _put_record(self, epoch: int, record: Domain | Epoch, keys: bytes) -> None:
+        text = json.dumps(_json.unstructure(record)).encode()
         self._db.execute("INSERT INTO records VALUES (?, ?, ?, ?)", (epoch, text, keys, zlib.crc32(text + keys)))
 
     def _grants(self, epoch: int, addresses: list[bytes] | None) -> Grants:
@@ -139,34 +246,21 @@ def exists(directory: Path) -> bool:
     return True
 
 
-@contextmanager
-def transaction(directory: Path, *, write: bool = False, create: bool = False) -> Iterator[Store]:
-    """Open the state. A writer waits for any other, and its changes count only if the block ends without an error."""
-    path = directory / FILE_NAME
+def connect(directory: Path, *, write: bool = False, create: bool = False) -> Store:
     if not create and not exists(directory):
         raise _no_domain(directory)
     if write:
-        _make_private(directory)
-    try:
-        uri = f"{path.absolute().as_uri()}?mode=rw"
-        with closing(sqlite3.connect(uri, uri=True, timeout=_LOCK_WAIT_SECONDS, isolation_level=None)) as connection:
-            connection.execute("PRAGMA secure_delete = ON")
-            # EXTRA also syncs the directory, so a power cut cannot undo a serial that is already in a bundle.
-            connection.execute("PRAGMA synchronous = EXTRA")
-            connection.execute("PRAGMA temp_store = MEMORY")
-            connection.execute("BEGIN IMMEDIATE" if write else "BEGIN")
-            yield Store(connection, path)
-            connection.execute("COMMIT")
-    except (sqlite3.Error, UnicodeDecodeError) as error:
-        name = getattr(error, "sqlite_errorname", "")
-        if name.startswith("SQLITE_BUSY"):
-            raise StateError(f"{path}: another command is using it; try again when that has finished") from None
-        if name.startswith(("SQLITE_CANTOPEN", "SQLITE_READONLY", "SQLITE_FULL", "SQLITE_IOERR", "SQLITE_PERM")):
-            raise StateError(f"{path}: {error}; check its owner, its permissions and the free space") from None
-        raise _damaged(path, error) from None
+        make_private(directory)
+    return Store(directory)
 
 
-def _make_private(directory: Path) -> None:
+@contextmanager
+def transaction(directory: Path, *, write: bool = False, create: bool = False) -> Iterator[Store]:
+    with closing(connect(directory, write=write, create=create)) as state, state.transaction(write):
+        yield state
+
+
+def make_private(directory: Path, touch: bool = True) -> None:
     path = directory / FILE_NAME
     try:
         directory.mkdir(0o700, parents=True, exist_ok=True)
@@ -176,7 +270,7 @@ def _make_private(directory: Path) -> None:
                 raise StateError(f"{directory}: holds other files and is open to other users; give a new directory")
             directory.chmod(0o700)
         # SQLite would create the file by the umask. Its journal takes the file's mode.
-        if not path.exists():
+        if touch and not path.exists():
             path.touch(0o600)
         if path.is_file() and stat.S_IMODE(path.stat().st_mode) & 0o077:
             path.chmod(0o600)
@@ -199,71 +293,3 @@ def _damaged(path: Path, error: Exception) -> StateError:
 
 def _grant_tables(domain: Domain) -> dict[int, Grants]:
     return {_CURRENT: domain.grants} | {epoch.number: epoch.revoked for epoch in domain.epochs}
-
-
-def _owners_to_json(owners: dict[bytes, str]) -> dict[str, str]:
-    return {address.hex(): host for address, host in owners.items()}
-
-
-def _owners_from_json(owners: dict[str, str]) -> dict[bytes, str]:
-    return {bytes.fromhex(address): host for address, host in owners.items()}
-
-
-def _domain_to_json(domain: Domain) -> dict[str, Any]:
-    return {
-        "name": domain.name,
-        "identifier": domain.identifier.hex(),
-        "serial": domain.serial,
-        "settings": asdict(domain.settings),
-        "owners": _owners_to_json(domain.owners),
-        "forwarders": domain.forwarders,
-        "sending": domain.sending,
-    }
-
-
-def _domain_from_json(record: dict[str, Any], owners: dict[bytes, str], grants: Grants, epochs: list[Epoch]) -> Domain:
-    settings = record["settings"]
-    return Domain(
-        name=record["name"],
-        identifier=bytes.fromhex(record["identifier"]),
-        serial=record["serial"],
-        settings=Settings(
-            parameters=Parameters(**settings["parameters"]),
-            distribution=Distribution(**settings["distribution"]),
-            mtu=settings["mtu"],
-            legacy=settings["legacy"],
-        ),
-        owners=owners,
-        forwarders=record["forwarders"],
-        grants=grants,
-        epochs=epochs,
-        sending=record["sending"],
-    )
-
-
-def _epoch_to_json(epoch: Epoch) -> dict[str, Any]:
-    return {
-        "number": epoch.number,
-        "parameters": asdict(epoch.parameters),
-        "distribution": asdict(epoch.distribution),
-        "plan": epoch.plan,
-        "owners": _owners_to_json(epoch.owners),
-        "members": epoch.members,
-        "late_classes": epoch.late_classes,
-        "departures": epoch.departures,
-    }
-
-
-def _epoch_from_json(record: dict[str, Any], revoked: Grants) -> Epoch:
-    return Epoch(
-        number=record["number"],
-        parameters=Parameters(**record["parameters"]),
-        distribution=Distribution(**record["distribution"]),
-        root_keys=record["root_keys"],
-        plan=record["plan"],
-        owners=_owners_from_json(record["owners"]),
-        members=record["members"],
-        late_classes=record["late_classes"],
-        departures=record["departures"],
-        revoked=revoked,
-    )

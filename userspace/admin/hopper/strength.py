@@ -7,6 +7,7 @@ from fractions import Fraction
 from itertools import combinations
 from math import comb
 
+from hopper.domain import Epoch
 from hopper.keyplan import RANDOM, Distribution, Plan, draw
 from hopper.protocol import Parameters
 
@@ -67,6 +68,10 @@ def of_policy(parameters: Parameters, distribution: Distribution, classes: Colle
         falls.append(Fall(t, round(left, 1), at_forwarder, _chance_of_all(missed, t)))
     class_bits = dict.fromkeys(sorted(classes), round(n * bits * held, 1))
     return _judge(parameters, distribution, EXPECTED, class_bits, falls)
+
+
+def of_epoch(epoch: Epoch) -> Strength:
+    return of_plan(epoch.parameters, epoch.distribution, epoch.plan)
 
 
 def of_plan(parameters: Parameters, distribution: Distribution, plan: Plan) -> Strength:

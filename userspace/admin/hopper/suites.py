@@ -2,9 +2,10 @@
 
 import hashlib
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from blake3 import blake3
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 
 _WORD = 0xFFFFFFFF
@@ -13,41 +14,57 @@ _ZERO_IV = modes.CBC(bytes(16))
 
 
 class Suite(NamedTuple):
-    """What a suite's name stands for. `cbc` pads its input with zeros and returns the last block."""
+    """What a suite's name stands for. `cbc_each` pads its input with zeros, and gives the last block under each key."""
 
     number: int
     block: int
-    cbc: Callable[[bytes, bytes], bytes]
+    cbc_each: Callable[[Sequence[bytes], bytes], list[bytes]]
     hash: Callable[[bytes], bytes]
 
-    def prf(self, key: bytes, data: bytes) -> bytes:
-        """Derive a 16-byte key, which takes two passes of an 8-byte cipher."""
+    def cbc(self, key: bytes, data: bytes) -> bytes:
+        return self.cbc_each([key], data)[0]
+
+    def prf_each(self, keys: Sequence[bytes], data: bytes) -> list[bytes]:
+        """Derive a 16-byte key from each, which takes two passes of an 8-byte cipher."""
         if self.block == 16:
-            return self.cbc(key, data)
-        return self.cbc(key, data) + self.cbc(key, bytes([data[0] | 0x80]) + data[1:])
+            return self.cbc_each(keys, data)
+        halves = self.cbc_each(keys, data), self.cbc_each(keys, bytes([data[0] | 0x80]) + data[1:])
+        return [first + second for first, second in zip(*halves, strict=True)]
+
+    def macs(self, keys: Sequence[bytes], size: int, message: bytes) -> bytes:
+        return b"".join([mac[:size] for mac in self.cbc_each(keys, self.hash(message))])
 
 
-def _aes_cbc(key: bytes, data: bytes) -> bytes:
-    return Cipher(algorithms.AES128(key), _ZERO_IV).encryptor().update(data + bytes(-len(data) % 16))[-16:]
+def _aes_cbc(keys: Sequence[bytes], data: bytes) -> list[bytes]:
+    data += bytes(-len(data) % 16)
+    return [Cipher(algorithms.AES128(key), _ZERO_IV).encryptor().update(data)[-16:] for key in keys]
 
 
-def _speck_cbc(key: bytes, data: bytes) -> bytes:
-    k, *words = struct.unpack("<4I", key)
+def _speck_cbc(keys: Sequence[bytes], data: bytes) -> list[bytes]:
+    """Each key has a 64-bit lane of one long integer, so that all cost little more than one."""
+    ones = int.from_bytes((1).to_bytes(8, "little") * len(keys), "little")
+    mask = ones * _WORD
+    k, *words = (
+        int.from_bytes(b"".join(key[at : at + 4] + bytes(4) for key in keys), "little") for at in (0, 4, 8, 12)
+    )
+
+    def step(x: int, y: int, key: int) -> tuple[int, int]:
+        x = (((x >> 8 | x << 24) & mask) + y & mask) ^ key
+        return x, ((y << 3 | y >> 29) & mask) ^ x
+
     round_keys = [k]
     for i in range(_SPECK_ROUNDS - 1):
-        word = (((words[i] >> 8 | words[i] << 24) + k) & _WORD) ^ i
-        k = ((k << 3 | k >> 29) & _WORD) ^ word
+        word, k = step(words[i], k, i * ones)
         words.append(word)
         round_keys.append(k)
 
     x = y = 0
     for low, high in struct.iter_unpack("<2I", data + bytes(-len(data) % 8)):
-        x ^= high
-        y ^= low
+        x, y = x ^ high * ones, y ^ low * ones
         for k in round_keys:
-            x = (((x >> 8 | x << 24) + y) & _WORD) ^ k
-            y = ((y << 3 | y >> 29) & _WORD) ^ x
-    return struct.pack("<2I", y, x)
+            x, y = step(x, y, k)
+    blocks = (x << 32 | y).to_bytes(8 * len(keys), "little")
+    return [blocks[at : at + 8] for at in range(0, len(blocks), 8)]
 
 
 def _sha256(data: bytes) -> bytes:
@@ -55,9 +72,6 @@ def _sha256(data: bytes) -> bytes:
 
 
 def _blake3(data: bytes) -> bytes:
-    # Only tagging needs the hash, so issuing keys works without this optional package.
-    from blake3 import blake3
-
     return blake3(data).digest()
 
 

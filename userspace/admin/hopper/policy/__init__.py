@@ -1,7 +1,7 @@
 """Reads a policy file. docs/policy.md describes the language."""
 
-from hopper.policy.loader import load
-from hopper.policy.model import Policy, Settings
+from hopper.policy.loader import load, parse
+from hopper.policy.model import Controller, Policy, Profile, Settings
 from hopper.policy.problems import Note, PolicyError
 
-__all__ = ["Note", "Policy", "PolicyError", "Settings", "load"]
+__all__ = ["Controller", "Note", "Policy", "PolicyError", "Profile", "Settings", "load", "parse"]

@@ -1,11 +1,12 @@
 """Hosts, and the groups and zones that they form."""
 
 import ipaddress
-import re
+from collections.abc import Collection
 
 from hopper.bundle import MAX_ADDRESSES
 from hopper.errors import suggest
 from hopper.policy import values
+from hopper.policy.addresses import ip_address, mac_address
 from hopper.policy.document import Node, Scalar
 from hopper.policy.model import Host
 from hopper.policy.problems import Log, Problem, quote
@@ -13,13 +14,12 @@ from hopper.policy.settings import check_stage
 
 _EXAMPLE = "{addresses: [10.0.1.10], zone: control}"
 _KEYS = ("addresses", "mac", "zone", "groups", "stage")
-_MAC = re.compile(r"[0-9a-f]{2}([:-]?)[0-9a-f]{2}(\1[0-9a-f]{2}){4}|[0-9a-f]{4}(\.[0-9a-f]{4}){2}")
 
 
 class Inventory:
     """The hosts. A host, a group and a zone can stand in the same places, so their names are one namespace."""
 
-    def __init__(self, node: Node | None, forwarders: dict[str, str], log: Log) -> None:
+    def __init__(self, node: Node | None, forwarders: Collection[str], log: Log) -> None:
         self.hosts: dict[str, Host] = {}
         self._log = log
         self._forwarders = forwarders
@@ -74,17 +74,17 @@ class Inventory:
         addresses, groups, mac, zone = [], [], None, None
         for item in items:
             with log:
-                addresses.append(self._claim(_ip_address(item), item, key))
+                addresses.append(self._claim(ip_address(item), item, key))
         for item in values.words(fields.get("groups")):
             with log:
                 groups.append(self._label(item, "group"))
         with log:
-            mac = self._claim(_mac_address(fields["mac"]), fields["mac"], key) if "mac" in fields else None
+            mac = self._claim(mac_address(fields["mac"]), fields["mac"], key) if "mac" in fields else None
         with log:
             zone = self._label(fields["zone"], "zone") if "zone" in fields else None
         with log:
             check_stage(fields.get("stage"))
-        return Host(name, key.line, tuple(sorted(addresses)), mac, zone, tuple(dict.fromkeys(groups)))
+        return Host(name, key.line, tuple(addresses), mac, zone, tuple(dict.fromkeys(groups)))
 
     def _claim(self, address: bytes, node: Node, host: Scalar) -> bytes:
         if owner := self._owners.get(address):
@@ -106,37 +106,3 @@ class Inventory:
         if kind == "group" and "," in name:
             raise Problem(node.line, f"group {quote(name)} holds a comma; list several groups in brackets")
         return name
-
-
-def _ip_address(node: Node) -> bytes:
-    text = values.text(node, "an address")
-    try:
-        address = ipaddress.ip_address(values.fold(text))
-    except ValueError:
-        raise Problem(node.line, f"invalid address {quote(text)}; {_address_advice(text)}") from None
-    if isinstance(address, ipaddress.IPv6Address) and (address.scope_id or address.ipv4_mapped):
-        plain = address.ipv4_mapped or text.partition("%")[0]
-        raise Problem(node.line, f"invalid address {quote(text)}; write it as {plain}")
-    if address.is_multicast or address.is_unspecified or address.is_loopback or address.packed == b"\xff" * 4:
-        raise Problem(node.line, f"{quote(text)} cannot be a host's address on a network; use its unicast address")
-    return address.packed
-
-
-def _address_advice(text: str) -> str:
-    if "," in text or " " in text:
-        return "list several addresses in brackets, with commas between them"
-    if "/" in text:
-        return f"give the host's own address with no prefix length, like {quote(text.partition('/')[0])}"
-    if re.search(r"(^|\.)0[0-9]+(\.|$)", text):
-        return "leave out leading zeros, which some systems read as octal"
-    return "write it like 10.0.1.10 or fd00:1::10"
-
-
-def _mac_address(node: Node) -> bytes:
-    text = values.text(node, "mac")
-    if not _MAC.fullmatch(text.lower()):
-        raise Problem(node.line, f"invalid MAC address {quote(text)}; write it like 02:00:00:00:02:21")
-    address = bytes.fromhex(re.sub("[:.-]", "", text))
-    if address[0] & 1:
-        raise Problem(node.line, f"{quote(text)} is a group MAC address; use the host's own")
-    return address

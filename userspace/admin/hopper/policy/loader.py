@@ -1,23 +1,38 @@
 """The way through a policy: parse, read each section, expand the flows, run the tests."""
 
 import os
+import time
+from dataclasses import replace
 
 from hopper.errors import HopperError
 from hopper.policy import document, values
+from hopper.policy.controller import profiles, read_controller
 from hopper.policy.document import Node
 from hopper.policy.expectations import read_expectations
+from hopper.policy.forwarders import read_forwarders
 from hopper.policy.hosts import Inventory
 from hopper.policy.model import Policy
 from hopper.policy.problems import Log, PolicyError, Problem, quote
 from hopper.policy.rules import check_bundle_sizes, expand, read_rules, warn_of_shadowed_requests
 from hopper.policy.services import Catalogue
-from hopper.policy.settings import check_plan, read_forwarders, read_settings
+from hopper.policy.settings import check_plan, read_settings
 
 MAX_FILE_SIZE = 64 << 20
 
 _EXAMPLE = "{version: 1, domain: plant, hosts: {...}, flows: [...]}"
 _REQUIRED = ("version", "domain", "hosts", "flows")
-_KEYS = (*_REQUIRED, "stage", "mtu", "crypto", "distribution", "services", "forwarders", "legacy", "tests")
+_KEYS = (
+    *_REQUIRED,
+    "stage",
+    "mtu",
+    "crypto",
+    "distribution",
+    "services",
+    "forwarders",
+    "controller",
+    "legacy",
+    "tests",
+)
 _UNSUPPORTED = ("delegates", "multicast")
 
 
@@ -31,12 +46,19 @@ def load(path: str | os.PathLike[str]) -> Policy:
         raise HopperError(f"{log.file}: {error.strerror}; give the path of a policy file that you can read") from None
     if len(data) > MAX_FILE_SIZE:
         raise HopperError(f"{log.file}: larger than {MAX_FILE_SIZE >> 20} MiB; check that it is the policy")
+    return parse(data, log.file, time.time())
+
+
+def parse(source: bytes, file: str, now: float) -> Policy:
+    """The policy as it stands at the time `now`."""
+    log = Log(file)
     with log:
-        return _read(document.parse(data, log), log)
+        return _read(source, now, log)
     raise PolicyError(log.errors)
 
 
-def _read(root: Node, log: Log) -> Policy:
+def _read(source: bytes, now: float, log: Log) -> Policy:
+    root = document.parse(source, log)
     top = _sections(root, log)
 
     def line_of(*sections: str) -> int:
@@ -46,7 +68,7 @@ def _read(root: Node, log: Log) -> Policy:
     with log:
         domain = values.name(top["domain"], "domain") if "domain" in top else ""
     forwarders = read_forwarders(top.get("forwarders"), log)
-    classes = set(forwarders.values())
+    classes = {forwarder.class_name for forwarder in forwarders.values()}
     settings = read_settings(top, classes, log)
     if "hosts" not in top:
         log.stop_on_errors()
@@ -54,8 +76,12 @@ def _read(root: Node, log: Log) -> Policy:
     catalogue = Catalogue(top.get("services"), log)
     rules = read_rules(top.get("flows"), inventory, catalogue, log)
     expectations = read_expectations(top.get("tests"), inventory, catalogue, log)
+    with log:
+        controller = read_controller(top.get("controller"), inventory.hosts, settings.mtu, log)
+        settings = replace(settings, controller=controller)
     # What follows would only repeat these errors in other words.
     log.stop_on_errors()
+    connections = profiles(inventory.hosts, forwarders, settings.controller, log)
 
     plan_line = line_of("distribution", "crypto", "forwarders")
     with log:
@@ -68,24 +94,34 @@ def _read(root: Node, log: Log) -> Policy:
             expectation.check(rules, grants)
     log.stop_on_errors()
 
-    sizes = {len(address) for host in inventory.hosts.values() for address in host.addresses}
+    # The tests above hold for the policy as written, so that time alone never makes it invalid.
+    if expired := [rule for rule in rules if rule.expires is not None and rule.expires <= now]:
+        for rule in expired:
+            log.warn(rule.line, "this flow has expired; remove it, or give it a later time")
+        rules = [rule for rule in rules if rule.expires is None or rule.expires > now]
+        grants = expand(rules, Log(log.file))
+
+    sizes = {len(address) for host in inventory.hosts.values() if not host.mac for address in host.addresses}
     for size, family, kind in ((4, "IPv4", "arp"), (16, "IPv6", "nd")):
         if size in sizes and kind not in settings.legacy:
             log.warn(
                 line_of("legacy", "hosts"),
                 f"no legacy rule admits {kind!r}, so {family} hosts cannot find their neighbours; "
-                f"add {kind} to legacy, unless every node has static neighbour entries",
+                f"add {kind} to legacy, or give each host its mac",
             )
     return Policy(
+        source=source,
         file=log.file,
         domain=domain,
         domain_line=line_of("domain"),
         plan_line=plan_line,
         settings=settings,
         hosts=inventory.hosts,
-        forwarders=forwarders,
+        forwarders={name: forwarder.class_name for name, forwarder in forwarders.items()},
+        profiles=connections,
         rules=rules,
         grants=grants,
+        next_expiry=min((rule.expires for rule in rules if rule.expires is not None), default=None),
         tests_passed=len(expectations),
         warnings=log.warnings,
     )

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
-from hopper import bundle, channels
+from hopper import bundle, channels, times
 from hopper.channels import Channels, Grants
 from hopper.policy import values
 from hopper.policy.document import Node, Scalar
@@ -17,7 +17,7 @@ MAX_ADDRESS_PAIRS = 1_000_000
 
 _EXAMPLE = "{from: scada, to: plcs, services: [tcp/502]}"
 _REQUIRED = ("from", "to", "services")
-_KEYS = (*_REQUIRED, "reply", "contents", "reason")
+_KEYS = (*_REQUIRED, "reply", "contents", "reason", "expires")
 _REPLIES = {
     ANY_PORT_REPLY: ANY_PORT_REPLY,
     **dict.fromkeys(values.TRUE, SAME_PORT_REPLY),
@@ -49,7 +49,16 @@ def _read_rule(line: int, fields: dict[str, Node], inventory: Inventory, catalog
     reason = fields.get("reason", Scalar(line, ""))
     if not isinstance(reason, Scalar):
         raise Problem(reason.line, "reason is not plain text; put it in quotes")
-    return Rule(line, senders, receivers, services, reply, reason.text)
+    expires = _moment(fields["expires"]) if "expires" in fields else None
+    return Rule(line, senders, receivers, services, reply, reason.text, expires)
+
+
+def _moment(node: Node) -> float:
+    text = values.text(node, "expires")
+    try:
+        return times.moment(text)
+    except ValueError as error:
+        raise Problem(node.line, f"expires is {quote(text)}; {error}") from None
 
 
 def host_pairs(senders: Iterable[Host], receivers: tuple[Host, ...]) -> Iterator[tuple[Host, Host]]:

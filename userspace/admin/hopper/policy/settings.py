@@ -1,4 +1,4 @@
-"""The sections that hold for the whole domain: crypto, forwarders, distribution, MTU, legacy and stage."""
+"""The sections that hold for the whole domain: crypto, distribution, MTU, legacy and stage."""
 
 import re
 from collections.abc import Collection
@@ -15,10 +15,8 @@ from hopper.policy.problems import Log, Problem, quote
 from hopper.protocol import MAX_MACS, Parameters
 from hopper.suites import SUITES
 
-DEFAULT_CLASS = "default"
 DEFAULT_MTU = 1500
 DEFAULT_RATE = 100
-MAX_CLASSES = 256
 
 _OPTIONS = {RANDOM: ("probability", "min_keys"), COVER_FREE: ("min_keys",), MANUAL: ("keys",)}
 _KEYS_EXAMPLE = "keys: {routers: [0, 1], bridges: [2, 3]}"
@@ -40,20 +38,6 @@ def read_settings(top: dict[str, Node], classes: Collection[str], log: Log) -> S
 def check_stage(node: Node | None) -> None:
     if node and (stage := values.choice(node, "stage", ("enforce", "observe", "accept", "tag"))) != "enforce":
         raise Problem(node.line, f"stage {stage!r} is not supported by this version; use 'enforce'")
-
-
-def read_forwarders(node: Node | None, log: Log) -> dict[str, str]:
-    """Each forwarder's class."""
-    forwarders = {}
-    with log:
-        for key, value in values.entries(node, "forwarders", "{core: {class: routers}}"):
-            with log:
-                name = values.name(key, "a forwarder's name")
-                fields = values.fields(value, log, f"forwarder {quote(name)}", "{class: routers}", ["class"])
-                forwarders[name] = values.name(fields["class"], "class") if "class" in fields else DEFAULT_CLASS
-        if node and (count := len(set(forwarders.values()))) > MAX_CLASSES:
-            raise Problem(node.line, f"{count} classes, and the limit is {MAX_CLASSES}; put like devices in one class")
-    return forwarders
 
 
 def _crypto(node: Node | None, log: Log) -> Parameters:

@@ -1,0 +1,130 @@
+"""check, apply, confirm and undo."""
+
+from dataclasses import asdict, replace
+from pathlib import Path
+
+from hopper import changes, channels, operations, recovery, report, store, strength, transitions
+from hopper.commands import Result, summary
+from hopper.commands.status import delivery
+from hopper.domain import Domain
+from hopper.errors import HopperError
+from hopper.policy import Note, Policy, load
+from hopper.strength import Strength
+
+
+def check(file: str) -> Result:
+    policy = load(file)
+    plan = _policy_strength(policy)
+    counts = {
+        "hosts": len(policy.hosts),
+        "forwarders": len(policy.forwarders),
+        "rules": len(policy.rules),
+        "flows": sum(map(channels.count, policy.grants.values())),
+        "tests": policy.tests_passed,
+    }
+    said = {key: report.plural(count, key.removesuffix("s")) for key, count in counts.items()}
+    lines = [
+        f"Domain {policy.domain} is valid: {said['hosts']}, {said['forwarders']}, "
+        f"{said['rules']} making {said['flows']}, {said['tests']} passed.",
+        f"Crypto: {changes.describe_crypto(policy.settings.parameters)}.",
+        *report.strength(plan),
+    ]
+    data = {"domain": policy.domain, **counts, **asdict(policy.settings.parameters), "strength": asdict(plan)}
+    return Result(lines, data, _warnings(policy, plan))
+
+
+def apply(file: str, state: Path, dry_run: bool, confirm_within: float | None, wait: float | None) -> Result:
+    policy = load(file)
+    if (dry_run or confirm_within) and not store.exists(state):
+        operations.trial_of(None, confirm_within)
+        old, new = None, transitions.create(policy)
+        found = changes.between(old, new)
+    else:
+        with store.transaction(state, write=not dry_run, create=True) as opened:
+            old = opened.load()
+            trial = operations.trial_of(old, confirm_within)
+            new = transitions.update(old, policy, trial) if old else transitions.create(policy)
+            if new.trial and not new.settings.controller:
+                raise HopperError("a policy with no controller cannot be confirmed; leave out --confirm-within")
+            if new.recovery and not recovery.obstacles(new):
+                new = recovery.finish(new)
+            if dry_run or new == old:
+                found = changes.between(old, new)
+            else:
+                new, found = operations.put_in_force(
+                    opened, old, new, "apply on trial" if new.trial else "apply", policy
+                )
+
+    changed = old is None or new.serial != old.serial
+    started = old is not None and new.step is not None and old.step is None
+    reasons = replace(new, epochs=new.epochs[:1]).rekey_reasons() if started else []
+    # A dry run's draw is thrown away, so its strength would say nothing about the plan to come.
+    plan = _policy_strength(policy) if dry_run and (old is None or started) else strength.of_epoch(new.epochs[-1])
+    result = Result([], warnings=_warnings(policy, plan) + _controller_moved(old, new))
+    if changed:
+        verb = ("Would update" if old else "Would create") if dry_run else ("Updated" if old else "Created")
+        result.lines += [f"{verb} domain {new.name}, serial {new.serial}:", *report.changes(found), ""]
+        result.lines += [*report.strength(plan), ""] if old is None or started else []
+        result.lines += _after_apply(old, new, reasons, dry_run)
+    else:
+        result.lines += [f"Domain {new.name} is unchanged, at serial {new.serial}.", *report.rekey_status(new)]
+    result.data = {
+        **summary(new),
+        "dry_run": dry_run,
+        "changed": changed,
+        "changes": [change._asdict() for change in found],
+        "rekey_started": reasons,
+        "strength": asdict(plan),
+    }
+    return result if dry_run or old is None else delivery(result, state, new, wait)
+
+
+def _after_apply(old: Domain | None, domain: Domain, reasons: list[str], dry_run: bool) -> list[str]:
+    if dry_run:
+        action = "start" if reasons else "queue"
+        reasons = reasons or domain.rekey_reasons()
+        return [f"This would {action} a rekey: {', '.join(reasons)}."] * bool(reasons) + ["Nothing was written."]
+    lines = [f"This starts a rekey: {', '.join(reasons)}."] if reasons else []
+    lines += report.rekey_status(domain)
+    if not domain.settings.controller:
+        return lines or ["Write each node's bundle with 'hopper bundle', and load it there with 'hopperctl load'."]
+    if not old or not old.settings.controller:
+        return [*lines, "Start 'hopper controller', and give each node the file that 'hopper enrol' writes for it."]
+    if newcomers := domain.profiles.keys() - old.profiles.keys():
+        lines.append(f"Run 'hopper enrol' for {report.names(newcomers)}.")
+    return lines
+
+
+def _controller_moved(old: Domain | None, new: Domain) -> list[str]:
+    before, after = old.settings.controller if old else None, new.settings.controller
+    if before and after and (before.port != after.port or not set(before.addresses) <= set(after.addresses)):
+        return ["warning: the nodes cannot follow the controller to another address; run 'hopper enrol --all --again'"]
+    return []
+
+
+def confirm(state: Path, wait: float | None) -> Result:
+    with store.transaction(state, write=True) as opened:
+        old = opened.require()
+        if not old.trial:
+            raise HopperError("no policy is on trial; if its time ran out, 'hopper log' shows when it was undone")
+        new, _ = operations.put_in_force(opened, old, transitions.confirm(old), "confirm")
+    lines = [f"Confirmed, at serial {new.serial}.", *report.rekey_status(new)]
+    return delivery(Result(lines, summary(new)), state, new, wait)
+
+
+def undo(state: Path, wait: float | None) -> Result:
+    with store.transaction(state, write=True) as opened:
+        new, found = operations.undo(opened, opened.require(), "undo")
+    lines = [f"Back to the earlier policy, at serial {new.serial}:", *report.changes(found), *report.rekey_status(new)]
+    data = {**summary(new), "changes": [change._asdict() for change in found]}
+    return delivery(Result(lines, data), state, new, wait)
+
+
+def _policy_strength(policy: Policy) -> Strength:
+    settings = policy.settings
+    return strength.of_policy(settings.parameters, settings.distribution, set(policy.forwarders.values()))
+
+
+def _warnings(policy: Policy, plan: Strength) -> list[str]:
+    notes = policy.warnings + [Note(policy.file, policy.plan_line, f"weak key plan: {text}") for text in plan.warnings]
+    return [f"{note.file}:{note.line}: warning: {note.message}" for note in notes]

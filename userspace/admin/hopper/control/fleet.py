@@ -1,0 +1,206 @@
+"""Brings each installation to the bundle that it should have, and knows when all that matter have it."""
+
+import heapq
+import itertools
+import math
+import time
+from collections.abc import Callable, Iterable
+
+from hopper.bundle import BundleError, encode
+from hopper.control import messages
+from hopper.control.doorman import Doorman, Line
+from hopper.control.ladder import Crowd, next_share
+from hopper.control.messages import Fetch, Report, Share
+from hopper.control.peer import Offer, Peer, Target
+from hopper.control.wire import Sender
+from hopper.export import Issuer
+from hopper.store import Installation
+
+REPORT_SECONDS = 30
+_RETRY_SECONDS = (0.3, 0.3, 0.3, 0.6, 0.6, 1.2, 2.4, 5)
+_EXCUSED_RETRY_SECONDS = 30
+_REST_SECONDS = 5
+# Nodes that were cut off try every 4 s, so this is ample for all of them to be heard once one is.
+_REJOIN_SECONDS = 20
+_TURNS = 32
+
+
+class Fleet:
+    def __init__(self, doorman: Doorman, issuer: Issuer, say: Callable[[str], None]) -> None:
+        self.peers: dict[bytes, Peer] = {}
+        self.lagging: set[Peer] = set()  # of those that a step waits for
+        self.touched: set[Peer] = set()  # whose status has changed
+        self._doorman, self._issuer, self._say = doorman, issuer, say
+        self._crowd = Crowd()
+        self._waiting: set[Peer] = set()  # for others, on the ladder
+        self._agenda: list[tuple[float, int, Peer]] = []
+        self._order = itertools.count()
+
+    def register(self, installations: Iterable[Installation], recall: Callable[[Peer], None]) -> None:
+        """Follows the state's list. Keys that we have moved on in memory stay."""
+        listed = {one.identifier: one for one in installations}
+        for identifier in self.peers.keys() - listed.keys():
+            peer = self.peers.pop(identifier)
+            del self._doorman.lines[identifier]
+            self._change(peer, excused=True)
+            peer.due = peer.offer = None
+            self._waiting.discard(peer)
+        for identifier in listed.keys() - self.peers.keys():
+            peer = self.peers[identifier] = Peer(self._doorman.lines.setdefault(identifier, Line(listed[identifier])))
+            recall(peer)
+            self._change(peer)
+            self._look_at(peer, 0)
+
+    def follow(self, issuer: Issuer) -> None:
+        """Takes up another state of the domain. Receivers of revoked flows come first."""
+        self._issuer = issuer
+        for peer in sorted(self.peers.values(), key=lambda peer: not issuer.refuses_something(peer.node)):
+            self._change(peer)
+            peer.rests_until = 0
+            self._look_at(peer, 0)
+
+    def hear(self, peer: Peer, message: Report | Fetch, now: float) -> None:
+        if peer.association is not peer.line.association:
+            peer.association, peer.offer, peer.transfers, peer.rests_until = peer.line.association, None, 0, 0
+        peer.last_contact, peer.tries = time.time(), 0
+        self.touched.add(peer)
+        if isinstance(message, Fetch):
+            if peer.offer and peer.offer.transfer == message.transfer:
+                self._send_pieces(peer, peer.offer, message.pieces)
+                self._look_at(peer, now + _RETRY_SECONDS[-2], postpone=True)
+            return
+        self._doorman.send(peer.line, messages.acknowledgement(message.number, REPORT_SECONDS))
+        if peer.excused:
+            self._wait_again_for_those_with(message.data, now)
+        if not (peer.counted and peer.fresh):
+            peer.owes_since = None
+        self._change(peer, excused=False, report=message, fresh=True)
+        if peer.offer and peer.offer.transfer == message.finished:
+            if peer.holds == peer.offer.target:
+                peer.owes_since = None
+            else:
+                peer.rests_until = now + _REST_SECONDS
+            peer.offer = None
+        if not peer.offer:
+            self._look_at(peer, now)
+
+    def work(self, now: float) -> float:
+        """Takes a few turns, so that answers are not kept waiting. Returns the seconds until there is more to do."""
+        if self._crowd.changed:
+            self._crowd.changed = False
+            for peer in [peer for peer in self._waiting if self._wanted(peer) != peer.holds]:
+                self._waiting.discard(peer)
+                self._look_at(peer, now)
+        for _ in range(_TURNS):
+            if not self._agenda or self._agenda[0][0] > now:
+                break
+            due, _, peer = heapq.heappop(self._agenda)
+            if peer.due == due:
+                peer.due = None
+                self._serve(peer, now)
+        return 0 if self._crowd.changed else self._agenda[0][0] - now if self._agenda else math.inf
+
+    def is_current(self, peer: Peer) -> bool:
+        return peer.holds == self._live()
+
+    def excuse(self, peer: Peer, why: str) -> None:
+        self._say(f"going on without {peer.node}: {why}")
+        peer.owes_since = None
+        self._change(peer, excused=True)
+
+    def _live(self) -> Target:
+        domain = self._issuer.domain
+        return Target(domain.serial, Share(tuple(epoch.number for epoch in domain.epochs), domain.sending))
+
+    def _wanted(self, peer: Peer) -> Target | None:
+        """None while it must first report."""
+        if not (share := peer.share):
+            return None
+        live = self._live()
+        return live._replace(data=next_share(share, live.data, self._crowd))
+
+    def _serve(self, peer: Peer, now: float) -> None:
+        domain, wanted = self._issuer.domain, self._wanted(peer)
+        self._waiting.discard(peer)
+        if peer.node not in domain.profiles or (wanted and domain.recovery):
+            peer.owes_since = None
+            return
+        # What is on offer may yet be loaded, so it must be overtaken even by what the node says that it has.
+        if wanted and wanted == peer.holds and not peer.offer:
+            peer.owes_since = None
+            if not self.is_current(peer):
+                self._waiting.add(peer)
+            return
+        peer.owes_since = now if peer.owes_since is None else peer.owes_since
+        if peer.counted and now - peer.owes_since > domain.require_controller().patience:
+            problem = peer.report.problem if peer.report and peer.fresh else ""
+            self.excuse(peer, problem or "it does not answer")
+        if now < peer.rests_until:
+            return self._look_at(peer, peer.rests_until)
+        if wanted:
+            self._offer(peer, wanted)
+        if not wanted or peer.tries >= len(_RETRY_SECONDS) - 1:
+            self._call(peer)
+        long_gone = not peer.counted and peer.tries >= len(_RETRY_SECONDS)
+        pause = _EXCUSED_RETRY_SECONDS if long_gone else _RETRY_SECONDS[min(peer.tries, len(_RETRY_SECONDS) - 1)]
+        peer.tries += 1
+        self._look_at(peer, now + pause)
+
+    def _offer(self, peer: Peer, wanted: Target) -> None:
+        if peer.offer and peer.offer.target == wanted:
+            return self._send_pieces(peer, peer.offer, [0])
+        try:
+            bundle = encode(self._issuer.bundle(peer.node, *wanted.data))
+        except BundleError as error:
+            return self._say(str(error))
+        peer.transfers += 1
+        peer.offer = Offer(wanted, peer.transfers, bundle)
+        # Each piece takes an index, and a node that hears none of them can skip only so many.
+        self._send_pieces(peer, peer.offer, range(1 if peer.tries > 2 else messages.FIRST_PIECES))
+
+    def _send_pieces(self, peer: Peer, offer: Offer, numbers: Iterable[int]) -> None:
+        trial = self._issuer.domain.trial
+        seconds = max(math.ceil(trial.deadline - time.time()), 1) if trial else 0
+        if offer.target.serial != self._issuer.domain.serial:
+            return
+        for number in numbers:
+            if number * messages.PIECE_SIZE < len(offer.bundle):
+                self._doorman.send(peer.line, messages.piece(offer.transfer, offer.bundle, number, seconds))
+
+    def _call(self, peer: Peer) -> None:
+        domain = self._issuer.domain
+        if address := peer.line.sender.address if peer.line.sender else domain.profiles[peer.node].source:
+            self._doorman.call(peer.line, [Sender(address, epoch.wire_number) for epoch in domain.control.epochs])
+
+    def _wait_again_for_those_with(self, share: Share, now: float) -> None:
+        """One that was cut off is back. Those that share an epoch with it may be about to follow."""
+        domain = self._issuer.domain
+        if share.sending in (None, domain.sending):
+            return
+        for peer in self.peers.values():
+            if peer.excused and peer.report and not set(peer.report.data.epochs).isdisjoint(share.epochs):
+                peer.tries = 0
+                peer.owes_since = now - max(domain.require_controller().patience - _REJOIN_SECONDS, 0)
+                self._change(peer, excused=False, fresh=False)
+                self._look_at(peer, now)
+
+    def _change(
+        self, peer: Peer, excused: bool | None = None, fresh: bool | None = None, report: Report | None = None
+    ) -> None:
+        """The one place that alters what the crowd and the barrier know of a peer."""
+        if peer.counted:
+            self._crowd.add(peer.share, -1)
+        peer.excused = peer.excused if excused is None else excused
+        peer.fresh = peer.fresh if fresh is None else fresh
+        peer.report = report or peer.report
+        enrolled = peer.line.installation.generation > 0 and peer.node in self._issuer.domain.profiles
+        peer.counted = enrolled and not peer.excused
+        if peer.counted:
+            self._crowd.add(peer.share)
+        (self.lagging.add if peer.counted and not self.is_current(peer) else self.lagging.discard)(peer)
+        self.touched.add(peer)
+
+    def _look_at(self, peer: Peer, when: float, postpone: bool = False) -> None:
+        if peer.due is None or when < peer.due or postpone:
+            peer.due = when
+            heapq.heappush(self._agenda, (when, next(self._order), peer))

@@ -1,0 +1,53 @@
+"""Which epochs a node is given next, so that it goes on hearing, and being heard by, everyone that it does now.
+
+Most nodes get the live epochs. Those that were cut off together climb back together: each learns the epoch in use
+beside its own, switches when all of them have, and drops its own when nobody sends with it. tests/models/rekey.pml
+checks this.
+"""
+
+from collections import Counter
+
+from hopper.control.messages import Share
+from hopper.protocol import DATA_EPOCHS
+
+
+class Crowd:
+    """The shares of the nodes that a step waits for. A share of None is that of a node which has yet to report."""
+
+    def __init__(self) -> None:
+        self._shares: Counter[Share | None] = Counter()
+        self.changed = False
+
+    def add(self, share: Share | None, count: int = 1) -> None:
+        self._shares[share] += count
+        if not self._shares[share]:
+            del self._shares[share]
+        self.changed = True
+
+    def sends(self, epoch: int) -> bool:
+        return any(share is None or share.sending == epoch for share in self._shares)
+
+    def may_move(self, old: int, new: int) -> bool:
+        """Whether everyone who accepts `old` accepts `new` too."""
+        return all(share is not None and (old not in share.epochs or new in share.epochs) for share in self._shares)
+
+    @property
+    def complete(self) -> bool:
+        return None not in self._shares
+
+
+def next_share(held: Share, live: Share, crowd: Crowd) -> Share:
+    own, goal = held.sending, live.sending
+    if own is None or goal is None or own > goal:
+        return live
+    older, newer = held.epochs[0], held.epochs[-1]
+    if older != own and older not in live.epochs and crowd.sends(older):
+        return held
+    # It has arrived, or its epoch has the same number on the wire as the goal and cannot be live beside it.
+    if (goal - own) % DATA_EPOCHS == 0:
+        return live
+    if own < newer < goal and not crowd.complete:
+        return held
+    # A rekey that its neighbours had half finished comes first.
+    target = newer if own < newer < goal and crowd.sends(newer) else goal
+    return Share((own, target), target if newer == target and crowd.may_move(own, target) else own)

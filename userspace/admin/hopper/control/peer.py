@@ -1,0 +1,58 @@
+"""What the controller knows of one installation."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from hopper.control.doorman import Line
+from hopper.control.kiss import Association
+from hopper.control.messages import Report, Share
+
+
+class Target(NamedTuple):
+    """What tells one bundle of a node from another."""
+
+    serial: int
+    data: Share
+
+
+@dataclass(slots=True)
+class Offer:
+    target: Target
+    transfer: int
+    bundle: bytes
+
+
+@dataclass(slots=True, eq=False)
+class Peer:
+    """An `excused` one holds no step up. `fresh` says that `report` is recent enough to act on.
+
+    `owes_since` is when it was first asked for what it has yet to do, and `due` when it is next looked at; both are on
+    the monotonic clock.
+    """
+
+    line: Line
+    report: Report | None = None
+    association: Association | None = None
+    fresh: bool = False
+    excused: bool = False
+    counted: bool = False
+    offer: Offer | None = None
+    transfers: int = 0
+    tries: int = 0
+    owes_since: float | None = None
+    due: float | None = None
+    rests_until: float = 0
+    batch: int | None = None
+    last_contact: float | None = None
+
+    @property
+    def node(self) -> str:
+        return self.line.installation.node
+
+    @property
+    def share(self) -> Share | None:
+        return self.report.data if self.report and self.fresh else None
+
+    @property
+    def holds(self) -> Target | None:
+        return Target(self.report.serial, self.report.data) if self.report and self.fresh else None

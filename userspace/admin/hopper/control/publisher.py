@@ -1,0 +1,73 @@
+"""Between what the controller knows in memory and its status file."""
+
+import sqlite3
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from hopper.control import status
+from hopper.control.alarms import Alarms
+from hopper.control.fleet import Fleet
+from hopper.control.messages import Report, Share
+from hopper.control.peer import Peer
+from hopper.control.status import Board, Heard
+from hopper.protocol import VERDICTS
+
+_INTERVAL = 1
+
+
+class Publisher:
+    def __init__(self, directory: Path, complain: Callable[[str], None]) -> None:
+        self.before = status.read(directory)
+        self._directory, self._complain = directory, complain
+        self._board: Board | None = None
+        self._next, self._reached = 0.0, 0
+
+    def close(self) -> None:
+        if self._board:
+            self._board.close()
+
+    def recall(self, peer: Peer) -> None:
+        """What an earlier run knew of a peer."""
+        if heard := self.before.heard.pop(peer.line.installation.identifier, None):
+            peer.excused, peer.last_contact = heard.excused, heard.last_contact
+            peer.report = Report(
+                serial=heard.serial,
+                trial=heard.trial,
+                data=Share(tuple(heard.epochs), heard.sending),
+                control=Share(tuple(heard.control_epochs)),
+                counters=tuple(heard.counters.get(verdict, 0) for verdict in VERDICTS),
+                problem=heard.problem,
+            )
+
+    def publish(self, fleet: Fleet, alarms: Alarms, dropped: dict[str, int], reached: int, now: float) -> None:
+        """A full disk costs the status, and not the service."""
+        if now < self._next and reached == self._reached:
+            return
+        self._next, self._reached = now + _INTERVAL, reached
+        facts: dict[str, Any] = {"reached": reached, "dropped": dropped}
+        if alarms.changed:
+            facts["sightings"] = alarms.sightings()
+        try:
+            self._board = self._board or Board(self._directory)
+            self._board.write(((peer.line.installation.identifier, _heard(peer)) for peer in fleet.touched), facts)
+        except (sqlite3.Error, OSError) as error:
+            return self._complain(f"cannot write {self._directory / status.FILE_NAME}: {error}")
+        fleet.touched.clear()
+        alarms.changed = False
+
+
+def _heard(peer: Peer) -> Heard:
+    report = peer.report or Report()
+    outdated = "a machine uses an outdated copy of its key; if that is the node, run 'hopper enrol --again'"
+    return Heard(
+        last_contact=peer.last_contact,
+        serial=report.serial,
+        epochs=list(report.data.epochs),
+        sending=report.data.sending,
+        control_epochs=list(report.control.epochs),
+        trial=report.trial,
+        counters={verdict: count for verdict, count in zip(VERDICTS, report.counters, strict=False) if count},
+        problem=outdated if peer.line.outdated_hello else report.problem,
+        excused=peer.excused,
+    )

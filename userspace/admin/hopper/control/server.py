@@ -1,0 +1,222 @@
+"""The controller's loop: follow the state directory, listen to the nodes, and take the steps that are due."""
+
+import select
+import sys
+import syslog
+import time
+from collections.abc import Callable
+from contextlib import ExitStack, closing
+from dataclasses import replace
+from pathlib import Path
+
+from hopper import note, operations, recovery, report, store, transitions
+from hopper.control import messages, status
+from hopper.control.alarms import Alarms
+from hopper.control.doorman import Doorman
+from hopper.control.fleet import Fleet
+from hopper.control.messages import Drop, Report
+from hopper.control.peer import Peer
+from hopper.control.publisher import Publisher
+from hopper.control.wire import Wire
+from hopper.domain import Domain
+from hopper.errors import HopperError
+from hopper.export import Issuer
+
+_TICK = 0.05
+_SAVE_SECONDS = 0.5
+_ALARM_SECONDS = 5
+_RETRY_SECONDS = 5
+# However the nodes behave, a step takes at most this many times the policy's patience.
+_PATIENCE_LIMIT = 5
+_CONTROL_EPOCHS_AHEAD = 64
+
+
+def say(text: str, priority: int = syslog.LOG_INFO) -> None:
+    print(text, file=sys.stderr, flush=True)
+    syslog.syslog(priority, text)
+
+
+class Server:
+    def __init__(self, directory: Path, stack: ExitStack) -> None:
+        syslog.openlog("hopper", syslog.LOG_PID, syslog.LOG_DAEMON)
+        self.stopping = False
+        self._state = stack.enter_context(closing(store.connect(directory, write=True)))
+        stack.enter_context(status.lock(directory))
+        with self._state.transaction():
+            self._issuer, self._fingerprint = Issuer(self._state.require()), self._state.fingerprint()
+        self._doorman = Doorman(Wire(self.domain.require_controller()))
+        stack.callback(lambda: self._doorman.wire.close())
+        self._publisher = stack.enter_context(closing(Publisher(directory, self._complain)))
+        self._fleet = Fleet(self._doorman, self._issuer, lambda text: say(text, syslog.LOG_WARNING))
+        self._alarms = Alarms(self._publisher.before.sightings, say)
+        self._notes: list[note.Note] = []
+        self._version, self._reached, self._complaint = -1, 0, ""
+        self._started = self._changed = time.monotonic()
+        self._next_save = self._next_alarm = self._next_try = 0.0
+        self._use_control_epochs()
+
+    @property
+    def domain(self) -> Domain:
+        return self._issuer.domain
+
+    def run(self) -> None:
+        say(f"controller of {self.domain.name} is listening, at serial {self.domain.serial}")
+        next_chores = 0.0
+        while not self.stopping:
+            now = time.monotonic()
+            if now >= next_chores or (not self._fleet.lagging and self._reached != self.domain.serial):
+                self._chores(now)
+                next_chores = time.monotonic() + _TICK
+            pause = min(self._fleet.work(time.monotonic()), _TICK)
+            for ready in select.select(self._doorman.wire.sockets, [], [], max(pause, 0))[0]:
+                for sender, datagram in self._doorman.wire.receive(ready):
+                    if admitted := self._doorman.admit(sender, datagram, time.monotonic()):
+                        self._hear(self._fleet.peers[admitted[0].installation.identifier], admitted[1])
+        self._save_keys()
+
+    def _hear(self, peer: Peer, contents: bytes) -> None:
+        if not (message := messages.parse(contents)):
+            return
+        now = time.monotonic()
+        self._fleet.hear(peer, message, now)
+        if not isinstance(message, Report):
+            return
+        if self.domain.recovery and (found := note.read(self.domain, message.note)):
+            self._notes += [found] * recovery.is_news(self.domain, found)
+        if message.batch is not None and message.batch != peer.batch:
+            peer.batch = message.batch
+            for drop in message.drops:
+                self._alarms.add(self.domain, peer.node, drop, now)
+
+    def _chores(self, now: float) -> None:
+        """While the state cannot be read or written, the nodes are still served from memory."""
+        wire = self._doorman.wire
+        try:
+            if now >= self._next_try:
+                if self._state.version() != self._version:
+                    with self._state.transaction():
+                        self._refresh()
+                if now >= self._next_save:
+                    self._next_save = now + _SAVE_SECONDS
+                    self._save_keys()
+                if change := self._change_due(now):
+                    self._make(change)
+        except HopperError as error:
+            self._next_try = now + _RETRY_SECONDS
+            self._complain(str(error))
+        if wire.bad_tags and now >= self._next_alarm:
+            self._next_alarm = now + _ALARM_SECONDS
+            for flow, count in wire.bad_tags.items():
+                self._alarms.add(self.domain, "the controller", Drop(flow, "bad_tag", count, ""), now)
+            wire.bad_tags.clear()
+        self._alarms.flush(now)
+        if not self._fleet.lagging:
+            self._reached = self.domain.serial
+        self._publisher.publish(self._fleet, self._alarms, wire.dropped, self._reached, now)
+
+    def _refresh(self) -> None:
+        """Takes up what a command has written."""
+        version, fingerprint = self._state.version(), self._state.fingerprint()
+        if fingerprint != self._fingerprint:
+            self._take_up(Issuer(self._state.require()))
+            say(f"following the state to serial {self.domain.serial}")
+        self._fleet.register(self._state.installations(), self._publisher.recall)
+        self._version, self._fingerprint = version, fingerprint
+
+    def _take_up(self, issuer: Issuer) -> None:
+        controller, wire = issuer.domain.settings.controller, self._doorman.wire
+        if not controller:
+            raise SystemExit("the policy no longer has a controller; carry bundles to the nodes from now on")
+        if (controller.addresses, controller.port) != (wire.addresses, wire.port):
+            self._doorman.wire = Wire(controller)
+            wire.close()
+        self._issuer, self._changed = issuer, time.monotonic()
+        self._use_control_epochs()
+        self._fleet.follow(issuer)
+
+    def _use_control_epochs(self) -> None:
+        epochs = self.domain.control.epochs
+        ahead = range(1, _CONTROL_EPOCHS_AHEAD + 1) if self.domain.recovery else ()
+        self._doorman.wire.use([*epochs, *(epochs[-1].later(epochs[-1].number + count) for count in ahead)])
+
+    def _change_due(self, now: float) -> Callable[[], Domain] | None:
+        domain, state, clock = self.domain, self._state, time.time()
+        controller = domain.require_controller()
+        if domain.recovery:
+            informed = not domain.recovery.informed and self._has_heard_enough(now)
+            return self._catch_up if self._notes or informed or not recovery.obstacles(domain) else None
+        if domain.trial and clock >= domain.trial.deadline:
+            return lambda: operations.undo(state, domain, "undo for want of confirmation")[0]
+        if domain.next_expiry and clock >= domain.next_expiry:
+            return lambda: operations.expire(state, domain)
+        if domain.trial:
+            return None
+        if not domain.settled:
+            if now - self._changed > _PATIENCE_LIMIT * controller.patience:
+                for peer in list(self._fleet.lagging):
+                    self._fleet.excuse(peer, "it is too slow")
+            return None if self._fleet.lagging else self._advance
+        # A clock that has jumped back must not put the next rekey off for years.
+        if controller.rekey_every and abs(clock - domain.epochs[-1].created) >= controller.rekey_every:
+            return None if self._fleet.lagging else self._rekey_on_schedule
+        return None
+
+    def _make(self, change: Callable[[], Domain]) -> None:
+        """Nothing is issued before it is on the disk."""
+        with self._state.transaction(write=True):
+            if self._state.version() != self._version:
+                return self._refresh()
+            new, old = change(), self.domain
+            fingerprint, installations = self._state.fingerprint(), None
+            if change not in (self._advance, self._rekey_on_schedule):
+                installations = self._state.installations()
+        self._fingerprint, self._complaint = fingerprint, ""
+        if installations is None:
+            self._issuer.follow(new)
+            self._take_up(self._issuer)
+        else:
+            self._take_up(Issuer(new))
+            self._fleet.register(installations, self._publisher.recall)
+        if new.serial != old.serial:
+            say(f"serial {new.serial}: {report.epochs(new)}")
+
+    def _advance(self) -> Domain:
+        new, steps = transitions.advance(self.domain)
+        self._state.save(self.domain, new, f"rekey: {' and '.join(steps) or 'control keys'}", [report.epochs(new)])
+        return new
+
+    def _rekey_on_schedule(self) -> Domain:
+        new = transitions.request_rekey(self.domain, "it was time")
+        self._state.save(self.domain, new, "rekey on schedule", [report.epochs(new)])
+        return new
+
+    def _has_heard_enough(self, now: float) -> bool:
+        """All, or in the end most: the few that answer could be the very nodes that were revoked since the backup."""
+        nodes = {peer.node for peer in self._fleet.peers.values() if peer.line.installation.generation}
+        heard = {peer.node for peer in self._fleet.peers.values() if peer.fresh and peer.report and peer.report.serial}
+        waited = now - self._started > self.domain.require_controller().patience
+        return bool(heard) and (heard >= nodes or (waited and 2 * len(heard) > len(nodes)))
+
+    def _catch_up(self) -> Domain:
+        new = self.domain
+        for found in sorted(self._notes, key=lambda found: found.serial):
+            new = recovery.absorb(self._state, new, found)
+        if new.recovery and not self._notes and self._has_heard_enough(time.monotonic()):
+            new = replace(new, recovery=replace(new.recovery, informed=True))
+        self._notes.clear()
+        waits = recovery.obstacles(new)
+        new = new if waits else recovery.finish(new)
+        self._state.save(self.domain, new, "catch up", waits)
+        say(f"restored, and waiting for {waits[0]}" if waits else "restored, and caught up")
+        return new
+
+    def _save_keys(self) -> None:
+        if self._doorman.unsaved:
+            with self._state.transaction(write=True):
+                self._state.move_keys_on(self._doorman.unsaved.values())
+            self._doorman.unsaved.clear()
+
+    def _complain(self, text: str) -> None:
+        if text != self._complaint:
+            self._complaint = text
+            say(text, syslog.LOG_ERR)

@@ -1,0 +1,169 @@
+"""Control datagrams on raw sockets. The controller tags and checks its own, so it needs no module."""
+
+import errno
+import hmac
+import secrets
+import socket
+import struct
+from collections import Counter
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from hopper.errors import HopperError
+from hopper.forest import ControlEpoch
+from hopper.policy import Controller
+from hopper.protocol import DATA_EPOCHS, HEADER_SIZE, IP_PROTOCOL, REPLY, UDP, VERSION, Flow, flow_keys
+from hopper.suites import SUITES
+
+_HEADER = struct.Struct(">BBBBHHQ")
+_UDP = struct.Struct(">HHHH")
+_BUFFER_BYTES = 32 << 20
+_BATCH = 256
+
+# Linux's numbers, which the socket module lacks.
+_SO_SNDBUFFORCE, _SO_RCVBUFFORCE = 32, 33
+_IP_MTU_DISCOVER, _IPV6_MTU_DISCOVER, _NEVER_FRAGMENT = 10, 23, 2
+
+
+class Sender(NamedTuple):
+    """Where a datagram came from, and where its answer goes. `epoch` is the number on the wire."""
+
+    address: bytes
+    epoch: int
+
+
+class _Keys:
+    """The keys of one control epoch. A node's are kept once a packet has verified, or we have written to it."""
+
+    def __init__(self, epoch: ControlEpoch) -> None:
+        self.epoch, self.roots = epoch, epoch.root_keys
+        self.flows: dict[Flow, list[bytes]] = {}
+
+    def of(self, flow: Flow) -> list[bytes]:
+        return self.flows.get(flow) or flow_keys(self.epoch.parameters.suite, self.roots, flow)
+
+    def tag(self, keys: list[bytes], message: bytes) -> bytes:
+        parameters = self.epoch.parameters
+        return SUITES[parameters.suite].macs(keys, parameters.mac_bytes, message).ljust(parameters.tag_length, b"\0")
+
+
+class Wire:
+    def __init__(self, controller: Controller) -> None:
+        self.port, self.addresses = controller.port, controller.addresses
+        self.dropped: Counter[str] = Counter()
+        self.bad_tags: Counter[Flow] = Counter()
+        self.sockets: dict[socket.socket, bytes] = {}
+        self._keys: dict[int, _Keys] = {}
+        self._instance, self._sequence = secrets.randbits(16), secrets.randbits(63)
+        try:
+            for address in controller.addresses:
+                self.sockets[_open(address)] = address
+        except HopperError:
+            self.close()
+            raise
+        self._by_size = {len(address): (one, address) for one, address in self.sockets.items()}
+
+    def close(self) -> None:
+        for one in self.sockets:
+            one.close()
+
+    def use(self, epochs: list[ControlEpoch]) -> None:
+        old, self._keys = self._keys, {}
+        for epoch in epochs:
+            kept = old.get(epoch.wire_number)
+            same = kept and (kept.epoch.seed, kept.epoch.parameters) == (epoch.seed, epoch.parameters)
+            self._keys[epoch.wire_number] = kept if kept and same else _Keys(epoch)
+
+    def knows(self, epoch: int) -> bool:
+        return epoch in self._keys
+
+    def receive(self, one: socket.socket) -> Iterator[tuple[Sender, bytes]]:
+        """A batch of the datagrams that have arrived and whose tags are right."""
+        own = self.sockets[one]
+        for _ in range(_BATCH):
+            try:
+                packet, (source, *_rest) = one.recvfrom(2048)
+            except OSError:
+                return
+            if len(own) == 4:
+                address, packet = packet[12:16], packet[(packet[0] & 0xF) * 4 :]
+            else:
+                address = socket.inet_pton(socket.AF_INET6, source.partition("%")[0])
+            # Data is the module's to check, and replies are for this machine's own hopperd.
+            if len(packet) < HEADER_SIZE or packet[1] < DATA_EPOCHS or packet[0] & REPLY:
+                continue
+            if reason := self._check(Flow(own, address, UDP, self.port, 0), packet):
+                self.dropped[reason] += 1
+            else:
+                yield Sender(address, packet[1]), packet[HEADER_SIZE + packet[3] + _UDP.size :]
+
+    def _check(self, flow: Flow, packet: bytes) -> str | None:
+        first, epoch, protocol, tag_length, port, _, _ = _HEADER.unpack_from(packet)
+        tag, payload = packet[HEADER_SIZE:][:tag_length], packet[HEADER_SIZE + tag_length :]
+        if first >> 4 != VERSION or len(payload) < _UDP.size:
+            return "malformed"
+        if not (keys := self._keys.get(epoch)):
+            return "unknown_epoch"
+        if tag_length != keys.epoch.parameters.tag_length:
+            return "malformed"
+        if (first & 0xF, protocol, port, _UDP.unpack_from(payload)[1]) != (0, UDP, self.port, self.port):
+            return "wrong_port"
+        derived = keys.of(flow)
+        if not hmac.compare_digest(tag, keys.tag(derived, packet[:HEADER_SIZE] + payload)):
+            if flow in self.bad_tags or len(self.bad_tags) < 8:
+                self.bad_tags[flow] += 1
+            return "bad_tag"
+        keys.flows[flow] = derived
+        return None
+
+    def send(self, to: Sender, datagram: bytes) -> None:
+        """A datagram that cannot leave is as good as lost, and the channel copes with that."""
+        if len(to.address) not in self._by_size:
+            return
+        (one, own), keys = self._by_size[len(to.address)], self._keys[to.epoch]
+        flow = Flow(to.address, own, UDP, self.port, REPLY)
+        derived = keys.flows[flow] = keys.of(flow)
+        self._sequence += 1
+        tag_length = keys.epoch.parameters.tag_length
+        header = _HEADER.pack(
+            VERSION << 4 | REPLY, to.epoch, UDP, tag_length, self.port, self._instance, self._sequence
+        )
+        payload = _udp(flow, datagram)
+        try:
+            one.sendto(
+                header + keys.tag(derived, header + payload) + payload, (socket.inet_ntop(one.family, to.address), 0)
+            )
+        except OSError as error:
+            self.dropped["too_big" if error.errno == errno.EMSGSIZE else "no_room"] += 1
+
+
+def _udp(flow: Flow, datagram: bytes) -> bytes:
+    size = _UDP.size + len(datagram)
+    # Sixteen-bit words sum to the same as the number that they spell, modulo 0xffff.
+    total = int.from_bytes(flow.sender + flow.receiver + datagram + bytes(size % 2)) + UDP + 2 * (size + flow.port)
+    return _UDP.pack(flow.port, flow.port, size, 0xFFFF - total % 0xFFFF) + datagram
+
+
+def _open(address: bytes) -> socket.socket:
+    family = socket.AF_INET if len(address) == 4 else socket.AF_INET6
+    text = socket.inet_ntop(family, address)
+    try:
+        one = socket.socket(family, socket.SOCK_RAW | socket.SOCK_NONBLOCK, IP_PROTOCOL)
+    except OSError as error:
+        raise HopperError(f"cannot open a raw socket: {error.strerror}; run as root, or with CAP_NET_RAW") from None
+    try:
+        one.bind((text, 0))
+    except OSError as error:
+        one.close()
+        advice = "run the controller on the host that the policy names, with each of its address families set up"
+        raise HopperError(f"cannot listen on {text}: {error.strerror}; {advice}") from None
+    if family == socket.AF_INET:
+        one.setsockopt(socket.IPPROTO_IP, _IP_MTU_DISCOVER, _NEVER_FRAGMENT)
+    else:
+        one.setsockopt(socket.IPPROTO_IPV6, _IPV6_MTU_DISCOVER, _NEVER_FRAGMENT)
+    for forced, plain in ((_SO_SNDBUFFORCE, socket.SO_SNDBUF), (_SO_RCVBUFFORCE, socket.SO_RCVBUF)):
+        try:
+            one.setsockopt(socket.SOL_SOCKET, forced, _BUFFER_BYTES)
+        except PermissionError:
+            one.setsockopt(socket.SOL_SOCKET, plain, _BUFFER_BYTES)
+    return one

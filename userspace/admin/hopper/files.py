@@ -1,0 +1,34 @@
+"""Files that hold secrets."""
+
+import os
+import stat
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+
+from hopper.errors import HopperError
+
+_STATE_FILES = ("state.db", "status.db", "changes.log", "controller.lock")
+
+
+def write_secret(path: Path, data: bytes, state: Path | None = None) -> None:
+    """Replace `path` in one step with a file of mode 0600, unless it is a part of the directory `state`."""
+    if state and path.name.startswith(_STATE_FILES) and path.parent.resolve() == state.resolve():
+        raise HopperError(f"{path}: this name belongs to the domain's state; give -o another")
+    try:
+        with suppress(FileNotFoundError):
+            # Renaming over a device or a link, such as /dev/stdout, would destroy it.
+            if not stat.S_ISREG(path.lstat().st_mode):
+                raise HopperError(f"{path}: not a regular file; give -o the name of the file to write")
+        descriptor, temporary = tempfile.mkstemp(dir=path.parent, prefix=".hopper-")
+        try:
+            with open(descriptor, "wb") as file:
+                file.write(data)
+                file.flush()
+                os.fsync(descriptor)
+            os.replace(temporary, path)
+        except BaseException:
+            os.unlink(temporary)
+            raise
+    except OSError as error:
+        raise HopperError(f"{path}: {error.strerror}; give -o a file in a directory that you can write to") from None

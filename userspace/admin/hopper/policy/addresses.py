@@ -1,0 +1,54 @@
+"""IP and MAC addresses, as people write them."""
+
+import ipaddress
+import re
+
+from hopper.policy import values
+from hopper.policy.document import Node, Scalar
+from hopper.policy.problems import Problem, quote
+
+_MAC = re.compile(r"[0-9a-f]{2}([:-]?)[0-9a-f]{2}(\1[0-9a-f]{2}){4}|[0-9a-f]{4}(\.[0-9a-f]{4}){2}")
+
+
+def ip_address(node: Node) -> bytes:
+    text = values.text(node, "an address")
+    try:
+        address = ipaddress.ip_address(values.fold(text))
+    except ValueError:
+        raise Problem(node.line, f"invalid address {quote(text)}; {_address_advice(text)}") from None
+    if isinstance(address, ipaddress.IPv6Address) and (address.scope_id or address.ipv4_mapped):
+        plain = address.ipv4_mapped or text.partition("%")[0]
+        raise Problem(node.line, f"invalid address {quote(text)}; write it as {plain}")
+    if address.is_multicast or address.is_unspecified or address.is_loopback or address.packed == b"\xff" * 4:
+        raise Problem(node.line, f"{quote(text)} cannot be a host's address on a network; use its unicast address")
+    return address.packed
+
+
+def _address_advice(text: str) -> str:
+    if "," in text or " " in text:
+        return "list several addresses in brackets, with commas between them"
+    if "/" in text:
+        return f"give the host's own address with no prefix length, like {quote(text.partition('/')[0])}"
+    if re.search(r"(^|\.)0[0-9]+(\.|$)", text):
+        return "leave out leading zeros, which some systems read as octal"
+    return "write it like 10.0.1.10 or fd00:1::10"
+
+
+def mac_address(node: Node) -> bytes:
+    text = values.text(node, "mac")
+    if not _MAC.fullmatch(text.lower()):
+        raise Problem(node.line, f"invalid MAC address {quote(text)}; write it like 02:00:00:00:02:21")
+    address = bytes.fromhex(re.sub("[:.-]", "", text))
+    if address[0] & 1:
+        raise Problem(node.line, f"{quote(text)} is a group MAC address; use the host's own")
+    return address
+
+
+def ip_interface(node: Node) -> tuple[bytes, int]:
+    """An address, and the length of its network's prefix."""
+    text = values.text(node, "an address")
+    host, _, length = text.partition("/")
+    address = ip_address(Scalar(node.line, host))
+    if not re.fullmatch("[0-9]{1,3}", length) or not 0 < int(length) <= 8 * len(address):
+        raise Problem(node.line, f"invalid address {quote(text)}; give it with its prefix length, like 10.0.1.1/24")
+    return address, int(length)
