@@ -22,8 +22,9 @@ def with_record(record):
 def test_layout():
     flow = "01 01 06 00 01f6 0000" + "0a000002".ljust(32, "0") + "0a000001".ljust(32, "0")
     expected = bytes.fromhex(
-        f"484f5042 0001 0000 000000f0 {'dd' * 16} 0000000000000009"
-        "0001 0001 64  0002 0002 c3bc  0003 0002 05dc  0004 0005 02ffffffff  0005 0008 00000003 02 01 08 01"
+        f"484f5042 0001 0000 00000105 {'dd' * 16} 0000000000000009"
+        "0001 0001 64  0002 0002 c3bc  0003 0002 05dc  0004 0005 02ffffffff"
+        f"000a 0011 01 {'0a000001'.ljust(32, '0')}  0005 0008 00000003 02 01 08 01"
         f"0006 0011 00 {KEY.hex()}  0007 0021 01 {'0a000001'.ljust(32, '0')} {KEY.hex()}"
         f"0008 0038 {flow} {KEY.hex()}  0009 0028 {flow}"
     )
@@ -45,7 +46,7 @@ def test_an_optional_record_is_skipped():
 @pytest.mark.parametrize(
     ("record", "problem"),
     [
-        ("000a 0000", "unknown record type 10"),
+        ("7000 0000", "unknown record type 28672"),
         ("0003 0002 05dc", "after an epoch"),
         ("0005 0008 00000004 01 0a 02 01", "exactly one epoch"),
         ("0005 0008 00000002 01 0a 02 00", "out of order"),

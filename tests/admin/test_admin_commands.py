@@ -10,8 +10,6 @@ from pathlib import Path
 import pytest
 
 import hopper
-from hopper.bundle import decode
-from hopper.cli import main
 from hopper.protocol import ANY_PORT, REPLY, Flow, flow_keys, receiver_key
 
 POLICY = """\
@@ -35,31 +33,10 @@ WITHOUT_SNMP = POLICY[: POLICY.index("  - {from: hmi")]
 STATE = Path("state/state.db")
 
 
-class Operator:
-    def __init__(self, capsys):
-        self.capsys = capsys
-
-    def run(self, command, status=0):
-        assert main(command.split()) == status
-        return self.capsys.readouterr()
-
-    def json(self, command):
-        return json.loads(self.run(f"{command} --state state --json").out)
-
-    def apply(self, text, options=""):
-        Path("p.yaml").write_text(text)
-        return self.json(f"apply p.yaml {options}")
-
-    def epochs(self, node):
-        self.run(f"bundle {node} --state state -o out")
-        return decode(Path("out").read_bytes()).epochs
-
-
 @pytest.fixture
-def fresh(tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
+def fresh(operator):
     Path("p.yaml").write_text(POLICY)
-    return Operator(capsys)
+    return operator
 
 
 @pytest.fixture
