@@ -33,6 +33,7 @@ class Fleet:
         self._doorman, self._issuer, self._say = doorman, issuer, say
         self._crowd = Crowd()
         self._waiting: set[Peer] = set()  # for others, on the ladder
+        self._missed: set[Peer] = set()
         self._agenda: list[tuple[float, int, Peer]] = []
         self._order = itertools.count()
 
@@ -42,20 +43,22 @@ class Fleet:
         for identifier in self.peers.keys() - listed.keys():
             peer = self.peers.pop(identifier)
             del self._doorman.lines[identifier]
-            self._change(peer, excused=True)
-            peer.due = peer.offer = None
+            peer.excused, peer.due, peer.offer = True, None, None
+            self._recount(peer)
             self._waiting.discard(peer)
+            self._missed.discard(peer)
         for identifier in listed.keys() - self.peers.keys():
             peer = self.peers[identifier] = Peer(self._doorman.lines.setdefault(identifier, Line(listed[identifier])))
             recall(peer)
-            self._change(peer)
+            self._missed.update([peer] * peer.excused)
+            self._recount(peer)
             self._look_at(peer, 0)
 
     def follow(self, issuer: Issuer) -> None:
         """Takes up another state of the domain. Receivers of revoked flows come first."""
         self._issuer = issuer
         for peer in sorted(self.peers.values(), key=lambda peer: not issuer.refuses_something(peer.node)):
-            self._change(peer)
+            self._recount(peer)
             peer.rests_until = 0
             self._look_at(peer, 0)
 
@@ -63,24 +66,23 @@ class Fleet:
         if peer.association is not peer.line.association:
             peer.association, peer.offer, peer.transfers, peer.rests_until = peer.line.association, None, 0, 0
         peer.last_contact, peer.tries = time.time(), 0
-        self.touched.add(peer)
         if isinstance(message, Fetch):
             if peer.offer and peer.offer.transfer == message.transfer:
                 self._send_pieces(peer, peer.offer, message.pieces)
                 self._look_at(peer, now + _RETRY_SECONDS[-2], postpone=True)
             return
         self._doorman.send(peer.line, messages.acknowledgement(message.number, REPORT_SECONDS))
-        if peer.excused:
+        if not peer.fresh:
             self._wait_again_for_those_with(message.data, now)
-        if not (peer.counted and peer.fresh):
             peer.owes_since = None
-        self._change(peer, excused=False, report=message, fresh=True)
+        peer.excused, peer.report, peer.fresh = False, message, True
         if peer.offer and peer.offer.transfer == message.finished:
             if peer.holds == peer.offer.target:
                 peer.owes_since = None
             else:
                 peer.rests_until = now + _REST_SECONDS
             peer.offer = None
+        self._recount(peer)
         if not peer.offer:
             self._look_at(peer, now)
 
@@ -101,12 +103,12 @@ class Fleet:
         return 0 if self._crowd.changed else self._agenda[0][0] - now if self._agenda else math.inf
 
     def is_current(self, peer: Peer) -> bool:
-        return peer.holds == self._live()
+        return peer.holds == self._live() and not peer.offer
 
     def excuse(self, peer: Peer, why: str) -> None:
         self._say(f"going on without {peer.node}: {why}")
-        peer.owes_since = None
-        self._change(peer, excused=True)
+        peer.owes_since, peer.excused = None, True
+        self._lose(peer)
 
     def _live(self) -> Target:
         domain = self._issuer.domain
@@ -117,7 +119,8 @@ class Fleet:
         if not (share := peer.share):
             return None
         live = self._live()
-        return live._replace(data=next_share(share, live.data, self._crowd))
+        # What is on offer may have been loaded already, so taking it back could be a step down.
+        return live._replace(data=peer.offer.target.data if peer.offer else next_share(share, live.data, self._crowd))
 
     def _serve(self, peer: Peer, now: float) -> None:
         domain, wanted = self._issuer.domain, self._wanted(peer)
@@ -125,7 +128,6 @@ class Fleet:
         if peer.node not in domain.profiles or (wanted and domain.recovery):
             peer.owes_since = None
             return
-        # What is on offer may yet be loaded, so it must be overtaken even by what the node says that it has.
         if wanted and wanted == peer.holds and not peer.offer:
             peer.owes_since = None
             if not self.is_current(peer):
@@ -137,9 +139,11 @@ class Fleet:
             self.excuse(peer, problem or "it does not answer")
         if now < peer.rests_until:
             return self._look_at(peer, peer.rests_until)
-        if wanted:
+        if peer.tries >= len(_RETRY_SECONDS) - 1:
+            self._lose(peer)
+        if wanted and peer.fresh:
             self._offer(peer, wanted)
-        if not wanted or peer.tries >= len(_RETRY_SECONDS) - 1:
+        else:
             self._call(peer)
         long_gone = not peer.counted and peer.tries >= len(_RETRY_SECONDS)
         pause = _EXCUSED_RETRY_SECONDS if long_gone else _RETRY_SECONDS[min(peer.tries, len(_RETRY_SECONDS) - 1)]
@@ -155,6 +159,7 @@ class Fleet:
             return self._say(str(error))
         peer.transfers += 1
         peer.offer = Offer(wanted, peer.transfers, bundle)
+        self._recount(peer)
         # Each piece takes an index, and a node that hears none of them can skip only so many.
         self._send_pieces(peer, peer.offer, range(1 if peer.tries > 2 else messages.FIRST_PIECES))
 
@@ -174,30 +179,33 @@ class Fleet:
 
     def _wait_again_for_those_with(self, share: Share, now: float) -> None:
         """One that was cut off is back. Those that share an epoch with it may be about to follow."""
-        domain = self._issuer.domain
-        if share.sending in (None, domain.sending):
-            return
-        for peer in self.peers.values():
-            if peer.excused and peer.report and not set(peer.report.data.epochs).isdisjoint(share.epochs):
-                peer.tries = 0
-                peer.owes_since = now - max(domain.require_controller().patience - _REJOIN_SECONDS, 0)
-                self._change(peer, excused=False, fresh=False)
+        since = now - max(self._issuer.domain.require_controller().patience - _REJOIN_SECONDS, 0)
+        for peer in list(self._missed):
+            if peer.report and not set(peer.report.data.epochs).isdisjoint(share.epochs):
+                peer.owes_since = since if peer.excused or peer.owes_since is None else max(peer.owes_since, since)
+                peer.excused, peer.tries = False, 0
+                self._missed.discard(peer)
+                self._recount(peer)
                 self._look_at(peer, now)
 
-    def _change(
-        self, peer: Peer, excused: bool | None = None, fresh: bool | None = None, report: Report | None = None
-    ) -> None:
-        """The one place that alters what the crowd and the barrier know of a peer."""
-        if peer.counted:
-            self._crowd.add(peer.share, -1)
-        peer.excused = peer.excused if excused is None else excused
-        peer.fresh = peer.fresh if fresh is None else fresh
-        peer.report = report or peer.report
+    def _lose(self, peer: Peer) -> None:
+        """What it last said is no longer acted on, and it is only called."""
+        peer.line.association, peer.offer, peer.fresh = None, None, False
+        self._missed.add(peer)
+        self._recount(peer)
+
+    def _recount(self, peer: Peer) -> None:
+        """Brings the crowd and the barrier in line with a peer that has changed."""
+        for share in peer.counted:
+            self._crowd.add(share, -1)
         enrolled = peer.line.installation.generation > 0 and peer.node in self._issuer.domain.profiles
-        peer.counted = enrolled and not peer.excused
-        if peer.counted:
-            self._crowd.add(peer.share)
+        offered = (peer.offer.target.data,) if peer.offer else ()
+        peer.counted = (peer.share, *offered) if enrolled and not peer.excused else ()
+        for share in peer.counted:
+            self._crowd.add(share)
         (self.lagging.add if peer.counted and not self.is_current(peer) else self.lagging.discard)(peer)
+        if peer.fresh:
+            self._missed.discard(peer)
         self.touched.add(peer)
 
     def _look_at(self, peer: Peer, when: float, postpone: bool = False) -> None:

@@ -12,7 +12,7 @@ from hopper.protocol import DATA_EPOCHS
 
 
 class Crowd:
-    """The shares of the nodes that a step waits for. A share of None is that of a node which has yet to report."""
+    """The shares that the nodes which a step waits for have reported or are being offered. None is an unknown one."""
 
     def __init__(self) -> None:
         self._shares: Counter[Share | None] = Counter()
@@ -24,8 +24,8 @@ class Crowd:
             del self._shares[share]
         self.changed = True
 
-    def sends(self, epoch: int) -> bool:
-        return any(share is None or share.sending == epoch for share in self._shares)
+    def may_hold(self, share: Share) -> bool:
+        return None in self._shares or share in self._shares
 
     def may_move(self, old: int, new: int) -> bool:
         """Whether everyone who accepts `old` accepts `new` too."""
@@ -41,13 +41,12 @@ def next_share(held: Share, live: Share, crowd: Crowd) -> Share:
     if own is None or goal is None or own > goal:
         return live
     older, newer = held.epochs[0], held.epochs[-1]
-    if older != own and older not in live.epochs and crowd.sends(older):
+    if older != own and older not in live.epochs and crowd.may_hold(Share(held.epochs, older)):
         return held
     # It has arrived, or its epoch has the same number on the wire as the goal and cannot be live beside it.
     if (goal - own) % DATA_EPOCHS == 0:
         return live
-    if own < newer < goal and not crowd.complete:
-        return held
     # A rekey that its neighbours had half finished comes first.
-    target = newer if own < newer < goal and crowd.sends(newer) else goal
-    return Share((own, target), target if newer == target and crowd.may_move(own, target) else own)
+    if own < newer < goal and crowd.may_hold(Share(held.epochs, newer)):
+        return Share(held.epochs, newer) if crowd.complete else held
+    return Share((own, goal), goal if newer == goal and crowd.may_move(own, goal) else own)

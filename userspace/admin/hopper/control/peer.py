@@ -24,7 +24,7 @@ class Offer:
 
 @dataclass(slots=True, eq=False)
 class Peer:
-    """An `excused` one holds no step up. `fresh` says that `report` is recent enough to act on.
+    """An `excused` one holds no step up, and the others are `counted` in the crowd. `fresh` says that `report` is recent.
 
     `owes_since` is when it was first asked for what it has yet to do, and `due` when it is next looked at; both are on
     the monotonic clock.
@@ -35,7 +35,7 @@ class Peer:
     association: Association | None = None
     fresh: bool = False
     excused: bool = False
-    counted: bool = False
+    counted: tuple[Share | None, ...] = ()
     offer: Offer | None = None
     transfers: int = 0
     tries: int = 0
