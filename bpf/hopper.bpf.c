@@ -31,10 +31,13 @@ HOPPER_INLINE enum hopper_verdict check_tag(struct scratch *scratch, struct hopp
 
 HOPPER_INLINE const struct hopper_router_epoch *find_epoch(const struct hopper_router *router, u8 id)
 {
+	/* An index, where a branch would have the verifier walk everything after it twice. */
+	const struct hopper_router_epoch *epochs = router->epochs[id / HOPPER_DATA_EPOCHS];
+
 	HOPPER_UNROLL
 	for (int i = 0; i < HOPPER_LIVE_EPOCHS; i++)
-		if (router->epochs[i].params.macs && router->epochs[i].id == id)
-			return &router->epochs[i];
+		if (epochs[i].params.macs && epochs[i].id == id)
+			return &epochs[i];
 	return NULL;
 }
 
@@ -52,8 +55,10 @@ HOPPER_INLINE enum hopper_verdict judge(struct xdp_md *context, struct scratch *
 		return hopper_admit(router->summary.rates, &router->allowances,
 				    hopper_rule_of(&scratch->head, &scratch->link), scratch->head.bytes + 6,
 				    bpf_ktime_get_coarse_ns());
-	if (verdict != HOPPER_PASSED)
+	if (verdict != HOPPER_PASSED) {
+		scratch->packet.flow.family = 0; /* half a flow is not worth a sample */
 		return verdict;
+	}
 
 	epoch = router ? find_epoch(router, scratch->packet.epoch) : NULL;
 	if (!epoch)
@@ -61,6 +66,9 @@ HOPPER_INLINE enum hopper_verdict judge(struct xdp_md *context, struct scratch *
 	verdict = hopper_check_fields(&scratch->head, &scratch->packet, &epoch->params, epoch->held);
 	if (verdict != HOPPER_PASSED)
 		return verdict;
+	if (hopper_is_control(scratch->packet.epoch) &&
+	    hopper_check_control(&router->summary.controllers, &scratch->packet) != HOPPER_PASSED)
+		return HOPPER_WRONG_PORT;
 	return hash_packet(context, scratch, epoch->params.suite) ? HOPPER_MALFORMED :
 								    check_tag(scratch, router, epoch);
 }
@@ -76,7 +84,12 @@ HOPPER_INLINE int verify(struct xdp_md *context)
 		return XDP_DROP;
 	verdict = judge(context, scratch, loaded ? only_value(loaded) : NULL);
 	counters->packets[at_most(verdict, HOPPER_VERDICT_COUNT)]++;
-	return verdict == HOPPER_PASSED || verdict == HOPPER_LEGACY ? XDP_PASS : XDP_DROP;
+	if (verdict == HOPPER_PASSED || verdict == HOPPER_LEGACY)
+		return XDP_PASS;
+	if (verdict != HOPPER_UNTAGGED && scratch->packet.flow.family)
+		hopper_drops_record(only_value(&hopper_drops), &scratch->packet.flow, verdict,
+				    context->ingress_ifindex);
+	return XDP_DROP;
 }
 
 SEC("xdp")

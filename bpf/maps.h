@@ -36,7 +36,15 @@ struct {
 	__type(value, struct scratch);
 } hopper_scratch SEC(".maps");
 
-/* userspace/node/router.c creates the next two alike when keys are loaded before the object is attached. */
+struct {
+	__uint(type, BPF_MAP_TYPE_PERCPU_ARRAY);
+	__uint(max_entries, 1);
+	__type(key, u32);
+	__type(value, struct hopper_drops);
+	__uint(pinning, LIBBPF_PIN_BY_NAME);
+} hopper_drops SEC(".maps");
+
+/* userspace/node/xdp.c creates the next two alike when keys are loaded before the object is attached. */
 struct {
 	__uint(type, BPF_MAP_TYPE_PERCPU_ARRAY);
 	__uint(max_entries, 1);

@@ -4,10 +4,11 @@
 #define HOPPER_ROUTER_H
 
 #include "bundle.h"
+#include "drops.h"
 #include "tag.h"
 
 enum {
-	HOPPER_ROUTER_FORMAT = 1,
+	HOPPER_ROUTER_FORMAT = 2,
 	HOPPER_CACHE_LEN = CONFIG_HOPPER_CACHE_KIB * 1024,
 	HOPPER_CACHE_LINE = 64,
 };
@@ -36,7 +37,7 @@ struct hopper_router {
 	u32 slice_len; /* each CPU has a slice of `cache`: one slot to work in, then `slots` more */
 	u32 slot_len;
 	u32 slots;
-	struct hopper_router_epoch epochs[HOPPER_LIVE_EPOCHS];
+	struct hopper_router_epoch epochs[2][HOPPER_LIVE_EPOCHS]; /* for data, then for control */
 	struct hopper_summary summary;
 	struct hopper_allowances allowances __attribute__((aligned(HOPPER_CACHE_LINE)));
 	u8 cache[HOPPER_CACHE_LEN + sizeof(struct hopper_cache_slot)] __attribute__((aligned(HOPPER_CACHE_LINE)));

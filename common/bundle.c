@@ -1,8 +1,6 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 #include "bundle.h"
 
-enum { PREAMBLE_LEN = 36, RECORD_HEADER_LEN = 4, CHECKSUM_LEN = 4 };
-
 static const char bad_record[] = "damaged: a record is not valid";
 
 u32 hopper_crc32(const u8 *bytes, size_t len)
@@ -17,13 +15,18 @@ u32 hopper_crc32(const u8 *bytes, size_t len)
 	return ~crc;
 }
 
-static const char *read_name(char *name, const u8 *value, u32 len)
+static bool is_text(const u8 *value, u32 len, u32 longest)
 {
-	if (name[0] || !len || len >= HOPPER_NAME_SIZE)
-		return bad_record;
 	for (u32 i = 0; i < len; i++)
 		if (value[i] < ' ' || value[i] == 0x7f)
-			return bad_record;
+			return false;
+	return len && len <= longest;
+}
+
+static const char *read_name(char *name, const u8 *value, u32 len)
+{
+	if (name[0] || !is_text(value, len, HOPPER_NAME_SIZE - 1))
+		return bad_record;
 	memcpy(name, value, len);
 	return NULL;
 }
@@ -50,13 +53,13 @@ static const char *check_flow(const u8 *value)
 	return error ? error : check_address(flow.family, flow.sender);
 }
 
-static const char *read_epoch(struct hopper_summary *summary, const u8 *value, u32 len)
+static const char *read_epoch(struct hopper_epoch_summary *epochs, u32 *count, const u8 *value, u32 len)
 {
 	struct hopper_epoch_summary *epoch;
 	u32 used;
 	bool aes;
 
-	if (len != 8 || summary->epoch_count == HOPPER_LIVE_EPOCHS)
+	if (len != HOPPER_EPOCH_RECORD_LEN || *count == HOPPER_LIVE_EPOCHS)
 		return bad_record;
 	aes = value[4] == HOPPER_AES_SHA256;
 	if (aes ? !HOPPER_HAS(AES_SHA256) : value[4] != HOPPER_SPECK_BLAKE3 || !HOPPER_HAS(SPECK_BLAKE3))
@@ -66,14 +69,26 @@ static const char *read_epoch(struct hopper_summary *summary, const u8 *value, u
 	    value[7] > 1)
 		return bad_record;
 
-	epoch = &summary->epochs[summary->epoch_count++];
+	epoch = &epochs[(*count)++];
 	epoch->number = hopper_get_be(32, value);
 	epoch->params = (struct hopper_params){ value[4], value[5], value[6], (used + 3) & ~3u };
 	epoch->sends = value[7];
-	if (epoch != summary->epochs &&
+	if (epoch != epochs &&
 	    (epoch->number < epoch[-1].number || (epoch->number - epoch[-1].number) % HOPPER_DATA_EPOCHS == 0))
 		return bad_record;
 	return NULL;
+}
+
+static const char *read_controller(struct hopper_controllers *controllers, const u8 *value, u32 len)
+{
+	struct hopper_controller *controller = &controllers->by_family[value[0] == HOPPER_IPV6];
+
+	if (len != sizeof(struct hopper_address) + sizeof(controller->port) || controller->family)
+		return bad_record;
+	controller->family = value[0];
+	memcpy(controller->address, value + 1, sizeof(controller->address));
+	memcpy(controller->port, value + sizeof(struct hopper_address), sizeof(controller->port));
+	return check_address(value[0], value + 1);
 }
 
 static const char *read_setting(struct hopper_summary *summary, u32 type, const u8 *value, u32 len)
@@ -95,6 +110,20 @@ static const char *read_setting(struct hopper_summary *summary, u32 type, const 
 			return "it has a legacy rule that this version does not know";
 		summary->rates[value[0]] = hopper_get_be(32, value + 1);
 		return NULL;
+	case HOPPER_RECORD_ADDRESS:
+		if (++summary->address_count > HOPPER_MAX_ADDRESSES)
+			return bad_record;
+		return len == sizeof(struct hopper_address) ? check_address(value[0], value + 1) : bad_record;
+	case HOPPER_RECORD_CONTROLLER:
+		return read_controller(&summary->controllers, value, len);
+	case HOPPER_RECORD_SOURCE:
+		return len == sizeof(struct hopper_address) ? check_address(value[0], value + 1) : bad_record;
+	case HOPPER_RECORD_INTERFACE:
+		return is_text(value, len, HOPPER_MAX_PATTERN) ? NULL : bad_record;
+	case HOPPER_RECORD_NEIGHBOUR:
+		return len == sizeof(struct hopper_neighbour) ? check_address(value[0], value + 1) : bad_record;
+	case HOPPER_RECORD_NOTE:
+		return len <= HOPPER_MAX_NOTE ? NULL : bad_record;
 	}
 	return bad_record;
 }
@@ -125,64 +154,89 @@ static const char *read_keys(struct hopper_epoch_summary *epoch, u32 *next_index
 	return bad_record;
 }
 
+static bool is_complete(const struct hopper_summary *summary)
+{
+	if (summary->epoch_count && summary->epochs[0].sends + summary->epochs[1].sends != 1)
+		return false;
+	if (summary->control_count ? summary->control[0].sends + summary->control[1].sends != 1 :
+				     !summary->epoch_count || hopper_has_controller(&summary->controllers))
+		return false;
+	return summary->domain[0] && summary->node[0] && summary->mtu;
+}
+
 static const char *read_records(struct hopper_bundle *bundle, const u8 *at, const u8 *end)
 {
 	struct hopper_summary *summary = &bundle->summary;
+	struct hopper_records *section = &bundle->settings;
+	struct hopper_epoch_summary *epoch = NULL;
 	u32 next_index = 0;
 
+	section->next = at;
 	while (at < end) {
-		const u8 *value = at + RECORD_HEADER_LEN;
-		u32 epochs = summary->epoch_count, type, len;
+		/* The checksum follows, so these reads stay inside the file. */
+		u32 type = hopper_get_be(16, at), len = hopper_get_be(16, at + 2);
+		const u8 *value = at + HOPPER_RECORD_HEADER_LEN;
+		bool control = type == HOPPER_RECORD_CONTROL_EPOCH;
 		const char *error = NULL;
 
-		/* The checksum follows, so these reads stay inside the file. */
-		type = hopper_get_be(16, at);
-		len = hopper_get_be(16, at + 2);
-		if ((size_t)(end - at) < RECORD_HEADER_LEN + len)
+		if ((size_t)(end - at) < HOPPER_RECORD_HEADER_LEN + len)
 			return bad_record;
 		at = value + len;
 
-		if (type == HOPPER_RECORD_EPOCH) {
-			error = read_epoch(summary, value, len);
-			if (!error)
-				bundle->records[epochs++].next = at;
+		if (control || (type == HOPPER_RECORD_EPOCH && !summary->control_count)) {
+			struct hopper_epoch_summary *epochs = control ? summary->control : summary->epochs;
+			u32 *count = control ? &summary->control_count : &summary->epoch_count;
+
+			error = read_epoch(epochs, count, value, len);
+			if (error)
+				return error;
+			epoch = &epochs[*count - 1];
+			section = &(control ? bundle->control_records : bundle->records)[*count - 1];
+			section->next = at;
 			next_index = 0;
-		} else if (type > HOPPER_RECORD_REVOKED) {
+		} else if (type == HOPPER_RECORD_KEEP) {
+			error = "it is not whole: it refers to the keys in force";
+		} else if (type > HOPPER_RECORD_KEEP && type != HOPPER_RECORD_NOTE) {
 			if (type < HOPPER_RECORD_OPTIONAL)
 				error = "it has a record that this version does not know";
-		} else if (epochs) {
-			error = read_keys(&summary->epochs[epochs - 1], &next_index, type, value, len);
+		} else if (epoch) {
+			error = read_keys(epoch, &next_index, type, value, len);
 		} else {
 			error = read_setting(summary, type, value, len);
 		}
 		if (error)
 			return error;
-		if (epochs)
-			bundle->records[epochs - 1].end = at;
+		section->end = at;
 	}
-	if (!summary->domain[0] || !summary->node[0] || !summary->mtu ||
-	    summary->epochs[0].sends + summary->epochs[1].sends != 1)
-		return "damaged: a record is missing";
+	return is_complete(summary) ? NULL : "damaged: a record is missing";
+}
+
+const char *hopper_bundle_check_frame(const u8 *bytes, size_t len)
+{
+	if (len < 4 || memcmp(bytes, "HOPB", 4))
+		return "not a HOPPER bundle";
+	if (len < HOPPER_PREAMBLE_LEN + HOPPER_CHECKSUM_LEN || len < hopper_get_be(32, bytes + 8))
+		return "damaged: it is cut short";
+	if (len > HOPPER_BUNDLE_MAX || len != hopper_get_be(32, bytes + 8))
+		return "damaged: it is longer than it says";
+	len -= HOPPER_CHECKSUM_LEN;
+	if (hopper_crc32(bytes, len) != hopper_get_be(32, bytes + len))
+		return "damaged: the checksum is wrong";
+	if (hopper_get_be(16, bytes + 4) != HOPPER_BUNDLE_VERSION || hopper_get_be(16, bytes + 6))
+		return "it has a format that this version does not know";
 	return NULL;
 }
 
 const char *hopper_bundle_parse(struct hopper_bundle *bundle, const u8 *bytes, size_t len)
 {
+	const char *error = hopper_bundle_check_frame(bytes, len);
+
 	memset(bundle, 0, sizeof(*bundle));
-	if (len < 4 || memcmp(bytes, "HOPB", 4))
-		return "not a HOPPER bundle";
-	if (len < PREAMBLE_LEN + CHECKSUM_LEN || len < hopper_get_be(32, bytes + 8))
-		return "damaged: it is cut short";
-	if (len > HOPPER_BUNDLE_MAX || len != hopper_get_be(32, bytes + 8))
-		return "damaged: it is longer than it says";
-	len -= CHECKSUM_LEN;
-	if (hopper_crc32(bytes, len) != hopper_get_be(32, bytes + len))
-		return "damaged: the checksum is wrong";
-	if (hopper_get_be(16, bytes + 4) != HOPPER_BUNDLE_VERSION || hopper_get_be(16, bytes + 6))
-		return "it has a format that this version does not know";
+	if (error)
+		return error;
 	memcpy(bundle->summary.domain_id, bytes + 12, sizeof(bundle->summary.domain_id));
 	bundle->summary.serial = hopper_get_be(64, bytes + 28);
-	return read_records(bundle, bytes + PREAMBLE_LEN, bytes + len);
+	return read_records(bundle, bytes + HOPPER_PREAMBLE_LEN, bytes + len - HOPPER_CHECKSUM_LEN);
 }
 
 const u8 *hopper_records_next(struct hopper_records *records, enum hopper_record_type type)
@@ -190,9 +244,9 @@ const u8 *hopper_records_next(struct hopper_records *records, enum hopper_record
 	while (records->next < records->end) {
 		const u8 *record = records->next;
 
-		records->next += RECORD_HEADER_LEN + hopper_get_be(16, record + 2);
+		records->next += HOPPER_RECORD_HEADER_LEN + hopper_get_be(16, record + 2);
 		if (hopper_get_be(16, record) == type)
-			return record + RECORD_HEADER_LEN;
+			return record + HOPPER_RECORD_HEADER_LEN;
 	}
 	return NULL;
 }

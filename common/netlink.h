@@ -11,8 +11,7 @@
 enum hopper_command {
 	/*
 	 * Replaces the keys, all or nothing: BUNDLE, and optionally HEAD and FORCE. INSTANCE, LEASE_START and LEASE_END
-	 * come together and are required the first time. Later leases keep the instance and start no lower than the
-	 * last one ended.
+	 * come together and are required the first time. A later lease starts no lower than the last one ended.
 	 */
 	HOPPER_CMD_LOAD = 1,
 	/* Answers with everything from INSTANCE on, or with ENODATA where no keys are loaded. */
@@ -41,6 +40,9 @@ enum hopper_attribute {
 	HOPPER_A_ADDRESS, /* struct hopper_address; repeated */
 	HOPPER_A_COUNTERS, /* u64 for each enum hopper_verdict */
 	HOPPER_A_DRIVERS, /* string: the kernel's implementations of SHA-256 and AES */
+	HOPPER_A_CONTROL_EPOCH, /* as EPOCH */
+	HOPPER_A_CONTROLLERS, /* struct hopper_controllers */
+	HOPPER_A_DROPS, /* struct hopper_drops */
 	HOPPER_A_COUNT,
 };
 

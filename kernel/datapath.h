@@ -33,6 +33,9 @@ void hopper_protocol_exit(void);
 /* HOPPER_PASSED with `out` filled in, HOPPER_NO_FLOW or HOPPER_TOO_BIG. */
 enum hopper_verdict hopper_choose_flow(const struct hopper_context *context, const struct sk_buff *skb,
 				       struct hopper_outbound *out);
+/* Counts a packet that this host does not send. */
+void hopper_count_refusal(const struct hopper_context *context, const struct hopper_packet *packet,
+			  enum hopper_verdict reason);
 /* Consumes the packet. */
 void hopper_send(const struct hopper_context *context, struct sk_buff *skb, struct hopper_outbound *out);
 /* Counts the parsed packet, and returns netfilter's verdict for what is left of it. */

@@ -12,10 +12,8 @@
 
 static bool is_ours(const struct hopper_context *context, const void *ipv4, const void *ipv6)
 {
-	hopper_for_each_epoch(epoch, context->keyring)
-		if (hopper_epoch_receiver_keys(epoch, context->family, context->family == HOPPER_IPV4 ? ipv4 : ipv6))
-			return true;
-	return false;
+	return hopper_keyring_has_address(context->keyring, context->family,
+					  context->family == HOPPER_IPV4 ? ipv4 : ipv6);
 }
 
 static bool is_to_us(const struct hopper_context *context, const struct sk_buff *skb)
@@ -48,10 +46,9 @@ static bool device_holds(const struct net_device *dev, const struct hopper_addre
 
 static bool is_protected(const struct hopper_keyring *keyring, const struct net_device *dev)
 {
-	hopper_for_each_epoch(epoch, keyring)
-		for (u32 i = 0; i < epoch->summary->receivers; i++)
-			if (device_holds(dev, hopper_epoch_address(epoch, i)))
-				return true;
+	for (u32 i = 0; i < keyring->summary.address_count; i++)
+		if (device_holds(dev, &keyring->addresses[i]))
+			return true;
 	return false;
 }
 
@@ -96,11 +93,16 @@ static unsigned int admit_untagged(const struct hopper_context *context, const s
 }
 
 /* Not inlined, or its buffer would be cleared for every packet. */
-static noinline bool may_leave_untagged(const struct hopper_context *context, const struct sk_buff *skb)
+static noinline bool may_leave_as_it_is(const struct hopper_context *context, const struct sk_buff *skb)
 {
 	struct hopper_head head;
 	struct hopper_link link = read_head(skb, context->state, &head);
+	struct hopper_packet packet;
 
+	/* hopperd and the controller tag their own packets. */
+	if (hopper_parse(&head, &link, &packet) == HOPPER_PASSED)
+		return !skb->skb_iif && hopper_is_control(packet.epoch) &&
+		       hopper_has_controller(&context->keyring->summary.controllers);
 	return context->keyring->summary.rates[hopper_rule_of(&head, &link)];
 }
 
@@ -132,7 +134,7 @@ static unsigned int ip_in(void *node, struct sk_buff *skb, const struct nf_hook_
 		return NF_DROP;
 	}
 	/* A host that is also a forwarder leaves transit packets to XDP. */
-	if (!to_us && context.keyring->epochs[0].summary->root_keys)
+	if (!to_us && hopper_is_forwarder(&context.keyring->summary))
 		return NF_ACCEPT;
 	return hopper_receive(&context, skb, &head, &packet);
 }
@@ -174,9 +176,9 @@ static unsigned int ip_out(void *node, struct sk_buff *skb, const struct nf_hook
 			hopper_send(&context, skb, &out);
 		return NF_STOLEN;
 	}
-	if (verdict == HOPPER_NO_FLOW && may_leave_untagged(&context, skb))
+	if (verdict == HOPPER_NO_FLOW && may_leave_as_it_is(&context, skb))
 		return NF_ACCEPT;
-	hopper_count(node, verdict);
+	hopper_count_refusal(&context, &out.packet, verdict);
 	if (verdict == HOPPER_TOO_BIG)
 		return NF_DROP_ERR(-EMSGSIZE);
 	/* connect() gives up at once on this error alone; on any other it retries until it times out. */

@@ -7,11 +7,18 @@
 
 #include "datapath.h"
 
-/* It is for a local address that we hold no keys for. The stack would answer with an ICMP error. */
+/*
+ * A control packet, of which raw sockets have had their copies, or one for a local address that we hold no keys for.
+ * The stack would answer with an ICMP error.
+ */
 static int handle_packet(struct sk_buff *skb)
 {
 	struct hopper_node *node = hopper_node_of(dev_net(skb->dev));
 
+	if (pskb_may_pull(skb, HOPPER_HEADER_LEN) && hopper_is_control(skb->data[1])) {
+		consume_skb(skb);
+		return 0;
+	}
 	if (node)
 		hopper_count(node, HOPPER_NO_KEY);
 	kfree_skb(skb);

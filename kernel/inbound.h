@@ -4,6 +4,7 @@
 
 #include <linux/rhashtable-types.h>
 
+#include "drops.h"
 #include "tag.h"
 #include "window.h"
 
@@ -18,6 +19,7 @@ struct hopper_inbound_flow {
 	struct rhash_head by_flow;
 	struct list_head list;
 	spinlock_t lock; /* the instances and their windows */
+	u32 replays; /* in a row, up to HOPPER_REPLAY_RUN */
 	u32 instance_count;
 	struct hopper_instance *instances[CONFIG_HOPPER_INSTANCES];
 	u8 keys[];

@@ -33,12 +33,20 @@ const struct hopper_entry *hopper_index_find(const struct hopper_index *index, c
 	return __inline_bsearch(&wanted, index->entries, index->count, sizeof(wanted), compare_entries);
 }
 
+bool hopper_keyring_has_address(const struct hopper_keyring *keyring, u8 family, const u8 *address)
+{
+	for (u32 i = 0; i < keyring->summary.address_count; i++)
+		if (hopper_address_is(&keyring->addresses[i], family, address))
+			return true;
+	return false;
+}
+
 const u8 *hopper_epoch_receiver_keys(const struct hopper_epoch *epoch, u8 family, const u8 *address)
 {
 	for (u32 i = 0; i < epoch->summary->receivers; i++) {
 		const struct hopper_address *ours = hopper_epoch_address(epoch, i);
 
-		if (ours->family == family && !memcmp(ours->bytes, address, hopper_address_len(family)))
+		if (hopper_address_is(ours, family, address))
 			return epoch->receivers[i] + sizeof(*ours);
 	}
 	return NULL;
@@ -73,6 +81,18 @@ static int index_epoch(struct hopper_epoch *epoch, const struct hopper_epoch_sum
 		       index_records(&epoch->revoked, records, HOPPER_RECORD_REVOKED, summary->revoked);
 }
 
+static void read_addresses(struct hopper_keyring *keyring, struct hopper_records settings)
+{
+	struct hopper_records addresses = settings;
+	const u8 *source = hopper_records_next(&settings, HOPPER_RECORD_SOURCE);
+
+	for (u32 i = 0; i < keyring->summary.address_count; i++)
+		memcpy(&keyring->addresses[i], hopper_records_next(&addresses, HOPPER_RECORD_ADDRESS),
+		       sizeof(keyring->addresses[i]));
+	if (source)
+		memcpy(&keyring->source, source, sizeof(keyring->source));
+}
+
 struct hopper_keyring *hopper_keyring_create(u8 *bytes, size_t len, const char **error)
 {
 	struct hopper_keyring *keyring = kzalloc(sizeof(*keyring), GFP_KERNEL);
@@ -90,6 +110,7 @@ struct hopper_keyring *hopper_keyring_create(u8 *bytes, size_t len, const char *
 		goto err_destroy;
 
 	keyring->summary = bundle.summary;
+	read_addresses(keyring, bundle.settings);
 	for (u32 i = 0; i < keyring->summary.epoch_count; i++) {
 		const struct hopper_epoch_summary *summary = &keyring->summary.epochs[i];
 

@@ -31,6 +31,8 @@ struct hopper_epoch {
 struct hopper_keyring {
 	struct hopper_summary summary;
 	struct hopper_epoch epochs[HOPPER_LIVE_EPOCHS]; /* the one for sending first */
+	struct hopper_address addresses[HOPPER_MAX_ADDRESSES];
+	struct hopper_address source; /* of its control flow */
 	u8 *bytes;
 	size_t len;
 };
@@ -43,9 +45,15 @@ struct hopper_keyring {
 struct hopper_keyring *hopper_keyring_create(u8 *bytes, size_t len, const char **error);
 void hopper_keyring_destroy(struct hopper_keyring *keyring);
 
+bool hopper_keyring_has_address(const struct hopper_keyring *keyring, u8 family, const u8 *address);
 const struct hopper_entry *hopper_index_find(const struct hopper_index *index, const struct hopper_flow *flow);
 const u8 *hopper_epoch_receiver_keys(const struct hopper_epoch *epoch, u8 family, const u8 *address);
 bool hopper_epoch_continues(const struct hopper_epoch *old, const struct hopper_epoch *new);
+
+static inline bool hopper_address_is(const struct hopper_address *address, u8 family, const u8 *bytes)
+{
+	return address->family == family && !memcmp(address->bytes, bytes, hopper_address_len(family));
+}
 
 static inline const struct hopper_address *hopper_epoch_address(const struct hopper_epoch *epoch, u32 i)
 {

@@ -50,7 +50,7 @@ static const char *objection(struct hopper_node *node, const struct hopper_keyri
 		return "the first load needs a lease, and a lease must not be empty";
 	if (!node)
 		return NULL;
-	if (lease && (lease->instance != node->lease.instance || lease->start < node->lease.end))
+	if (lease && lease->start < node->lease.end)
 		return "the lease does not follow the one in force";
 	if (!force &&
 	    hopper_bundle_succession(&hopper_node_keyring(node)->summary, &keyring->summary) != HOPPER_SUCCEEDS)
@@ -84,31 +84,38 @@ static int load(struct sk_buff *request, struct genl_info *info)
 static bool put_keyring(struct sk_buff *reply, const struct hopper_keyring *keyring)
 {
 	const struct hopper_summary *summary = &keyring->summary;
-	const struct hopper_epoch *sending = keyring->epochs;
 
 	for (u32 i = 0; i < summary->epoch_count; i++)
 		if (nla_put(reply, HOPPER_A_EPOCH, sizeof(summary->epochs[i]), &summary->epochs[i]))
 			return false;
-	for (u32 i = 0; i < sending->summary->receivers; i++)
-		if (nla_put(reply, HOPPER_A_ADDRESS, sizeof(struct hopper_address), hopper_epoch_address(sending, i)))
+	for (u32 i = 0; i < summary->control_count; i++)
+		if (nla_put(reply, HOPPER_A_CONTROL_EPOCH, sizeof(summary->control[i]), &summary->control[i]))
+			return false;
+	for (u32 i = 0; i < summary->address_count; i++)
+		if (nla_put(reply, HOPPER_A_ADDRESS, sizeof(keyring->addresses[i]), &keyring->addresses[i]))
 			return false;
 	return !nla_put(reply, HOPPER_A_DOMAIN_ID, sizeof(summary->domain_id), summary->domain_id) &&
 	       !nla_put_string(reply, HOPPER_A_DOMAIN, summary->domain) &&
 	       !nla_put_string(reply, HOPPER_A_NODE, summary->node) &&
 	       !nla_put_u64_64bit(reply, HOPPER_A_SERIAL, summary->serial, HOPPER_A_PAD) &&
 	       !nla_put_u32(reply, HOPPER_A_MTU, summary->mtu) &&
+	       !nla_put(reply, HOPPER_A_CONTROLLERS, sizeof(summary->controllers), &summary->controllers) &&
 	       !nla_put(reply, HOPPER_A_RATES, sizeof(summary->rates), summary->rates);
 }
 
 static bool put_node(struct sk_buff *reply, struct hopper_node *node)
 {
 	struct hopper_tally total = {};
-	int cpu;
+	int cpu, err;
 
+	/* Samples before counters, so that a reader never has more of the first than of the second. */
+	spin_lock_bh(&node->drops_lock);
+	err = nla_put(reply, HOPPER_A_DROPS, sizeof(node->drops), &node->drops);
+	spin_unlock_bh(&node->drops_lock);
 	for_each_possible_cpu(cpu)
 		for (int i = 0; i < HOPPER_VERDICT_COUNT; i++)
 			total.packets[i] += READ_ONCE(per_cpu_ptr(node->tally, cpu)->packets[i]);
-	return !nla_put(reply, HOPPER_A_COUNTERS, sizeof(total), &total) &&
+	return !err && !nla_put(reply, HOPPER_A_COUNTERS, sizeof(total), &total) &&
 	       !nla_put_u16(reply, HOPPER_A_INSTANCE, node->lease.instance) &&
 	       !nla_put_u64_64bit(reply, HOPPER_A_LEASE_END, node->lease.end, HOPPER_A_PAD) &&
 	       !nla_put_u64_64bit(reply, HOPPER_A_SEQUENCE, hopper_node_highest_sequence(node), HOPPER_A_PAD) &&
@@ -123,7 +130,7 @@ static int get(struct sk_buff *request, struct genl_info *info)
 
 	if (!node)
 		return -ENODATA;
-	reply = genlmsg_new(SZ_4K, GFP_KERNEL);
+	reply = genlmsg_new(SZ_8K, GFP_KERNEL);
 	if (!reply)
 		return -ENOMEM;
 	header = genlmsg_put_reply(reply, info, &family, 0, HOPPER_CMD_GET);

@@ -71,6 +71,7 @@ static void take_lease(struct hopper_node *node, const struct hopper_lease *leas
 	struct sequence *sequence, *after;
 	bool gap = lease->start != node->lease.end;
 
+	WRITE_ONCE(node->lease.instance, lease->instance);
 	WRITE_ONCE(node->lease.end, lease->end);
 	if (!gap)
 		return;
@@ -146,6 +147,7 @@ static struct hopper_node *create_node(struct net *net, const struct hopper_leas
 		return NULL;
 	node->net = net;
 	node->lease = *lease;
+	spin_lock_init(&node->drops_lock);
 	atomic_set(&node->fragment_id, get_random_u32());
 	node->tally = alloc_percpu(struct hopper_tally);
 	if (node->tally && !hopper_requests_init(&node->requests))

@@ -2,9 +2,11 @@
 #ifndef HOPPER_NODE_H
 #define HOPPER_NODE_H
 
+#include <linux/netdevice.h>
 #include <linux/netfilter.h>
 #include <linux/rbtree.h>
 
+#include "drops.h"
 #include "keyring.h"
 #include "netlink.h"
 #include "requests.h"
@@ -31,6 +33,8 @@ struct hopper_node {
 	atomic_t fragment_id;
 	struct hopper_requests requests;
 	struct hopper_allowances allowances;
+	spinlock_t drops_lock;
+	struct hopper_drops drops;
 	struct nf_hook_ops hooks[HOPPER_HOOKS];
 };
 
@@ -46,6 +50,17 @@ static inline struct hopper_keyring *hopper_node_keyring(struct hopper_node *nod
 static inline void hopper_count(struct hopper_node *node, enum hopper_verdict verdict)
 {
 	this_cpu_inc(node->tally->packets[verdict]);
+}
+
+/* Counts a drop and samples it. In a flood on many CPUs, samples are lost rather than waited for. */
+static inline void hopper_count_drop(struct hopper_node *node, enum hopper_verdict verdict,
+				     const struct hopper_flow *flow, const struct net_device *dev)
+{
+	hopper_count(node, verdict);
+	if (!spin_trylock_bh(&node->drops_lock))
+		return;
+	hopper_drops_record(&node->drops, flow, verdict, dev->ifindex);
+	spin_unlock_bh(&node->drops_lock);
 }
 
 /* Takes over `keyring` on success, and changes nothing otherwise. `heads` are attributes; `lease` may be null. */

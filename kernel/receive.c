@@ -13,7 +13,7 @@ enum { DEFRAG_USER = 0x484f5050 };
 static const struct hopper_epoch *find_epoch(const struct hopper_keyring *keyring, u8 id)
 {
 	hopper_for_each_epoch(epoch, keyring)
-		if (epoch->summary->number % HOPPER_DATA_EPOCHS == id)
+		if (hopper_epoch_id(epoch->summary->number, false) == id)
 			return epoch;
 	return NULL;
 }
@@ -81,6 +81,39 @@ static enum hopper_verdict check(const struct hopper_context *context, struct sk
 	return verdict;
 }
 
+/* Control packets go on as they are to a raw socket, whose owner checks their tags. */
+static enum hopper_verdict check_control(const struct hopper_keyring *keyring, const struct hopper_head *head,
+					 const struct hopper_packet *packet)
+{
+	const struct hopper_summary *summary = &keyring->summary;
+	const struct hopper_flow *flow = &packet->flow;
+	bool to_us = hopper_keyring_has_address(keyring, flow->family, flow->receiver) ||
+		     hopper_address_is(&keyring->source, flow->family, flow->receiver);
+
+	for (u32 i = 0; i < summary->control_count; i++)
+		if (hopper_epoch_id(summary->control[i].number, true) == packet->epoch)
+			return hopper_check_fields(head, packet, &summary->control[i].params, to_us) ?:
+				       hopper_check_control(&summary->controllers, packet);
+	return HOPPER_UNKNOWN_EPOCH;
+}
+
+/* For a replay: whether its flow has brought anything else of late. */
+static bool is_mere_duplicate(const struct hopper_keyring *keyring, const struct hopper_packet *packet)
+{
+	const struct hopper_inbound_flow *flow =
+		hopper_inbound_find(find_epoch(keyring, packet->epoch)->inbound, &packet->flow);
+
+	return flow && READ_ONCE(flow->replays) < HOPPER_REPLAY_RUN;
+}
+
+static void count(const struct hopper_context *context, const struct hopper_packet *packet, enum hopper_verdict verdict)
+{
+	if (verdict == HOPPER_PASSED || (verdict == HOPPER_REPLAY && is_mere_duplicate(context->keyring, packet)))
+		hopper_count(context->node, verdict);
+	else
+		hopper_count_drop(context->node, verdict, &packet->flow, context->state->in);
+}
+
 /* Leaves an ordinary IP packet or fragment. IPv6 keeps our fragment header, which has its layout. */
 static void strip(struct sk_buff *skb, const struct hopper_packet *packet, bool partial)
 {
@@ -121,14 +154,18 @@ static int reassemble(const struct hopper_context *context, struct sk_buff *skb)
 unsigned int hopper_receive(const struct hopper_context *context, struct sk_buff *skb, const struct hopper_head *head,
 			    const struct hopper_packet *packet)
 {
-	enum hopper_verdict verdict = check(context, skb, head, packet);
+	bool control = hopper_is_control(packet->epoch);
+	enum hopper_verdict verdict =
+		control ? check_control(context->keyring, head, packet) : check(context, skb, head, packet);
 	bool partial = packet->fragment_offset || packet->more_pieces;
 	int err = 0;
 
 	if (verdict != HOPPER_PASSED) {
-		hopper_count(context->node, verdict);
+		count(context, packet, verdict);
 		return NF_DROP;
 	}
+	if (control)
+		return NF_ACCEPT;
 	strip(skb, packet, partial);
 	if (packet->flow.protocol == IPPROTO_TCP && !partial)
 		hopper_clamp_mss(context, tcp_hdr(skb),
@@ -137,6 +174,6 @@ unsigned int hopper_receive(const struct hopper_context *context, struct sk_buff
 		err = reassemble(context, skb);
 	if (err && err != -EINPROGRESS)
 		verdict = err == -ENOMEM ? HOPPER_NO_ROOM : HOPPER_MALFORMED;
-	hopper_count(context->node, verdict);
+	count(context, packet, verdict);
 	return err ? NF_STOLEN : NF_ACCEPT;
 }

@@ -52,9 +52,9 @@ enum hopper_verdict hopper_choose_flow(const struct hopper_context *context, con
 		if (!find_flow(epoch, out))
 			continue;
 		out->params = &epoch->summary->params;
-		out->packet.epoch = epoch->summary->number % HOPPER_DATA_EPOCHS;
+		out->packet.epoch = hopper_epoch_id(epoch->summary->number, false);
 		out->packet.tag_len = out->params->tag_len;
-		out->packet.instance = context->node->lease.instance;
+		out->packet.instance = READ_ONCE(context->node->lease.instance);
 		out->mtu = min(context->keyring->summary.mtu, dst_mtu(skb_dst(skb)));
 		if ((u64)atomic64_read(out->entry->sequence) >= READ_ONCE(context->node->lease.end))
 			return HOPPER_NO_FLOW;
@@ -76,9 +76,23 @@ static bool take_sequence(struct hopper_node *node, struct hopper_outbound *out)
 	return true;
 }
 
-static void drop(const struct hopper_context *context, struct sk_buff *skb, enum hopper_verdict reason)
+void hopper_count_refusal(const struct hopper_context *context, const struct hopper_packet *packet,
+			  enum hopper_verdict reason)
 {
-	hopper_count(context->node, reason);
+	struct hopper_flow flow = packet->flow;
+
+	/* The search has left its last guess there. The plainest flow is the one to ask for. */
+	if (reason == HOPPER_NO_FLOW) {
+		flow.flags = 0;
+		hopper_put_be(16, flow.port, packet->destination_port);
+	}
+	hopper_count_drop(context->node, reason, &flow, context->state->out);
+}
+
+static void drop(const struct hopper_context *context, struct sk_buff *skb, const struct hopper_outbound *out,
+		 enum hopper_verdict reason)
+{
+	hopper_count_refusal(context, &out->packet, reason);
 	kfree_skb(skb);
 }
 
@@ -93,13 +107,13 @@ static void tag_and_send(const struct hopper_context *context, struct sk_buff *s
 	u8 *header;
 
 	if (!take_sequence(context->node, out))
-		return drop(context, skb, HOPPER_NO_FLOW);
+		return drop(context, skb, out, HOPPER_NO_FLOW);
 	skb_push(skb, added);
 	memmove(skb->data, skb->data + added, ip_len);
 	header = skb->data + ip_len;
 	hopper_write_header(header, &out->packet);
 	if (hopper_digest(params->suite, header, &payload, 1, &digest))
-		return drop(context, skb, HOPPER_NO_ROOM);
+		return drop(context, skb, out, HOPPER_NO_ROOM);
 	hopper_compute_macs(params->suite, out->entry->record + sizeof(struct hopper_flow), params->macs, &digest,
 			    macs.bytes);
 	hopper_write_tag(header + HOPPER_HEADER_LEN, params, macs.bytes);
@@ -154,7 +168,7 @@ static void send_in_pieces(const struct hopper_context *context, struct sk_buff 
 	u32 id = atomic_inc_return(&context->node->fragment_id);
 
 	if (total > U16_MAX)
-		return drop(context, skb, HOPPER_TOO_BIG);
+		return drop(context, skb, whole, HOPPER_TOO_BIG);
 	out.packet.in_pieces = true;
 	out.packet.fragment_id = context->family == HOPPER_IPV4 ? (u16)id : id;
 	for (u32 done = 0; done < total; done += room) {
@@ -164,7 +178,7 @@ static void send_in_pieces(const struct hopper_context *context, struct sk_buff 
 		out.packet.more_pieces = total - done > room;
 		piece = cut_piece(skb, &out, min(room, total - done));
 		if (!piece)
-			return drop(context, skb, HOPPER_NO_ROOM);
+			return drop(context, skb, whole, HOPPER_NO_ROOM);
 		tag_and_send(context, piece, &out);
 	}
 	consume_skb(skb);
@@ -177,9 +191,9 @@ static void send_segment(const struct hopper_context *context, struct sk_buff *s
 
 	/* A private copy comes first: pages that an application lent us could change under the checksum or the hash. */
 	if (fits && (skb_linearize(skb) || skb_cow_head(skb, headroom(skb, out))))
-		return drop(context, skb, HOPPER_NO_ROOM);
+		return drop(context, skb, out, HOPPER_NO_ROOM);
 	if (skb->ip_summed == CHECKSUM_PARTIAL && skb_csum_hwoffload_help(skb, 0))
-		return drop(context, skb, HOPPER_NO_ROOM);
+		return drop(context, skb, out, HOPPER_NO_ROOM);
 	if (!fits)
 		return send_in_pieces(context, skb, out);
 	if (out->packet.flow.protocol == IPPROTO_TCP)
@@ -215,7 +229,7 @@ void hopper_send(const struct hopper_context *context, struct sk_buff *skb, stru
 
 	segments = fit_tcp_segments(skb, out) ? NULL : skb_gso_segment(skb, 0);
 	if (IS_ERR_OR_NULL(segments))
-		return drop(context, skb, HOPPER_NO_ROOM);
+		return drop(context, skb, out, HOPPER_NO_ROOM);
 	consume_skb(skb);
 	skb_list_walk_safe(segments, skb, next) {
 		skb_mark_not_on_list(skb);
