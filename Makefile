@@ -25,7 +25,11 @@ C_OPTIONS := -std=gnu11 -Wall -Wextra -fno-strict-aliasing -Icommon -Ibpf -Ibuil
 NODE_OPTIONS := $(C_OPTIONS) -D_GNU_SOURCE -DHOPPER_RELEASE='"$(RELEASE)"'
 BPF_OPTIONS = $(C_OPTIONS) -target bpf -mcpu=v3 -O2 -g -ffreestanding -fdebug-prefix-map=$(CURDIR)=. \
 	-I/usr/include/$(shell $(CC) -print-multiarch)
-LOADER := common/bundle.c $(filter-out %/hopperd.c %/hopperctl.c,$(wildcard userspace/node/*.c))
+FORMATS := common/bundle.c common/keep.c common/enrolment.c
+CHANNEL := common/channel.c common/client.c userspace/node/sodium.c
+LOADER := $(FORMATS) $(patsubst %,userspace/node/%.c,address failure forwarder host loader module node state store xdp)
+HOPPERCTL := $(LOADER) userspace/node/hopperctl.c userspace/node/show.c
+HOPPERD := $(LOADER) $(CHANNEL) $(filter-out $(HOPPERCTL) $(CHANNEL),$(wildcard userspace/node/*.c))
 BENCH_BPF := $(wildcard scripts/bench/*.bpf.c)
 BENCH_C := $(filter-out $(BENCH_BPF),$(wildcard scripts/bench/*.c))
 BENCH_PARTS := build/bench/bench.so $(BENCH_BPF:scripts/%.c=build/%.o)
@@ -51,10 +55,17 @@ $(CONFIG): always
 menuconfig:
 	$(PYTHON) -m menuconfig
 
-build/bin/hopperd build/bin/hopperctl: build/bin/%: userspace/node/%.c $(LOADER) $(wildcard userspace/node/*.h) \
-		bpf/router.h $(COMMON)
+build/objects/%.o: %.c $(wildcard userspace/node/*.h common/*.h) bpf/router.h $(CONFIG)
 	@mkdir -p $(@D)
-	$(CC) $(NODE_OPTIONS) $(CFLAGS) $(LDFLAGS) -o $@ $< $(LOADER) -lbpf -lmnl
+	$(CC) $(NODE_OPTIONS) $(CFLAGS) -c -o $@ $<
+
+build/bin/hopperctl: $(HOPPERCTL:%.c=build/objects/%.o)
+	@mkdir -p $(@D)
+	$(CC) $(CFLAGS) $(LDFLAGS) -o $@ $^ -lbpf -lmnl
+
+build/bin/hopperd: $(HOPPERD:%.c=build/objects/%.o)
+	@mkdir -p $(@D)
+	$(CC) $(CFLAGS) $(LDFLAGS) -o $@ $^ -lbpf -lmnl -lsodium -lnettle
 
 build/bpf/hopper.bpf.o: $(wildcard bpf/*) $(COMMON)
 	@mkdir -p $(@D)
@@ -104,10 +115,10 @@ build/kernels/%/module/hopper.ko: build/kernels/%/release build/kernels/6.12/rel
 	install -D -m 644 -t $(<D)/lib/modules/$$(cat $<)/updates $@
 	depmod -b $(<D) $$(cat $<)
 
-build/tests/core.so: tests/core/core.c $(COMMON)
+build/tests/core.so: $(wildcard tests/core/*.c) $(FORMATS) $(CHANNEL) $(COMMON)
 	@mkdir -p $(@D)
-	$(CC) $(C_OPTIONS) $(CFLAGS) -fsanitize=undefined -fno-sanitize-recover -shared -fPIC -o $@ $< common/bundle.c \
-		-lcrypto
+	$(CC) $(C_OPTIONS) $(CFLAGS) -fsanitize=undefined -fno-sanitize-recover -shared -fPIC -o $@ \
+		$(sort $(filter %.c,$^)) -lcrypto -lsodium
 
 build/bench/bench.so: $(BENCH_C) $(wildcard scripts/bench/*.h kernel/aesni.*) $(COMMON)
 	@mkdir -p $(@D)
@@ -142,7 +153,7 @@ lint: lab
 	$(VENV)/bin/mypy
 	$(CLANG_FORMAT) --dry-run -Werror $(C_FILES)
 	shellcheck .ci/run $$(grep -ls '^#!/bin/.*sh' scripts/* scripts/*/*)
-	$(CC) $(NODE_OPTIONS) -Werror -fsyntax-only -Ikernel userspace/node/*.c tests/core/*.c $(BENCH_C)
+	$(CC) $(NODE_OPTIONS) -Werror -fsyntax-only -Ikernel common/*.c userspace/node/*.c tests/core/*.c $(BENCH_C)
 	$(CLANG) $(BPF_OPTIONS) -Werror -fsyntax-only bpf/hopper.bpf.c $(BENCH_BPF)
 	$(call kbuild,build/kernels/6.12/headers,build/sparse,C=2 CF=-Wsparse-error KCFLAGS=-Werror)
 

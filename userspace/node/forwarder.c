@@ -25,8 +25,7 @@ static struct hopper_router *map_router(int fd)
 static struct hopper_router *map_in_force(int outer)
 {
 	struct hopper_router *router;
-	u32 id;
-	int fd = bpf_map_lookup_elem(outer, &only_key, &id) ?: bpf_map_get_fd_by_id(id);
+	int fd = xdp_open_keys(outer);
 
 	if (fd < 0)
 		return NULL;
@@ -37,18 +36,21 @@ static struct hopper_router *map_in_force(int outer)
 
 int forwarder_summary(const struct xdp *xdp, struct hopper_summary *summary)
 {
-	for (u32 i = 0; i < xdp->routers.count; i++) {
-		struct hopper_router *router = map_in_force(xdp->routers.maps[i].fd);
+	for (u32 i = 0; i < xdp->sets[XDP_ROUTER].count; i++) {
+		struct hopper_router *router = map_in_force(xdp->sets[XDP_ROUTER].maps[i].fd);
 		u32 format;
 
-		if (!router && errno == ENOENT)
+		if (!router && (errno == ENOENT || xdp_access == XDP_UPGRADING))
 			continue;
 		if (!router)
 			return errno == EINVAL ? fail(OTHER_BUILD) : fail_errno("cannot read the router's map");
 		format = router->format;
 		*summary = router->summary;
 		munmap(router, sizeof(*router));
-		return format == HOPPER_ROUTER_FORMAT ? 1 : fail(OTHER_BUILD);
+		if (format == HOPPER_ROUTER_FORMAT)
+			return 1;
+		if (xdp_access != XDP_UPGRADING)
+			return fail(OTHER_BUILD);
 	}
 	return 0;
 }
@@ -58,8 +60,8 @@ int forwarder_counters(const struct xdp *xdp, u64 *totals)
 	int cpus = libbpf_num_possible_cpus(), result = 0;
 	struct hopper_counters *each = cpus > 0 ? calloc(cpus, sizeof(*each)) : NULL;
 
-	for (u32 i = 0; !result && i < xdp->counters.count; i++) {
-		if (!each || bpf_map_lookup_elem(xdp->counters.maps[i].fd, &only_key, each))
+	for (u32 i = 0; !result && i < xdp->sets[XDP_COUNTERS].count; i++) {
+		if (!each || bpf_map_lookup_elem(xdp->sets[XDP_COUNTERS].maps[i].fd, &only_key, each))
 			result = fail_errno("cannot read the router's counters");
 		for (int cpu = 0; !result && cpu < cpus; cpu++)
 			for (int verdict = 0; verdict < HOPPER_VERDICT_COUNT; verdict++)
@@ -70,12 +72,12 @@ int forwarder_counters(const struct xdp *xdp, u64 *totals)
 }
 
 static void fill_epoch(struct hopper_router_epoch *epoch, const struct hopper_epoch_summary *summary,
-		       struct hopper_records records)
+		       struct hopper_records records, bool control)
 {
 	const u8 *record;
 
 	epoch->params = summary->params;
-	epoch->id = summary->number % HOPPER_DATA_EPOCHS;
+	epoch->id = hopper_epoch_id(summary->number, control);
 	for (; (record = hopper_records_next(&records, HOPPER_RECORD_ROOT_KEY)); epoch->held++) {
 		epoch->indices[epoch->held] = record[0];
 		memcpy(epoch->root_keys.bytes + epoch->held * HOPPER_KEY_LEN, record + 1, HOPPER_KEY_LEN);
@@ -84,10 +86,11 @@ static void fill_epoch(struct hopper_router_epoch *epoch, const struct hopper_ep
 
 int forwarder_prepare(const struct hopper_bundle *bundle)
 {
-	const struct hopper_epoch_summary *epochs = bundle->summary.epochs;
+	const struct hopper_summary *summary = &bundle->summary;
 	int cpus = libbpf_num_possible_cpus(), fd;
 	u32 slice_len = HOPPER_CACHE_LEN / MAX(cpus, 1) / HOPPER_CACHE_LINE * HOPPER_CACHE_LINE;
 	struct hopper_router *router;
+	u32 most = 0;
 
 	if (cpus < 1)
 		return fail("cannot count the CPUs");
@@ -98,45 +101,73 @@ int forwarder_prepare(const struct hopper_bundle *bundle)
 		return -1;
 	router = map_router(fd);
 	if (!router) {
-		warn("cannot fill the router's map");
+		failure_tell(errno, "cannot fill the router's map");
 		close(fd);
 		return -1;
 	}
 
 	router->format = HOPPER_ROUTER_FORMAT;
-	router->summary = bundle->summary;
-	for (u32 i = 0; i < bundle->summary.epoch_count; i++)
-		fill_epoch(&router->epochs[i], &epochs[i], bundle->records[i]);
+	router->summary = *summary;
+	for (u32 i = 0; i < summary->epoch_count; i++)
+		fill_epoch(&router->epochs[0][i], &summary->epochs[i], bundle->records[i], false);
+	for (u32 i = 0; i < summary->control_count; i++)
+		fill_epoch(&router->epochs[1][i], &summary->control[i], bundle->control_records[i], true);
+	for (u32 i = 0; i < HOPPER_LIVE_EPOCHS; i++)
+		most = MAX(most, MAX(summary->epochs[i].root_keys, summary->control[i].root_keys));
 	router->slice_len = slice_len;
-	router->slot_len = offsetof(struct hopper_cache_slot, keys) +
-			   MAX(epochs[0].root_keys, epochs[1].root_keys) * HOPPER_KEY_LEN;
+	router->slot_len = offsetof(struct hopper_cache_slot, keys) + most * HOPPER_KEY_LEN;
 	router->slots = (slice_len - sizeof(struct hopper_cache_slot)) / router->slot_len;
 	munmap(router, sizeof(*router));
 	return fd;
 }
 
+/* Goes by the map's own size, since it may be from another build. */
+static void wipe_keys(int fd)
+{
+	struct bpf_map_info info = {};
+	u32 len = sizeof(info);
+	void *bytes;
+
+	if (bpf_obj_get_info_by_fd(fd, &info, &len))
+		return;
+	bytes = mmap(NULL, info.value_size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+	if (bytes == MAP_FAILED)
+		return;
+	explicit_bzero(bytes, info.value_size);
+	munmap(bytes, info.value_size);
+}
+
+int forwarder_point(int router, int prepared)
+{
+	if (!bpf_map_update_elem(router, &only_key, &prepared, BPF_ANY))
+		return 0;
+	return errno == EINVAL ? fail(OTHER_BUILD) : fail_errno("cannot load the router's keys");
+}
+
 int forwarder_swap(const struct xdp *xdp, int prepared)
 {
-	struct hopper_router *old[xdp->routers.count + 1];
-	int result = 0;
+	const struct map_set *routers = &xdp->sets[XDP_ROUTER];
+	int old[routers->count + 1], result = 0;
 	u32 count = 0;
 
 	/* The kernel returns from each change once no packet sees the old map. */
-	for (u32 i = 0; !result && i < xdp->routers.count; i++) {
-		int outer = xdp->routers.maps[i].fd;
+	for (u32 i = 0; !result && i < routers->count; i++) {
+		int outer = routers->maps[i].fd;
 
-		old[count] = map_in_force(outer);
-		if (prepared != NO_KEYS && bpf_map_update_elem(outer, &only_key, &prepared, BPF_ANY))
-			result = errno == EINVAL ? fail(OTHER_BUILD) : fail_errno("cannot load the router's keys");
-		else if (prepared == NO_KEYS && old[count] && bpf_map_delete_elem(outer, &only_key))
+		old[count] = xdp_open_keys(outer);
+		if (prepared != NO_KEYS)
+			result = forwarder_point(outer, prepared);
+		else if (old[count] >= 0 && bpf_map_delete_elem(outer, &only_key))
 			result = fail_errno("cannot remove the router's keys");
-		count += old[count] != NULL;
+		count += old[count] >= 0;
 	}
+	if (!result && routers->count)
+		xdp_pin_keys(prepared);
 	/* Outer maps can share the old one, so none is wiped before all have let go. */
 	while (count--) {
 		if (!result)
-			explicit_bzero(old[count], sizeof(*old[count]));
-		munmap(old[count], sizeof(*old[count]));
+			wipe_keys(old[count]);
+		close(old[count]);
 	}
 	return result;
 }

@@ -13,6 +13,8 @@ int forwarder_summary(const struct xdp *xdp, struct hopper_summary *summary);
 int forwarder_counters(const struct xdp *xdp, u64 *totals);
 /* Returns a map that holds the bundle and that no packet sees yet. */
 int forwarder_prepare(const struct hopper_bundle *bundle);
+/* Points one router map at a prepared map. Returns once every packet that began before has ended. */
+int forwarder_point(int router, int prepared);
 /* Puts a prepared map, or NO_KEYS, in force, and wipes what was. */
 int forwarder_swap(const struct xdp *xdp, int prepared);
 

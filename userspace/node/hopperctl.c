@@ -12,10 +12,11 @@ enum { EXIT_USAGE = 2 };
 static const char usage[] =
 	"Usage: hopperctl COMMAND [--state DIR]\n"
 	"\n"
-	"  load BUNDLE [--force]  put a bundle's keys in force; --force takes a foreign or older one\n"
+	"  load FILE [--force]    put a bundle or an enrolment in force; --force takes a foreign or older one\n"
+	"  enrol FILE [--force]   the same\n"
 	"  show [--json]          what is in force, and the counters\n"
 	"  save                   store a host's replay windows, as hopperd does\n"
-	"  unload                 forget the keys: a router then passes nothing, and a host is unprotected\n"
+	"  unload                 forget keys and enrolment: a router passes nothing, a host is unprotected\n"
 	"\n"
 	"  --state DIR            where this node keeps its files (" DEFAULT_STATE ")\n"
 	"  --help, --version\n";
@@ -27,6 +28,17 @@ static const struct option options[] = {
 };
 
 #define misuse(format, ...) errx(EXIT_USAGE, format "; see 'hopperctl --help'", ##__VA_ARGS__)
+
+static int load(const char *state, const char *path, bool force)
+{
+	struct held held;
+	int result = loader_load(state, path, force ? LOAD_FORCED : LOAD_BY_HAND, &held);
+
+	if (result > 0)
+		warnx("already enrolled with %s; delete it, since it holds this node's first key", path);
+	held_wipe(&held);
+	return result;
+}
 
 int main(int argc, char **argv)
 {
@@ -45,12 +57,12 @@ int main(int argc, char **argv)
 			state = optarg;
 	}
 	command = optind < argc ? argv[optind++] : "show";
-	loads = !strcmp(command, "load");
+	loads = !strcmp(command, "load") || !strcmp(command, "enrol");
 	shows = !strcmp(command, "show");
 	if (!loads && !shows && strcmp(command, "save") && strcmp(command, "unload"))
 		misuse("unknown command \"%s\"", command);
 	if (loads && optind == argc)
-		misuse("load needs a bundle");
+		misuse("%s needs a bundle or an enrolment", command);
 	if (optind + loads < argc)
 		misuse("unexpected argument \"%s\"", argv[optind + loads]);
 	if ((force && !loads) || (json && !shows))
@@ -59,9 +71,9 @@ int main(int argc, char **argv)
 		errx(EXIT_FAILURE, "%s needs root", command);
 
 	if (loads)
-		result = loader_load(state, argv[optind], force ? LOAD_FORCED : LOAD_BY_HAND);
+		result = load(state, argv[optind], force);
 	else if (shows)
-		result = show(json);
+		result = show(state, json);
 	else
 		result = !strcmp(command, "save") ? loader_save(state) : loader_unload(state);
 	return result < 0 || fflush(stdout) ? EXIT_FAILURE : EXIT_SUCCESS;

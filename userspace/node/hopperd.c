@@ -1,67 +1,110 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
-/* Loads keys and stays, to store a host's replay windows and renew its lease. Traffic never depends on it. */
+/* Puts keys and programs in place, and stays to follow the controller. Traffic never depends on it. */
 #include <getopt.h>
+#include <poll.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/param.h>
+#include <sys/prctl.h>
+#include <sys/signalfd.h>
 #include <unistd.h>
 
-#include "loader.h"
+#include "daemon.h"
+#include "rtnl.h"
 
-enum { SAVE_SECONDS = 30, EXIT_USAGE = 2 };
+enum { TICK = 1000, SAVE_INTERVAL = 30000, EXIT_USAGE = 2 };
+enum source { CONTROL_IPV4, CONTROL_IPV6, SIGNALS, NETWORK, STATE, SOURCES };
 
 static const char usage[] =
-	"Usage: hopperd [--bundle FILE] [--state DIR]\n"
+	"Usage: hopperd [--bundle FILE] [--object FILE] [--state DIR]\n"
 	"\n"
-	"  --bundle FILE  load this, and again on SIGHUP; otherwise the last bundle that was loaded\n"
+	"  --bundle FILE  load this bundle or enrolment, and again on SIGHUP; otherwise the last good bundle\n"
+	"  --object FILE  the XDP object for a router or bridge (the one installed with this program)\n"
 	"  --state DIR    where this node keeps its files (" DEFAULT_STATE ")\n"
 	"  --help, --version\n";
 
 static const struct option options[] = {
-	{ "bundle", required_argument, NULL, 'b' },
-	{ "state", required_argument, NULL, 's' },
-	{ "help", no_argument, NULL, 'h' },
-	{ "version", no_argument, NULL, 'V' },
-	{},
+	{ "bundle", required_argument, NULL, 'b' }, { "object", required_argument, NULL, 'o' },
+	{ "state", required_argument, NULL, 's' },  { "help", no_argument, NULL, 'h' },
+	{ "version", no_argument, NULL, 'V' },	    {},
 };
 
-static int load(const char *state, const char *bundle)
+static int open_signals(void)
 {
-	if (loader_load(state, bundle, LOAD_UNATTENDED))
-		return -1;
-	warnx("loaded %s", bundle ?: "the last good bundle");
-	return 0;
-}
-
-static int run(const char *state, const char *bundle)
-{
-	const struct timespec interval = { .tv_sec = SAVE_SECONDS };
 	sigset_t signals;
+	int fd;
 
+	signal(SIGPIPE, SIG_IGN);
 	sigemptyset(&signals);
 	sigaddset(&signals, SIGHUP);
 	sigaddset(&signals, SIGINT);
 	sigaddset(&signals, SIGTERM);
 	sigprocmask(SIG_BLOCK, &signals, NULL);
-	/* A bad file must not leave a node without keys after a restart. */
-	if (load(state, bundle) && (!bundle || load(state, NULL)))
+	fd = signalfd(-1, &signals, SFD_NONBLOCK | SFD_CLOEXEC);
+	return fd < 0 ? fail_errno("cannot wait for signals") : fd;
+}
+
+/* Does what is due, and returns the milliseconds until more is. */
+static int keep_time(struct daemon *daemon)
+{
+	static u64 next_tick, next_save;
+	u64 now = boot_time(), next;
+
+	if (now >= next_tick) {
+		next_tick = now - now % TICK + TICK;
+		daemon_check_state(daemon);
+		if (daemon->trial_end && now / 1000 >= daemon->trial_end)
+			daemon_reload(daemon, NULL);
+		alarms_collect(&daemon->alarms);
+		alarms_tell(&daemon->alarms, daemon->enrolled ? &daemon->client : NULL, now);
+	}
+	if (now >= next_save) {
+		if (next_save && loader_save(daemon->state) > 0)
+			daemon_reload(daemon, NULL);
+		next_save = now + SAVE_INTERVAL;
+	}
+	now = boot_time();
+	next = daemon->enrolled ? hopper_client_tick(&daemon->client, now) : next_tick;
+	return MAX(MIN(next, next_tick), now) - now;
+}
+
+static int run(struct daemon *daemon)
+{
+	int signals = open_signals(), network = rtnl_open();
+	struct pollfd sources[SOURCES];
+	struct signalfd_siginfo received;
+
+	if (signals < 0 || network < 0 || daemon_start(daemon))
 		return EXIT_FAILURE;
+	sources[CONTROL_IPV4] = (struct pollfd){ daemon->transport.sockets[0], POLLIN, 0 };
+	sources[CONTROL_IPV6] = (struct pollfd){ daemon->transport.sockets[1], POLLIN, 0 };
+	sources[SIGNALS] = (struct pollfd){ signals, POLLIN, 0 };
+	sources[NETWORK] = (struct pollfd){ network, POLLIN, 0 };
+	sources[STATE] = (struct pollfd){ daemon->watcher, POLLIN, 0 };
 
 	for (;;) {
-		int received = sigtimedwait(&signals, NULL, &interval), saved = loader_save(state);
-
-		if (received == SIGINT || received == SIGTERM)
-			return saved < 0 ? EXIT_FAILURE : EXIT_SUCCESS;
-		if (received == SIGHUP)
-			load(state, bundle);
-		else if (saved > 0)
-			load(state, NULL);
+		if (poll(sources, SOURCES, keep_time(daemon)) <= 0)
+			continue;
+		if (sources[STATE].revents)
+			daemon_check_state(daemon);
+		if (sources[NETWORK].revents && rtnl_changed())
+			daemon_check_network(daemon);
+		for (int which = CONTROL_IPV4; which <= CONTROL_IPV6; which++)
+			if (sources[which].revents)
+				follow_receive(daemon, which);
+		if (!sources[SIGNALS].revents || read(signals, &received, sizeof(received)) < 0)
+			continue;
+		if (received.ssi_signo != SIGHUP)
+			return loader_save(daemon->state) < 0 ? EXIT_FAILURE : EXIT_SUCCESS;
+		loader_save(daemon->state);
+		daemon_reload(daemon, daemon->bundle_path);
 	}
 }
 
 int main(int argc, char **argv)
 {
-	const char *state = DEFAULT_STATE, *bundle = NULL;
+	static struct daemon daemon = { .state = DEFAULT_STATE };
 	int option;
 
 	while ((option = getopt_long(argc, argv, "h", options, NULL)) != -1) {
@@ -69,11 +112,14 @@ int main(int argc, char **argv)
 			errx(EXIT_USAGE, "cannot read the options; see 'hopperd --help'");
 		if (option == 'h' || option == 'V')
 			return fputs(option == 'h' ? usage : "hopperd " HOPPER_RELEASE "\n", stdout) < 0;
-		*(option == 'b' ? &bundle : &state) = optarg;
+		*(option == 'b' ? &daemon.bundle_path : option == 'o' ? &daemon.object_path : &daemon.state) = optarg;
 	}
 	if (optind < argc)
 		errx(EXIT_USAGE, "unexpected argument \"%s\"; see 'hopperd --help'", argv[optind]);
 	if (geteuid())
 		errx(EXIT_FAILURE, "needs root");
-	return run(state, bundle);
+	/* A core file would hold keys. */
+	if (prctl(PR_SET_DUMPABLE, 0, 0, 0, 0))
+		err(EXIT_FAILURE, "cannot turn core files off");
+	return run(&daemon);
 }

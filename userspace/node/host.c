@@ -9,7 +9,7 @@
 
 #define LEASE_LEN (1ull << 44)
 
-enum { LEASE_RECORD_LEN = 10 };
+enum { LEASE_RECORD_LEN = 10, RANDOM_INSTANCE_BITS = 10 };
 
 static const struct record_kind lease_kind = { "lease", "HOPL" }, heads_kind = { "heads", "HOPW" };
 
@@ -18,14 +18,25 @@ bool host_needs_lease(const struct module *module)
 	return !module->has_keys || module->lease_end - module->highest_sequence < LEASE_LEN / 2;
 }
 
+/* A random number needs nobody's help. With the installation's in its top bits, a spare cannot draw the same. */
+static int draw_instance(struct lease *lease, const struct hopper_identity *enrols)
+{
+	if (getrandom(&lease->instance, sizeof(lease->instance), 0) != sizeof(lease->instance))
+		return fail_errno("cannot draw an instance number");
+	if (enrols)
+		lease->instance =
+			enrols->number << RANDOM_INSTANCE_BITS | lease->instance % (1 << RANDOM_INSTANCE_BITS);
+	return 0;
+}
+
 /*
  * Stores where the module's numbers will end, before it can use them. Returns 1 with a new lease, or 0 if the one in
  * force will do.
  */
 static int take_lease(const struct module *module, const struct store *store, const struct hopper_summary *summary,
-		      struct lease *lease)
+		      const struct hopper_identity *enrols, struct lease *lease)
 {
-	bool renews = host_needs_lease(module);
+	bool renews = enrols || host_needs_lease(module), is_new = enrols;
 	u8 record[LEASE_RECORD_LEN];
 	struct buffer stored;
 
@@ -42,11 +53,12 @@ static int take_lease(const struct module *module, const struct store *store, co
 		lease->start = MAX(lease->start, module->lease_end);
 		renews &= lease->start <= UINT64_MAX - LEASE_LEN;
 	} else if (!lease->start || lease->start > UINT64_MAX - LEASE_LEN) {
-		/* No lease, or no numbers left: become a new instance. A random one needs nobody's help. */
-		if (getrandom(&lease->instance, sizeof(lease->instance), 0) != sizeof(lease->instance))
-			return fail_errno("cannot draw an instance number");
+		/* No lease, or no numbers left: become a new instance. */
+		is_new = true;
 		lease->start = 1;
 	}
+	if (is_new && renews && draw_instance(lease, enrols))
+		return -1;
 	lease->end = lease->start + (renews ? LEASE_LEN : 0);
 
 	hopper_put_be(16, record, lease->instance);
@@ -57,11 +69,11 @@ static int take_lease(const struct module *module, const struct store *store, co
 }
 
 int host_load(struct module *module, const struct store *store, const struct buffer *file,
-	      const struct hopper_summary *summary, bool force)
+	      const struct hopper_summary *summary, const struct hopper_identity *enrols, bool force)
 {
 	struct buffer heads;
 	struct lease lease;
-	int result = take_lease(module, store, summary, &lease);
+	int result = take_lease(module, store, summary, enrols, &lease);
 
 	if (result < 0 || store_read_record(store, summary, &heads_kind, &heads) < 0)
 		return -1;
@@ -91,7 +103,7 @@ static bool is_ours(const struct module *module, const struct sockaddr *socket)
 		address.family = HOPPER_IPV6;
 		memcpy(address.bytes, &((const struct sockaddr_in6 *)socket)->sin6_addr, 16);
 	}
-	for (u32 i = 0; i < module->address_count; i++)
+	for (u32 i = 0; i < module->summary.address_count; i++)
 		if (!memcmp(&module->addresses[i], &address, sizeof(address)))
 			return true;
 	return false;

@@ -5,6 +5,7 @@
 
 #include <net/if.h>
 
+#include "channel.h"
 #include "module.h"
 
 struct interface_names {
@@ -12,8 +13,9 @@ struct interface_names {
 	u32 count;
 };
 
+/* `enrols` is null, or the installation that this load begins, which takes a new instance number. */
 int host_load(struct module *module, const struct store *store, const struct buffer *file,
-	      const struct hopper_summary *summary, bool force);
+	      const struct hopper_summary *summary, const struct hopper_identity *enrols, bool force);
 int host_save_heads(struct module *module, const struct store *store);
 bool host_needs_lease(const struct module *module);
 bool interface_is_among(const struct interface_names *names, const char *name);

@@ -1,207 +1,234 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
-#include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
-#include <limits.h>
-#include <stdio.h>
-#include <unistd.h>
 
+#include "enrolment.h"
+#include "keep.h"
 #include "loader.h"
 
-#define LAST_BUNDLE "bundle"
+#define KEYS_STAY "%s: %s; the keys in force stay"
 
-static bool is_host(const struct hopper_summary *summary)
+static int restore(const struct store *store, struct held *held)
 {
-	return summary->epochs[0].receivers || summary->epochs[1].receivers;
-}
+	struct load load = { .name = "the stored bundle", .mode = LOAD_UNATTENDED };
+	const char *error = state_read_good(store, held);
+	const struct hopper_summary *summary = &held->bundle.summary;
+	struct held trial;
+	u64 ended;
 
-static bool is_forwarder(const struct hopper_summary *summary)
-{
-	return summary->epochs[0].root_keys || summary->epochs[1].root_keys;
-}
-
-int node_open(struct node *node, const struct hopper_summary *next)
-{
-	int found;
-
-	*node = (struct node){};
-	if (module_open(&node->module, next && is_host(next)) || xdp_find_attached(&node->xdp))
-		return -1;
-	/* Pins belong to a mount namespace, so those that a plain host sees may be another node's. */
-	if (!next && node->module.has_keys)
-		next = &node->module.summary;
-	if ((!next || is_forwarder(next)) && xdp_find_pinned(&node->xdp))
-		return -1;
-	found = forwarder_summary(&node->xdp, &node->forwarder);
-	node->forwards = found > 0;
-	return found < 0 ? -1 : 0;
-}
-
-void node_close(struct node *node)
-{
-	module_close(&node->module);
-	xdp_close(&node->xdp);
-}
-
-static int check_succession(const char *path, const struct hopper_summary *old, const struct hopper_summary *new)
-{
-#define KEPT "; the keys in force stay (--force overrides)"
-	switch (hopper_bundle_succession(old, new)) {
-	case HOPPER_OTHER_DOMAIN:
-		if (!strcmp(old->domain, new->domain))
-			return fail("%s: foreign: it is from another domain that is also named \"%s\"" KEPT, path,
-				    new->domain);
-		return fail("%s: foreign: it is for domain \"%s\", and this node is in \"%s\"" KEPT, path, new->domain,
-			    old->domain);
-	case HOPPER_OTHER_NODE:
-		return fail("%s: foreign: it is for node \"%s\", and this is \"%s\"" KEPT, path, new->node, old->node);
-	case HOPPER_OLDER:
-		return fail("%s: older: its serial is %" PRIu64 ", and this node has had %" PRIu64 KEPT, path,
-			    new->serial, old->serial);
-	default:
+	if (error)
+		return fail("cannot read %s/" LAST_BUNDLE ": %s", store->path, error);
+	store_discard(store);
+	/* What a crash left in force but not stored was never reported, so going back on it is safe. */
+	load.may_be_older = state_read_identity(store, summary, NULL);
+	load.may_be_older |= state_read_trial(store, held, &trial);
+	if (trial.trial_end > boot_time() / 1000 && !node_load(store, &trial, &load)) {
+		held_wipe(held);
+		*held = trial;
 		return 0;
 	}
-}
-
-static bool read_stored(const struct store *store, struct hopper_summary *summary)
-{
-	struct hopper_bundle last;
-	struct buffer file;
-	bool found =
-		!buffer_read(&file, store->folder, LAST_BUNDLE) && !hopper_bundle_parse(&last, file.bytes, file.len);
-
-	if (found)
-		*summary = last.summary;
-	buffer_wipe(&file);
-	return found;
-}
-
-static int may_replace(const char *path, const struct node *node, const struct store *store,
-		       const struct hopper_summary *new, enum loader_mode mode)
-{
-	struct hopper_summary last;
-
-	if (node->module.has_keys && check_succession(path, &node->module.summary, new))
+	ended = trial.bundle.summary.serial;
+	held_wipe(&trial);
+	if (node_load(store, held, &load))
 		return -1;
-	if (node->forwards && check_succession(path, &node->forwarder, new))
-		return -1;
-	/* After a restart nothing is in force, yet an older bundle would still bring back what was revoked. */
-	if (!read_stored(store, &last) || hopper_bundle_succession(&last, new) == HOPPER_SUCCEEDS)
-		return 0;
-	if (mode == LOAD_UNATTENDED || hopper_bundle_succession(&last, new) == HOPPER_OLDER)
-		return check_succession(path, &last, new);
-	warnx("warning: this replaces the bundle of \"%s\" in \"%s\" that %s held; give each node its own --state",
-	      last.node, last.domain, store->path);
+	if (ended)
+		warnx("the trial of serial %" PRIu64 " was not confirmed: back at serial %" PRIu64, ended,
+		      summary->serial);
+	state_remove(store, summary, &trial_kind);
 	return 0;
 }
 
-static int stop_host(struct module *module, const struct store *store)
+/* For a file that has nothing new. */
+static int restore_instead(const struct store *store, struct held *held)
 {
-	if (host_save_heads(module, store))
-		warnx("warning: packets since the heads were last stored could be replayed once");
-	return module_unload(module);
+	held_wipe(held);
+	return restore(store, held) ?: 1;
 }
 
-/* What can fail comes first, so that a node which is both host and forwarder changes as one. */
-static int install(struct node *node, const struct store *store, const struct buffer *file,
-		   const struct hopper_bundle *bundle, bool force)
+/* Fills in what the bundle keeps of `old`, which it wipes, and parses the result. */
+static int complete(struct held *held, struct held *old, const char *name)
 {
-	int prepared = NO_KEYS, result = 0;
+	const char *error = hopper_bundle_resolve(held->file.bytes, &held->file.len, BUFFER_ROOM,
+						  old->file.bytes ? &old->bundle : NULL);
 
-	if (is_forwarder(&bundle->summary) || node->forwards) {
-		if (!node->xdp.routers.count && xdp_create_maps(&node->xdp))
-			return -1;
-		prepared = forwarder_prepare(bundle);
-		if (prepared < 0)
-			return -1;
-	}
-	if (is_host(&bundle->summary))
-		result = host_load(&node->module, store, file, &bundle->summary, force);
-	else if (node->module.has_keys)
-		result = stop_host(&node->module, store);
-	if (prepared != NO_KEYS) {
-		result = result ?: forwarder_swap(&node->xdp, prepared);
-		close(prepared);
-	}
-	return result;
+	held_wipe(old);
+	error = error ?: held_parse(held);
+	return error ? fail(KEYS_STAY, name, error) : 0;
 }
 
-/* `node` is as it was before the load. */
-static void warn_if_unprotected(const struct node *node, const struct hopper_summary *summary)
+/* The bundle is on the disk before it is in force, and replaces the stored one only once it is. */
+static int load_and_store(const struct store *store, const struct held *held, const struct load *load)
 {
-	struct interface_names before, after;
-	struct module module;
+	char name[NAME_MAX];
+	struct held back;
 
-	if (is_forwarder(summary) && !node->xdp.interface_count)
-		warnx("warning: the XDP object is attached to no interface yet, so nothing is checked%s",
-		      node->xdp.mounted ? "; under 'ip netns exec' pins do not last, so load again after attaching" :
-					  "");
-	if (!module_open(&module, false) && !host_interfaces(&node->module, &before) &&
-	    !host_interfaces(&module, &after)) {
-		if (is_host(summary) && !after.count)
-			warnx("warning: no interface holds an address of \"%s\" yet", summary->node);
-		for (u32 i = 0; i < before.count; i++)
-			if (!interface_is_among(&after, before.names[i]))
-				warnx("warning: %s holds no address of this bundle, and is no longer protected",
-				      before.names[i]);
+	if (state_draft(store, held, name))
+		return -1;
+	if (node_load(store, held, load)) {
+		store_discard(store);
+		return -1;
 	}
-	module_close(&module);
+	if (store_commit(store, name)) {
+		restore(store, &back);
+		held_wipe(&back);
+		return -1;
+	}
+	if (!held->trial_end)
+		state_remove(store, &held->bundle.summary, &trial_kind);
+	return 0;
 }
 
-static int load_file(const char *state, const char *path, const struct buffer *file, enum loader_mode mode)
+/* The identity is stored last, so that an enrolment which was cut short is done again. */
+static int enrol(const struct store *store, struct held *held, const struct hopper_identity *identity, struct load load)
 {
-	struct hopper_bundle bundle;
-	const char *error = hopper_bundle_parse(&bundle, file->bytes, file->len);
-	struct store store;
-	struct node node;
+	const struct hopper_summary *summary = &held->bundle.summary;
+	struct hopper_identity stored;
+	bool enrolled, same, has_bundle;
+	struct held good;
+
+	has_bundle = !state_read_good(store, &good);
+	if (has_bundle && state_read_identity(store, &good.bundle.summary, &stored)) {
+		explicit_bzero(stored.key, sizeof(stored.key));
+		if (!memcmp(stored.identifier, identity->identifier, sizeof(stored.identifier))) {
+			held_wipe(&good);
+			return restore_instead(store, held);
+		}
+	}
+	if (complete(held, &good, load.name))
+		return -1;
+	enrolled = state_read_identity(store, summary, &stored);
+	explicit_bzero(stored.key, sizeof(stored.key));
+	same = enrolled && !memcmp(stored.identifier, identity->identifier, sizeof(stored.identifier));
+	/* A unit file may still name the enrolment before the present one. */
+	if (enrolled && load.mode == LOAD_UNATTENDED && identity->number < stored.number)
+		return fail("%s: older: it is installation %u, and this is %u; the keys in force stay", load.name,
+			    identity->number, stored.number);
+	load.may_be_older = true;
+	load.enrols = same ? NULL : identity;
+	if (load_and_store(store, held, &load) || (!same && state_write_identity(store, summary, identity)))
+		return -1;
+	warnx("enrolled as \"%s\", installation %u; delete %s, which holds this node's key", summary->node,
+	      identity->number, load.name);
+	return 0;
+}
+
+static int load_enrolment(const struct store *store, struct held *held, const struct load *load)
+{
+	struct hopper_enrolment enrolment;
+	const char *error = hopper_enrolment_parse(&enrolment, held->file.bytes, held->file.len);
 	int result;
 
 	if (error)
-		return fail("%s: %s; the keys in force stay", path, error);
-	store_open(&store, state);
-	result = node_open(&node, &bundle.summary);
-	if (!result && mode != LOAD_FORCED)
-		result = may_replace(path, &node, &store, &bundle.summary, mode);
-	if (!result)
-		result = install(&node, &store, file, &bundle, mode == LOAD_FORCED);
-	if (!result) {
-		if (store_write(&store, LAST_BUNDLE, file->bytes, file->len))
-			warnx("warning: the keys are in force, but hopperd cannot bring them back after a restart");
-		warn_if_unprotected(&node, &bundle.summary);
-	}
-	node_close(&node);
-	store_close(&store);
+		return fail(KEYS_STAY, load->name, error);
+	buffer_keep(&held->file, enrolment.bundle - held->file.bytes, enrolment.bundle_len);
+	result = enrol(store, held, &enrolment.identity, *load);
+	explicit_bzero(&enrolment, sizeof(enrolment));
 	return result;
 }
 
-int loader_load(const char *state, const char *path, enum loader_mode mode)
+/* Whether the node is enrolled, and has had all that a bundle like `file` can tell it. `file` may be null. */
+static bool controller_knows_better(const struct store *store, const struct hopper_summary *file)
 {
-	char last[PATH_MAX];
-	struct buffer file;
-	int result;
+	struct held good;
+	bool better = !state_read_good(store, &good) && state_read_identity(store, &good.bundle.summary, NULL) &&
+		      (!file || hopper_bundle_succession(file, &good.bundle.summary) == HOPPER_SUCCEEDS);
 
-	snprintf(last, sizeof(last), "%s/" LAST_BUNDLE, state);
-	path = path ?: last;
-	if (buffer_read(&file, AT_FDCWD, path))
-		return fail_errno("cannot read %s", path);
-	result = load_file(state, path, &file, mode);
-	buffer_wipe(&file);
+	held_wipe(&good);
+	return better;
+}
+
+static int load_bundle(const struct store *store, struct held *held, const struct load *load)
+{
+	const char *error = held_parse(held);
+
+	if (error)
+		return fail(KEYS_STAY, load->name, error);
+	if (load->mode == LOAD_UNATTENDED && controller_knows_better(store, &held->bundle.summary))
+		return restore_instead(store, held);
+	if (node_load(store, held, load))
+		return -1;
+	if (store_write(store, LAST_BUNDLE, held->file.bytes, held->file.len))
+		warnx("warning: the keys are in force, but hopperd cannot bring them back after a restart");
+	else
+		state_remove(store, &held->bundle.summary, &trial_kind);
+	return 0;
+}
+
+static int finish(struct store *store, struct held *held, int result)
+{
+	if (result < 0)
+		held_wipe(held);
+	store_close(store);
 	return result;
+}
+
+int loader_load(const char *state, const char *path, enum load_mode mode, struct held *held)
+{
+	const struct load load = { .name = path, .mode = mode };
+	struct store store;
+	int error, result;
+
+	*held = (struct held){};
+	error = buffer_read(&held->file, AT_FDCWD, path) ? errno : 0;
+	store_open(&store, state);
+	/* An enrolment is meant to be deleted. */
+	if (error == ENOENT && mode == LOAD_UNATTENDED && controller_knows_better(&store, NULL))
+		result = restore_instead(&store, held);
+	else if (error)
+		result = fail("cannot read %s: %s", path, strerror(error));
+	else if (hopper_is_enrolment(held->file.bytes, held->file.len))
+		result = load_enrolment(&store, held, &load);
+	else
+		result = load_bundle(&store, held, &load);
+	return finish(&store, held, result);
+}
+
+int loader_restore(const char *state, struct held *held)
+{
+	struct store store;
+
+	store_open(&store, state);
+	return finish(&store, held, restore(&store, held));
+}
+
+int loader_accept(const char *state, const u8 *bytes, size_t len, u32 trial_seconds, struct held *held)
+{
+	const struct load load = { .name = "the controller's bundle", .mode = LOAD_UNATTENDED };
+	struct held current;
+	struct store store;
+
+	*held = (struct held){ .trial_end = trial_seconds ? (boot_time() + 999) / 1000 + trial_seconds : 0 };
+	if (buffer_reserve(&held->file))
+		return -1;
+	buffer_append(&held->file, bytes, len);
+	store_open(&store, state);
+	/* It was on its way when the operator unloaded the node. */
+	if (!state_read_current(&store, &current))
+		return finish(&store, held, fail("%s/" LAST_BUNDLE " is gone: enrol this node again", state));
+	return finish(&store, held, complete(held, &current, load.name) ?: load_and_store(&store, held, &load));
+}
+
+static int forget(const struct store *store, const struct hopper_summary *owner)
+{
+	return state_remove(store, owner, &identity_kind) ?: state_remove(store, owner, &trial_kind);
 }
 
 int loader_unload(const char *state)
 {
 	struct store store;
+	struct held good;
 	struct node node;
 	int result;
 
 	store_open(&store, state);
-	result = node_open(&node, NULL);
-	if (!result && node.module.has_keys)
-		result = stop_host(&node.module, &store);
-	result = result ?: forwarder_swap(&node.xdp, NO_KEYS);
-	if (!result && store.folder >= 0 && unlinkat(store.folder, LAST_BUNDLE, 0) && errno != ENOENT)
-		result = fail_errno("cannot remove %s/" LAST_BUNDLE, state);
+	result = node_open(&node, NULL) ?: node_unload(&node, &store);
+	if (!result && node_summary(&node))
+		result = forget(&store, node_summary(&node));
+	if (!state_read_good(&store, &good))
+		result = result ?: forget(&store, &good.bundle.summary);
+	result = result ?: store_remove(&store, LAST_BUNDLE);
+	store_discard(&store);
+	held_wipe(&good);
 	node_close(&node);
 	store_close(&store);
 	return result;
@@ -209,7 +236,7 @@ int loader_unload(const char *state)
 
 int loader_save(const char *state)
 {
-	struct hopper_summary last;
+	struct held current = {};
 	struct module module;
 	struct store store;
 	int result;
@@ -218,8 +245,9 @@ int loader_save(const char *state)
 	result = module_open(&module, false);
 	if (!result && module.has_keys)
 		result = host_save_heads(&module, &store) ?: host_needs_lease(&module);
-	else if (!result && module.socket && read_stored(&store, &last) && is_host(&last))
-		result = 1;
+	else if (!result && module.socket && state_read_current(&store, &current))
+		result = hopper_is_host(&current.bundle.summary);
+	held_wipe(&current);
 	module_close(&module);
 	store_close(&store);
 	return result;

@@ -78,12 +78,19 @@ static int take_status(const struct nlattr *attribute, void *into)
 	static const struct {
 		size_t offset, size;
 	} fields[HOPPER_A_COUNT] = {
-		[HOPPER_A_INSTANCE] = FIELD(instance),	       [HOPPER_A_LEASE_END] = FIELD(lease_end),
-		[HOPPER_A_SEQUENCE] = FIELD(highest_sequence), [HOPPER_A_DOMAIN_ID] = FIELD(summary.domain_id),
-		[HOPPER_A_DOMAIN] = FIELD(summary.domain),     [HOPPER_A_NODE] = FIELD(summary.node),
-		[HOPPER_A_SERIAL] = FIELD(summary.serial),     [HOPPER_A_MTU] = FIELD(summary.mtu),
-		[HOPPER_A_RATES] = FIELD(summary.rates),       [HOPPER_A_COUNTERS] = FIELD(counters),
+		[HOPPER_A_INSTANCE] = FIELD(instance),
+		[HOPPER_A_LEASE_END] = FIELD(lease_end),
+		[HOPPER_A_SEQUENCE] = FIELD(highest_sequence),
+		[HOPPER_A_DOMAIN_ID] = FIELD(summary.domain_id),
+		[HOPPER_A_DOMAIN] = FIELD(summary.domain),
+		[HOPPER_A_NODE] = FIELD(summary.node),
+		[HOPPER_A_SERIAL] = FIELD(summary.serial),
+		[HOPPER_A_MTU] = FIELD(summary.mtu),
+		[HOPPER_A_RATES] = FIELD(summary.rates),
+		[HOPPER_A_COUNTERS] = FIELD(counters),
 		[HOPPER_A_DRIVERS] = FIELD(drivers),
+		[HOPPER_A_CONTROLLERS] = FIELD(summary.controllers),
+		[HOPPER_A_DROPS] = FIELD(drops),
 	};
 	u16 type = mnl_attr_get_type(attribute);
 	struct module *module = into;
@@ -91,8 +98,10 @@ static int take_status(const struct nlattr *attribute, void *into)
 
 	if (type == HOPPER_A_EPOCH && summary->epoch_count < HOPPER_LIVE_EPOCHS)
 		copy(&summary->epochs[summary->epoch_count++], sizeof(summary->epochs[0]), attribute);
-	else if (type == HOPPER_A_ADDRESS && module->address_count < HOPPER_MAX_ADDRESSES)
-		copy(&module->addresses[module->address_count++], sizeof(module->addresses[0]), attribute);
+	else if (type == HOPPER_A_CONTROL_EPOCH && summary->control_count < HOPPER_LIVE_EPOCHS)
+		copy(&summary->control[summary->control_count++], sizeof(summary->control[0]), attribute);
+	else if (type == HOPPER_A_ADDRESS && summary->address_count < HOPPER_MAX_ADDRESSES)
+		copy(&module->addresses[summary->address_count++], sizeof(module->addresses[0]), attribute);
 	else if (type < HOPPER_A_COUNT)
 		copy((u8 *)module + fields[type].offset, fields[type].size, attribute);
 	return MNL_CB_OK;

@@ -3,6 +3,7 @@
 #ifndef HOPPER_MODULE_H
 #define HOPPER_MODULE_H
 
+#include "drops.h"
 #include "netlink.h"
 #include "store.h"
 
@@ -20,11 +21,11 @@ struct module {
 	bool has_keys;
 	struct hopper_summary summary;
 	struct hopper_address addresses[HOPPER_MAX_ADDRESSES];
-	u32 address_count;
 	u16 instance;
 	u64 lease_end;
 	u64 highest_sequence;
 	u64 counters[HOPPER_VERDICT_COUNT];
+	struct hopper_drops drops;
 	char drivers[HOPPER_NAME_SIZE];
 };
 

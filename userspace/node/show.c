@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
-#include <arpa/inet.h>
 #include <inttypes.h>
 #include <stdio.h>
 
-#include "loader.h"
+#include "address.h"
+#include "node.h"
 #include "show.h"
 
 struct status {
@@ -11,6 +11,9 @@ struct status {
 	const struct hopper_summary *summary; /* null without keys */
 	struct interface_names protected;
 	u64 counters[HOPPER_VERDICT_COUNT];
+	bool enrolled;
+	bool on_trial;
+	u64 trial_left; /* seconds */
 };
 
 static const char *const verdict_names[] = { HOPPER_VERDICTS(HOPPER_AS_NAME) };
@@ -26,21 +29,10 @@ static const char *path_name(const struct xdp_interface *interface)
 	return interface->tuned ? "tuned" : "portable";
 }
 
-static const char *address_text(const struct hopper_address *address)
+static void print_epochs(const char *kind, const struct hopper_epoch_summary *epochs, u32 count)
 {
-	static char text[INET6_ADDRSTRLEN];
-
-	return inet_ntop(address->family == HOPPER_IPV4 ? AF_INET : AF_INET6, address->bytes, text, sizeof(text));
-}
-
-static void print_keys(const struct hopper_summary *summary)
-{
-	printf("node: %s\n  domain: %s\n  serial: %" PRIu64 "\n  mtu: %u\n", summary->node, summary->domain,
-	       summary->serial, summary->mtu);
-	for (u32 i = 0; i < summary->epoch_count; i++) {
-		const struct hopper_epoch_summary *epoch = &summary->epochs[i];
-
-		printf("  epoch %u: %s, %u MACs of %u bytes", epoch->number, suite_name(&epoch->params),
+	for (const struct hopper_epoch_summary *epoch = epochs; epoch < epochs + count; epoch++) {
+		printf("  %s %u: %s, %u MACs of %u bytes", kind, epoch->number, suite_name(&epoch->params),
 		       epoch->params.macs, epoch->params.mac_len);
 		if (epoch->root_keys)
 			printf(", %u checked in transit", epoch->root_keys);
@@ -49,6 +41,27 @@ static void print_keys(const struct hopper_summary *summary)
 			       epoch->sends ? ", sending" : "");
 		putchar('\n');
 	}
+}
+
+static void print_keys(const struct status *status)
+{
+	const struct hopper_summary *summary = status->summary;
+
+	printf("node: %s\n  domain: %s\n  serial: %" PRIu64 "\n", summary->node, summary->domain, summary->serial);
+	if (status->on_trial)
+		printf("  on trial: the last good bundle comes back in %" PRIu64 " s\n", status->trial_left);
+	printf("  mtu: %u\n  enrolled: %s\n", summary->mtu, status->enrolled ? "yes" : "no");
+	for (int i = 0; i < 2; i++) {
+		const struct hopper_controller *controller = &summary->controllers.by_family[i];
+
+		if (controller->family)
+			printf("  controller: %s, port %u\n", address_text(controller->family, controller->address),
+			       hopper_get_be(16, controller->port));
+	}
+	if (!summary->epoch_count)
+		puts("  no data epoch yet, so only control and legacy traffic passes");
+	print_epochs("epoch", summary->epochs, summary->epoch_count);
+	print_epochs("control epoch", summary->control, summary->control_count);
 	for (int rule = 1; rule < HOPPER_RULE_COUNT; rule++) {
 		if (summary->rates[rule] == HOPPER_UNLIMITED)
 			printf("  untagged: %s, unlimited\n", rule_names[rule]);
@@ -65,8 +78,8 @@ static void print_host(const struct status *status)
 	printf("\nhost: instance %u\n", module->instance);
 	if (module->drivers[0])
 		printf("  kernel crypto: %s\n", module->drivers);
-	for (u32 i = 0; i < module->address_count; i++)
-		printf("  address: %s\n", address_text(&module->addresses[i]));
+	for (u32 i = 0; i < module->summary.address_count; i++)
+		printf("  address: %s\n", address_text(module->addresses[i].family, module->addresses[i].bytes));
 	for (u32 i = 0; i < status->protected.count; i++)
 		printf("  interface: %s\n", status->protected.names[i]);
 	if (!status->protected.count)
@@ -92,7 +105,7 @@ static void print_text(const struct status *status)
 	u64 dropped = 0;
 
 	if (status->summary)
-		print_keys(status->summary);
+		print_keys(status);
 	else
 		puts("no keys are loaded");
 	if (node->module.has_keys)
@@ -129,6 +142,38 @@ static const char *comma(u32 index)
 	return index ? ", " : "";
 }
 
+static void json_epochs(const char *name, const struct hopper_epoch_summary *epochs, u32 count)
+{
+	printf(", \"%s\": [", name);
+	for (u32 i = 0; i < count; i++) {
+		const struct hopper_epoch_summary *epoch = &epochs[i];
+
+		printf("%s{\"epoch\": %u, \"suite\": \"%s\", \"macs\": %u, \"mac_bytes\": %u, \"sending\": %s, "
+		       "\"root_keys\": %u, \"flows\": %u, \"revoked\": %u}",
+		       comma(i), epoch->number, suite_name(&epoch->params), epoch->params.macs, epoch->params.mac_len,
+		       epoch->sends ? "true" : "false", epoch->root_keys, epoch->flows, epoch->revoked);
+	}
+	putchar(']');
+}
+
+static void json_control(const struct status *status)
+{
+	u32 count = 0;
+
+	printf(", \"enrolled\": %s, \"trial\": ", status->enrolled ? "true" : "false");
+	printf(status->on_trial ? "%" PRIu64 : "null", status->trial_left);
+	printf(", \"controllers\": [");
+	for (int i = 0; status->summary && i < 2; i++) {
+		const struct hopper_controller *controller = &status->summary->controllers.by_family[i];
+
+		if (controller->family)
+			printf("%s{\"address\": \"%s\", \"port\": %u}", comma(count++),
+			       address_text(controller->family, controller->address),
+			       hopper_get_be(16, controller->port));
+	}
+	putchar(']');
+}
+
 static void json_keys(const struct hopper_summary *summary)
 {
 	u32 count = 0;
@@ -136,19 +181,13 @@ static void json_keys(const struct hopper_summary *summary)
 	json_string("\"node\": ", summary ? summary->node : NULL);
 	json_string(", \"domain\": ", summary ? summary->domain : NULL);
 	if (!summary) {
-		printf(", \"serial\": null, \"mtu\": null, \"epochs\": [], \"legacy\": {}");
+		printf(", \"serial\": null, \"mtu\": null, \"epochs\": [], \"control_epochs\": [], \"legacy\": {}");
 		return;
 	}
-	printf(", \"serial\": %" PRIu64 ", \"mtu\": %u, \"epochs\": [", summary->serial, summary->mtu);
-	for (u32 i = 0; i < summary->epoch_count; i++) {
-		const struct hopper_epoch_summary *epoch = &summary->epochs[i];
-
-		printf("%s{\"epoch\": %u, \"suite\": \"%s\", \"macs\": %u, \"mac_bytes\": %u, \"sending\": %s, "
-		       "\"root_keys\": %u, \"flows\": %u, \"revoked\": %u}",
-		       comma(i), epoch->number, suite_name(&epoch->params), epoch->params.macs, epoch->params.mac_len,
-		       epoch->sends ? "true" : "false", epoch->root_keys, epoch->flows, epoch->revoked);
-	}
-	printf("], \"legacy\": {");
+	printf(", \"serial\": %" PRIu64 ", \"mtu\": %u", summary->serial, summary->mtu);
+	json_epochs("epochs", summary->epochs, summary->epoch_count);
+	json_epochs("control_epochs", summary->control, summary->control_count);
+	printf(", \"legacy\": {");
 	for (int rule = 1; rule < HOPPER_RULE_COUNT; rule++) {
 		if (summary->rates[rule] == HOPPER_UNLIMITED)
 			printf("%s\"%s\": \"unlimited\"", comma(count++), rule_names[rule]);
@@ -165,8 +204,8 @@ static void json_host(const struct status *status)
 	printf("{\"instance\": %u", module->instance);
 	json_string(", \"drivers\": ", module->drivers);
 	printf(", \"addresses\": [");
-	for (u32 i = 0; i < module->address_count; i++)
-		json_string(comma(i), address_text(&module->addresses[i]));
+	for (u32 i = 0; i < module->summary.address_count; i++)
+		json_string(comma(i), address_text(module->addresses[i].family, module->addresses[i].bytes));
 	printf("], \"interfaces\": [");
 	for (u32 i = 0; i < status->protected.count; i++)
 		json_string(comma(i), status->protected.names[i]);
@@ -191,6 +230,7 @@ static void print_json(const struct status *status)
 
 	putchar('{');
 	json_keys(status->summary);
+	json_control(status);
 	printf(", \"host\": %s", node->module.has_keys ? "" : "null");
 	if (node->module.has_keys)
 		json_host(status);
@@ -207,16 +247,34 @@ static void print_json(const struct status *status)
 	puts("}}");
 }
 
-int show(bool json)
+static void read_state(struct status *status, const char *state)
+{
+	u64 now = boot_time() / 1000;
+	struct held current;
+	struct store store;
+
+	store_peek(&store, state);
+	status->enrolled = state_read_identity(&store, status->summary, NULL);
+	if (state_read_current(&store, &current) && current.trial_end &&
+	    current.bundle.summary.serial == status->summary->serial) {
+		status->on_trial = true;
+		status->trial_left = current.trial_end > now ? current.trial_end - now : 0;
+	}
+	held_wipe(&current);
+	store_close(&store);
+}
+
+int show(const char *state, bool json)
 {
 	struct status status = {};
 	struct node *node = &status.node;
 	int result = node_open(node, NULL);
 
-	memcpy(status.counters, node->module.counters, sizeof(status.counters));
-	result = result ?: forwarder_counters(&node->xdp, status.counters);
+	result = result ?: node_counters(node, status.counters);
 	result = result ?: host_interfaces(&node->module, &status.protected);
-	status.summary = node->module.has_keys ? &node->module.summary : node->forwards ? &node->forwarder : NULL;
+	status.summary = node_summary(node);
+	if (!result && status.summary)
+		read_state(&status, state);
 	if (!result)
 		(json ? print_json : print_text)(&status);
 	node_close(node);

@@ -5,6 +5,6 @@
 #include <stdbool.h>
 
 /* Prints what is in force, and never a key or which root keys are held. */
-int show(bool json);
+int show(const char *state, bool json);
 
 #endif

@@ -15,37 +15,42 @@
 
 #define BPF_FS "/sys/fs/bpf"
 #define IP_PINS BPF_FS "/tc/globals"
-#define ROUTER_MAP "hopper_router"
-#define COUNTERS_MAP "hopper_counters"
+#define KEYS_MAP "hopper_keys"
 #define PROGRAM_PREFIX "hopper_xdp"
 
-enum { MAX_PROGRAM_MAPS = 16 };
+enum { MAX_PROGRAM_MAPS = 16, PIN_SIZE = 64 };
 
-static void *grow(void *array, u32 count, size_t size)
-{
-	array = reallocarray(array, count + 1, size);
-	if (!array)
-		err(EXIT_FAILURE, "cannot allocate memory");
-	return array;
-}
+enum xdp_access xdp_access;
+const char *const xdp_map_names[XDP_MAPS] = { "hopper_router", "hopper_counters", "hopper_drops" };
+
+/* Where ip pins them, where newer versions of it do, and where libbpf does. */
+static const char *const pin_folders[] = { IP_PINS, BPF_FS "/xdp/globals", BPF_FS, NULL };
+static struct xdp remembered;
 
 /* Keeps the map if it is one of ours that we do not have yet, and closes it otherwise. */
 static int adopt_map(struct xdp *xdp, int fd)
 {
+	static const u32 value_sizes[XDP_MAPS] = { sizeof(u32), sizeof(struct hopper_counters),
+						   sizeof(struct hopper_drops) };
 	struct bpf_map_info info = {};
-	u32 len = sizeof(info);
+	u32 len = sizeof(info), kind = 0;
 	struct map_set *set;
 
 	if (fd < 0 || bpf_obj_get_info_by_fd(fd, &info, &len))
 		return fail_errno("cannot open a BPF map");
-	set = !strcmp(info.name, ROUTER_MAP) ? &xdp->routers : !strcmp(info.name, COUNTERS_MAP) ? &xdp->counters : NULL;
-	for (u32 i = 0; set && i < set->count; i++)
-		if (set->maps[i].id == info.id)
-			set = NULL;
-	if (!set)
+	while (kind < XDP_MAPS && strcmp(info.name, xdp_map_names[kind]))
+		kind++;
+	if (kind == XDP_MAPS)
 		return close(fd);
-	if (set == &xdp->counters && info.value_size != sizeof(struct hopper_counters))
-		return close(fd), fail("the map %s is from another version of HOPPER", info.name);
+	set = &xdp->sets[kind];
+	for (u32 i = 0; i < set->count; i++)
+		if (set->maps[i].id == info.id)
+			return close(fd);
+	if (info.value_size != value_sizes[kind]) {
+		close(fd);
+		return xdp_access == XDP_UPGRADING ? 0 :
+						     fail("the map %s is from another version of HOPPER", info.name);
+	}
 	set->maps = grow(set->maps, set->count, sizeof(*set->maps));
 	set->maps[set->count].id = info.id;
 	set->maps[set->count++].fd = fd;
@@ -67,6 +72,27 @@ static bool calls_kfuncs(int program, u32 len)
 	return found;
 }
 
+static bool is_ours(const struct bpf_prog_info *info)
+{
+	return !strncmp(info->name, PROGRAM_PREFIX, strlen(PROGRAM_PREFIX));
+}
+
+int xdp_open_program(u32 id, bool *frags)
+{
+	int program = bpf_prog_get_fd_by_id(id);
+	struct bpf_prog_info info = {};
+	u32 len = sizeof(info);
+
+	if (program < 0)
+		return -1;
+	if (!bpf_obj_get_info_by_fd(program, &info, &len) && is_ours(&info)) {
+		*frags = strcmp(info.name, PROGRAM_PREFIX);
+		return program;
+	}
+	close(program);
+	return -1;
+}
+
 static int adopt_program(struct xdp *xdp, const char *interface, u32 id)
 {
 	u32 map_ids[MAX_PROGRAM_MAPS];
@@ -76,8 +102,7 @@ static int adopt_program(struct xdp *xdp, const char *interface, u32 id)
 
 	if (program < 0)
 		return errno == ENOENT ? 0 : fail_errno("cannot open the XDP program on %s", interface);
-	if (!bpf_obj_get_info_by_fd(program, &info, &len) &&
-	    !strncmp(info.name, PROGRAM_PREFIX, strlen(PROGRAM_PREFIX))) {
+	if (!bpf_obj_get_info_by_fd(program, &info, &len) && is_ours(&info)) {
 		struct xdp_interface found = { .tuned = calls_kfuncs(program, info.xlated_prog_len) };
 
 		snprintf(found.name, sizeof(found.name), "%s", interface);
@@ -90,11 +115,23 @@ static int adopt_program(struct xdp *xdp, const char *interface, u32 id)
 	return result;
 }
 
+static int adopt_remembered(struct xdp *xdp)
+{
+	for (const struct map_set *set = remembered.sets; set < remembered.sets + XDP_MAPS; set++)
+		for (u32 i = 0; i < set->count; i++)
+			if (adopt_map(xdp, dup(set->maps[i].fd)))
+				return -1;
+	return 0;
+}
+
 int xdp_find_attached(struct xdp *xdp)
 {
-	struct if_nameindex *all = if_nameindex();
+	struct if_nameindex *all;
 	int result = 0;
 
+	if (xdp_access == XDP_BY_PIN || xdp_access == XDP_NO_ACCESS)
+		return adopt_remembered(xdp);
+	all = if_nameindex();
 	if (!all)
 		return fail_errno("cannot list the interfaces");
 	for (struct if_nameindex *one = all; !result && one->if_index; one++) {
@@ -109,46 +146,63 @@ int xdp_find_attached(struct xdp *xdp)
 
 int xdp_find_pinned(struct xdp *xdp)
 {
-	/* Where ip pins them, where newer versions of it do, and where libbpf does. */
-	static const char *const paths[] = {
-		IP_PINS "/" ROUTER_MAP,
-		IP_PINS "/" COUNTERS_MAP,
-		BPF_FS "/xdp/globals/" ROUTER_MAP,
-		BPF_FS "/xdp/globals/" COUNTERS_MAP,
-		BPF_FS "/" ROUTER_MAP,
-		BPF_FS "/" COUNTERS_MAP,
-	};
+	char path[PIN_SIZE];
 
-	for (size_t i = 0; i < sizeof(paths) / sizeof(*paths); i++)
-		if (!access(paths[i], F_OK) && adopt_map(xdp, bpf_obj_get(paths[i])))
-			return -1;
+	for (const char *const *folder = pin_folders; xdp_access != XDP_NO_ACCESS && *folder; folder++) {
+		for (int kind = 0; kind < XDP_MAPS; kind++) {
+			snprintf(path, sizeof(path), "%s/%s", *folder, xdp_map_names[kind]);
+			if (!access(path, F_OK) && adopt_map(xdp, bpf_obj_get(path)))
+				return -1;
+		}
+	}
 	return 0;
+}
+
+u32 xdp_remember(void)
+{
+	xdp_find_attached(&remembered);
+	xdp_find_pinned(&remembered);
+	xdp_access = XDP_BY_PIN;
+	return remembered.interface_count;
 }
 
 int xdp_create_router(void)
 {
 	LIBBPF_OPTS(bpf_map_create_opts, options, .map_flags = BPF_F_MMAPABLE);
-	int fd = bpf_map_create(BPF_MAP_TYPE_ARRAY, "hopper_keys", sizeof(u32), sizeof(struct hopper_router), 1,
-				&options);
+	int fd = bpf_map_create(BPF_MAP_TYPE_ARRAY, KEYS_MAP, sizeof(u32), sizeof(struct hopper_router), 1, &options);
 
 	return fd < 0 ? fail_errno("cannot create a BPF map") : fd;
 }
 
-static int pin(struct xdp *xdp, int fd, const char *path)
+int xdp_open_keys(int router)
 {
-	if (fd >= 0 && !bpf_obj_pin(fd, path))
-		return adopt_map(xdp, fd);
-	warn("cannot create %s", path);
-	if (fd >= 0)
-		close(fd);
+	struct bpf_map_info info = {};
+	u32 only_key = 0, len = sizeof(info), id;
+	int fd;
+
+	if (bpf_map_lookup_elem(router, &only_key, &id))
+		return -1;
+	if (xdp_access != XDP_BY_PIN)
+		return bpf_map_get_fd_by_id(id);
+	fd = bpf_obj_get(IP_PINS "/" KEYS_MAP);
+	if (fd < 0 || (!bpf_obj_get_info_by_fd(fd, &info, &len) && info.id == id))
+		return fd;
+	close(fd);
+	errno = ENOENT;
 	return -1;
 }
 
-int xdp_create_maps(struct xdp *xdp)
+/* Failure costs little: hopperd could then not wipe these keys when it replaces them. */
+void xdp_pin_keys(int keys)
 {
-	LIBBPF_OPTS(bpf_map_create_opts, options);
+	unlink(IP_PINS "/" KEYS_MAP);
+	if (keys >= 0)
+		bpf_obj_pin(keys, IP_PINS "/" KEYS_MAP);
+}
+
+int xdp_prepare_pins(struct xdp *xdp)
+{
 	struct statfs found;
-	int model, result;
 
 	xdp->mounted = statfs(BPF_FS, &found) || found.f_type != BPF_FS_MAGIC;
 	if (xdp->mounted && mount("bpf", BPF_FS, "bpf", 0, "mode=700"))
@@ -158,20 +212,47 @@ int xdp_create_maps(struct xdp *xdp)
 	/* ip makes this link itself, but only when it has had to mount the file system. */
 	if (symlink("tc", BPF_FS "/xdp") && errno != EEXIST)
 		return fail_errno("cannot create %s/xdp", BPF_FS);
+	return 0;
+}
 
-	model = xdp_create_router();
+int xdp_pin(int fd, const char *name)
+{
+	char path[PIN_SIZE];
+
+	for (const char *const *folder = pin_folders; *folder; folder++) {
+		snprintf(path, sizeof(path), "%s/%s", *folder, name);
+		unlink(path);
+	}
+	snprintf(path, sizeof(path), IP_PINS "/%s", name);
+	return bpf_obj_pin(fd, path) ? fail_errno("cannot create %s", path) : 0;
+}
+
+static int create_map(struct xdp *xdp, enum xdp_map kind, enum bpf_map_type type, u32 value_size,
+		      const struct bpf_map_create_opts *options)
+{
+	int fd = bpf_map_create(type, xdp_map_names[kind], sizeof(u32), value_size, 1, options);
+
+	if (fd < 0)
+		return fail_errno("cannot create the map %s", xdp_map_names[kind]);
+	if (!xdp_pin(fd, xdp_map_names[kind]))
+		return adopt_map(xdp, fd);
+	close(fd);
+	return -1;
+}
+
+int xdp_create_maps(struct xdp *xdp)
+{
+	LIBBPF_OPTS(bpf_map_create_opts, options);
+	int model = xdp_prepare_pins(xdp) ?: xdp_create_router(), result;
+
 	if (model < 0)
 		return -1;
 	options.inner_map_fd = model;
-	result = pin(xdp, bpf_map_create(BPF_MAP_TYPE_ARRAY_OF_MAPS, ROUTER_MAP, sizeof(u32), sizeof(u32), 1, &options),
-		     IP_PINS "/" ROUTER_MAP);
+	result = create_map(xdp, XDP_ROUTER, BPF_MAP_TYPE_ARRAY_OF_MAPS, sizeof(u32), &options);
 	close(model);
-	if (result || xdp->counters.count)
+	if (result || xdp->sets[XDP_COUNTERS].count)
 		return result;
-	return pin(xdp,
-		   bpf_map_create(BPF_MAP_TYPE_PERCPU_ARRAY, COUNTERS_MAP, sizeof(u32), sizeof(struct hopper_counters),
-				  1, NULL),
-		   IP_PINS "/" COUNTERS_MAP);
+	return create_map(xdp, XDP_COUNTERS, BPF_MAP_TYPE_PERCPU_ARRAY, sizeof(struct hopper_counters), NULL);
 }
 
 static void close_set(struct map_set *set)
@@ -183,7 +264,7 @@ static void close_set(struct map_set *set)
 
 void xdp_close(struct xdp *xdp)
 {
-	close_set(&xdp->routers);
-	close_set(&xdp->counters);
+	for (int kind = 0; kind < XDP_MAPS; kind++)
+		close_set(&xdp->sets[kind]);
 	free(xdp->interfaces);
 }

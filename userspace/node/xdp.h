@@ -21,20 +21,42 @@ struct map_set {
 	u32 count;
 };
 
+enum xdp_map { XDP_ROUTER, XDP_COUNTERS, XDP_DROPS, XDP_MAPS };
+
 struct xdp {
 	struct xdp_interface *interfaces;
 	u32 interface_count;
-	struct map_set routers;
-	struct map_set counters;
+	struct map_set sets[XDP_MAPS];
 	bool mounted; /* we had to mount the BPF file system */
 };
 
+/* How this process reaches the maps, which depends on its capabilities. */
+extern enum xdp_access {
+	XDP_BY_ID,
+	XDP_UPGRADING, /* it is about to replace them, so it fills none, and ignores those of other versions */
+	XDP_BY_PIN, /* without CAP_SYS_ADMIN: pins, and what xdp_remember() found */
+	XDP_NO_ACCESS,
+} xdp_access;
+
+extern const char *const xdp_map_names[XDP_MAPS];
+
 int xdp_find_attached(struct xdp *xdp);
 int xdp_find_pinned(struct xdp *xdp);
-/* Pins new maps where `ip link` will look for them. */
+/* Keeps descriptors of the maps in use, and changes to XDP_BY_PIN. Returns how many interfaces have our program. */
+u32 xdp_remember(void);
+/* A descriptor if the program is one of ours, and otherwise -1. */
+int xdp_open_program(u32 id, bool *frags);
+/* Makes the folder in which `ip link` looks for pins. */
+int xdp_prepare_pins(struct xdp *xdp);
+/* Pins a map there, in place of any of that name. */
+int xdp_pin(int fd, const char *name);
 int xdp_create_maps(struct xdp *xdp);
 /* An empty array for one struct hopper_router. */
 int xdp_create_router(void);
+/* The array that a router map points at. Sets errno, to ENOENT if that is nothing that we can reach. */
+int xdp_open_keys(int router);
+/* Pins that array, or with -1 nothing, for a hopperd that can no longer look it up. */
+void xdp_pin_keys(int keys);
 void xdp_close(struct xdp *xdp);
 
 #endif

@@ -1,0 +1,108 @@
+/* SPDX-License-Identifier: MIT OR GPL-2.0-only */
+/*
+ * A node's conversation with the controller, as docs/channel.md gives it. All its state is in struct hopper_client.
+ * `now` is in milliseconds, on any clock that does not go back.
+ */
+#ifndef HOPPER_CLIENT_H
+#define HOPPER_CLIENT_H
+
+#include "bundle.h"
+#include "channel.h"
+
+enum { HOPPER_BATCH_DROPS = 8, HOPPER_MAX_PROBLEM = 200 };
+
+/* What a node says of itself. Each pointer may be null. */
+struct hopper_report {
+	const struct hopper_summary *summary;
+	const u64 *counters; /* by verdict */
+	const char *problem; /* gives way to a refused bundle's, or to a key that could not be stored */
+	const u8 *note;
+	size_t note_len;
+	bool on_trial;
+};
+
+struct hopper_reported_drop {
+	struct hopper_flow flow;
+	u32 count;
+	u8 verdict;
+	char interface[16];
+};
+
+struct hopper_client;
+
+/* Those that return text return null on success. The text must last until that function is called again. */
+struct hopper_client_ops {
+	/* `hello_retry` marks a hello that repeats an unanswered one, and should try the other control epoch. */
+	void (*send)(struct hopper_client *client, const u8 *datagram, size_t len, bool hello_retry);
+	/* Succeeds only once the key would outlast a power cut. */
+	const char *(*store_key)(struct hopper_client *client, const struct hopper_identity *next);
+	/* The bundle lies in the client's buffer, and may grow there. The client wipes `*len` bytes afterwards. */
+	const char *(*install)(struct hopper_client *client, u8 *bundle, size_t *len, u32 trial_seconds);
+	/* Fills in a zeroed report, each time that one is sent. */
+	void (*report)(struct hopper_client *client, struct hopper_report *report);
+};
+
+struct hopper_timer {
+	u64 due;
+	u32 tries;
+	bool runs;
+};
+
+struct hopper_transfer {
+	u32 number;
+	u32 len; /* 0 once it is finished */
+	u32 first; /* the first piece that is missing */
+	u32 held; /* which of the 32 from there have come */
+	u32 last_wanted;
+	struct hopper_timer fetch;
+};
+
+struct hopper_client {
+	const struct hopper_client_ops *ops;
+	void *owner;
+	u8 *buffer;
+	size_t room;
+
+	struct hopper_identity identity;
+	struct hopper_association association;
+	u8 nonce[HOPPER_NONCE_LEN];
+	struct hopper_timer hello;
+	const char *key_problem;
+	bool associated;
+
+	struct hopper_transfer transfer;
+	u32 finished;
+	const char *refusal;
+
+	struct hopper_timer report;
+	u32 report_number;
+	u32 unanswered;
+	bool report_is_out; /* report_number has been sent, and not acknowledged */
+	bool introduced; /* a report of this association has been acknowledged */
+
+	u32 batch_number;
+	u32 drop_count;
+	struct hopper_reported_drop drops[HOPPER_BATCH_DROPS];
+};
+
+/* Bundles of up to `room` bytes are put together in `buffer`. The first tick sends a hello. */
+void hopper_client_start(struct hopper_client *client, const struct hopper_client_ops *ops, void *owner,
+			 const struct hopper_identity *identity, u8 *buffer, size_t room);
+/* Wipes it. */
+void hopper_client_stop(struct hopper_client *client);
+/* Sends what is due, and returns when to tick again. Call it after each of the functions below, too. */
+u64 hopper_client_tick(struct hopper_client *client, u64 now);
+/* Takes a datagram from the controller, and overwrites it. Returns whether it was authentic. */
+bool hopper_client_receive(struct hopper_client *client, u8 *datagram, size_t len, u64 now);
+/* What the node would report has changed. */
+void hopper_client_changed(struct hopper_client *client);
+/* Reports up to HOPPER_BATCH_DROPS drops, if hopper_client_takes_drops(). */
+void hopper_client_add_drops(struct hopper_client *client, const struct hopper_reported_drop *drops, u32 count);
+
+/* False while the last batch awaits its acknowledgement. */
+HOPPER_INLINE bool hopper_client_takes_drops(const struct hopper_client *client)
+{
+	return !client->drop_count;
+}
+
+#endif

@@ -1,0 +1,153 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/param.h>
+#include <syslog.h>
+
+#include "address.h"
+#include "alarms.h"
+
+/* Bad tags leave OTHERS_ROOM places to the rest, so that a flood cannot hide a request for keys. */
+enum { BATCH_INTERVAL = 5000, OTHERS_ROOM = 3 };
+
+static int rank(const struct hopper_drop *drop)
+{
+	static const u8 ranks[HOPPER_VERDICT_COUNT] = {
+		[HOPPER_BAD_TAG] = 4, [HOPPER_WRONG_PORT] = 3, [HOPPER_REPLAY] = 2, [HOPPER_NO_FLOW] = 1
+	};
+
+	return ranks[drop->verdict];
+}
+
+static int gravest_first(const void *a, const void *b)
+{
+	const struct hopper_drop *left = a, *right = b;
+
+	return rank(right) - rank(left) ?: (right->count > left->count) - (right->count < left->count);
+}
+
+static void backlog_add(struct backlog *backlog, const struct hopper_drop *drop)
+{
+	struct hopper_drop *least = backlog->drops;
+	u32 alike = 0;
+
+	for (struct hopper_drop *held = backlog->drops; held < backlog->drops + backlog->count; held++) {
+		if (hopper_drop_is(held, &drop->flow, drop->verdict, drop->ifindex)) {
+			held->count += drop->count;
+			return;
+		}
+		alike += held->verdict == drop->verdict;
+		if (gravest_first(held, least) > 0)
+			least = held;
+	}
+	if (alike >= BACKLOG_LEN / 2)
+		return;
+	if (backlog->count < BACKLOG_LEN)
+		backlog->drops[backlog->count++] = *drop;
+	else if (gravest_first(drop, least) < 0)
+		*least = *drop;
+}
+
+static void take_sample(void *into, const struct hopper_drop *drop)
+{
+	struct alarms *alarms = into;
+
+	backlog_add(&alarms->for_controller, drop);
+	if (drop->verdict == HOPPER_BAD_TAG)
+		backlog_add(&alarms->for_syslog, drop);
+}
+
+void alarms_add(struct alarms *alarms, const struct hopper_flow *flow, enum hopper_verdict verdict, u32 ifindex)
+{
+	alarms->own[verdict]++;
+	take_sample(alarms, &(struct hopper_drop){ *flow, ifindex, verdict, 1 });
+}
+
+void alarms_collect(struct alarms *alarms)
+{
+	u64 totals[HOPPER_VERDICT_COUNT], before = alarms->counters[HOPPER_BAD_TAG];
+	struct node node;
+
+	if (!node_open(&node, NULL) &&
+	    !samples_read(&alarms->samples, &node, alarms->started ? take_sample : NULL, alarms) &&
+	    !node_counters(&node, totals)) {
+		for (int verdict = 0; verdict < HOPPER_VERDICT_COUNT; verdict++)
+			alarms->counters[verdict] = totals[verdict] + alarms->own[verdict];
+		/* The module's counters start again when its keys are unloaded. */
+		if (alarms->started && alarms->counters[HOPPER_BAD_TAG] > before) {
+			alarms->for_controller.bad_tags += alarms->counters[HOPPER_BAD_TAG] - before;
+			alarms->for_syslog.bad_tags += alarms->counters[HOPPER_BAD_TAG] - before;
+		}
+		alarms->started = true;
+	}
+	node_close(&node);
+}
+
+static struct hopper_reported_drop as_reported(const struct hopper_drop *drop)
+{
+	struct hopper_reported_drop reported = { drop->flow, MIN(drop->count, UINT32_MAX), drop->verdict, "" };
+
+	if (drop->ifindex)
+		if_indextoname(drop->ifindex, reported.interface);
+	return reported;
+}
+
+/* Takes a batch if one is due. Every bad tag is in it; other drops that find no room wait for the next. */
+static u32 take_batch(struct backlog *backlog, u64 now, struct hopper_reported_drop *batch)
+{
+	struct hopper_drop *drop = backlog->drops, *end = drop + backlog->count;
+	u32 count = 0, others = 0;
+
+	if (now < backlog->quiet_until)
+		return 0;
+	qsort(backlog->drops, backlog->count, sizeof(*drop), gravest_first);
+	for (u32 i = 0; i < backlog->count; i++)
+		others += drop[i].verdict != HOPPER_BAD_TAG;
+	for (; drop < end && drop->verdict == HOPPER_BAD_TAG; drop++) {
+		/* A sample can come after its packet was told of without a flow. */
+		drop->count = MIN(drop->count, backlog->bad_tags);
+		if (!drop->count || count + 1 + MIN(others, (u32)OTHERS_ROOM) >= HOPPER_BATCH_DROPS)
+			continue;
+		backlog->bad_tags -= drop->count;
+		batch[count++] = as_reported(drop);
+	}
+	if (backlog->bad_tags)
+		batch[count++] =
+			as_reported(&(struct hopper_drop){ .verdict = HOPPER_BAD_TAG, .count = backlog->bad_tags });
+	backlog->bad_tags = 0;
+	while (drop < end && count < HOPPER_BATCH_DROPS)
+		batch[count++] = as_reported(drop++);
+	backlog->count = end - drop;
+	memmove(backlog->drops, drop, backlog->count * sizeof(*drop));
+	if (count)
+		backlog->quiet_until = now + BATCH_INTERVAL;
+	return count;
+}
+
+static void log_bad_tags(const struct hopper_reported_drop *drop)
+{
+	const struct hopper_flow *flow = &drop->flow;
+	char line[256];
+
+	if (flow->family)
+		snprintf(line, sizeof(line), "bad_tag: %u on %s, claiming %s to %s, protocol %u, port %u", drop->count,
+			 drop->interface, address_text(flow->family, flow->sender),
+			 address_text(flow->family, flow->receiver), flow->protocol, hopper_get_be(16, flow->port));
+	else
+		snprintf(line, sizeof(line), "bad_tag: %u of other flows", drop->count);
+	syslog(LOG_DAEMON | LOG_WARNING, "%s", line);
+	/* The journal takes both, and would have it twice. */
+	if (!getenv("JOURNAL_STREAM"))
+		warnx("%s", line);
+}
+
+void alarms_tell(struct alarms *alarms, struct hopper_client *client, u64 now)
+{
+	struct hopper_reported_drop batch[HOPPER_BATCH_DROPS];
+	u32 count = take_batch(&alarms->for_syslog, now, batch);
+
+	for (u32 i = 0; i < count; i++)
+		log_bad_tags(&batch[i]);
+	if (client && hopper_client_takes_drops(client))
+		hopper_client_add_drops(client, batch, take_batch(&alarms->for_controller, now, batch));
+}

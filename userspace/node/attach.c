@@ -1,0 +1,203 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+#include <bpf/libbpf.h>
+#include <fnmatch.h>
+#include <net/if.h>
+#include <net/if_arp.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "attach.h"
+#include "rtnl.h"
+#include "xdp.h"
+
+/* Larger frames may not fit in one of the driver's buffers. */
+enum { LARGEST_PLAIN_MTU = 3000 };
+
+struct link {
+	char name[IF_NAMESIZE];
+	u32 index;
+	u32 mtu;
+	u32 program_id;
+	u8 attached; /* XDP_ATTACHED_* */
+	bool is_port; /* frames enter the machine here, and not through an interface below */
+};
+
+struct links {
+	struct link *all;
+	u32 count;
+};
+
+static u32 u32_of(const struct nlattr *attribute)
+{
+	return attribute ? mnl_attr_get_u32(attribute) : 0;
+}
+
+static int take_link(const struct nlmsghdr *message, void *into)
+{
+	const struct ifinfomsg *info = mnl_nlmsg_get_payload(message);
+	const struct nlattr *name = rtnl_attribute(message, sizeof(*info), IFLA_IFNAME);
+	const struct nlattr *xdp = rtnl_attribute(message, sizeof(*info), IFLA_XDP);
+	const struct nlattr *attached = rtnl_nested(xdp, IFLA_XDP_ATTACHED);
+	const struct nlattr *kind = rtnl_nested(rtnl_attribute(message, sizeof(*info), IFLA_LINKINFO), IFLA_INFO_KIND);
+	struct link link = {
+		.index = info->ifi_index,
+		.mtu = u32_of(rtnl_attribute(message, sizeof(*info), IFLA_MTU)),
+		.program_id = u32_of(rtnl_nested(xdp, IFLA_XDP_PROG_ID)),
+		.attached = attached ? mnl_attr_get_u8(attached) : XDP_ATTACHED_NONE,
+		.is_port = !kind || !strcmp(mnl_attr_get_str(kind), "veth") || !strcmp(mnl_attr_get_str(kind), "tun"),
+	};
+	struct links *links = into;
+
+	if (info->ifi_type != ARPHRD_ETHER || !name)
+		return MNL_CB_OK;
+	snprintf(link.name, sizeof(link.name), "%s", mnl_attr_get_str(name));
+	links->all = grow(links->all, links->count, sizeof(link));
+	links->all[links->count++] = link;
+	return MNL_CB_OK;
+}
+
+/* The Ethernet interfaces. */
+static int list_links(struct links *links)
+{
+	struct rtnl_request request;
+
+	*links = (struct links){};
+	rtnl_begin(&request, RTM_GETLINK, NLM_F_DUMP, sizeof(struct ifinfomsg));
+	if (!rtnl_ask(&request, take_link, links))
+		return 0;
+	free(links->all);
+	return fail_errno("cannot list the interfaces");
+}
+
+/* Only if `old` is still there, and in its mode. A `new` of -1 detaches. Returns 0 or a negative errno. */
+static int replace(const struct link *link, int old, int new)
+{
+	LIBBPF_OPTS(bpf_xdp_attach_opts, options, .old_prog_fd = old);
+	u32 mode = link->attached == XDP_ATTACHED_SKB ? XDP_FLAGS_SKB_MODE : XDP_FLAGS_DRV_MODE;
+
+	return bpf_xdp_attach(link->index, new, mode | XDP_FLAGS_REPLACE, &options);
+}
+
+int attach_upgrade(const struct attachments *attachments)
+{
+	struct links links;
+	int result = 0;
+
+	if (list_links(&links))
+		return -1;
+	for (const struct link *link = links.all; link < links.all + links.count; link++) {
+		bool frags;
+		int old = link->program_id ? xdp_open_program(link->program_id, &frags) : -1, error;
+
+		if (old < 0)
+			continue;
+		error = replace(link, old, attachments->programs[frags ? PROGRAM_FRAGS : PROGRAM_PLAIN]);
+		if (error && error != -ENODEV)
+			result = fail("cannot replace the verifier on %s: %s", link->name, strerror(-error));
+		else if (!error)
+			warnx("replaced the verifier on %s", link->name);
+		close(old);
+	}
+	free(links.all);
+	return result;
+}
+
+static bool is_asked_for(const struct link *link, struct hopper_records settings)
+{
+	char pattern[HOPPER_MAX_PATTERN + 1];
+	bool has_patterns = false;
+	const u8 *record;
+
+	while ((record = hopper_records_next(&settings, HOPPER_RECORD_INTERFACE))) {
+		snprintf(pattern, sizeof(pattern), "%.*s", (int)hopper_record_len(record), record);
+		if (!fnmatch(pattern, link->name, 0))
+			return true;
+		has_patterns = true;
+	}
+	return !has_patterns && link->is_port;
+}
+
+/* Our program on the link, or -1. */
+static int program_on(const struct attachments *attachments, const struct link *link)
+{
+	for (int i = 0; i < PROGRAMS; i++)
+		if (link->program_id == attachments->ids[i])
+			return attachments->programs[i];
+	return -1;
+}
+
+/* Drivers differ in the MTU from which they ask for xdp.frags, so that is tried before generic mode. */
+static int attach_first(const struct attachments *attachments, const struct link *link)
+{
+	enum program fitting = link->mtu > LARGEST_PLAIN_MTU ? PROGRAM_FRAGS : PROGRAM_PLAIN;
+	const u32 vacant = XDP_FLAGS_UPDATE_IF_NOEXIST;
+	int error = -1;
+	bool native;
+
+	for (enum program program = fitting; error && program < PROGRAMS; program++)
+		error = bpf_xdp_attach(link->index, attachments->programs[program], vacant | XDP_FLAGS_DRV_MODE, NULL);
+	native = !error;
+	if (error)
+		error = bpf_xdp_attach(link->index, attachments->programs[fitting], vacant | XDP_FLAGS_SKB_MODE, NULL);
+	if (!error)
+		warnx("attached to %s in %s mode", link->name, native ? "native" : "generic");
+	return error;
+}
+
+/* Writes the reason into `problem` if it fails. */
+static void protect(const struct attachments *attachments, const struct link *link, char *problem)
+{
+	int present = program_on(attachments, link), error = 0;
+
+	if (link->attached == XDP_ATTACHED_NONE)
+		error = attach_first(attachments, link);
+	else if (present == attachments->programs[PROGRAM_PLAIN] && link->mtu > LARGEST_PLAIN_MTU)
+		error = replace(link, present, attachments->programs[PROGRAM_FRAGS]);
+	else if (present < 0 && !problem[0])
+		snprintf(problem, FAILURE_SIZE, "%s has an XDP program that hopperd did not attach, and is left alone",
+			 link->name);
+	if (error && error != -ENODEV && !problem[0])
+		snprintf(problem, FAILURE_SIZE, "cannot attach to %s: %s", link->name, strerror(-error));
+}
+
+static void release(const struct attachments *attachments, const struct link *link)
+{
+	int present = program_on(attachments, link), error;
+
+	for (u32 i = 0; present >= 0 && i < attachments->count; i++) {
+		if (attachments->ours[i] != link->index)
+			continue;
+		error = replace(link, present, -1);
+		if (error)
+			warnx("cannot detach from %s: %s", link->name, strerror(-error));
+		else
+			warnx("detached from %s", link->name);
+	}
+}
+
+void attach_sync(struct attachments *attachments, bool forwards, struct hopper_records settings)
+{
+	char problem[FAILURE_SIZE] = "";
+	struct links links;
+	u32 *ours, count = 0;
+
+	if (!attachments->ids[PROGRAM_PLAIN] || list_links(&links))
+		return;
+	ours = grow(NULL, links.count, sizeof(*ours));
+	for (const struct link *link = links.all; link < links.all + links.count; link++) {
+		if (forwards && is_asked_for(link, settings)) {
+			protect(attachments, link, problem);
+			ours[count++] = link->index;
+		} else {
+			release(attachments, link);
+		}
+	}
+	if (problem[0] && strcmp(problem, attachments->problem))
+		warnx("%s", problem);
+	strcpy(attachments->problem, problem);
+	free(attachments->ours);
+	attachments->ours = ours;
+	attachments->count = count;
+	free(links.all);
+}

@@ -1,0 +1,208 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+#include <malloc.h>
+#include <stdio.h>
+#include <sys/inotify.h>
+#include <unistd.h>
+
+#include "daemon.h"
+#include "neighbours.h"
+#include "object.h"
+#include "service.h"
+
+const char *daemon_problem(const struct daemon *daemon)
+{
+	if (hopper_is_forwarder(&daemon->summary) && xdp_access == XDP_NO_ACCESS)
+		return "this node has become a forwarder: restart hopperd, so that it can attach the verifier";
+	if (daemon->object_problem[0])
+		return daemon->object_problem;
+	if (daemon->attachments.problem[0])
+		return daemon->attachments.problem;
+	return daemon->neighbour_problem[0] ? daemon->neighbour_problem : NULL;
+}
+
+void daemon_check_network(struct daemon *daemon)
+{
+	char before[FAILURE_SIZE];
+
+	snprintf(before, sizeof(before), "%s", daemon_problem(daemon) ?: "");
+	/* A router that was unloaded stays closed. */
+	if (daemon->has_bundle)
+		attach_sync(&daemon->attachments, hopper_is_forwarder(&daemon->summary), daemon_settings(daemon));
+	failure_forget();
+	neighbours_sync(daemon_settings(daemon));
+	strcpy(daemon->neighbour_problem, failure_cause());
+	if (daemon->enrolled && strcmp(before, daemon_problem(daemon) ?: ""))
+		hopper_client_changed(&daemon->client);
+}
+
+static u32 checksum_of(const struct held *held)
+{
+	return held->file.len ? hopper_get_be(32, held->file.bytes + held->file.len - HOPPER_CHECKSUM_LEN) : 0;
+}
+
+void daemon_adopt(struct daemon *daemon, struct held *held)
+{
+	const struct hopper_records *settings = &held->bundle.settings;
+	bool forwarded = hopper_is_forwarder(&daemon->summary);
+
+	daemon->has_bundle = held->file.len;
+	daemon->summary = held->bundle.summary;
+	daemon->checksum = checksum_of(held);
+	daemon->trial_end = held->trial_end;
+	daemon->settings.len = 0;
+	if (daemon->has_bundle)
+		buffer_append(&daemon->settings, settings->next, settings->end - settings->next);
+	transport_configure(&daemon->transport, &held->bundle);
+	held_wipe(held);
+	if (!forwarded && hopper_is_forwarder(&daemon->summary) && xdp_access == XDP_NO_ACCESS)
+		warnx("%s", daemon_problem(daemon));
+	daemon_check_network(daemon);
+	if (daemon->enrolled)
+		hopper_client_changed(&daemon->client);
+}
+
+/* Returns the name of what is now in force, or null. */
+static const char *load(const struct daemon *daemon, const char *path, struct held *held)
+{
+	int result =
+		path ? loader_load(daemon->state, path, LOAD_UNATTENDED, held) : loader_restore(daemon->state, held);
+
+	if (result < 0)
+		return NULL;
+	return path && !result ? path : held->trial_end ? "the bundle on trial" : "the last good bundle";
+}
+
+void daemon_reload(struct daemon *daemon, const char *path)
+{
+	struct held held;
+	const char *name = load(daemon, path, &held);
+
+	if (!name)
+		return;
+	daemon_adopt(daemon, &held);
+	follow_identity(daemon);
+	warnx("loaded %s", name);
+}
+
+static bool is_watched(const char *name)
+{
+	const char *dot = strrchr(name, '.');
+
+	return dot ? !strcmp(dot + 1, identity_kind.suffix) || !strcmp(dot + 1, trial_kind.suffix) :
+		     !strcmp(name, LAST_BUNDLE);
+}
+
+/* The watch is renewed each time, since the folder itself may have been replaced. */
+static bool state_has_changed(struct daemon *daemon)
+{
+	char events[4096] __attribute__((aligned(8)));
+	int watch = inotify_add_watch(daemon->watcher, daemon->state, IN_MOVED_TO | IN_DELETE);
+	bool changed = watch != daemon->watch;
+	const struct inotify_event *event;
+	ssize_t len;
+
+	daemon->watch = watch;
+	while ((len = read(daemon->watcher, events, sizeof(events))) > 0) {
+		for (char *at = events; at < events + len; at += sizeof(*event) + event->len) {
+			event = (const void *)at;
+			changed |= !event->len || is_watched(event->name);
+		}
+	}
+	return changed;
+}
+
+void daemon_check_state(struct daemon *daemon)
+{
+	struct held current;
+	struct store store;
+
+	if (!state_has_changed(daemon))
+		return;
+	store_open(&store, daemon->state);
+	state_read_current(&store, &current);
+	store_close(&store);
+	/* Most changes are our own. */
+	if (checksum_of(&current) != daemon->checksum || current.trial_end != daemon->trial_end) {
+		daemon_adopt(daemon, &current);
+		warnx("%s", daemon->has_bundle ? "noticed a new bundle" : "noticed that the keys are gone");
+	}
+	held_wipe(&current);
+	follow_identity(daemon);
+}
+
+/* A bad file must not leave a node without keys after a restart. */
+static const char *load_at_start(const struct daemon *daemon, struct held *held)
+{
+	return load(daemon, daemon->bundle_path, held) ?: daemon->bundle_path ? load(daemon, NULL, held) : NULL;
+}
+
+/* The lock keeps hopperctl from filling the maps that are on their way out. It may have come just before. */
+static int install_object(struct daemon *daemon, const struct held *held)
+{
+	struct held current;
+	struct store store;
+	int result;
+
+	store_open(&store, daemon->state);
+	if (state_read_current(&store, &current) &&
+	    hopper_bundle_succession(&held->bundle.summary, &current.bundle.summary) == HOPPER_SUCCEEDS)
+		held = &current;
+	failure_forget();
+	result = object_install(daemon->object_path, &held->bundle, &daemon->attachments);
+	strcpy(daemon->object_problem, result ? failure_cause() : "");
+	held_wipe(&current);
+	store_close(&store);
+	return result;
+}
+
+/* If the new object will not do, programs that are attached already carry on, and get the keys. */
+static int start_forwarder(struct daemon *daemon, struct held *held)
+{
+	int result = install_object(daemon, held);
+
+	xdp_access = XDP_BY_ID;
+	if (result) {
+		held_wipe(held);
+		if (!load_at_start(daemon, held))
+			return -1;
+	}
+	return xdp_remember() ? 0 : result;
+}
+
+int daemon_start(struct daemon *daemon)
+{
+	const char *name;
+	struct held held;
+	bool forwards;
+
+	daemon->watch = -1;
+	daemon->watcher = inotify_init1(IN_NONBLOCK | IN_CLOEXEC);
+	if (daemon->watcher < 0)
+		return fail_errno("cannot watch %s", daemon->state);
+	if (transport_open(&daemon->transport) || buffer_reserve(&daemon->settings) ||
+	    buffer_reserve(&daemon->incoming))
+		return -1;
+	state_has_changed(daemon);
+
+	xdp_access = XDP_UPGRADING;
+	name = load_at_start(daemon, &held);
+	if (!name)
+		return -1;
+	forwards = hopper_is_forwarder(&held.bundle.summary);
+	if (!forwards)
+		xdp_access = XDP_NO_ACCESS;
+	if (forwards && start_forwarder(daemon, &held)) {
+		held_wipe(&held);
+		return -1;
+	}
+	alarms_collect(&daemon->alarms);
+	daemon_adopt(daemon, &held);
+	follow_identity(daemon);
+	if (service_drop_privileges(forwards))
+		return -1;
+	/* libbpf has read all of the kernel's types. */
+	malloc_trim(0);
+	warnx("loaded %s", name);
+	service_ready();
+	return 0;
+}

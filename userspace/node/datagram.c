@@ -1,0 +1,188 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+#define HOPPER_CBC_LINKAGE static
+
+#include <nettle/aes.h>
+#include <nettle/memxor.h>
+#include <nettle/sha2.h>
+
+#include "blake3.h"
+#include "datagram.h"
+#include "speck.h"
+
+static void hopper_cbc(u8 suite, const u8 *keys, u32 count, const struct hopper_input *input, u8 *out)
+{
+	struct aes128_ctx cipher;
+
+	if (!hopper_uses_aes(suite))
+		return hopper_speck_cbc(keys, count, input, out);
+	for (; count; count--, keys += HOPPER_KEY_LEN, out += HOPPER_KEY_LEN) {
+		aes128_set_encrypt_key(&cipher, keys);
+		memset(out, 0, AES_BLOCK_SIZE);
+		for (u32 at = 0; at < input->len; at += AES_BLOCK_SIZE)
+			aes128_encrypt(&cipher, AES_BLOCK_SIZE, out, memxor(out, input->bytes + at, AES_BLOCK_SIZE));
+	}
+	hopper_wipe(&cipher, sizeof(cipher));
+}
+
+/* `header` is followed by the tag, and that by `len` bytes of payload. */
+static void compute_macs(const struct hopper_params *params, const struct hopper_keys *keys, const u8 *header,
+			 size_t len, struct hopper_keys *macs)
+{
+	const u8 *payload = header + HOPPER_HEADER_LEN + params->tag_len;
+	struct hopper_input digest;
+
+	if (hopper_uses_aes(params->suite)) {
+		struct sha256_ctx hash;
+
+		sha256_init(&hash);
+		sha256_update(&hash, HOPPER_HEADER_LEN, header);
+		sha256_update(&hash, len, payload);
+		sha256_digest(&hash, HOPPER_DIGEST_LEN, digest.bytes);
+	} else {
+		struct hopper_blake3_stream hash;
+
+		hopper_blake3_start(&hash);
+		hopper_blake3_update(&hash, header, HOPPER_HEADER_LEN);
+		hopper_blake3_update(&hash, payload, len);
+		hopper_blake3_finish(&hash, digest.bytes);
+	}
+	hopper_compute_macs(params->suite, keys->bytes, params->macs, &digest, macs->bytes);
+}
+
+static struct hopper_flow reverse(const struct hopper_flow *flow)
+{
+	struct hopper_flow back = *flow;
+
+	back.flags = HOPPER_REPLY;
+	hopper_copy16(back.receiver, flow->sender);
+	hopper_copy16(back.sender, flow->receiver);
+	return back;
+}
+
+static bool read_epoch(struct control_epoch *epoch, const struct hopper_epoch_summary *summary,
+		       struct hopper_records records)
+{
+	struct hopper_records flows = records;
+	const u8 *flow = hopper_records_next(&flows, HOPPER_RECORD_FLOW), *receiver;
+	struct hopper_input work;
+	struct hopper_flow back;
+
+	if (!flow)
+		return false;
+	memcpy(&epoch->flow, flow, sizeof(epoch->flow));
+	back = reverse(&epoch->flow);
+	do
+		receiver = hopper_records_next(&records, HOPPER_RECORD_RECEIVER);
+	while (receiver && (receiver[0] != back.family || memcmp(receiver + 1, back.receiver, sizeof(back.receiver))));
+	if (!receiver)
+		return false;
+
+	epoch->params = summary->params;
+	epoch->id = hopper_epoch_id(summary->number, true);
+	memcpy(epoch->up.bytes, flow + sizeof(epoch->flow), epoch->params.macs * HOPPER_KEY_LEN);
+	hopper_derive_flow(epoch->params.suite, receiver + sizeof(struct hopper_address), epoch->params.macs, &back,
+			   &work, epoch->down.bytes);
+	return true;
+}
+
+void control_keys_read(struct control_keys *keys, const struct hopper_bundle *bundle)
+{
+	const struct hopper_summary *summary = &bundle->summary;
+
+	hopper_wipe(keys, sizeof(*keys));
+	keys->controllers = summary->controllers;
+	for (u32 i = 0; i < summary->control_count; i++) {
+		u32 place = i ^ summary->control[1].sends;
+
+		keys->count += read_epoch(&keys->epochs[keys->count], &summary->control[place],
+					  bundle->control_records[place]);
+	}
+}
+
+static u32 sum_words(const u8 *bytes, size_t len)
+{
+	u32 sum = 0;
+
+	for (size_t i = 0; i < len; i++)
+		sum += bytes[i] << (i % 2 ? 0 : 8);
+	return sum;
+}
+
+/* The padding of an IPv4 address adds nothing, so one sum serves both families. */
+static u16 udp_checksum(const struct hopper_flow *flow, const u8 *udp, size_t len)
+{
+	u32 sum = sum_words(flow->sender, sizeof(flow->sender)) + sum_words(flow->receiver, sizeof(flow->receiver)) +
+		  HOPPER_PROTO_UDP + len + sum_words(udp, len);
+
+	while (sum >> 16)
+		sum = (sum & 0xffff) + (sum >> 16);
+	return sum == 0xffff ? sum : ~sum;
+}
+
+size_t datagram_tag(const struct control_epoch *epoch, u16 instance, u64 sequence, const u8 *message, size_t len,
+		    u8 *out)
+{
+	const struct hopper_packet packet = { .flow = epoch->flow,
+					      .sequence = sequence,
+					      .instance = instance,
+					      .tag_len = epoch->params.tag_len,
+					      .epoch = epoch->id };
+	u8 *udp = out + hopper_payload_at(&packet);
+	struct hopper_keys macs;
+
+	hopper_write_header(out, &packet);
+	memcpy(udp + UDP_HEADER_LEN, message, len);
+	len += UDP_HEADER_LEN;
+	memcpy(udp, packet.flow.port, 2);
+	memcpy(udp + 2, packet.flow.port, 2);
+	hopper_put_be(32, udp + 4, len << 16);
+	hopper_put_be(16, udp + 6, udp_checksum(&packet.flow, udp, len));
+	compute_macs(&epoch->params, &epoch->up, out, len, &macs);
+	hopper_write_tag(out + HOPPER_HEADER_LEN, &epoch->params, macs.bytes);
+	return hopper_payload_at(&packet) + len;
+}
+
+static enum hopper_verdict check(const struct control_keys *keys, const struct control_epoch *epoch,
+				 const struct hopper_head *head, const u8 *ip, const struct hopper_packet *packet)
+{
+	const struct hopper_flow expected = reverse(&epoch->flow);
+	bool to_us = packet->flow.family == expected.family &&
+		     !memcmp(packet->flow.receiver, expected.receiver, sizeof(expected.receiver));
+	enum hopper_verdict verdict = hopper_check_fields(head, packet, &epoch->params, to_us);
+	struct hopper_keys macs;
+
+	if (verdict != HOPPER_PASSED)
+		return verdict;
+	if (hopper_check_control(&keys->controllers, packet) != HOPPER_PASSED ||
+	    memcmp(&packet->flow, &expected, sizeof(expected)))
+		return HOPPER_WRONG_PORT;
+	compute_macs(&epoch->params, &epoch->down, ip + packet->header_at, packet->payload_len, &macs);
+	if (!hopper_tag_matches(hopper_tag_of(head, packet), epoch->params.mac_len, NULL, epoch->params.macs,
+				macs.bytes))
+		return HOPPER_BAD_TAG;
+	return packet->destination_port == packet->source_port ? HOPPER_PASSED : HOPPER_UNSOLICITED;
+}
+
+enum hopper_verdict datagram_untag(const struct control_keys *keys, u8 *ip, size_t len, struct reply *reply)
+{
+	const struct hopper_link link = { .len = len,
+					  .type = len && ip[0] >> 4 == 6 ? HOPPER_TYPE_IPV6 : HOPPER_TYPE_IPV4 };
+	struct hopper_head head = { 0 };
+	enum hopper_verdict verdict;
+
+	memcpy(head.bytes, ip, len < sizeof(head) ? len : sizeof(head));
+	verdict = hopper_parse(&head, &link, &reply->packet);
+	if (verdict != HOPPER_PASSED)
+		return verdict;
+	for (reply->epoch = 0; reply->epoch < keys->count; reply->epoch++) {
+		if (keys->epochs[reply->epoch].id != reply->packet.epoch)
+			continue;
+		verdict = check(keys, &keys->epochs[reply->epoch], &head, ip, &reply->packet);
+		if (verdict == HOPPER_PASSED) {
+			reply->message = ip + hopper_payload_at(&reply->packet) + UDP_HEADER_LEN;
+			reply->len = reply->packet.payload_len - UDP_HEADER_LEN;
+		}
+		return verdict;
+	}
+	return HOPPER_UNKNOWN_EPOCH;
+}

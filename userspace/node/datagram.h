@@ -1,0 +1,42 @@
+/* SPDX-License-Identifier: MIT OR GPL-2.0-only */
+/* Tagging and checking the control flow's UDP datagrams. It uses no socket, and needs only nettle and common/bundle.c.
+ */
+#ifndef HOPPER_DATAGRAM_H
+#define HOPPER_DATAGRAM_H
+
+#include "bundle.h"
+#include "tag.h"
+
+enum { UDP_HEADER_LEN = 8, DATAGRAM_OVERHEAD = HOPPER_HEADER_LEN + HOPPER_MAX_TAG + UDP_HEADER_LEN };
+
+struct control_epoch {
+	struct hopper_flow flow; /* to the controller */
+	struct hopper_params params;
+	u8 id;
+	struct hopper_keys up;
+	struct hopper_keys down;
+};
+
+struct control_keys {
+	struct hopper_controllers controllers;
+	struct control_epoch epochs[HOPPER_LIVE_EPOCHS]; /* the one for sending first */
+	u32 count;
+};
+
+/* What has come from the controller. */
+struct reply {
+	struct hopper_packet packet;
+	u32 epoch; /* its place in struct control_keys */
+	u8 *message;
+	size_t len;
+};
+
+/* Takes the control epochs in which the bundle has a flow and the receiver keys for its replies. */
+void control_keys_read(struct control_keys *keys, const struct hopper_bundle *bundle);
+/* Writes all that follows the IP header, which is up to DATAGRAM_OVERHEAD more than `len`, and returns its length. */
+size_t datagram_tag(const struct control_epoch *epoch, u16 instance, u64 sequence, const u8 *message, size_t len,
+		    u8 *out);
+/* Checks a whole IP packet, with every MAC. The message points into it. */
+enum hopper_verdict datagram_untag(const struct control_keys *keys, u8 *ip, size_t len, struct reply *reply);
+
+#endif

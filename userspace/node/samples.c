@@ -1,0 +1,65 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+#include <bpf/bpf.h>
+#include <bpf/libbpf.h>
+#include <stdlib.h>
+
+#include "samples.h"
+
+enum { MODULE_ID = 0 };
+
+struct sample_source {
+	u32 id; /* a map's, or MODULE_ID */
+	struct hopper_drops *tables;
+};
+
+static struct hopper_drops *last_copy(struct samples *samples, u32 id, u32 table_count)
+{
+	struct sample_source *source;
+
+	for (u32 i = 0; i < samples->count; i++)
+		if (samples->sources[i].id == id)
+			return samples->sources[i].tables;
+	samples->sources = grow(samples->sources, samples->count, sizeof(*source));
+	source = &samples->sources[samples->count++];
+	source->id = id;
+	source->tables = grow(NULL, table_count - 1, sizeof(*source->tables));
+	return memset(source->tables, 0, table_count * sizeof(*source->tables));
+}
+
+static void compare(struct hopper_drops *before, const struct hopper_drops *now, u32 table_count, sample_taker *take,
+		    void *into)
+{
+	for (; table_count; table_count--, *before++ = *now++) {
+		for (u32 i = 0; take && i < HOPPER_DROP_SLOTS; i++) {
+			struct hopper_drop news = now->slots[i];
+
+			news.count = hopper_drop_news(&before->slots[i], &news);
+			if (news.count && news.verdict < HOPPER_VERDICT_COUNT)
+				take(into, &news);
+		}
+	}
+}
+
+int samples_read(struct samples *samples, const struct node *node, sample_taker *take, void *into)
+{
+	const struct map_set *set = &node->xdp.sets[XDP_DROPS];
+	struct hopper_drops *tables;
+	int cpus, result = 0;
+	u32 only_key = 0;
+
+	compare(last_copy(samples, MODULE_ID, 1), &node->module.drops, 1, take, into);
+	if (!set->count)
+		return 0;
+	cpus = libbpf_num_possible_cpus();
+	if (cpus < 1)
+		return fail("cannot count the CPUs");
+	tables = grow(NULL, cpus - 1, sizeof(*tables));
+	for (u32 i = 0; !result && i < set->count; i++) {
+		if (bpf_map_lookup_elem(set->maps[i].fd, &only_key, tables))
+			result = fail_errno("cannot read the router's drop samples");
+		else
+			compare(last_copy(samples, set->maps[i].id, cpus), tables, cpus, take, into);
+	}
+	free(tables);
+	return result;
+}

@@ -1,0 +1,36 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+/* What common/channel.h asks of the platform, from libsodium. */
+#include <sodium.h>
+#include <stdlib.h>
+
+#include "channel.h"
+
+static const u8 zero_nonce[crypto_aead_chacha20poly1305_IETF_NPUBBYTES];
+
+static __attribute__((constructor)) void start_sodium(void)
+{
+	if (sodium_init() < 0)
+		abort();
+}
+
+void hopper_sha512(const u8 *bytes, size_t len, u8 *digest)
+{
+	crypto_hash_sha512(digest, bytes, len);
+}
+
+void hopper_encrypt(const u8 *key, const u8 *associated, size_t associated_len, u8 *text, size_t len)
+{
+	crypto_aead_chacha20poly1305_ietf_encrypt_detached(text, text + len, NULL, text, len, associated,
+							   associated_len, NULL, zero_nonce, key);
+}
+
+bool hopper_decrypt(const u8 *key, const u8 *associated, size_t associated_len, u8 *text, size_t len)
+{
+	return !crypto_aead_chacha20poly1305_ietf_decrypt_detached(text, NULL, text, len, text + len, associated,
+								   associated_len, zero_nonce, key);
+}
+
+void hopper_random(void *bytes, size_t len)
+{
+	randombytes_buf(bytes, len);
+}
