@@ -1,10 +1,12 @@
 # The hydroelectric plant of the HOPPER paper, as `make demo` runs it.
 #
-#   scada ─────┐                              ┌─ sluice-plc
+#   admin ─────┐
+#   scada ─────┤                              ┌─ sluice-plc
 #   historian ─┼── main-router ── dam-router ─┤
 #   printer ───┘                              └─ level-sensor
 version: 1
 domain: hydro-plant
+controller: {host: admin, rekey_every: 30d}
 distribution: {scheme: cover-free, tolerate: 1}
 
 services:
@@ -12,8 +14,10 @@ services:
   mqtt: tcp/1883
   printing: tcp/9100
   scans: tcp/445
+  telemetry: udp/5683
 
 hosts:
+  admin: {addresses: [10.0.1.5]}
   scada: {addresses: [10.0.1.10], zone: control}
   historian: {addresses: [10.0.1.20], zone: control}
   printer: {addresses: [10.0.1.99], zone: office}
@@ -21,12 +25,13 @@ hosts:
   level-sensor: {addresses: [10.0.2.31], zone: dam}
 
 forwarders:
-  main-router: {class: plant-routers}
-  dam-router: {class: field-routers}
+  main-router: {class: plant-routers, address: 10.0.1.1}
+  dam-router: {class: field-routers, address: 10.0.9.2}
 
 flows:
   - {from: scada, to: sluice-plc, services: [modbus, ping], reason: moving the gate}
   - {from: [scada, level-sensor], to: historian, services: [mqtt], reason: water level}
+  - {from: level-sensor, to: scada, services: [telemetry], reply: false, reason: cyclic readings}
   - {from: control, to: printer, services: [printing], reason: shift reports}
   - {from: printer, to: historian, services: [scans], reason: archiving}
 

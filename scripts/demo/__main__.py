@@ -11,9 +11,10 @@ from scapy.layers.l2 import Ether
 
 from demo.plant import ADDRESSES, ROUTERS, Plant, mac_of
 from hopper import layer
-from lab import ROOT, boot
+from hopper.bundle import BundleEpoch, decode
+from lab import ROOT, boot, load
 from lab.domain import Domain
-from lab.machine import Socket
+from lab.machine import Socket, wait_until
 
 MODBUS = f"{ROOT}/build/venv/bin/python {ROOT}/scripts/demo/modbus.py"
 BROKER_SETTINGS = b"listener 1883\nallow_anonymous true\nuser root\n"
@@ -33,7 +34,7 @@ def report(what: str, seen: object, expected: object, result: str) -> None:
 def run_production(plant: Plant) -> list[bytes]:
     """Returns the frames that the main router sent to the dam."""
     nodes, broker = plant.nodes, ADDRESSES["historian"]
-    wire = nodes["dam-router"].tap("link", 0x0800)
+    before, wire = plant.drops(), nodes["dam-router"].tap("link", 0x0800)
     nodes["historian"].write("/var/lib/mosquitto.conf", BROKER_SETTINGS)
     nodes["historian"].start("mosquitto -c /var/lib/mosquitto.conf", ready="running")
     nodes["sluice-plc"].start(f"{MODBUS} serve", ready="serving")
@@ -43,7 +44,7 @@ def run_production(plant: Plant) -> list[bytes]:
     nodes["level-sensor"].run(f"mosquitto_pub -h {broker} -q 1 -r -t dam/level -m '12.4 m'")
     level = nodes["scada"].run(f"mosquitto_sub -h {broker} -t dam/level -C 1 -W 60").strip()
     report("MQTT: level-sensor publishes through Mosquitto", level, "12.4 m", f"scada receives {level}")
-    report("Dropped so far", plant.drops(), {}, "nothing")
+    report("Dropped meanwhile", plant.drops(), before, "nothing")
     return wire.receive_all()
 
 
@@ -54,9 +55,13 @@ def attack(plant: Plant, what: str, wire: Socket, frames: list[bytes], node: str
     report(what, died, {(node, reason): len(frames)}, f"{len(frames)} dropped at {node}: {reason}")
 
 
-def attack_from_printer(plant: Plant, domain: Domain) -> None:
+def stolen_keys(plant: Plant) -> BundleEpoch:
+    return decode(plant.nodes["printer"].read("/var/lib/hopper/bundle")).epochs[0]
+
+
+def attack_from_printer(plant: Plant) -> None:
     printer, wire = ADDRESSES["printer"], plant.nodes["printer"].tap("eth0")
-    stolen = domain.secrets_of("printer")
+    stolen = stolen_keys(plant)
 
     def syn(source: str, target: str, port: int, payload: bytes = b"") -> bytes:
         address = ADDRESSES[target]
@@ -78,13 +83,35 @@ def attack_from_printer(plant: Plant, domain: Domain) -> None:
 
 def attack_on_link(plant: Plant, recorded: list[bytes]) -> None:
     def writes_gate(frame: bytes) -> bool:
-        segment = Ether(frame)[TCP]
-        return bool(segment.dport == 502 and bytes(segment.payload)[7:8] == bytes([WRITE_REGISTER]))
+        segment = Ether(frame).getlayer(TCP)
+        return bool(segment and segment.dport == 502 and bytes(segment.payload)[7:8] == bytes([WRITE_REGISTER]))
 
     command, wire = next(filter(writes_gate, recorded)), plant.nodes["main-router"].tap("link")
     changed = command[:-1] + bytes([100])
     attack(plant, "A changed byte: scada's command, with 100 % for 40 %", wire, [changed], "dam-router", "bad_tag")
     attack(plant, "A replay of scada's command, unchanged", wire, [command], "sluice-plc", "replay")
+
+
+def rekey_and_revoke(plant: Plant, domain: Domain) -> None:
+    machine = plant.nodes["scada"].machine
+    sink = plant.nodes["scada"].socket(ADDRESSES["scada"], port=5683)
+    source = plant.nodes["level-sensor"].socket(ADDRESSES["level-sensor"])
+    source.connect(sink.getsockname())
+    running = machine.call(load.start, [(source.handle, sink.handle)], 0.05, 64)
+    domain.run("rekey", "--wait")
+    epoch = plant.nodes["sluice-plc"].show()["epochs"][0]["epoch"]
+    report("hopper rekey", epoch, 2, f"the PLC is in epoch {epoch}")
+    print(textwrap.indent(f"hopper revoke printer\n{domain.run('revoke', 'printer', '--wait')}", "  "))
+    ((sent, arrived),) = machine.call(load.stop, running)
+    report("Readings meanwhile", arrived, sent, f"{arrived} of {sent} arrived")
+
+    stolen, printer = stolen_keys(plant), ADDRESSES["printer"]
+    link = Ether(src=mac_of(printer), dst=mac_of(ADDRESSES["historian"]))
+    upload = link / IP(src=printer, dst=ADDRESSES["historian"]) / TCP(dport=445)
+    frame = layer.tag(upload, stolen.parameters, stolen.flows[layer.flow_of(upload)], epoch=stolen.number)
+    wire = plant.nodes["printer"].tap("eth0")
+    plant.fleet.kill("printer")  # or its vain calls to the controller would be counted too
+    attack(plant, "The printer uses the flow that it had", wire, [frame], "historian", "unknown_epoch")
 
 
 def main() -> None:
@@ -94,8 +121,9 @@ def main() -> None:
         domain = Domain(Path(folder), Path(ROOT, "examples/hydro-plant.yaml").read_text())
         print(textwrap.indent(domain.report.rstrip(), "  "))
 
-        heading("2. Five hosts and two routers load their bundles, in an emulated Debian kernel")
+        heading("2. Six hosts and two routers are enrolled, and fetch their keys, in an emulated Debian kernel")
         plant = Plant(machine, domain)
+        wait_until(lambda: all(plant.nodes[name].show()["serial"] for name in (*ROUTERS, *ADDRESSES)))
         for name in ROUTERS:
             status = plant.nodes[name].show()
             paths = {interface["crypto"] for interface in status["forwarder"]["interfaces"]}
@@ -105,15 +133,17 @@ def main() -> None:
         heading("3. Unmodified programs use the permitted flows")
         recorded = run_production(plant)
         heading("4. An attacker owns the printer, and writes frames straight to its wire")
-        attack_from_printer(plant, domain)
+        attack_from_printer(plant)
         heading("5. An attacker taps the link between the routers")
         attack_on_link(plant, recorded)
 
-        heading("6. Production goes on")
+        heading("6. The operator rekeys, and revokes the printer, while readings flow")
+        rekey_and_revoke(plant, domain)
+        heading("7. Production goes on")
         gate = plant.nodes["scada"].run(f"{MODBUS} {ADDRESSES['sluice-plc']} 35").strip()
         report("Modbus/TCP: scada closes the sluice to 35 %", gate, "35", f"the PLC reads back {gate}")
-        heading("7. hopperctl show, on main-router")
-        print(textwrap.indent(plant.nodes["main-router"].run("hopperctl show"), "  "))
+        heading("8. hopper status")
+        print(textwrap.indent(domain.run("status"), "  "))
     print(f"Done in {time.monotonic() - started:.0f} s.")
 
 

@@ -1,9 +1,11 @@
 """The plant's cabling and keys."""
 
 from lab.domain import Domain
+from lab.fleet import CONTROLLER, Fleet
 from lab.machine import Machine
 
 ADDRESSES = {
+    "admin": "10.0.1.5",
     "scada": "10.0.1.10",
     "historian": "10.0.1.20",
     "printer": "10.0.1.99",
@@ -25,10 +27,12 @@ class Plant:
         for node in self.nodes.values():
             node.write("/proc/sys/net/ipv6/conf/default/disable_ipv6", b"1")
         self._cable()
-        for name in (*ADDRESSES, *ROUTERS):
-            self.nodes[name].load(domain.bundle(name))
-        for name in ROUTERS:
-            self.nodes[name].attach("lan", "link")
+        enrolments = {name: domain.enrolment(name) for name in (*ROUTERS, *ADDRESSES)}
+        domain.move_to(self.nodes["admin"])
+        self.fleet = Fleet(domain, self.nodes["admin"], self.nodes)
+        for name, enrolment in enrolments.items():
+            self.fleet.enrol(name, enrolment)
+        self.fleet.start(CONTROLLER)
 
     def _cable(self) -> None:
         """The switches are plain bridges that check nothing."""

@@ -15,6 +15,7 @@ from typing import Any, BinaryIO
 NEW_NETWORK = 0x40000000
 NEW_MOUNTS = 0x00020000
 OWN_ROOT = 0x00000200
+BIND = 0x1000
 
 _libc = ctypes.CDLL(None, use_errno=True)
 _nodes: dict[str, dict[int, int]] = {}
@@ -53,6 +54,9 @@ def create_node(node: str) -> str:
         _check(_libc.unshare(NEW_NETWORK | NEW_MOUNTS))
         _check(_libc.mount(b"bpf", b"/sys/fs/bpf", b"bpf", 0, None))
         _check(_libc.mount(b"state", b"/var/lib", b"tmpfs", 0, None))
+        # Our daemons' words stay out of the machine's own log.
+        if os.path.exists("/dev/log"):
+            _check(_libc.mount(b"/dev/null", b"/dev/log", None, BIND, None))
         _nodes[node] = _namespaces("self")
     finally:
         _enter("")
@@ -101,6 +105,10 @@ def finish(pid: int, send: int | None = None, timeout: float = 120) -> tuple[int
     output.close()
     del _processes[pid]
     return result
+
+
+def send_signal(pid: int, number: int) -> None:
+    _processes[pid][1].send_signal(number)
 
 
 def run(node: str, command: str) -> tuple[int, str]:

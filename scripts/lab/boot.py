@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from lab import PATH, ROOT
-from lab.machine import Machine
+from lab.machine import Machine, Node
 
 _AGENT = ["/usr/bin/env", "-i", f"PATH={PATH}", f"PYTHONPATH={ROOT}/scripts", "/usr/bin/python3", "-BS", "-c"]
 _AGENT += ["from lab.agent import serve; serve()"]
@@ -54,8 +54,19 @@ def _make_initramfs(tree: Path, folder: Path) -> Path:
 
 
 @contextlib.contextmanager
-def guest(series: str, *, cpus: int = 1, options: str = "", qemu: Sequence[str] = ()) -> Iterator[Machine]:
-    """A kernel from build/kernels, emulated, with no network card. Its writes to the root stay in its memory."""
+def guest(
+    series: str,
+    *,
+    cpus: int = 1,
+    options: str = "",
+    qemu: Sequence[str] = (),
+    beside: Node | None = None,
+    taps: Sequence[str] = (),
+) -> Iterator[Machine]:
+    """A kernel from build/kernels, emulated. Its writes to the root stay in its memory.
+
+    Its only network cards, eth0 and up, lead to the TAP devices `taps` of the native node `beside`.
+    """
     tree = Path(ROOT, "build/kernels", series)
     ours, theirs = socket.socketpair()
     with tempfile.TemporaryDirectory() as name, ours:
@@ -68,10 +79,17 @@ def guest(series: str, *, cpus: int = 1, options: str = "", qemu: Sequence[str] 
         command += ["-smp", str(cpus), "-serial", f"file:{console}", "-kernel", str(tree / "vmlinuz"), *qemu]
         command += ["-initrd", str(_make_initramfs(tree, Path(name))), "-append"]
         command += [f"console=ttyS0 loglevel=5 panic=-1 oops=panic mitigations=off cryptomgr.notests {options}"]
+        for tap in taps:
+            command += ["-netdev", f"tap,id={tap},ifname={tap},script=no,downscript=no"]
+            command += ["-device", f"virtio-net-pci,netdev={tap},romfile="]
+        if beside:
+            command = ["nsenter", f"--net={beside.namespace}", *command]
         with theirs:
             emulator = subprocess.Popen(command, stdin=subprocess.DEVNULL, pass_fds=[theirs.fileno()])
         try:
             with contextlib.closing(Machine(ours, lambda: console.read_text(errors="replace"))) as machine:
+                if taps:
+                    machine.root.run("modprobe virtio_net")
                 yield machine
         finally:
             emulator.kill()

@@ -1,28 +1,48 @@
 """A domain, run through the real `hopper` command."""
 
 import json
+import shlex
 import subprocess
 from pathlib import Path
+from typing import Any
 
 from hopper.bundle import BundleEpoch, decode
 from lab import ROOT
+from lab.machine import Node
 
 
 class Domain:
     def __init__(self, folder: Path, policy: str) -> None:
-        self._folder = folder
+        self._folder, self.state = folder, folder / "state"
+        self._home: Node | None = None
         self.report = self.apply(policy)
 
+    def move_to(self, node: Node) -> None:
+        """Later commands run on the node, and so can use no file of ours."""
+        for file in self.state.iterdir():
+            node.write(f"/var/lib/domain/{file.name}", file.read_bytes())
+        self._home, self.state = node, Path("/var/lib/domain")
+
     def run(self, *arguments: str) -> str:
+        if self._home:
+            return self._home.run(shlex.join(["hopper", *arguments, "--state", str(self.state)]))
         command = [f"{ROOT}/build/bin/hopper", *arguments, "--state", "state"]
         result = subprocess.run(command, cwd=self._folder, capture_output=True, text=True)
         if result.returncode:
             raise RuntimeError(result.stderr)
         return result.stdout
 
-    def apply(self, policy: str) -> str:
+    def json(self, *arguments: str) -> dict[str, Any]:
+        answer: dict[str, Any] = json.loads(self.run(*arguments, "--json"))
+        return answer
+
+    def apply(self, policy: str, *options: str) -> str:
         (self._folder / "policy.yaml").write_text(policy)
-        return self.run("apply", "policy.yaml")
+        return self.run("apply", "policy.yaml", *options)
+
+    def enrolment(self, node: str, *options: str, command: str = "enrol") -> bytes:
+        self.run(command, node, "-o", "node.enrolment", *options)
+        return (self._folder / "node.enrolment").read_bytes()
 
     def bundle(self, node: str) -> bytes:
         self.run("bundle", node, "-o", "node.bundle")
@@ -33,5 +53,5 @@ class Domain:
         return decode(self.bundle(node)).epochs[0]
 
     def root_keys(self) -> list[bytes]:
-        epoch = json.loads(self.run("keys", "--reveal", "--json"))["epochs"][0]
+        epoch = self.json("keys", "--reveal")["epochs"][0]
         return [bytes.fromhex(key) for key in epoch["root_keys"]]

@@ -95,6 +95,9 @@ class Node:
     def finish(self, pid: int, send: int | None = None) -> tuple[int, str]:
         return self.machine.call(agent.finish, pid, send)
 
+    def signal(self, pid: int, number: int) -> None:
+        self.machine.call(agent.send_signal, pid, number)
+
     def write(self, path: str, contents: bytes) -> None:
         self.machine.call(agent.write_file, self.key, path, contents)
 

@@ -1,0 +1,46 @@
+"""A real controller and a hopperd on each node."""
+
+import signal
+from collections.abc import Mapping
+from typing import Any
+
+from lab.domain import Domain
+from lab.machine import Node
+
+CONTROLLER = "the controller"
+
+
+class Fleet:
+    """The controller's node must see the domain's folder."""
+
+    def __init__(self, domain: Domain, admin: Node, nodes: Mapping[str, Node]) -> None:
+        self.domain, self.nodes = domain, {CONTROLLER: admin, **nodes}
+        self._pids: dict[str, int] = {}
+
+    def enrol(self, name: str, enrolment: bytes | None = None) -> None:
+        self.nodes[name].write("/var/lib/enrolment", enrolment or self.domain.enrolment(name))
+        self.nodes[name].run("hopperctl enrol /var/lib/enrolment; rm /var/lib/enrolment")
+        self.start(name)
+
+    def start(self, name: str) -> None:
+        if name == CONTROLLER:
+            self._pids[name] = self.nodes[name].start(f"hopper controller --state {self.domain.state}", "listening")
+        else:
+            self._pids[name] = self.nodes[name].start("hopperd", "loaded")
+
+    def kill(self, name: str) -> None:
+        self.nodes[name].finish(self._pids.pop(name), signal.SIGKILL)
+
+    def signal(self, name: str, number: int) -> None:
+        self.nodes[name].signal(self._pids[name], number)
+
+    def said(self, name: str = CONTROLLER) -> str:
+        return self.nodes[name].output_of(self._pids[name])
+
+    def status(self) -> dict[str, dict[str, Any]]:
+        """The regular installation of each node."""
+        return {row["node"]: row for row in self.domain.json("status")["nodes"] if not row["spare"]}
+
+    def are_current(self, *names: str) -> bool:
+        status = self.status()
+        return all(status[name]["state"] == "current" for name in names or self._pids.keys() - {CONTROLLER})
