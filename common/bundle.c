@@ -35,9 +35,34 @@ static const char *check_address(u8 family, const u8 *address)
 {
 	if (family == HOPPER_IPV6)
 		return HOPPER_HAS(IPV6) ? NULL : "it has IPv6 addresses, which this build leaves out";
-	if (family != HOPPER_IPV4 || hopper_get_be(32, address + 4) || hopper_get_be(64, address + 8))
+	if (hopper_get_be(16, address + 6) || hopper_get_be(64, address + 8))
 		return bad_record;
-	return NULL;
+	return family == HOPPER_ETHERNET || (family == HOPPER_IPV4 && !hopper_get_be(16, address + 4)) ? NULL :
+													 bad_record;
+}
+
+static const char *check_ip_address(u8 family, const u8 *address)
+{
+	return family == HOPPER_ETHERNET ? bad_record : check_address(family, address);
+}
+
+/* For a record that starts with an address. */
+static const char *check_addressed(const u8 *value, u32 len, u32 expected_len)
+{
+	return len == expected_len ? check_address(value[0], value + 1) : bad_record;
+}
+
+/* In a field of HOPPER_MAX_PATTERN + 1 bytes; it may be empty. */
+static bool is_padded_name(const char *name)
+{
+	u32 len = 0;
+
+	while (len < HOPPER_MAX_PATTERN && name[len])
+		len++;
+	for (u32 i = len; i <= HOPPER_MAX_PATTERN; i++)
+		if (name[i])
+			return false;
+	return !len || is_text((const u8 *)name, len, HOPPER_MAX_PATTERN);
 }
 
 static const char *check_flow(const u8 *value)
@@ -47,7 +72,8 @@ static const char *check_flow(const u8 *value)
 
 	memcpy(&flow, value, sizeof(flow));
 	if (flow.flags & ~HOPPER_FLAGS || flow.zero || flow.padding[0] || flow.padding[1] ||
-	    hopper_is_wrapper(flow.protocol) || (flow.flags && !hopper_has_ports(flow.protocol)))
+	    (flow.family == HOPPER_ETHERNET ? flow.protocol : hopper_is_wrapper(flow.protocol)) ||
+	    (flow.flags && !hopper_has_ports(flow.protocol)))
 		return bad_record;
 	error = check_address(flow.family, flow.receiver);
 	return error ? error : check_address(flow.family, flow.sender);
@@ -88,11 +114,95 @@ static const char *read_controller(struct hopper_controllers *controllers, const
 	controller->family = value[0];
 	memcpy(controller->address, value + 1, sizeof(controller->address));
 	memcpy(controller->port, value + sizeof(struct hopper_address), sizeof(controller->port));
-	return check_address(value[0], value + 1);
+	return check_ip_address(value[0], value + 1);
 }
 
-static const char *read_setting(struct hopper_summary *summary, u32 type, const u8 *value, u32 len)
+static const char *read_legacy(struct hopper_legacy *legacy, const u8 *value, u32 len)
 {
+	u32 rule = len ? value[0] : 0;
+
+	if (rule >= HOPPER_RULE_COUNT || (rule >= HOPPER_RULE_NAMED && rule < HOPPER_RULE_CUSTOM))
+		return "it has a legacy rule that this version does not know";
+	if (!rule || len != (rule < HOPPER_RULE_CUSTOM ? 5 : 9) || !hopper_get_be(32, value + 1))
+		return bad_record;
+	legacy->rates[rule] = hopper_get_be(32, value + 1);
+	if (rule >= HOPPER_RULE_CUSTOM) {
+		legacy->types[rule - HOPPER_RULE_CUSTOM] = hopper_get_be(16, value + 5);
+		legacy->ports[rule - HOPPER_RULE_CUSTOM] = hopper_get_be(16, value + 7);
+	}
+	return NULL;
+}
+
+static const char *read_legacy_senders(struct hopper_bundle *bundle, const u8 *value, u32 len)
+{
+	const struct hopper_legacy_sender *sender = (const void *)value;
+	struct hopper_legacy *legacy = &bundle->summary.legacy;
+
+	if (bundle->legacy_senders || len % sizeof(*sender) || len > sizeof(*bundle->legacy_senders))
+		return bad_record;
+	bundle->legacy_senders = (const void *)value;
+	for (; legacy->sender_count < len / sizeof(*sender); legacy->sender_count++, sender++) {
+		if (sender->rule >= HOPPER_RULE_COUNT)
+			return bad_record;
+		legacy->restricted |= 1u << sender->rule;
+	}
+	return NULL;
+}
+
+static const char *check_link(const struct hopper_site_link *link, u32 len)
+{
+	if (len != sizeof(*link) || !link->name[0] || !is_padded_name(link->name) || !is_padded_name(link->bridge) ||
+	    (link->kind != HOPPER_VXLAN && link->kind != HOPPER_L2TP) || link->end > 1 ||
+	    link->local.family != link->remote.family || link->inner.family > HOPPER_IPV6)
+		return bad_record;
+	return check_ip_address(link->local.family, link->local.bytes);
+}
+
+/* The settings that a plant with legacy devices needs. */
+static const char *read_plant_setting(struct hopper_summary *summary, u32 type, const u8 *value, u32 len)
+{
+	const struct hopper_device *device = (const void *)value;
+	struct hopper_broadcasts *broadcasts = &summary->broadcasts;
+
+	switch (type) {
+	case HOPPER_RECORD_STAGE:
+		if (len != 2 || value[0] > HOPPER_OBSERVE || value[1] > HOPPER_OBSERVE)
+			return bad_record;
+		summary->stage = value[0];
+		summary->transit_stage = value[1];
+		return NULL;
+	case HOPPER_RECORD_DEVICE:
+		summary->device_count++;
+		if (len != sizeof(*device) || device->stage > HOPPER_OBSERVE || !is_padded_name(device->port))
+			return bad_record;
+		return check_address(value[0], value + 1);
+	case HOPPER_RECORD_INSIDE:
+	case HOPPER_RECORD_OUTSIDE:
+		summary->is_delegate |= type == HOPPER_RECORD_OUTSIDE;
+		return is_text(value, len, HOPPER_MAX_PATTERN) ? NULL : bad_record;
+	case HOPPER_RECORD_UNREADY:
+		summary->unready_count++;
+		return check_addressed(value, len, sizeof(struct hopper_address));
+	case HOPPER_RECORD_EXEMPT:
+		if (++summary->exempt_count > HOPPER_MAX_EXEMPT)
+			return bad_record;
+		return check_addressed(value, len, sizeof(struct hopper_address));
+	case HOPPER_RECORD_BROADCAST:
+		if (len != 4 || broadcasts->count == HOPPER_MAX_BROADCASTS)
+			return bad_record;
+		memcpy(broadcasts->addresses[broadcasts->count++], value, len);
+		return NULL;
+	case HOPPER_RECORD_LINK:
+		summary->link_count++;
+		return check_link((const void *)value, len);
+	}
+	return bad_record;
+}
+
+static const char *read_setting(struct hopper_bundle *bundle, u32 type, const u8 *value, u32 len)
+{
+	struct hopper_summary *summary = &bundle->summary;
+
 	switch (type) {
 	case HOPPER_RECORD_DOMAIN:
 		return read_name(summary->domain, value, len);
@@ -104,28 +214,49 @@ static const char *read_setting(struct hopper_summary *summary, u32 type, const 
 		summary->mtu = hopper_get_be(16, value);
 		return summary->mtu < HOPPER_MIN_MTU ? bad_record : NULL;
 	case HOPPER_RECORD_LEGACY:
-		if (len != 5 || !value[0] || !hopper_get_be(32, value + 1))
-			return bad_record;
-		if (value[0] >= HOPPER_RULE_COUNT)
-			return "it has a legacy rule that this version does not know";
-		summary->rates[value[0]] = hopper_get_be(32, value + 1);
-		return NULL;
+		return read_legacy(&summary->legacy, value, len);
+	case HOPPER_RECORD_LEGACY_SENDERS:
+		return read_legacy_senders(bundle, value, len);
 	case HOPPER_RECORD_ADDRESS:
 		if (++summary->address_count > HOPPER_MAX_ADDRESSES)
 			return bad_record;
-		return len == sizeof(struct hopper_address) ? check_address(value[0], value + 1) : bad_record;
+		return check_addressed(value, len, sizeof(struct hopper_address));
 	case HOPPER_RECORD_CONTROLLER:
 		return read_controller(&summary->controllers, value, len);
 	case HOPPER_RECORD_SOURCE:
-		return len == sizeof(struct hopper_address) ? check_address(value[0], value + 1) : bad_record;
+		return len == sizeof(struct hopper_address) ? check_ip_address(value[0], value + 1) : bad_record;
 	case HOPPER_RECORD_INTERFACE:
 		return is_text(value, len, HOPPER_MAX_PATTERN) ? NULL : bad_record;
 	case HOPPER_RECORD_NEIGHBOUR:
-		return len == sizeof(struct hopper_neighbour) ? check_address(value[0], value + 1) : bad_record;
+		return len == sizeof(struct hopper_neighbour) ? check_ip_address(value[0], value + 1) : bad_record;
 	case HOPPER_RECORD_NOTE:
 		return len <= HOPPER_MAX_NOTE ? NULL : bad_record;
 	}
-	return bad_record;
+	return read_plant_setting(summary, type, value, len);
+}
+
+static const char *check_group(const struct hopper_params *params, const u8 *value, u32 len)
+{
+	u32 keys_at = sizeof(struct hopper_address) + sizeof(u32), count = 0;
+	u32 mask = len > keys_at ? hopper_get_be(32, value + sizeof(struct hopper_address)) : 0;
+
+	if (!mask || (u64)mask >> params->macs)
+		return bad_record;
+	for (; mask; mask >>= 1)
+		count += mask & 1;
+	return check_addressed(value, len, keys_at + count * HOPPER_KEY_LEN);
+}
+
+void hopper_share_read(struct hopper_share *share, const u8 *contents, const struct hopper_params *params)
+{
+	bool group = hopper_get_be(16, contents - HOPPER_RECORD_HEADER_LEN) == HOPPER_RECORD_GROUP;
+	u32 mask = group ? hopper_get_be(32, contents + sizeof(struct hopper_address)) : ~0u;
+
+	share->keys = contents + sizeof(struct hopper_address) + (group ? sizeof(mask) : 0);
+	share->count = 0;
+	for (u32 i = 0; i < params->macs; i++)
+		if (mask >> i & 1)
+			share->indices[share->count++] = i;
 }
 
 /* `next_index` is the lowest index that the epoch's next root key may have. */
@@ -141,9 +272,13 @@ static const char *read_keys(struct hopper_epoch_summary *epoch, u32 *next_index
 		epoch->root_keys++;
 		return NULL;
 	case HOPPER_RECORD_RECEIVER:
-		if (len != sizeof(struct hopper_address) + keys_len || ++epoch->receivers > HOPPER_MAX_ADDRESSES)
-			return bad_record;
-		return check_address(value[0], value + 1);
+		epoch->receivers++;
+		return check_addressed(value, len, sizeof(struct hopper_address) + keys_len);
+	case HOPPER_RECORD_GROUP:
+		epoch->groups++;
+		return check_group(&epoch->params, value, len);
+	case HOPPER_RECORD_LINK_KEY:
+		return len == sizeof(u32) + HOPPER_LINK_KEY_LEN ? NULL : bad_record;
 	case HOPPER_RECORD_FLOW:
 		epoch->flows++;
 		return len == sizeof(struct hopper_flow) + keys_len ? check_flow(value) : bad_record;
@@ -196,13 +331,13 @@ static const char *read_records(struct hopper_bundle *bundle, const u8 *at, cons
 			next_index = 0;
 		} else if (type == HOPPER_RECORD_KEEP) {
 			error = "it is not whole: it refers to the keys in force";
-		} else if (type > HOPPER_RECORD_KEEP && type != HOPPER_RECORD_NOTE) {
+		} else if (type >= HOPPER_RECORD_COUNT && type != HOPPER_RECORD_NOTE) {
 			if (type < HOPPER_RECORD_OPTIONAL)
 				error = "it has a record that this version does not know";
 		} else if (epoch) {
 			error = read_keys(epoch, &next_index, type, value, len);
 		} else {
-			error = read_setting(summary, type, value, len);
+			error = read_setting(bundle, type, value, len);
 		}
 		if (error)
 			return error;

@@ -3,14 +3,16 @@
 #ifndef HOPPER_BUNDLE_H
 #define HOPPER_BUNDLE_H
 
+#include "allowance.h"
 #include "control.h"
-#include "legacy.h"
 
 enum {
 	HOPPER_BUNDLE_VERSION = 1,
 	HOPPER_BUNDLE_MAX = 64 << 20,
 	HOPPER_NAME_SIZE = 256,
-	HOPPER_MAX_ADDRESSES = 64,
+	HOPPER_MAX_ADDRESSES = 65, /* 64 for IP, and one MAC address */
+	HOPPER_MAX_EXEMPT = 4096,
+	HOPPER_LINK_KEY_LEN = 32,
 	HOPPER_MAX_PATTERN = 15,
 	HOPPER_MAX_NOTE = 512,
 	HOPPER_PREAMBLE_LEN = 36,
@@ -36,6 +38,18 @@ enum hopper_record_type {
 	HOPPER_RECORD_NEIGHBOUR,
 	HOPPER_RECORD_CONTROL_EPOCH,
 	HOPPER_RECORD_KEEP,
+	HOPPER_RECORD_LEGACY_SENDERS,
+	HOPPER_RECORD_STAGE,
+	HOPPER_RECORD_DEVICE,
+	HOPPER_RECORD_INSIDE,
+	HOPPER_RECORD_OUTSIDE,
+	HOPPER_RECORD_UNREADY,
+	HOPPER_RECORD_EXEMPT,
+	HOPPER_RECORD_BROADCAST,
+	HOPPER_RECORD_LINK,
+	HOPPER_RECORD_GROUP,
+	HOPPER_RECORD_LINK_KEY,
+	HOPPER_RECORD_COUNT,
 	HOPPER_RECORD_OPTIONAL = 0x8000,
 	HOPPER_RECORD_NOTE,
 };
@@ -50,6 +64,37 @@ struct hopper_neighbour {
 	u8 mac[6];
 };
 
+struct hopper_device {
+	struct hopper_address address;
+	u8 stage;
+	u8 mac[6];
+	char port[HOPPER_MAX_PATTERN + 1];
+};
+
+enum { HOPPER_VXLAN = 1, HOPPER_L2TP = 2 };
+
+/* Numbers are big-endian. */
+struct hopper_site_link {
+	char name[HOPPER_MAX_PATTERN + 1];
+	u8 kind;
+	u8 end;
+	u8 identifier[4];
+	u8 port[2];
+	u8 mtu[2];
+	struct hopper_address local;
+	struct hopper_address remote;
+	char bridge[HOPPER_MAX_PATTERN + 1];
+	struct hopper_address inner;
+	u8 prefix_len;
+};
+
+/* The MACs that a receiver checks for one address: all for its own, and some for a group's. */
+struct hopper_share {
+	const u8 *keys;
+	u32 count;
+	u8 indices[HOPPER_MAX_MACS];
+};
+
 struct hopper_epoch_summary {
 	u32 number;
 	struct hopper_params params;
@@ -58,6 +103,7 @@ struct hopper_epoch_summary {
 	u32 receivers;
 	u32 flows;
 	u32 revoked;
+	u32 groups;
 };
 
 /* All of a bundle that is not secret. A node keeps it beside the keys, to show it and to judge the next bundle. */
@@ -66,7 +112,7 @@ struct hopper_summary {
 	u64 serial;
 	char domain[HOPPER_NAME_SIZE];
 	char node[HOPPER_NAME_SIZE];
-	u32 rates[HOPPER_RULE_COUNT]; /* 0 where there is no rule */
+	struct hopper_legacy legacy;
 	u32 mtu;
 	u32 epoch_count;
 	struct hopper_epoch_summary epochs[HOPPER_LIVE_EPOCHS];
@@ -74,6 +120,14 @@ struct hopper_summary {
 	u32 control_count;
 	struct hopper_epoch_summary control[HOPPER_LIVE_EPOCHS];
 	struct hopper_controllers controllers;
+	struct hopper_broadcasts broadcasts;
+	u32 device_count;
+	u32 unready_count;
+	u32 exempt_count;
+	u32 link_count;
+	u8 stage; /* of its own addresses */
+	u8 transit_stage;
+	bool is_delegate;
 };
 
 struct hopper_records {
@@ -84,6 +138,7 @@ struct hopper_records {
 struct hopper_bundle {
 	struct hopper_summary summary;
 	struct hopper_records settings;
+	const struct hopper_legacy_senders *legacy_senders; /* summary.legacy.sender_count of them, or null */
 	struct hopper_records records[HOPPER_LIVE_EPOCHS]; /* those of each data epoch */
 	struct hopper_records control_records[HOPPER_LIVE_EPOCHS];
 };
@@ -100,6 +155,9 @@ const char *hopper_bundle_parse(struct hopper_bundle *bundle, const u8 *bytes, s
 
 /* The contents of the next record of this type in a parsed bundle, or null after the last. */
 const u8 *hopper_records_next(struct hopper_records *records, enum hopper_record_type type);
+
+/* Reads a record of the type HOPPER_RECORD_RECEIVER or HOPPER_RECORD_GROUP, which both start with an address. */
+void hopper_share_read(struct hopper_share *share, const u8 *contents, const struct hopper_params *params);
 
 /* The length of the contents that hopper_records_next() gave. */
 HOPPER_INLINE u32 hopper_record_len(const u8 *contents)

@@ -19,6 +19,8 @@ enum hopper_command {
 	/* A dump of HEAD. */
 	HOPPER_CMD_HEADS,
 	HOPPER_CMD_UNLOAD,
+	/* Lets everything through for BYPASS seconds from now; 0 ends that. */
+	HOPPER_CMD_BYPASS,
 };
 
 enum hopper_attribute {
@@ -35,7 +37,7 @@ enum hopper_attribute {
 	HOPPER_A_NODE, /* string */
 	HOPPER_A_SERIAL, /* u64 */
 	HOPPER_A_MTU, /* u32 */
-	HOPPER_A_RATES, /* u32 for each enum hopper_rule */
+	HOPPER_A_RATES, /* struct hopper_legacy, which may grow at its end */
 	HOPPER_A_EPOCH, /* struct hopper_epoch_summary, which may grow at its end; repeated */
 	HOPPER_A_ADDRESS, /* struct hopper_address; repeated */
 	HOPPER_A_COUNTERS, /* u64 for each enum hopper_verdict */
@@ -43,6 +45,9 @@ enum hopper_attribute {
 	HOPPER_A_CONTROL_EPOCH, /* as EPOCH */
 	HOPPER_A_CONTROLLERS, /* struct hopper_controllers */
 	HOPPER_A_DROPS, /* struct hopper_drops */
+	HOPPER_A_SPARED, /* like COUNTERS, for what the stage or a bypass let through */
+	HOPPER_A_STAGES, /* two bytes, as in a bundle */
+	HOPPER_A_BYPASS, /* u32: seconds left */
 	HOPPER_A_COUNT,
 };
 

@@ -13,6 +13,8 @@ enum {
 	HOPPER_TYPE_IPV6 = 0x86dd,
 	HOPPER_TYPE_QINQ = 0x88a8,
 	HOPPER_TYPE_LLDP = 0x88cc,
+	HOPPER_TYPE_PTP = 0x88f7,
+	HOPPER_MAX_BROADCASTS = 32,
 	HOPPER_IPV4_FRAGMENT_BITS = 0x3fff,
 };
 
@@ -46,7 +48,29 @@ struct hopper_packet {
 	u8 epoch;
 	bool in_pieces; /* the payload starts with a fragment header */
 	bool more_pieces;
+	bool claims_broadcast; /* it is malformed unless hopper_is_broadcast() holds for its receiver */
 };
+
+struct hopper_broadcasts {
+	u32 count;
+	u8 addresses[HOPPER_MAX_BROADCASTS][4];
+};
+
+HOPPER_OUTLINE int hopper_is_broadcast(const struct hopper_broadcasts *broadcasts, const struct hopper_flow *flow)
+{
+	if (!broadcasts || !flow || flow->family != HOPPER_IPV4)
+		return false;
+	HOPPER_KEEP_LOOP
+	for (u32 i = 0; i < HOPPER_MAX_BROADCASTS && i < broadcasts->count; i++)
+		if (hopper_get_le(32, broadcasts->addresses[i]) == hopper_get_le(32, flow->receiver))
+			return true;
+	return false;
+}
+
+HOPPER_INLINE bool hopper_is_to_group(const struct hopper_broadcasts *broadcasts, const struct hopper_flow *flow)
+{
+	return hopper_is_multicast(flow->family, flow->receiver) || hopper_is_broadcast(broadcasts, flow);
+}
 
 HOPPER_INLINE u32 hopper_ip_header_len(u8 family)
 {
@@ -190,8 +214,7 @@ HOPPER_INLINE bool hopper_read_ipv4(struct hopper_packet *packet, const u8 *ip, 
 
 	if (ip[0] != 0x45 || ip_len < 20 || ip_len > len || hopper_get_be(16, ip + 6) & HOPPER_IPV4_FRAGMENT_BITS)
 		return false;
-	if (to_group && ip[16] >> 4 != 0xe)
-		return false;
+	packet->claims_broadcast = to_group && !hopper_is_multicast(HOPPER_IPV4, ip + 16);
 	hopper_read_addresses(&packet->flow, HOPPER_IPV4, ip);
 	return hopper_read_ip_mode(packet, ip + 20, ip_len - 20);
 }
@@ -268,6 +291,17 @@ HOPPER_INLINE enum hopper_verdict hopper_check_fields(const struct hopper_head *
 	    hopper_get_be(16, packet->flow.port) != hopper_port_field(packet, packet->flow.flags))
 		return HOPPER_WRONG_PORT;
 	return HOPPER_PASSED;
+}
+
+/*
+ * What a receiver puts in an Ethernet-mode frame's type field, or -1. For 802.3 that is the length, and a key for
+ * 802.3 must not let its holder choose an EtherType by that way.
+ */
+HOPPER_INLINE int hopper_original_type(const struct hopper_packet *packet)
+{
+	u32 type = hopper_get_be(16, packet->flow.port), content_len = packet->payload_len - 2;
+
+	return type >= HOPPER_TYPE_MIN ? (int)type : !type && content_len < HOPPER_TYPE_MIN ? (int)content_len : -1;
 }
 
 HOPPER_INLINE void hopper_write_header(u8 *header, const struct hopper_packet *packet)

@@ -38,6 +38,7 @@ enum {
 	HOPPER_PROTO_AH = 51,
 	HOPPER_PROTO_ICMPV6 = 58,
 	HOPPER_PROTO_OPTIONS = 60,
+	HOPPER_PROTO_VRRP = 112,
 };
 
 /* Counters are indexed by verdict in BPF maps and over netlink, so new ones go at the end. */
@@ -69,6 +70,20 @@ HOPPER_INLINE bool hopper_is_drop(enum hopper_verdict verdict)
 	return verdict != HOPPER_PASSED && verdict != HOPPER_LEGACY && verdict != HOPPER_SENT;
 }
 
+/* Added to a verdict where the packet went on all the same, because of the stage or a bypass. */
+enum { HOPPER_SPARED = 0x80 };
+
+/* Zero is the strict one, so that nothing is open by omission. */
+enum hopper_stage { HOPPER_ENFORCE, HOPPER_TAG, HOPPER_ACCEPT, HOPPER_OBSERVE };
+
+#define HOPPER_STAGE_NAMES { "enforce", "tag", "accept", "observe" }
+
+/* A bypass still tags, since the other nodes still enforce. */
+HOPPER_INLINE u8 hopper_stage_now(u8 stage, bool bypassed)
+{
+	return bypassed && stage == HOPPER_ENFORCE ? HOPPER_TAG : stage;
+}
+
 /* What an epoch fixes. */
 struct hopper_params {
 	u8 suite;
@@ -92,6 +107,14 @@ struct hopper_flow {
 HOPPER_INLINE u32 hopper_address_len(u8 family)
 {
 	return family == HOPPER_IPV4 ? 4 : family == HOPPER_IPV6 ? 16 : 6;
+}
+
+/* An IPv4 broadcast address is a group only where the policy names it. */
+HOPPER_INLINE bool hopper_is_multicast(u8 family, const u8 *address)
+{
+	return family == HOPPER_IPV4 ? address[0] >> 4 == 0xe :
+	       family == HOPPER_IPV6 ? address[0] == 0xff :
+				       address[0] & 1;
 }
 
 HOPPER_INLINE bool hopper_has_ports(u8 protocol)

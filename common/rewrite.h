@@ -1,0 +1,90 @@
+/* SPDX-License-Identifier: MIT OR GPL-2.0-only */
+/* Changes to the headers around ours, for whoever tags or strips. */
+#ifndef HOPPER_REWRITE_H
+#define HOPPER_REWRITE_H
+
+#include "packet.h"
+
+enum {
+	HOPPER_DONT_FRAGMENT = 0x4000,
+	HOPPER_MORE_FRAGMENTS = 0x2000,
+	/* A first piece must hold the longest TCP header. */
+	HOPPER_MIN_PIECE = 64,
+};
+
+/* A whole TCP header, or a short one with room after it. */
+struct hopper_tcp {
+	u8 bytes[68];
+};
+
+HOPPER_INLINE u16 hopper_fold(u32 sum)
+{
+	sum = (sum & 0xffff) + (sum >> 16);
+	return sum + (sum >> 16);
+}
+
+/* Makes an IP header with no options describe `len` bytes of `protocol`. `fragment` is IPv4's field. */
+HOPPER_INLINE void hopper_write_ip(u8 *ip, u8 family, u8 protocol, u32 len, u16 fragment)
+{
+	u32 sum = 0;
+
+	if (family != HOPPER_IPV4) {
+		hopper_put_be(16, ip + 4, len);
+		ip[6] = protocol;
+		return;
+	}
+	hopper_put_be(16, ip + 2, 20 + len);
+	hopper_put_be(16, ip + 6, fragment);
+	ip[9] = protocol;
+	hopper_put_be(16, ip + 10, 0);
+	HOPPER_UNROLL
+	for (int at = 0; at < 20; at += 2)
+		sum += hopper_get_be(16, ip + at);
+	hopper_put_be(16, ip + 10, (u16)~hopper_fold(sum));
+}
+
+/* IPv4's fragment field for what is left of a tagged packet. */
+HOPPER_INLINE u16 hopper_fragment_field(const struct hopper_packet *packet)
+{
+	return (packet->fragment_offset / 8 | (packet->more_pieces ? HOPPER_MORE_FRAGMENTS : 0)) ?:
+												   HOPPER_DONT_FRAGMENT;
+}
+
+/* The MSS with which full segments fit `mtu` under a tag of this length. */
+HOPPER_INLINE u32 hopper_largest_mss(u8 family, u32 mtu, u32 tag_len)
+{
+	return (mtu < HOPPER_MIN_MTU ? HOPPER_MIN_MTU : mtu) - hopper_ip_header_len(family) - HOPPER_HEADER_LEN -
+	       tag_len - 20;
+}
+
+/* Lowers the MSS that a SYN offers, so that TCP needs no help from ICMP. It touches only the header's own bytes. */
+HOPPER_OUTLINE int hopper_clamp_mss(struct hopper_tcp *tcp, u32 largest)
+{
+	HOPPER_NONNULL(tcp);
+	enum { FLAGS_AT = 13, SYN = 2, CHECKSUM_AT = 16, END = 0, NOTHING = 1, MSS = 2, MSS_LEN = 4 };
+	u32 end = (tcp->bytes[12] >> 4) * 4, next = 20;
+
+	/* Every byte gets a turn, which the BPF verifier finds easier than jumps by a length. */
+	HOPPER_KEEP_LOOP
+	for (u32 at = 20; at <= 60 - MSS_LEN && at + MSS_LEN <= end && tcp->bytes[FLAGS_AT] & SYN; at++) {
+		u8 *option = tcp->bytes + at;
+		u16 offered = hopper_get_be(16, option + 2), change;
+
+		if (at != next)
+			continue;
+		if (option[0] == END || (option[0] == MSS && (option[1] != MSS_LEN || offered <= largest)))
+			break;
+		next += option[0] == NOTHING ? 1 : option[1];
+		if (option[0] != MSS)
+			continue;
+		hopper_put_be(16, option + 2, largest);
+		/* At an odd offset the two bytes count in the checksum the other way round. */
+		change = at % 2 ? __builtin_bswap16(offered - largest) : offered - largest;
+		hopper_put_be(16, tcp->bytes + CHECKSUM_AT,
+			      hopper_fold(hopper_get_be(16, tcp->bytes + CHECKSUM_AT) + change));
+		break;
+	}
+	return 0;
+}
+
+#endif
