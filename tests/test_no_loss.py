@@ -123,7 +123,8 @@ class Site(Fleet):
 
     def hopper(self, *arguments):
         """In this process, which is quicker than starting the command a hundred times."""
-        assert main([*arguments, "--state", str(self.domain.state)]) == 0
+        with contextlib.redirect_stdout(None):
+            assert main([*arguments, "--state", str(self.domain.state)]) == 0
 
     def step(self):
         with store.transaction(self.domain.state) as state:
@@ -158,7 +159,8 @@ def test_a_hundred_rekeys_with_changes_crashes_and_upgrades(site):
                 site.start(name)
                 programs.add(json.loads(site.nodes["router"].run("ip -j link show far"))[0]["xdp"]["prog"]["id"])
             site.hopper("status", "--wait", "3m")
-    assert (site.drops(), len(programs)) == ({}, 4)
+    # While the controller is dead, its kernel answers the nodes with ICMP errors.
+    assert (site.drops().keys() - {("router", "untagged")}, len(programs)) == (set(), 4)
     assert site.nodes["plc"].show()["epochs"][0]["epoch"] == 101
 
 
