@@ -9,6 +9,7 @@ import blake3
 import pytest
 
 import cases
+from control_support import control_epoch, controlled
 from hopper import bundle, layer
 from hopper.protocol import Parameters, family
 from lab import ROOT
@@ -21,7 +22,6 @@ from support import (
     ROOTS,
     SUITES,
     VECTORS,
-    encode,
     epoch,
     every_length,
     flipped,
@@ -36,7 +36,7 @@ WINDOW = 4032
 @pytest.fixture(scope="module")
 def core():
     library = ctypes.CDLL(f"{ROOT}/build/tests/core.so")
-    library.core_verify.restype = library.core_bundle_error.restype = ctypes.c_char_p
+    library.core_verify.restype = library.core_bundle_error.restype = library.core_resolve.restype = ctypes.c_char_p
     library.core_rewrite.restype = library.core_window_accept.restype = ctypes.c_bool
     return library
 
@@ -127,7 +127,8 @@ def full_bundle():
     flows = [flow(B4, A4, 6, 502)]
     share = {"held": [1, 3], "addresses": [B4, B6], "flows": flows, "revoked": [flow(A4, B4, 17, 9)]}
     epochs = epoch(Parameters(macs=4), **share), epoch(Parameters("speck-blake3", 4), 6, send=False, **share)
-    return encode(*epochs, legacy={"arp": 100})
+    extras = {"interfaces": ["eth*"], "neighbours": {packed(A4): bytes(6)}, "note": b"note"}
+    return controlled(*epochs, legacy={"arp": 100}, **extras)
 
 
 def test_any_damage_to_a_bundle_is_found(core):
@@ -148,3 +149,49 @@ def test_takes_no_bundle_that_python_refuses(core):
                 assert bundle.decode(mutant) != bundle.decode(full_bundle())
                 taken += 1
     assert 0 < taken < 2 * len(data)
+
+
+def resolve(core, data, old=b"", room=1 << 16):
+    """The whole bundle, or the reason why not."""
+    buffer, length = ctypes.create_string_buffer(data, room), ctypes.c_size_t(len(data))
+    error = core.core_resolve(buffer, ctypes.byref(length), ctypes.c_size_t(room), old, ctypes.c_size_t(len(old)))
+    return error.decode() if error else buffer.raw[: length.value]
+
+
+def share(number, send):
+    return epoch(number=number, send=send, held=[number], flows=[flow(B4, A4, 6, number)])
+
+
+def test_keep_records_are_filled_in_from_the_old_bundle(core):
+    old = controlled(share(5, True), share(6, False))
+    assert resolve(core, controlled(kept={5: False, 6: True}), old) == controlled(share(5, False), share(6, True))
+    assert resolve(core, controlled(share(7, False), kept={6: True}), old) == controlled(
+        share(6, True), share(7, False)
+    )
+    assert resolve(core, controlled(kept={0: False}), old) == old
+    assert resolve(core, old) == old
+
+
+def test_keep_takes_nothing_that_is_missing_foreign_or_too_large(core):
+    old, wanting = controlled(share(5, True)), controlled(kept={5: True})
+    assert b"not whole" in core.core_bundle_error(wanting, len(wanting))
+    assert "does not have" in resolve(core, controlled(kept={6: True}), old)
+    assert "too large" in resolve(core, wanting, old, room=len(old) - 1)
+    assert resolve(core, wanting, old, room=len(old)) == old
+    assert "checksum" in resolve(core, flipped(wanting, 60), old)
+    for foreign in (b"", controlled(share(5, True), node="other"), controlled(share(5, True), domain_id=b"x" * 16)):
+        assert "does not have" in resolve(core, wanting, foreign)
+        assert resolve(core, controlled(kept={0: False}), foreign) == controlled()
+
+
+def test_control_epochs_stand_alone_but_have_one_for_sending(core):
+    def error(data):
+        return core.core_bundle_error(data, len(data))
+
+    assert error(controlled()) is None
+    assert error(controlled(control=[control_epoch(), control_epoch(2)]))
+    assert error(controlled(control=[control_epoch(send=False)]))
+    assert error(controlled(epoch(), control=[]))
+    assert error(controlled(control=[], controllers={}))
+    assert error(controlled(controllers={packed(A4): 1, packed(B4): 1}))
+    assert error(controlled(interfaces=["x" * 16]))

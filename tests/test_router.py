@@ -18,6 +18,7 @@ from scapy.layers.inet6 import (
 from scapy.layers.l2 import ARP, LLC, STP, Dot1Q, Dot3, Ether
 
 import cases
+from control_support import CONTROL, PORT, control_cases, control_epoch, controlled
 from hopper import layer
 from hopper.bundle import LEGACY_KINDS, UNLIMITED
 from hopper.protocol import Parameters
@@ -191,3 +192,10 @@ def test_one_senders_flood_is_limited_and_leaves_another_its_allowance(router):
     assert verdicts[:2] == ["legacy"] * 2
     assert verdicts.count("rate_limited") > 400
     assert verdicts[-1] == "legacy"
+
+
+def test_a_control_epoch_serves_the_control_flow_alone(router):
+    router.node.load(controlled(epoch(held=[0, 1]), control=[control_epoch(held=range(3, 10))]), "--force")
+    upward = tagged(udp(ETHER / IP(src=B4, dst=A4), dport=PORT), epoch=CONTROL)
+    table = [*control_cases(), (upward, "passed"), (flipped(upward, -1), "bad_tag"), (tagged(udp()), "passed")] * 2
+    assert router.judge(frame for frame, _ in table) == [verdict for _, verdict in table]
