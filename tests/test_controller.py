@@ -228,6 +228,33 @@ def test_a_restored_controller_catches_up_before_it_issues(fleet, tmp_path, sour
     assert fleet.status()["edge"]["control_epochs"] == [3]
 
 
+def test_nodes_set_a_restore_from_an_old_log_right(native, tmp_path):
+    fleet = chain(native, tmp_path, start=False)
+    domain, secret = fleet.domain, ("--passphrase-file", "passphrase")
+    (tmp_path / "passphrase").write_text("correct horse battery")
+    for name in ROUTERS:
+        fleet.enrol(name)
+    domain.run("backup", "-o", "backup", *secret)
+    shutil.copy(domain.state / "changes.log", tmp_path / "old.log")
+    fleet.start(CONTROLLER)
+    assert wait_until(fleet.are_current)
+    domain.run("replace", "outpost", "--wait")
+    fleet.kill(CONTROLLER)
+    shutil.rmtree(domain.state)
+    domain.run("restore", "backup", "--log", "old.log", *secret)
+    fleet.start(CONTROLLER)
+    assert wait_until(lambda: fleet.are_current("core", "edge"))
+    assert (fleet.status()["outpost"]["state"], fleet.nodes["outpost"].show()["serial"]) == ("not enrolled", 1)
+
+
+def test_control_keys_wait_while_the_controllers_own_link_is_down(fleet):
+    fleet.nodes["core"].ip("address del 10.0.0.2/24 dev up", "link set dev up arp off")
+    fleet.domain.run("revoke", "laptop")
+    assert wait_until(lambda: fleet.domain.json("keys")["epochs"][0]["epoch"] == 2)
+    fleet.nodes["core"].ip("address add 10.0.0.2/24 dev up", "link set dev up arp on")
+    assert wait_until(lambda: [fleet.status()[name]["control_epochs"] for name in ROUTERS] == [[2]] * 3)
+
+
 def test_a_second_controller_is_refused(fleet):
     status, message = fleet.nodes[CONTROLLER].attempt(f"hopper controller --state {fleet.domain.state}")
     assert (status, "already running" in message) == (1, True)

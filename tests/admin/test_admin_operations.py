@@ -122,6 +122,8 @@ def test_undoing_a_trial_brings_back_a_removed_node_with_its_enrolment(op):
     assert op.apply(without, "--confirm-within 10m")["rekey"] == {"step": None, "queued": True}
     assert "on trial" in op.run("apply p.yaml --state state", 1).err
     op.json("undo")
+    assert "a rekey is under way" in op.run("apply p.yaml --state state --confirm-within 1m", 1).err
+    settle(op)
     assert states(op)["hmi"] == "never heard"
     op.apply(without, "--confirm-within 10m")
     op.json("confirm")
@@ -133,6 +135,13 @@ def test_a_revocation_undoes_a_trial_first(op):
     op.apply(MORE, "--confirm-within 10m")
     assert op.json("revoke scada")["trial"] is None
     assert op.epochs("hmi")[-1].flows == {}
+
+
+def test_a_node_that_came_with_a_trial_can_be_revoked(op):
+    op.apply(POLICY.replace("hosts:", "hosts:\n  vendor: {addresses: 10.0.1.77}"), "--confirm-within 10m")
+    op.json("enrol vendor")
+    op.json("revoke vendor")
+    assert "vendor" not in states(op) and len(bundle(op, "plc").control) == 2
 
 
 def test_an_expired_flow_grants_nothing_and_warns(op):

@@ -59,6 +59,7 @@ class Recovery:
     epoch: int
     policy_digest: bytes
     backup_serial: int
+    ending_count: int
     informed: bool = False
     missed_endings: int = 0
     endings: list[Ending] = field(default_factory=list)
@@ -69,7 +70,8 @@ class Domain:
     """The policy in force and the live epochs, oldest first. `sending` is the number of the one that senders use.
 
     `narrowing` holds from a policy change to the next step of a rekey, by which time every sender has heard of it.
-    `endings` are the latest of `ending_count`. `secret` authenticates the note in each bundle.
+    `endings` are the latest of `ending_count`. `secret` authenticates the note in each bundle. A domain is
+    `unverified` from the end of `last_recovery` until the nodes have had their chance to show that it missed something.
     """
 
     name: str
@@ -91,6 +93,8 @@ class Domain:
     ending_count: int = 0
     restores: int = 0
     recovery: Recovery | None = None
+    last_recovery: Recovery | None = None
+    unverified: bool = False
     grants: Grants = field(default_factory=dict)
     epochs: list[Epoch] = field(default_factory=list)
 

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import cached_property
 
 from hopper import channels, note
@@ -28,6 +29,17 @@ class Issuer:
         self._receiver_keys: dict[int, dict[bytes, list[bytes]]] = defaultdict(dict)
         self._packed: dict[int, dict[str, bytes]] = defaultdict(dict)  # control epochs count downward
         self._note = note.write(domain)
+
+    def can_follow(self, new: Domain) -> bool:
+        """Whether `new` differs only by which epochs are live, so that what was derived for the others still holds."""
+        old = self.domain
+        data = {epoch.number: replace(epoch, reasons=[]) for epoch in old.epochs}
+        control = {epoch.number: epoch for epoch in old.control.epochs}
+        return (
+            old == replace(new, serial=old.serial, sending=old.sending, epochs=old.epochs, control=old.control)
+            and all(data[epoch.number] == replace(epoch, reasons=[]) for epoch in new.epochs if epoch.number in data)
+            and all(control[epoch.number] == epoch for epoch in new.control.epochs if epoch.number in control)
+        )
 
     def follow(self, domain: Domain) -> None:
         """Moves on to a state that differs only by a step of a rekey."""

@@ -13,7 +13,7 @@ MAX_ENDINGS = 32
 SUPERSEDED, REPLACED, REVOKED, REMOVED = range(4)
 
 _VERSION = 1
-_START = struct.Struct(">BQIIII32sII")
+_START = struct.Struct(">BQIIII?32sII")
 _ENDING = struct.Struct(">B8s")
 _PROOF_SIZE = 16
 
@@ -24,6 +24,7 @@ class Note(NamedTuple):
     oldest_control: int
     sending_control: int
     newest_control: int
+    control_due: bool
     policy_digest: bytes
     restores: int
     ending_count: int
@@ -51,6 +52,7 @@ def write(domain: Domain) -> bytes:
             control.epochs[0].number,
             control.sending,
             control.epochs[-1].number,
+            control.due,
         ),
         *(digest, domain.restores, domain.ending_count),
     )

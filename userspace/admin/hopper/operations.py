@@ -41,6 +41,9 @@ def trial_of(old: Domain | None, seconds: float | None) -> Trial | None:
         raise HopperError("a first policy has none before it to go back to; leave out --confirm-within")
     old.require_controller()
     old.require_caught_up()
+    if not (old.trial or old.settled):
+        # Nodes could go back to before a revocation, and its rekey would wait for the trial.
+        raise HopperError("a rekey is under way; try the policy out when 'hopper status --wait' has returned")
     return Trial(time.time() + seconds, old.trial.previous if old.trial else old.policy_digest)
 
 

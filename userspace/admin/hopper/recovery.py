@@ -13,12 +13,25 @@ _EPOCHS_UNSEEN = 10
 
 
 def begin(domain: Domain) -> Domain:
-    known = Recovery(domain.serial, domain.epochs[-1].number, domain.policy_digest, domain.serial)
+    known = Recovery(domain.serial, domain.epochs[-1].number, domain.policy_digest, domain.serial, domain.ending_count)
     return replace(domain, recovery=domain.recovery or known)
 
 
 def is_news(domain: Domain, found: Note) -> bool:
-    return domain.recovery is not None and found.serial > domain.recovery.serial
+    """Whether the note tells of changes that this state has never seen."""
+    if domain.recovery:
+        return found.serial > domain.recovery.serial
+    last = domain.last_recovery if found.restores < domain.restores else None
+    return found.serial > (last.serial if last else domain.serial)
+
+
+def resume(domain: Domain, found: Note) -> Domain:
+    """For a state that took itself for up to date: it had an old log, or is a plain copy of the directory."""
+    last = domain.last_recovery if found.restores < domain.restores else None
+    if domain.recovery or not last:
+        return begin(domain)
+    known = replace(last, epoch=domain.epochs[-1].number, informed=False, endings=[])
+    return replace(domain, recovery=known, ending_count=last.ending_count)
 
 
 def absorb(state: Store, domain: Domain, found: Note) -> Domain:
@@ -37,6 +50,7 @@ def absorb(state: Store, domain: Domain, found: Note) -> Domain:
         bases = [next((e for e in reversed(control.epochs) if e.number <= at), None) for at in numbers]
         epochs = [base.later(at) for base, at in zip(bases, numbers, strict=True) if base]
         control = replace(control, epochs=epochs, sending=max(found.sending_control, epochs[0].number))
+        control = replace(control, due=found.control_due)
     known = replace(
         known,
         serial=found.serial,
@@ -83,7 +97,12 @@ def finish(domain: Domain) -> Domain:
         if ending.node in names and ending.kind in (note.REVOKED, note.REPLACED):
             revoked[names[ending.node]] = ending.kind == note.REVOKED
     domain = replace(
-        domain, recovery=None, restores=domain.restores + 1, revoked_nodes=list(filter(revoked.get, revoked))
+        domain,
+        recovery=None,
+        last_recovery=replace(known, ending_count=domain.ending_count),
+        unverified=True,
+        restores=domain.restores + 1,
+        revoked_nodes=list(filter(revoked.get, revoked)),
     )
     if known.informed and known.serial == known.backup_serial:
         return transitions.start_what_is_due(replace(domain, serial=domain.serial + 1))

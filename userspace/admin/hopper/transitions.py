@@ -89,9 +89,10 @@ def request_rekey(domain: Domain, reason: str, control: bool = False) -> Domain:
     return queued if started is queued else replace(started, serial=domain.serial + 1)
 
 
-def advance(domain: Domain) -> tuple[Domain, list[str]]:
+def advance(domain: Domain, control_too: bool = True) -> tuple[Domain, list[str]]:
     """Takes the next step of the rekeys under way. A queued one begins in the same round as a retirement."""
-    new = replace(domain, serial=domain.serial + 1, narrowing=False, control=domain.control.step())
+    control = domain.control.step() if control_too else domain.control
+    new = replace(domain, serial=domain.serial + 1, narrowing=False, control=control)
     steps = []
     if domain.step == LEARN:
         new, steps = replace(new, sending=domain.epochs[-1].number), [SWITCH]

@@ -54,6 +54,8 @@ def restore(file: Path | None, state: Path, log: Path | None, passphrase_file: P
             raise HopperError(f"{state}: this state is not catching up; to restore, give a backup and a new directory")
         if log:
             domain = _read_log(opened, domain, log, [str(entry.get("note")) for entry in entries])
+            if not (state / journal.FILE_NAME).exists():
+                files.write_secret(state / journal.FILE_NAME, log.read_bytes())
         waits = recovery.obstacles(domain)
         domain = recovery.finish(domain) if finish or not waits else domain
         opened.save(old, domain, "restore" if file else "catch up", waits)
@@ -111,7 +113,7 @@ def _read_log(opened: Store, domain: Domain, path: Path, texts: list[str]) -> Do
     # Read from the backup on again, since the log has the endings that the nodes' notes were too short for.
     domain = replace(
         domain,
-        ending_count=domain.ending_count - known.missed_endings - len(known.endings),
+        ending_count=known.ending_count,
         recovery=replace(known, serial=known.backup_serial, endings=[], missed_endings=0, informed=True),
     )
     for found in notes:

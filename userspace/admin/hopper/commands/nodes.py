@@ -17,6 +17,7 @@ _ADVICE = "On the node, run 'hopperctl enrol FILE' and start hopperd. Then delet
 def enrol(nodes: list[str], state: Path, output: Path | None, everyone: bool, again: bool) -> Result:
     if everyone == bool(nodes):
         raise HopperError("name the nodes to enrol, or give --all")
+    warnings = []
     # The files are written before the commit: one that was not saved is useless, but no node is left without its own.
     with store.transaction(state, write=True) as opened:
         old = domain = opened.require(nodes[0] if len(nodes) == 1 else None)
@@ -37,13 +38,14 @@ def enrol(nodes: list[str], state: Path, output: Path | None, everyone: bool, ag
                 )
             if node in regular:
                 domain = operations.supersede(opened, domain, node)
+                warnings.append(f"warning: the earlier enrolment of {node} no longer works")
         written, issuer = _places(nodes, output, ".enrolment", several=everyone or len(nodes) > 1), Issuer(domain)
         details = [_issue(opened, issuer, node, path) for node, path in written.items()]
         if nodes:
             opened.save(old, domain, "enrol", details)
     lines = [f"Wrote {path} for {node}." for node, path in written.items()]
     data = {**summary(domain), "files": {node: str(path) for node, path in written.items()}}
-    return Result([*lines, _ADVICE] if lines else ["Every node has an enrolment already."], data)
+    return Result([*lines, _ADVICE] if lines else ["Every node has an enrolment already."], data, warnings)
 
 
 def spare(node: str, state: Path, output: Path | None) -> Result:
@@ -116,7 +118,8 @@ def _distrust(opened: Store, old: Domain, node: str, kind: int, result: Result) 
         # Otherwise nodes that undo the trial by themselves would trust the node again.
         old, _ = operations.undo(opened, old, "undo before a revocation")
         result.warnings.append("warning: the policy that was on trial is undone; apply it again")
-        old.require_node(node)
+        if kind != note.REVOKED:
+            old.require_node(node)
     revoking = kind == note.REVOKED
     new = transitions.distrust(old, node, f"{node} was {'revoked' if revoking else 'replaced'}", for_good=revoking)
     new = operations.end_installations(opened, new, node, kind)

@@ -44,8 +44,8 @@ def apply(file: str, state: Path, dry_run: bool, confirm_within: float | None, w
             old = opened.load()
             trial = operations.trial_of(old, confirm_within)
             new = transitions.update(old, policy, trial) if old else transitions.create(policy)
-            if new.trial and not new.settings.controller:
-                raise HopperError("a policy with no controller cannot be confirmed; leave out --confirm-within")
+            if new.trial and (not new.settings.controller or _controller_moved(old, new)):
+                raise HopperError("moving or removing the controller cannot be tried out; leave out --confirm-within")
             if new.recovery and not recovery.obstacles(new):
                 new = recovery.finish(new)
             if dry_run or new == old:

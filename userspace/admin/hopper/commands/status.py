@@ -57,6 +57,7 @@ def _row(domain: Domain, one: Installation, heard: Heard) -> Row:
     if heard.last_contact is None:
         return Row(one.node, UNHEARD, one.number, one.spare, problem=heard.problem)
     live = domain.serial, [epoch.number for epoch in domain.epochs], domain.sending
+    reachable = any(epoch.number in heard.control_epochs for epoch in domain.control.epochs) or domain.recovery
     state = CURRENT if (heard.serial, heard.epochs, heard.sending) == live else UPDATING
     return Row(
         one.node,
@@ -65,7 +66,7 @@ def _row(domain: Domain, one: Installation, heard: Heard) -> Row:
         last_contact=heard.last_contact,
         passed=heard.counters.get("passed", 0),
         dropped={reason: count for reason, count in heard.counters.items() if reason in DROPS},
-        problem=heard.problem,
+        problem=heard.problem if reachable else "it has missed the control keys; run 'hopper enrol --again' for it",
     )
 
 

@@ -105,6 +105,14 @@ class Fleet:
     def is_current(self, peer: Peer) -> bool:
         return peer.holds == self._live() and not peer.offer
 
+    def most_hold(self, control_epoch: int) -> bool:
+        """Whether more than half of the nodes that have ever been heard from have this control epoch, or none has."""
+        nodes = {peer.node for peer in self.peers.values() if peer.line.installation.generation}
+        holders = {
+            peer.node for peer in self.peers.values() if peer.report and control_epoch in peer.report.control.epochs
+        }
+        return not nodes or 2 * len(holders) > len(nodes)
+
     def excuse(self, peer: Peer, why: str) -> None:
         self._say(f"going on without {peer.node}: {why}")
         peer.owes_since, peer.excused = None, True
@@ -125,7 +133,7 @@ class Fleet:
     def _serve(self, peer: Peer, now: float) -> None:
         domain, wanted = self._issuer.domain, self._wanted(peer)
         self._waiting.discard(peer)
-        if peer.node not in domain.profiles or (wanted and domain.recovery):
+        if peer.node not in domain.profiles or (wanted and (domain.recovery or domain.unverified)):
             peer.owes_since = None
             return
         if wanted and wanted == peer.holds and not peer.offer:

@@ -24,7 +24,7 @@ class Offer:
 
 @dataclass(slots=True, eq=False)
 class Peer:
-    """An `excused` one holds no step up, and the others are `counted` in the crowd. `fresh` says that `report` is recent.
+    """An `excused` one holds no step up; the others are `counted` in the crowd. A `fresh` one has reported lately.
 
     `owes_since` is when it was first asked for what it has yet to do, and `due` when it is next looked at; both are on
     the monotonic clock.

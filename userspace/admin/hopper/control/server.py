@@ -64,7 +64,8 @@ class Server:
         next_chores = 0.0
         while not self.stopping:
             now = time.monotonic()
-            if now >= next_chores or (not self._fleet.lagging and self._reached != self.domain.serial):
+            arrived = not self._fleet.lagging and self._reached != self.domain.serial and not self.domain.unverified
+            if now >= next_chores or arrived or (self._notes and now >= self._next_try):
                 self._chores(now)
                 next_chores = time.monotonic() + _TICK
             pause = min(self._fleet.work(time.monotonic()), _TICK)
@@ -81,7 +82,7 @@ class Server:
         self._fleet.hear(peer, message, now)
         if not isinstance(message, Report):
             return
-        if self.domain.recovery and (found := note.read(self.domain, message.note)):
+        if message.note and (found := note.read(self.domain, message.note)):
             self._notes += [found] * recovery.is_news(self.domain, found)
         if message.batch is not None and message.batch != peer.batch:
             peer.batch = message.batch
@@ -110,7 +111,7 @@ class Server:
                 self._alarms.add(self.domain, "the controller", Drop(flow, "bad_tag", count, ""), now)
             wire.bad_tags.clear()
         self._alarms.flush(now)
-        if not self._fleet.lagging:
+        if not self._fleet.lagging and not self.domain.unverified:
             self._reached = self.domain.serial
         self._publisher.publish(self._fleet, self._alarms, wire.dropped, self._reached, now)
 
@@ -118,7 +119,12 @@ class Server:
         """Takes up what a command has written."""
         version, fingerprint = self._state.version(), self._state.fingerprint()
         if fingerprint != self._fingerprint:
-            self._take_up(Issuer(self._state.require()))
+            domain = self._state.require()
+            if self._issuer.can_follow(domain):
+                self._issuer.follow(domain)
+                self._take_up(self._issuer)
+            else:
+                self._take_up(Issuer(domain))
             say(f"following the state to serial {self.domain.serial}")
         self._fleet.register(self._state.installations(), self._publisher.recall)
         self._version, self._fingerprint = version, fingerprint
@@ -128,30 +134,38 @@ class Server:
         if not controller:
             raise SystemExit("the policy no longer has a controller; carry bundles to the nodes from now on")
         if (controller.addresses, controller.port) != (wire.addresses, wire.port):
-            self._doorman.wire = Wire(controller)
-            wire.close()
+            try:
+                self._doorman.wire = Wire(controller)
+                wire.close()
+            except HopperError as error:
+                say(f"{error}; going on at the old address", syslog.LOG_ERR)
         self._issuer, self._changed = issuer, time.monotonic()
         self._use_control_epochs()
         self._fleet.follow(issuer)
 
     def _use_control_epochs(self) -> None:
         epochs = self.domain.control.epochs
-        ahead = range(1, _CONTROL_EPOCHS_AHEAD + 1) if self.domain.recovery else ()
+        ahead = range(1, _CONTROL_EPOCHS_AHEAD + 1) if self.domain.recovery or self.domain.unverified else ()
         self._doorman.wire.use([*epochs, *(epochs[-1].later(epochs[-1].number + count) for count in ahead)])
 
     def _change_due(self, now: float) -> Callable[[], Domain] | None:
         domain, state, clock = self.domain, self._state, time.time()
         controller = domain.require_controller()
+        if self._notes:
+            return self._catch_up
         if domain.recovery:
             informed = not domain.recovery.informed and self._has_heard_enough(now)
-            return self._catch_up if self._notes or informed or not recovery.obstacles(domain) else None
+            return self._catch_up if informed or not recovery.obstacles(domain) else None
+        if domain.unverified:
+            waited = now - self._started > controller.patience
+            return self._verify if waited or self._has_heard_enough(now) else None
         if domain.trial and clock >= domain.trial.deadline:
             return lambda: operations.undo(state, domain, "undo for want of confirmation")[0]
         if domain.next_expiry and clock >= domain.next_expiry:
             return lambda: operations.expire(state, domain)
         if domain.trial:
             return None
-        if not domain.settled:
+        if domain.step or domain.rekey_reasons() or (not domain.settled and self._may_step_control()):
             if now - self._changed > _PATIENCE_LIMIT * controller.patience:
                 for peer in list(self._fleet.lagging):
                     self._fleet.excuse(peer, "it is too slow")
@@ -180,8 +194,18 @@ class Server:
         if new.serial != old.serial:
             say(f"serial {new.serial}: {report.epochs(new)}")
 
+    def _may_step_control(self) -> bool:
+        """If it is our own link that is down, going on would lock every node out."""
+        control = self.domain.control
+        return not control.rotating or bool(self._fleet.lagging) or self._fleet.most_hold(control.epochs[-1].number)
+
+    def _verify(self) -> Domain:
+        new = replace(self.domain, unverified=False)
+        self._state.save(self.domain, new, "go on after the restore")
+        return new
+
     def _advance(self) -> Domain:
-        new, steps = transitions.advance(self.domain)
+        new, steps = transitions.advance(self.domain, self._may_step_control())
         self._state.save(self.domain, new, f"rekey: {' and '.join(steps) or 'control keys'}", [report.epochs(new)])
         return new
 
@@ -192,15 +216,18 @@ class Server:
 
     def _has_heard_enough(self, now: float) -> bool:
         """All, or in the end most: the few that answer could be the very nodes that were revoked since the backup."""
-        nodes = {peer.node for peer in self._fleet.peers.values() if peer.line.installation.generation}
-        heard = {peer.node for peer in self._fleet.peers.values() if peer.fresh and peer.report and peer.report.serial}
+        nodes = {peer.node for peer in self._fleet.peers.values()}
+        heard = {peer.node for peer in self._fleet.peers.values() if peer.fresh}
         waited = now - self._started > self.domain.require_controller().patience
         return bool(heard) and (heard >= nodes or (waited and 2 * len(heard) > len(nodes)))
 
     def _catch_up(self) -> Domain:
         new = self.domain
         for found in sorted(self._notes, key=lambda found: found.serial):
-            new = recovery.absorb(self._state, new, found)
+            if recovery.is_news(new, found):
+                if not new.recovery:
+                    say("alarm: a node knows of changes that this state lacks; catching up", syslog.LOG_ALERT)
+                new = recovery.absorb(self._state, recovery.resume(new, found), found)
         if new.recovery and not self._notes and self._has_heard_enough(time.monotonic()):
             new = replace(new, recovery=replace(new.recovery, informed=True))
         self._notes.clear()

@@ -7,18 +7,23 @@ import socket
 import struct
 from collections import Counter
 from collections.abc import Iterator
+from functools import lru_cache, partial
 from typing import NamedTuple
 
+from hopper.control.tagger import tagger
 from hopper.errors import HopperError
 from hopper.forest import ControlEpoch
 from hopper.policy import Controller
 from hopper.protocol import DATA_EPOCHS, HEADER_SIZE, IP_PROTOCOL, REPLY, UDP, VERSION, Flow, flow_keys
-from hopper.suites import SUITES
 
 _HEADER = struct.Struct(">BBBBHHQ")
 _UDP = struct.Struct(">HHHH")
-_BUFFER_BYTES = 32 << 20
+_SEND_BYTES = 32 << 20
+# About a thousand datagrams. In a longer queue they wait until both sides repeat themselves, and it never drains.
+_RECEIVE_BYTES = 512 << 10
 _BATCH = 256
+# A node's datagrams come in bursts, and a tagger takes 10 KB.
+_TAGGERS = 512
 
 # Linux's numbers, which the socket module lacks.
 _SO_SNDBUFFORCE, _SO_RCVBUFFORCE = 32, 33
@@ -38,13 +43,13 @@ class _Keys:
     def __init__(self, epoch: ControlEpoch) -> None:
         self.epoch, self.roots = epoch, epoch.root_keys
         self.flows: dict[Flow, list[bytes]] = {}
+        self._tagger = lru_cache(_TAGGERS)(partial(tagger, epoch.parameters))
 
     def of(self, flow: Flow) -> list[bytes]:
         return self.flows.get(flow) or flow_keys(self.epoch.parameters.suite, self.roots, flow)
 
     def tag(self, keys: list[bytes], message: bytes) -> bytes:
-        parameters = self.epoch.parameters
-        return SUITES[parameters.suite].macs(keys, parameters.mac_bytes, message).ljust(parameters.tag_length, b"\0")
+        return self._tagger(tuple(keys))(message).ljust(self.epoch.parameters.tag_length, b"\0")
 
 
 class Wire:
@@ -161,9 +166,12 @@ def _open(address: bytes) -> socket.socket:
         one.setsockopt(socket.IPPROTO_IP, _IP_MTU_DISCOVER, _NEVER_FRAGMENT)
     else:
         one.setsockopt(socket.IPPROTO_IPV6, _IPV6_MTU_DISCOVER, _NEVER_FRAGMENT)
-    for forced, plain in ((_SO_SNDBUFFORCE, socket.SO_SNDBUF), (_SO_RCVBUFFORCE, socket.SO_RCVBUF)):
+    for forced, plain, size in (
+        (_SO_SNDBUFFORCE, socket.SO_SNDBUF, _SEND_BYTES),
+        (_SO_RCVBUFFORCE, socket.SO_RCVBUF, _RECEIVE_BYTES),
+    ):
         try:
-            one.setsockopt(socket.SOL_SOCKET, forced, _BUFFER_BYTES)
+            one.setsockopt(socket.SOL_SOCKET, forced, size)
         except PermissionError:
-            one.setsockopt(socket.SOL_SOCKET, plain, _BUFFER_BYTES)
+            one.setsockopt(socket.SOL_SOCKET, plain, size)
     return one
