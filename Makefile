@@ -32,8 +32,8 @@ HOPPERCTL := $(LOADER) userspace/node/hopperctl.c userspace/node/show.c
 HOPPERD := $(LOADER) $(CHANNEL) $(filter-out $(HOPPERCTL) $(CHANNEL),$(wildcard userspace/node/*.c))
 BENCH_BPF := $(wildcard scripts/bench/*.bpf.c)
 BENCH_C := $(filter-out $(BENCH_BPF),$(wildcard scripts/bench/*.c))
-BENCH_PARTS := build/bench/bench.so $(BENCH_BPF:scripts/%.c=build/%.o)
-C_FILES := $(wildcard $(addsuffix /*.[ch],common kernel bpf userspace/node tests/core scripts/bench))
+BENCH_PARTS := build/bench/bench.so build/bench/nodes build/bench/costs $(BENCH_BPF:scripts/%.c=build/%.o)
+C_FILES := $(wildcard $(addsuffix /*.[ch],common kernel bpf userspace/node tests/core scripts/bench scripts/bench/control))
 AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo)
 
 .PHONY: always all node module install deps lab demo test bench lint format menuconfig clean
@@ -124,6 +124,12 @@ build/bench/bench.so: $(BENCH_C) $(wildcard scripts/bench/*.h kernel/aesni.*) $(
 	@mkdir -p $(@D)
 	$(CC) $(NODE_OPTIONS) -Ikernel -O2 -g -shared -fPIC -Wl,-Bsymbolic -o $@ $(BENCH_C) kernel/aesni.S -lbpf -lcrypto
 
+build/bench/nodes: scripts/bench/control/nodes.c userspace/node/datagram.c userspace/node/datagram.h $(FORMATS)
+build/bench/costs: $(addprefix scripts/bench/control/,costs.c costs.h kiss.c tls.c)
+build/bench/nodes build/bench/costs: scripts/bench/bench.h $(CHANNEL) $(COMMON)
+	@mkdir -p $(@D)
+	$(CC) $(NODE_OPTIONS) -Iuserspace/node $(CFLAGS) -o $@ $(filter %.c,$^) -lsodium -lnettle -lssl -lcrypto
+
 build/bench/%.bpf.o: scripts/bench/%.bpf.c scripts/bench/bench.h $(wildcard bpf/*) $(COMMON)
 	@mkdir -p $(@D)
 	$(CLANG) $(BPF_OPTIONS) -c -o $@ $<
@@ -153,7 +159,8 @@ lint: lab
 	$(VENV)/bin/mypy
 	$(CLANG_FORMAT) --dry-run -Werror $(C_FILES)
 	shellcheck .ci/run $$(grep -ls '^#!/bin/.*sh' scripts/* scripts/*/*)
-	$(CC) $(NODE_OPTIONS) -Werror -fsyntax-only -Ikernel common/*.c userspace/node/*.c tests/core/*.c $(BENCH_C)
+	$(CC) $(NODE_OPTIONS) -Werror -fsyntax-only -Ikernel -Iuserspace/node common/*.c userspace/node/*.c \
+		tests/core/*.c $(BENCH_C) scripts/bench/control/*.c
 	$(CLANG) $(BPF_OPTIONS) -Werror -fsyntax-only bpf/hopper.bpf.c $(BENCH_BPF)
 	$(call kbuild,build/kernels/6.12/headers,build/sparse,C=2 CF=-Wsparse-error KCFLAGS=-Werror)
 

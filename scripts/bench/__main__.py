@@ -1,24 +1,32 @@
 import argparse
 import json
+import os
 import re
 import sys
 from pathlib import Path
 
 from bench import BUILT, forwarding, hosts, plots, probes, tables, verifier
+from bench.control import channel, report, scale
 from bench.targets import Results, compare
 from lab import boot
 from lab.machine import Machine
+
+_SCALE_ROUNDS = 3
 
 
 def _say(text: str) -> None:
     print(f"{text}...", file=sys.stderr, flush=True)
 
 
-def measure(machine: Machine, rounds: int) -> Results:
+def _describe_machine() -> str:
+    model = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    kernel = re.findall(r"\d+\.\d+", os.uname().release)
+    return f"{model[0]}, {len(os.sched_getaffinity(0))} cores, Linux {kernel[0]}"
+
+
+def measure_packets(machine: Machine, rounds: int) -> Results:
     cpus, rig = machine.call(probes.pin), verifier.Rig(machine)
-    model = re.findall(r"model name\s*: (.*)", machine.root.read("/proc/cpuinfo").decode())
-    kernel = re.findall(r"\d+\.\d+", machine.root.run("uname -r"))
-    results: Results = {"format": 1, "machine": f"{model[0]}, {len(cpus)} cores, Linux {kernel[0]}", "rounds": rounds}
+    results: Results = {}
     results["tuned_is_estimate"] = not rig.module_loaded
     _say("Timing the verifier and the references")
     results["verifier"] = verifier.measure(rig, rounds)
@@ -29,31 +37,55 @@ def measure(machine: Machine, rounds: int) -> Results:
     return results
 
 
+def measure_control(machine: Machine, nodes: int, rounds: int) -> Results:
+    _say("Timing the channel and TLS")
+    results: Results = {"channel": channel.measure(rounds), "scale": []}
+    for size in (nodes // 10, nodes):
+        _say(f"Running a domain of {size:,} hosts")
+        results["scale"].append(scale.measure(machine, size, min(rounds, _SCALE_ROUNDS)))
+    return results
+
+
 def main() -> None:
     parser = argparse.ArgumentParser("make bench BENCH=", description="Needs root, AES-NI and a quiet machine.")
     parser.add_argument("--rounds", type=int, default=40, help="turns that each measurement gets (40)")
     parser.add_argument("--no-hosts", action="store_true", help="leave out the instruction counts, which need a guest")
+    parser.add_argument("--only", choices=("packets", "control"), help="the packets' path, or the control plane")
+    parser.add_argument("--nodes", type=int, default=10_000, help="hosts in the larger of the two domains (10000)")
     parser.add_argument("--output", type=Path, default=Path(BUILT, "results"), help="a folder (build/bench/results)")
     arguments = parser.parse_args()
     if arguments.rounds < 1:
         parser.error(f"--rounds is {arguments.rounds}; give 1 or more")
-    if "aes" not in Path("/proc/cpuinfo").read_text().split():
+    if not 10 * scale.MIN_HOSTS <= arguments.nodes <= scale.MAX_HOSTS:
+        parser.error(f"--nodes is {arguments.nodes}; give {10 * scale.MIN_HOSTS} to {scale.MAX_HOSTS}")
+    if arguments.only != "control" and "aes" not in Path("/proc/cpuinfo").read_text().split():
         parser.error("this CPU has no AES instructions")
     arguments.output.mkdir(parents=True, exist_ok=True)
 
-    with boot.native() as machine:
-        results = measure(machine, arguments.rounds)
-    results["hosts"] = []
-    if not arguments.no_hosts:
-        _say("Counting a host's instructions in a guest")
-        results["hosts"] = hosts.measure()
-    results["targets"] = [target._asdict() | {"met": target.met} for target in compare(results)]
+    results: Results = {"format": 1, "machine": _describe_machine(), "rounds": arguments.rounds}
+    parts, targets = [f"Machine: {results['machine']}.\n"], []
+    if arguments.only != "control":
+        with boot.native() as machine:
+            results |= measure_packets(machine, arguments.rounds)
+        results["hosts"] = []
+        if not arguments.no_hosts:
+            _say("Counting a host's instructions in a guest")
+            results["hosts"] = hosts.measure()
+        plots.save(results, arguments.output)
+        parts.append(tables.render(results))
+        targets += compare(results)
+    if arguments.only != "packets":
+        # A machine of its own, since the first one's agent is pinned to a core.
+        with boot.native() as machine:
+            results |= measure_control(machine, arguments.nodes, arguments.rounds)
+        parts.append(report.render(results))
+        targets += report.compare(results)
+    results["targets"] = [target._asdict() | {"met": target.met} for target in targets]
 
-    text = tables.render(results)
+    text = "\n".join(parts)
     (arguments.output / "results.json").write_text(json.dumps(results, indent=1) + "\n")
     (arguments.output / "results.md").write_text(text)
-    plots.save(results, arguments.output)
-    print(f"{text}\nThese tables, the JSON and the plots are in {arguments.output}.")
+    print(f"{text}\nThese tables, the JSON and any plots are in {arguments.output}.")
 
 
 if __name__ == "__main__":

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from bench.hosts import PAYLOADS
-from bench.targets import Results, compare, label, time_of
+from bench.targets import Results, Target, compare, label, time_of
 from bench.verifier import COLD_POOL, FLOWS, FORGED_POOL, MACS, Case
 from bench.workloads import AES, SIZES, SPECK
 
@@ -13,7 +13,7 @@ ALL = [*OURS, ("paper", AES), ("floor", AES)]
 WIRE_OVERHEAD = 24  # checksum, preamble and gap
 
 
-def _table(title: str, heads: Sequence[object], rows: Iterable[Sequence[object]]) -> str:
+def table(title: str, heads: Sequence[object], rows: Iterable[Sequence[object]]) -> str:
     def line(cells: Sequence[object]) -> str:
         return (
             "| " + " | ".join(f"{cell:,.0f}" if isinstance(cell, int | float) else str(cell) for cell in cells) + " |"
@@ -29,12 +29,12 @@ def _verifier(results: Results) -> Iterator[str]:
         for macs in MACS
     ]
     rows.append(["allowed at 1 Gbit/s", "", *((size + WIRE_OVERHEAD) * 8 for size in SIZES)])
-    yield _table("Nanoseconds for a packet, by frame size", ["", "MACs", *SIZES], rows)
+    yield table("Nanoseconds for a packet, by frame size", ["", "MACs", *SIZES], rows)
 
     counts = (1, *FLOWS)
     measured = [kind for kind in OURS if kind[0] == "portable" or not results["tuned_is_estimate"]]
     rows = [[label(results, *kind), *(time_of(results, Case(*kind, flows=n)) for n in counts)] for kind in measured]
-    yield _table("Nanoseconds for 78 bytes, by number of flows", ["", *counts], rows)
+    yield table("Nanoseconds for 78 bytes, by number of flows", ["", *counts], rows)
 
     cases = {
         "cold, 78": Case("", traffic="cold", flows=COLD_POOL),
@@ -51,16 +51,20 @@ def _verifier(results: Results) -> Iterator[str]:
         ]
         for what, suite in OURS
     ]
-    yield _table("Nanoseconds with a cold cache, and for forged packets", ["", *cases], rows)
+    yield table("Nanoseconds with a cold cache, and for forged packets", ["", *cases], rows)
+
+
+def targets_table(title: str, targets: Iterable[Target]) -> str:
+    rows = [
+        [target.name, f"{target.value:.2f}", f"{'≥' if target.at_least else '≤'} {target.limit}"]
+        + ["yes" if target.met else "**no**"]
+        for target in targets
+    ]
+    return table(title, ["", "result", "target", "met"], rows)
 
 
 def render(results: Results) -> str:
-    targets = [
-        [target.name, f"{target.value:.2f}", f"{'≥' if target.at_least else '≤'} {target.limit}"]
-        + ["yes" if target.met else "**no**"]
-        for target in compare(results)
-    ]
-    tables = [f"Machine: {results['machine']}.\n", _table("Targets", ["", "result", "target", "met"], targets)]
+    tables = [targets_table("Targets", compare(results))]
     tables += _verifier(results)
 
     rows: list[Sequence[object]] = [
@@ -71,7 +75,7 @@ def render(results: Results) -> str:
     ]
     heads = ["", "bytes", "packets a second", "median", "99th", "99.9th"]
     tables.append(
-        _table(
+        table(
             "Forwarding over veth: rate, and latency in nanoseconds (ours on top of the empty program's)", heads, rows
         )
     )
@@ -80,5 +84,5 @@ def render(results: Results) -> str:
     for row in results["hosts"]:
         counts.setdefault(row["what"], [row["what"]]).append(row["instructions"])
     if counts:
-        tables.append(_table("Instructions for one UDP send and receive, by payload", ["", *PAYLOADS], counts.values()))
+        tables.append(table("Instructions for one UDP send and receive, by payload", ["", *PAYLOADS], counts.values()))
     return "\n".join(tables)
