@@ -90,6 +90,9 @@ static enum hopper_verdict check_control(const struct hopper_keyring *keyring, c
 	bool to_us = hopper_keyring_has_address(keyring, flow->family, flow->receiver) ||
 		     hopper_address_is(&keyring->source, flow->family, flow->receiver);
 
+	/* The controller knows of epochs before its own host does, which could otherwise cut it off from every node. */
+	if (to_us && !packet->flow.flags && hopper_check_control(&summary->controllers, packet) == HOPPER_PASSED)
+		return HOPPER_PASSED;
 	for (u32 i = 0; i < summary->control_count; i++)
 		if (hopper_epoch_id(summary->control[i].number, true) == packet->epoch)
 			return hopper_check_fields(head, packet, &summary->control[i].params, to_us) ?:

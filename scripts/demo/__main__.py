@@ -101,7 +101,7 @@ def rekey_and_revoke(plant: Plant, domain: Domain) -> None:
     domain.run("rekey", "--wait")
     epoch = plant.nodes["sluice-plc"].show()["epochs"][0]["epoch"]
     report("hopper rekey", epoch, 2, f"the PLC is in epoch {epoch}")
-    print(textwrap.indent(f"hopper revoke printer\n{domain.run('revoke', 'printer', '--wait')}", "  "))
+    print(textwrap.indent(f"hopper revoke printer\n{domain.run('revoke', 'printer', '--wait')}", "  "), flush=True)
     ((sent, arrived),) = machine.call(load.stop, running)
     report("Readings meanwhile", arrived, sent, f"{arrived} of {sent} arrived")
 

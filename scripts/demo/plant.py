@@ -51,7 +51,7 @@ class Plant:
                 self.nodes[name].write("/proc/sys/net/ipv4/ip_forward", b"1")
             else:
                 commands.append(f"route add default via 10.0.{network}.1")
-            self.nodes[name].ip(*commands)
+            self.nodes[name].ip("link set dev lo up", *commands)
 
     def drops(self) -> dict[tuple[str, str], int]:
         names = (*ADDRESSES, *ROUTERS)
