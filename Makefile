@@ -55,7 +55,7 @@ $(CONFIG): always
 menuconfig:
 	$(PYTHON) -m menuconfig
 
-build/objects/%.o: %.c $(wildcard userspace/node/*.h common/*.h) bpf/router.h $(CONFIG)
+build/objects/%.o: %.c $(wildcard userspace/node/*.h common/*.h) $(wildcard bpf/*.h) $(CONFIG)
 	@mkdir -p $(@D)
 	$(CC) $(NODE_OPTIONS) $(CFLAGS) -c -o $@ $<
 

@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 /* The verifier for routers and bridges: a frame goes on only if this node's share of its tag is right. */
-#define HOPPER_CBC_LINKAGE HOPPER_INLINE
-
 #include "cache.h"
-#include "crypto.h"
+#include "digest.h"
+#include "leniency.h"
+#include "plain.h"
 
 HOPPER_INLINE enum hopper_verdict check_tag(struct scratch *scratch, struct hopper_router *router,
 					    const struct hopper_router_epoch *epoch)
@@ -41,6 +41,39 @@ HOPPER_INLINE const struct hopper_router_epoch *find_epoch(const struct hopper_r
 	return NULL;
 }
 
+HOPPER_OUTLINE int admit(struct scratch *scratch, struct hopper_router *router, u32 ifindex)
+{
+	if (!scratch || !router)
+		return HOPPER_UNTAGGED;
+	u32 rule = hopper_rule_of(&router->summary.legacy, &scratch->head, &scratch->link);
+
+	hopper_read_origin(&scratch->origin, &scratch->head, &scratch->link, scratch->head.bytes + 6, ifindex);
+	if (!hopper_rule_holds(&router->summary.legacy, &router->legacy_senders, rule, &scratch->origin))
+		return HOPPER_UNTAGGED;
+	return hopper_charge(&router->allowances, &router->summary.legacy, rule, &scratch->origin,
+			     bpf_ktime_get_coarse_ns());
+}
+
+/* Counts a frame that has failed, and takes a sample of it. Returns XDP's action. */
+HOPPER_OUTLINE int reject(struct scratch *scratch, struct hopper_router *router, struct hopper_counters *counters,
+			  u32 verdict, u32 ifindex)
+{
+	if (!scratch || !counters)
+		return XDP_DROP;
+	bool spared;
+
+	if (verdict == HOPPER_UNTAGGED || verdict == HOPPER_RATE_LIMITED) {
+		hopper_parse_plain(&scratch->head, &scratch->link, &scratch->packet);
+		hopper_guess_flow(&scratch->packet);
+	}
+	spared = is_spared(router, &scratch->packet.flow);
+	(spared ? counters->spared : counters->packets)[at_most(verdict, HOPPER_VERDICT_COUNT)]++;
+	if (scratch->packet.flow.family)
+		hopper_drops_record(only_value(&hopper_drops), &scratch->packet.flow,
+				    verdict | (spared ? HOPPER_SPARED : 0), ifindex);
+	return spared ? XDP_PASS : XDP_DROP;
+}
+
 HOPPER_INLINE enum hopper_verdict judge(struct xdp_md *context, struct scratch *scratch, struct hopper_router *router)
 {
 	u32 len = bpf_xdp_get_buff_len(context);
@@ -51,14 +84,15 @@ HOPPER_INLINE enum hopper_verdict judge(struct xdp_md *context, struct scratch *
 		return HOPPER_UNTAGGED;
 	hopper_parse_link(&scratch->head, len, &scratch->link);
 	verdict = hopper_parse(&scratch->head, &scratch->link, &scratch->packet);
-	if (verdict == HOPPER_UNTAGGED && router)
-		return hopper_admit(router->summary.rates, &router->allowances,
-				    hopper_rule_of(&scratch->head, &scratch->link), scratch->head.bytes + 6,
-				    bpf_ktime_get_coarse_ns());
+	if (verdict == HOPPER_UNTAGGED)
+		return admit(scratch, router, context->ingress_ifindex);
 	if (verdict != HOPPER_PASSED) {
 		scratch->packet.flow.family = 0; /* half a flow is not worth a sample */
 		return verdict;
 	}
+	if (scratch->packet.claims_broadcast &&
+	    !(router && hopper_is_broadcast(&router->summary.broadcasts, &scratch->packet.flow)))
+		return HOPPER_MALFORMED;
 
 	epoch = router ? find_epoch(router, scratch->packet.epoch) : NULL;
 	if (!epoch)
@@ -78,18 +112,16 @@ HOPPER_INLINE int verify(struct xdp_md *context)
 	struct hopper_counters *counters = only_value(&hopper_counters);
 	struct scratch *scratch = only_value(&hopper_scratch);
 	void *loaded = only_value(&hopper_router);
+	struct hopper_router *router = loaded ? only_value(loaded) : NULL;
 	enum hopper_verdict verdict;
 
 	if (!counters || !scratch)
 		return XDP_DROP;
-	verdict = judge(context, scratch, loaded ? only_value(loaded) : NULL);
+	verdict = judge(context, scratch, router);
+	if (verdict != HOPPER_PASSED && verdict != HOPPER_LEGACY)
+		return reject(scratch, router, counters, verdict, context->ingress_ifindex);
 	counters->packets[at_most(verdict, HOPPER_VERDICT_COUNT)]++;
-	if (verdict == HOPPER_PASSED || verdict == HOPPER_LEGACY)
-		return XDP_PASS;
-	if (verdict != HOPPER_UNTAGGED && scratch->packet.flow.family)
-		hopper_drops_record(only_value(&hopper_drops), &scratch->packet.flow, verdict,
-				    context->ingress_ifindex);
-	return XDP_DROP;
+	return XDP_PASS;
 }
 
 SEC("xdp")

@@ -4,11 +4,12 @@
 #define HOPPER_ROUTER_H
 
 #include "bundle.h"
+#include "counters.h"
 #include "drops.h"
 #include "tag.h"
 
 enum {
-	HOPPER_ROUTER_FORMAT = 2,
+	HOPPER_ROUTER_FORMAT = 1,
 	HOPPER_CACHE_LEN = CONFIG_HOPPER_CACHE_KIB * 1024,
 	HOPPER_CACHE_LINE = 64,
 };
@@ -28,6 +29,25 @@ struct hopper_cache_slot {
 	struct hopper_keys keys;
 };
 
+/* The address of a host below `enforce`, as a number to sort by. */
+struct hopper_exempt {
+	u64 words[3];
+};
+
+HOPPER_INLINE struct hopper_exempt hopper_exempt_of(u8 family, const u8 *address)
+{
+	return (struct hopper_exempt){ { family, hopper_get_be(64, address), hopper_get_be(64, address + 8) } };
+}
+
+HOPPER_INLINE int hopper_exempt_compare(const struct hopper_exempt *a, const struct hopper_exempt *b)
+{
+	HOPPER_UNROLL
+	for (int i = 0; i < 3; i++)
+		if (a->words[i] != b->words[i])
+			return a->words[i] < b->words[i] ? -1 : 1;
+	return 0;
+}
+
 /*
  * Everything that one bundle gives a router, as the only value of an array. The loader builds a new array and points
  * the map hopper_router at it, so a packet sees one bundle whole, and no cached key outlives its root key.
@@ -39,13 +59,10 @@ struct hopper_router {
 	u32 slots;
 	struct hopper_router_epoch epochs[2][HOPPER_LIVE_EPOCHS]; /* for data, then for control */
 	struct hopper_summary summary;
+	struct hopper_legacy_senders legacy_senders;
+	struct hopper_exempt exempt[HOPPER_MAX_EXEMPT]; /* sorted */
 	struct hopper_allowances allowances __attribute__((aligned(HOPPER_CACHE_LINE)));
 	u8 cache[HOPPER_CACHE_LEN + sizeof(struct hopper_cache_slot)] __attribute__((aligned(HOPPER_CACHE_LINE)));
-};
-
-/* By verdict, with room for those of later versions. */
-struct hopper_counters {
-	u64 packets[32];
 };
 
 #endif

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
-/* What hopper.ko lends to the XDP object. */
+/* What hopper.ko lends to the BPF objects. */
 #ifndef HOPPER_KFUNC_H
 #define HOPPER_KFUNC_H
 
@@ -23,9 +23,11 @@ struct hopper_span_v1 {
 
 struct xdp_md;
 
-/* Both return 0, or a negative errno for arguments out of range. */
+/* Each returns 0, or a negative errno for arguments out of range. */
 int hopper_xdp_digest(struct xdp_md *context, u32 suite, const struct hopper_span_v1 *span,
 		      struct hopper_input *digest) HOPPER_KFUNC;
+/* `message` is our header and then the payload. */
+int hopper_flat_digest(u32 suite, const void *message, u32 message__sz, struct hopper_input *digest) HOPPER_KFUNC;
 int hopper_xdp_cbc(u32 suite, const struct hopper_keys *keys, u32 count, const struct hopper_input *input,
 		   struct hopper_keys *out) HOPPER_KFUNC;
 

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
-/* The module's crypto, lent to XDP. Any privileged BPF program can call these, so they trust no argument. */
+/* The module's crypto, lent to BPF. Any privileged BPF program can call these, so they trust no argument. */
 #include <linux/module.h>
 #include <net/xdp.h>
 
@@ -42,6 +42,15 @@ __bpf_kfunc int hopper_xdp_digest(struct xdp_md *context, u32 suite, const struc
 	}
 }
 
+__bpf_kfunc int hopper_flat_digest(u32 suite, const void *message, u32 message__sz, struct hopper_input *digest)
+{
+	const struct kvec payload = { (void *)message + HOPPER_HEADER_LEN, message__sz - HOPPER_HEADER_LEN };
+
+	if (!message || !digest || message__sz < HOPPER_HEADER_LEN)
+		return -EINVAL;
+	return hopper_digest(suite, message, &payload, 1, digest);
+}
+
 __bpf_kfunc int hopper_xdp_cbc(u32 suite, const struct hopper_keys *keys, u32 count, const struct hopper_input *input,
 			       struct hopper_keys *out)
 {
@@ -57,14 +66,21 @@ BTF_ID_FLAGS(func, hopper_xdp_digest)
 BTF_ID_FLAGS(func, hopper_xdp_cbc)
 BTF_KFUNCS_END(hopper_kfuncs)
 
+BTF_KFUNCS_START(hopper_tc_kfuncs)
+BTF_ID_FLAGS(func, hopper_flat_digest)
+BTF_ID_FLAGS(func, hopper_xdp_cbc)
+BTF_KFUNCS_END(hopper_tc_kfuncs)
+
 static const struct btf_kfunc_id_set kfunc_set = { .owner = THIS_MODULE, .set = &hopper_kfuncs };
+static const struct btf_kfunc_id_set tc_kfunc_set = { .owner = THIS_MODULE, .set = &hopper_tc_kfuncs };
 /* clang-format on */
 #endif
 
 int __init hopper_kfunc_init(void)
 {
 #ifdef CONFIG_HOPPER_ACCELERATOR
-	return register_btf_kfunc_id_set(BPF_PROG_TYPE_XDP, &kfunc_set);
+	return register_btf_kfunc_id_set(BPF_PROG_TYPE_XDP, &kfunc_set) ?:
+		       register_btf_kfunc_id_set(BPF_PROG_TYPE_SCHED_CLS, &tc_kfunc_set);
 #else
 	return 0;
 #endif

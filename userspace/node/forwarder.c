@@ -84,6 +84,24 @@ static void fill_epoch(struct hopper_router_epoch *epoch, const struct hopper_ep
 	}
 }
 
+static int compare_exempt(const void *a, const void *b)
+{
+	return hopper_exempt_compare(a, b);
+}
+
+static void fill_exceptions(struct hopper_router *router, const struct hopper_bundle *bundle)
+{
+	struct hopper_records settings = bundle->settings;
+	const u8 *record;
+	u32 count = 0;
+
+	for (u32 i = 0; i < bundle->summary.legacy.sender_count; i++)
+		router->legacy_senders.all[i] = bundle->legacy_senders->all[i];
+	while ((record = hopper_records_next(&settings, HOPPER_RECORD_EXEMPT)))
+		router->exempt[count++] = hopper_exempt_of(record[0], record + 1);
+	qsort(router->exempt, count, sizeof(*router->exempt), compare_exempt);
+}
+
 int forwarder_prepare(const struct hopper_bundle *bundle)
 {
 	const struct hopper_summary *summary = &bundle->summary;
@@ -112,6 +130,7 @@ int forwarder_prepare(const struct hopper_bundle *bundle)
 		fill_epoch(&router->epochs[0][i], &summary->epochs[i], bundle->records[i], false);
 	for (u32 i = 0; i < summary->control_count; i++)
 		fill_epoch(&router->epochs[1][i], &summary->control[i], bundle->control_records[i], true);
+	fill_exceptions(router, bundle);
 	for (u32 i = 0; i < HOPPER_LIVE_EPOCHS; i++)
 		most = MAX(most, MAX(summary->epochs[i].root_keys, summary->control[i].root_keys));
 	router->slice_len = slice_len;

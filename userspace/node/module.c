@@ -86,7 +86,7 @@ static int take_status(const struct nlattr *attribute, void *into)
 		[HOPPER_A_NODE] = FIELD(summary.node),
 		[HOPPER_A_SERIAL] = FIELD(summary.serial),
 		[HOPPER_A_MTU] = FIELD(summary.mtu),
-		[HOPPER_A_RATES] = FIELD(summary.rates),
+		[HOPPER_A_RATES] = FIELD(summary.legacy),
 		[HOPPER_A_COUNTERS] = FIELD(counters),
 		[HOPPER_A_DRIVERS] = FIELD(drivers),
 		[HOPPER_A_CONTROLLERS] = FIELD(summary.controllers),

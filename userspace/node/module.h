@@ -16,6 +16,7 @@ struct lease {
 struct module {
 	struct mnl_socket *socket; /* null where the module is not loaded */
 	u16 family;
+	bool by_bpf; /* the BPF endpoint stands in for the module, and the rest is about that */
 
 	/* The rest is what it held when it was opened. */
 	bool has_keys;
@@ -25,6 +26,8 @@ struct module {
 	u64 lease_end;
 	u64 highest_sequence;
 	u64 counters[HOPPER_VERDICT_COUNT];
+	u64 spared[HOPPER_VERDICT_COUNT];
+	u32 bypass_seconds;
 	struct hopper_drops drops;
 	char drivers[HOPPER_NAME_SIZE];
 };

@@ -62,12 +62,12 @@ static void print_keys(const struct status *status)
 		puts("  no data epoch yet, so only control and legacy traffic passes");
 	print_epochs("epoch", summary->epochs, summary->epoch_count);
 	print_epochs("control epoch", summary->control, summary->control_count);
-	for (int rule = 1; rule < HOPPER_RULE_COUNT; rule++) {
-		if (summary->rates[rule] == HOPPER_UNLIMITED)
+	for (int rule = 1; rule < HOPPER_RULE_NAMED; rule++) {
+		if (summary->legacy.rates[rule] == HOPPER_UNLIMITED)
 			printf("  untagged: %s, unlimited\n", rule_names[rule]);
-		else if (summary->rates[rule])
+		else if (summary->legacy.rates[rule])
 			printf("  untagged: %s, %u a second from each sender\n", rule_names[rule],
-			       summary->rates[rule]);
+			       summary->legacy.rates[rule]);
 	}
 }
 
@@ -188,11 +188,11 @@ static void json_keys(const struct hopper_summary *summary)
 	json_epochs("epochs", summary->epochs, summary->epoch_count);
 	json_epochs("control_epochs", summary->control, summary->control_count);
 	printf(", \"legacy\": {");
-	for (int rule = 1; rule < HOPPER_RULE_COUNT; rule++) {
-		if (summary->rates[rule] == HOPPER_UNLIMITED)
+	for (int rule = 1; rule < HOPPER_RULE_NAMED; rule++) {
+		if (summary->legacy.rates[rule] == HOPPER_UNLIMITED)
 			printf("%s\"%s\": \"unlimited\"", comma(count++), rule_names[rule]);
-		else if (summary->rates[rule])
-			printf("%s\"%s\": %u", comma(count++), rule_names[rule], summary->rates[rule]);
+		else if (summary->legacy.rates[rule])
+			printf("%s\"%s\": %u", comma(count++), rule_names[rule], summary->legacy.rates[rule]);
 	}
 	putchar('}');
 }

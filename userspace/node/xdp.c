@@ -21,7 +21,7 @@
 enum { MAX_PROGRAM_MAPS = 16, PIN_SIZE = 64 };
 
 enum xdp_access xdp_access;
-const char *const xdp_map_names[XDP_MAPS] = { "hopper_router", "hopper_counters", "hopper_drops" };
+const char *const xdp_map_names[XDP_MAPS] = { "hopper_router", "hopper_counters", "hopper_drops", "hopper_bypass" };
 
 /* Where ip pins them, where newer versions of it do, and where libbpf does. */
 static const char *const pin_folders[] = { IP_PINS, BPF_FS "/xdp/globals", BPF_FS, NULL };
@@ -31,7 +31,7 @@ static struct xdp remembered;
 static int adopt_map(struct xdp *xdp, int fd)
 {
 	static const u32 value_sizes[XDP_MAPS] = { sizeof(u32), sizeof(struct hopper_counters),
-						   sizeof(struct hopper_drops) };
+						   sizeof(struct hopper_drops), sizeof(u64) };
 	struct bpf_map_info info = {};
 	u32 len = sizeof(info), kind = 0;
 	struct map_set *set;
@@ -250,6 +250,8 @@ int xdp_create_maps(struct xdp *xdp)
 	options.inner_map_fd = model;
 	result = create_map(xdp, XDP_ROUTER, BPF_MAP_TYPE_ARRAY_OF_MAPS, sizeof(u32), &options);
 	close(model);
+	if (!result && !xdp->sets[XDP_BYPASS].count)
+		result = create_map(xdp, XDP_BYPASS, BPF_MAP_TYPE_ARRAY, sizeof(u64), NULL);
 	if (result || xdp->sets[XDP_COUNTERS].count)
 		return result;
 	return create_map(xdp, XDP_COUNTERS, BPF_MAP_TYPE_PERCPU_ARRAY, sizeof(struct hopper_counters), NULL);

@@ -21,7 +21,7 @@ struct map_set {
 	u32 count;
 };
 
-enum xdp_map { XDP_ROUTER, XDP_COUNTERS, XDP_DROPS, XDP_MAPS };
+enum xdp_map { XDP_ROUTER, XDP_COUNTERS, XDP_DROPS, XDP_BYPASS, XDP_MAPS };
 
 struct xdp {
 	struct xdp_interface *interfaces;

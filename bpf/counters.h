@@ -1,0 +1,13 @@
+/* SPDX-License-Identifier: MIT OR GPL-2.0-only */
+#ifndef HOPPER_COUNTERS_H
+#define HOPPER_COUNTERS_H
+
+#include "protocol.h"
+
+/* By verdict, with room for those of later versions. */
+struct hopper_counters {
+	u64 packets[32];
+	u64 spared[32]; /* would have been dropped at `enforce` */
+};
+
+#endif

@@ -1,0 +1,50 @@
+/* SPDX-License-Identifier: MIT OR GPL-2.0-only */
+/* The digest of a frame in XDP, which may lie in several buffers. */
+#ifndef HOPPER_DIGEST_H
+#define HOPPER_DIGEST_H
+
+#include "crypto.h"
+#include "maps.h"
+
+enum { MAX_CHUNKS = (HOPPER_HEADER_LEN + 2 + 0xffff) / CHUNK_LEN + 1 };
+
+/* Hashes the chunk of header ‖ payload that starts at `done`. Returns 1 if more follow, 0 if not, or an error. */
+HOPPER_OUTLINE int hash_chunk(struct xdp_md *context, struct scratch *scratch, u32 suite, u32 done)
+{
+	HOPPER_NONNULL(scratch);
+	u32 left = HOPPER_HEADER_LEN + scratch->span.payload_len - done;
+	u32 skip = done ? 0 : HOPPER_HEADER_LEN;
+	u64 len = at_most(left, CHUNK_LEN);
+	bool last = left <= CHUNK_LEN;
+
+	/* With one suite built in, the compiler would leave the argument unset, which the verifier refuses. */
+	barrier_var(suite);
+	/* The helper reads across the buffers of a jumbo frame. */
+	if (len > skip && bpf_xdp_load_bytes(context, scratch->span.payload_at + done + skip - HOPPER_HEADER_LEN,
+					     scratch->chunk + skip, from_one_to(len - skip, CHUNK_LEN)))
+		return -1;
+	pad_chunk(scratch->chunk + len);
+	absorb_chunk(&scratch->hash, suite, scratch->chunk, len, last, HOPPER_HEADER_LEN + scratch->span.payload_len);
+	return !last;
+}
+
+/* Puts the packet's digest in scratch->digest. Returns 0, or an error. */
+HOPPER_INLINE int hash_packet(struct xdp_md *context, struct scratch *scratch, u32 suite)
+{
+	const struct hopper_packet *packet = &scratch->packet;
+	int more = 1;
+
+	scratch->span = (struct hopper_span_v1){ packet->header_at, hopper_payload_at(packet), packet->payload_len };
+	if (tuned())
+		return hopper_xdp_digest(context, suite, &scratch->span, &scratch->digest);
+
+	hopper_copy16(scratch->chunk, scratch->head.bytes + packet->header_at);
+	hopper_blake3_init(&scratch->hash);
+	HOPPER_KEEP_LOOP
+	for (u32 i = 0; i < MAX_CHUNKS && more > 0; i++)
+		more = hash_chunk(context, scratch, suite, i * CHUNK_LEN);
+	output_digest(&scratch->hash, suite, &scratch->digest);
+	return more;
+}
+
+#endif
