@@ -2,73 +2,17 @@
 #include <bpf/libbpf.h>
 #include <fnmatch.h>
 #include <net/if.h>
-#include <net/if_arp.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
 #include "attach.h"
+#include "interfaces.h"
 #include "rtnl.h"
 #include "xdp.h"
 
 /* Larger frames may not fit in one of the driver's buffers. */
 enum { LARGEST_PLAIN_MTU = 3000 };
-
-struct link {
-	char name[IF_NAMESIZE];
-	u32 index;
-	u32 mtu;
-	u32 program_id;
-	u8 attached; /* XDP_ATTACHED_* */
-	bool is_port; /* frames enter the machine here, and not through an interface below */
-};
-
-struct links {
-	struct link *all;
-	u32 count;
-};
-
-static u32 u32_of(const struct nlattr *attribute)
-{
-	return attribute ? mnl_attr_get_u32(attribute) : 0;
-}
-
-static int take_link(const struct nlmsghdr *message, void *into)
-{
-	const struct ifinfomsg *info = mnl_nlmsg_get_payload(message);
-	const struct nlattr *name = rtnl_attribute(message, sizeof(*info), IFLA_IFNAME);
-	const struct nlattr *xdp = rtnl_attribute(message, sizeof(*info), IFLA_XDP);
-	const struct nlattr *attached = rtnl_nested(xdp, IFLA_XDP_ATTACHED);
-	const struct nlattr *kind = rtnl_nested(rtnl_attribute(message, sizeof(*info), IFLA_LINKINFO), IFLA_INFO_KIND);
-	struct link link = {
-		.index = info->ifi_index,
-		.mtu = u32_of(rtnl_attribute(message, sizeof(*info), IFLA_MTU)),
-		.program_id = u32_of(rtnl_nested(xdp, IFLA_XDP_PROG_ID)),
-		.attached = attached ? mnl_attr_get_u8(attached) : XDP_ATTACHED_NONE,
-		.is_port = !kind || !strcmp(mnl_attr_get_str(kind), "veth") || !strcmp(mnl_attr_get_str(kind), "tun"),
-	};
-	struct links *links = into;
-
-	if (info->ifi_type != ARPHRD_ETHER || !name)
-		return MNL_CB_OK;
-	snprintf(link.name, sizeof(link.name), "%s", mnl_attr_get_str(name));
-	links->all = grow(links->all, links->count, sizeof(link));
-	links->all[links->count++] = link;
-	return MNL_CB_OK;
-}
-
-/* The Ethernet interfaces. */
-static int list_links(struct links *links)
-{
-	struct rtnl_request request;
-
-	*links = (struct links){};
-	rtnl_begin(&request, RTM_GETLINK, NLM_F_DUMP, sizeof(struct ifinfomsg));
-	if (!rtnl_ask(&request, take_link, links))
-		return 0;
-	free(links->all);
-	return fail_errno("cannot list the interfaces");
-}
 
 /* Only if `old` is still there, and in its mode. A `new` of -1 detaches. Returns 0 or a negative errno. */
 static int replace(const struct link *link, int old, int new)
