@@ -1,10 +1,11 @@
 """The bundle's bytes."""
 
 import zlib
+from dataclasses import replace
 
 import pytest
 
-from hopper.bundle import UNLIMITED, Bundle, BundleEpoch, BundleError, decode, encode
+from hopper.bundle import UNLIMITED, Bundle, BundleEpoch, BundleError, Device, Link, decode, encode
 from hopper.protocol import REPLY, Flow, Parameters
 
 KEY = bytes(range(16))
@@ -60,3 +61,35 @@ def test_invalid_records(record, problem):
 
 def test_repr_shows_no_key():
     assert repr(KEY) not in repr(BUNDLE)
+
+
+def test_layout_of_a_plant():
+    mac, group = bytes.fromhex("020000000221"), bytes([239, 192, 1, 1])
+    epoch = BundleEpoch(1, Parameters(), True, receivers={mac: [KEY] * 10}, link_keys={7: KEY * 2})
+    epoch.groups[group] = {9: KEY[::-1], 0: KEY}
+    plant = replace(
+        BUNDLE,
+        epochs=[epoch],
+        addresses=None,
+        legacy={"ether/0x88b8": 5, "vrrp": 9, "udp/4789": UNLIMITED},
+        legacy_senders={"vrrp": [mac], "udp/4789": [FLOW.receiver]},
+        stage="tag",
+        transit_stage="observe",
+        devices=[Device(mac, "accept", mac, "eth2"), Device(FLOW.sender)],
+        inside=["lan*"],
+        outside="eth0",
+        unready=[group],
+        exempt=[mac],
+        broadcasts=[b"\xff" * 4],
+        links=[Link("dam", "l2tp", 1, 7, 1701, 1414, FLOW.sender, FLOW.receiver, "br0")],
+    )
+    data, one, two = encode(plant), "010a000001".ljust(34, "0"), "010a000002".ljust(34, "0")
+    for record in (
+        "0004 0009 10 00000005 88b8 0000  0004 0005 09 00000009  0004 0009 11 ffffffff 0000 12b5",
+        f"0011 0024 09 03{mac.hex():0<32} 11 {two}",
+        f"0012 0002 01 03  0013 0028 03{mac.hex():0<32} 02 {mac.hex()} {b'eth2'.hex():0<32}",
+        f"0019 005e {b'dam'.hex():0<32} 02 01 00000007 06a5 0586 {one} {two} {b'br0'.hex():0<32} {'00' * 18}",
+        f"001a 0035 01{group.hex():0<32} 00000201 {KEY.hex()} {KEY[::-1].hex()}  001b 0024 00000007 {KEY.hex() * 2}",
+    ):
+        assert bytes.fromhex(record) in data
+    assert decode(data) == plant and plant.addresses == []

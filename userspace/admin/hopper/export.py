@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import cached_property
 
 from hopper import channels, note
-from hopper.bundle import KEEP_ALL, Bundle, BundleEpoch
+from hopper.bundle import KEEP_ALL, Bundle, BundleEpoch, pack_keys
 from hopper.channels import Channels
 from hopper.domain import Domain, Epoch
 from hopper.forest import ControlEpoch
@@ -68,7 +68,7 @@ class Issuer:
                 continue
             packed = self._packed[number]
             if node not in packed:
-                packed[node] = self._share(live[number], node).pack()
+                packed[node] = pack_keys(self._share(live[number], node))
             bundle.epochs.append(BundleEpoch(number, live[number].parameters, send, packed=packed[node]))
         return bundle
 
@@ -94,9 +94,9 @@ class Issuer:
             for epoch in domain.control.epochs:
                 packed = self._packed[-epoch.number]
                 if node not in packed:
-                    packed[node] = self._control_share(
+                    packed[node] = pack_keys(self._control_share(
                         epoch, node, Flow(target, source, UDP, controller.port, 0)
-                    ).pack()
+                    ))
                 send = epoch.number == domain.control.sending
                 bundle.control.append(BundleEpoch(epoch.number, epoch.parameters, send, packed=packed[node]))
         return bundle

@@ -1,0 +1,213 @@
+"""Reads a bundle, strictly."""
+
+import struct
+import zlib
+from collections import defaultdict
+from collections.abc import Iterator
+
+from hopper.bundle import layout
+from hopper.bundle.layout import BundleError, Type, require, unpack_address, unpack_flow
+from hopper.bundle.model import Bundle, BundleEpoch, Device, Link
+from hopper.protocol import KEY_SIZE, Parameters
+from hopper.suites import SUITES
+
+_KNOWN_TYPES = frozenset(Type)
+_KEY_TYPES = (Type.ROOT_KEY, Type.RECEIVER, Type.FLOW, Type.REVOKED, Type.GROUP, Type.LINK_KEY)
+_LEGACY_NAMES = {number: name for name, number in layout.LEGACY_KINDS.items()}
+_LINK_NAMES = {number: name for name, number in layout.LINK_KINDS.items()}
+_SUITE_NAMES = {suite.number: name for name, suite in SUITES.items()}
+
+
+def decode(data: bytes) -> Bundle:
+    """Read a bundle, or raise BundleError."""
+    require(len(data) >= layout.HEADER.size + layout.CRC_SIZE and data.startswith(layout.MAGIC), "not a bundle")
+    _, version, zero, size, domain_id, serial = layout.HEADER.unpack_from(data)
+    require(version == layout.FORMAT_VERSION, f"bundle format {version} is unknown; upgrade hopper")
+    require(size == len(data) <= layout.MAX_SIZE, f"damaged bundle: {len(data)} bytes where it announces {size}")
+    require(zlib.crc32(data[:-layout.CRC_SIZE]).to_bytes(layout.CRC_SIZE) == data[-layout.CRC_SIZE:], "damaged bundle: wrong checksum")
+    bundle = Bundle("", domain_id, "", serial, 0, {}, [])
+    legacy: dict[Type, list[bytes]] = defaultdict(list)
+    try:
+        require(zero == 0, "reserved bytes are set")
+        for kind, value in _split(data[layout.HEADER.size : -layout.CRC_SIZE]):
+            if kind in (Type.EPOCH, Type.KEEP):
+                require(not bundle.control, "a data epoch comes after a control epoch")
+            if kind in (Type.EPOCH, Type.CONTROL_EPOCH):
+                _read_epoch(bundle.epochs if kind == Type.EPOCH else bundle.control, value)
+            elif kind == Type.KEEP:
+                bundle.kept.update([layout.KEEP.unpack(value)])
+            elif kind in _KEY_TYPES:
+                require(bool(bundle.control or bundle.epochs), "keys come before the first epoch")
+                _read_keys((bundle.control or bundle.epochs)[-1], kind, value)
+            else:
+                require(not (bundle.epochs or bundle.control), "a setting comes after an epoch")
+                if kind in (Type.LEGACY, Type.LEGACY_SENDERS):
+                    legacy[kind].append(value)
+                else:
+                    _read_setting(bundle, kind, value)
+        _read_legacy(bundle, legacy[Type.LEGACY], legacy[Type.LEGACY_SENDERS])
+        require(bool(bundle.domain and bundle.node and bundle.mtu), "the domain, node or MTU is missing")
+        data_epochs = [*(epoch.send for epoch in bundle.epochs), *(on for at, on in bundle.kept.items() if at)]
+        kinds = [sends for sends in (data_epochs, [epoch.send for epoch in bundle.control]) if sends]
+        require({sum(sends) for sends in kinds} == {1}, "exactly one epoch must be for sending")
+    except (ValueError, struct.error) as error:
+        raise BundleError(f"invalid bundle: {error}") from None
+    return bundle
+
+
+def require(condition: bool, problem: str) -> None:
+    if not condition:
+        raise BundleError(problem)
+
+
+def _split(body: bytes) -> Iterator[tuple[Type, bytes]]:
+    end = 0
+    while end < len(body):
+        kind, size = layout.RECORD.unpack_from(body, end)
+        end += layout.RECORD.size + size
+        require(end <= len(body), "a record is cut short")
+        if kind in _KNOWN_TYPES:
+            yield Type(kind), body[end - size : end]
+        else:
+            require(kind >= layout.FIRST_OPTIONAL_TYPE, f"unknown record type {kind}")
+
+
+def _read_setting(bundle: Bundle, kind: Type, value: bytes) -> None:
+    if kind == Type.DOMAIN:
+        require(not bundle.domain, "two domain names")
+        bundle.domain = _read_name(value)
+    elif kind == Type.NODE:
+        require(not bundle.node, "two node names")
+        bundle.node = _read_name(value)
+    elif kind == Type.MTU:
+        require(not bundle.mtu, "two MTUs")
+        (bundle.mtu,) = struct.unpack(">H", value)
+        require(bundle.mtu >= layout.MIN_MTU, f"MTU {bundle.mtu}")
+    elif kind == Type.ADDRESS:
+        require(len(bundle.addresses or ()) <= layout.MAX_ADDRESSES, "too many addresses")
+        bundle.addresses = [*(bundle.addresses or ()), unpack_address(value)]
+    elif kind == Type.CONTROLLER:
+        address, port = layout.CONTROLLER.unpack(value)
+        bundle.controllers[unpack_address(address)] = port
+    elif kind == Type.SOURCE:
+        bundle.source = unpack_address(value)
+    elif kind == Type.INTERFACE:
+        bundle.interfaces.append(_read_name(value))
+    elif kind == Type.NEIGHBOUR:
+        address, mac = layout.NEIGHBOUR.unpack(value)
+        bundle.neighbours[unpack_address(address)] = mac
+    elif kind == Type.NOTE:
+        bundle.note = value
+    else:
+        _read_plant_setting(bundle, kind, value)
+
+
+def _read_plant_setting(bundle: Bundle, kind: Type, value: bytes) -> None:
+    if kind == Type.STAGE:
+        bundle.stage, bundle.transit_stage = map(_read_stage, value)
+    elif kind == Type.DEVICE:
+        address, stage, mac, port = layout.DEVICE.unpack(value)
+        device = Device(unpack_address(address), _read_stage(stage), mac if any(mac) else None, _read_padded(port))
+        bundle.devices.append(device)
+    elif kind == Type.INSIDE:
+        bundle.inside.append(_read_name(value))
+    elif kind == Type.OUTSIDE:
+        require(bundle.outside is None, "two outside ports")
+        bundle.outside = _read_name(value)
+    elif kind == Type.UNREADY:
+        bundle.unready.append(unpack_address(value))
+    elif kind == Type.EXEMPT:
+        require(len(bundle.exempt) < layout.MAX_EXEMPT, "too many exempt addresses")
+        bundle.exempt.append(unpack_address(value))
+    elif kind == Type.BROADCAST:
+        require(len(value) == 4 and len(bundle.broadcasts) < layout.MAX_BROADCASTS, "a broadcast address")
+        bundle.broadcasts.append(value)
+    else:
+        bundle.links.append(_read_link(value))
+
+
+def _read_legacy(bundle: Bundle, rules: list[bytes], senders: list[bytes]) -> None:
+    names = {}
+    for value in rules:
+        number, rate = layout.LEGACY.unpack_from(value)
+        if number in layout.CUSTOM_KINDS:
+            _, _, ether_type, port = layout.CUSTOM_LEGACY.unpack(value)
+            require(bool(ether_type) != bool(port), f"legacy rule {number} needs an EtherType or a port")
+            names[number] = f"udp/{port}" if port else f"ether/{ether_type:#06x}"
+        else:
+            require(number in _LEGACY_NAMES and len(value) == layout.LEGACY.size, f"legacy rule {number}")
+            names[number] = _LEGACY_NAMES[number]
+        require(rate != 0, f"legacy rule {number} with rate 0")
+        bundle.legacy[names[number]] = rate
+    listed = [sender for value in senders for sender in layout.LEGACY_SENDER.iter_unpack(value)]
+    require(len(senders) <= 1 and len(listed) <= layout.MAX_LEGACY_SENDERS, "too many legacy senders")
+    for number, address in listed:
+        require(number in names, f"a sender for legacy rule {number}, which is missing")
+        bundle.legacy_senders.setdefault(names[number], []).append(unpack_address(address))
+
+
+def _read_link(value: bytes) -> Link:
+    name, kind, end, identifier, port, mtu, local, remote, bridge, inner, prefix_length = layout.LINK.unpack(value)
+    require(kind in _LINK_NAMES and end <= 1 and local[0] == remote[0], f"link of kind {kind} with end {end}")
+    return Link(
+        name=_read_name(name.rstrip(b"\0")),
+        kind=_LINK_NAMES[kind],
+        end=end,
+        identifier=identifier,
+        port=port,
+        mtu=mtu,
+        local=unpack_address(local),
+        remote=unpack_address(remote),
+        bridge=_read_padded(bridge),
+        inner=unpack_address(inner) if inner[0] else None,
+        prefix_length=prefix_length,
+    )
+
+
+def _read_stage(number: int) -> str:
+    require(number < len(layout.STAGES), f"stage {number}")
+    return layout.STAGES[number]
+
+
+def _read_padded(value: bytes) -> str:
+    return _read_name(value.rstrip(b"\0")) if any(value) else ""
+
+
+def _read_name(value: bytes) -> str:
+    require(0 < len(value) <= layout.MAX_NAME_BYTES and min(value) >= 0x20 and 0x7F not in value, f"name {value!r}")
+    return value.decode()
+
+
+def _read_epoch(epochs: list[BundleEpoch], value: bytes) -> None:
+    number, suite, macs, mac_bytes, send = layout.EPOCH.unpack(value)
+    require(len(epochs) < 2, "more than two epochs")
+    require(all(epoch.number < number for epoch in epochs), "epochs are out of order")
+    require(suite in _SUITE_NAMES and send <= 1, f"epoch {number} has suite {suite} and sending flag {send}")
+    epochs.append(BundleEpoch(number, Parameters(_SUITE_NAMES[suite], macs, mac_bytes), bool(send)))
+
+
+def _read_keys(epoch: BundleEpoch, kind: Type, value: bytes) -> None:
+    macs = epoch.parameters.macs
+    if kind == Type.ROOT_KEY:
+        index, key = layout.ROOT.unpack(value)
+        require(max(epoch.root_keys, default=-1) < index < macs, "a root key's index is out of order or range")
+        epoch.root_keys[index] = key
+    elif kind == Type.RECEIVER:
+        epoch.receivers[unpack_address(value[: layout.ADDRESS.size])] = _cut_keys(value[layout.ADDRESS.size :], macs)
+    elif kind == Type.FLOW:
+        epoch.flows[unpack_flow(value[: layout.FLOW.size])] = _cut_keys(value[layout.FLOW.size :], macs)
+    elif kind == Type.GROUP:
+        address, mask = layout.GROUP.unpack_from(value)
+        require(0 < mask < 1 << macs, f"a group's MACs {mask:#x}")
+        indices = [index for index in range(macs) if mask >> index & 1]
+        keys = _cut_keys(value[layout.GROUP.size :], len(indices))
+        epoch.groups[unpack_address(address)] = dict(zip(indices, keys, strict=True))
+    elif kind == Type.LINK_KEY:
+        epoch.link_keys.update([layout.LINK_KEY.unpack(value)])
+    else:
+        epoch.revoked.append(unpack_flow(value))
+
+
+def _cut_keys(value: bytes, count: int) -> list[bytes]:
+    require(len(value) == count * KEY_SIZE, f"a record does not hold {count} keys")
+    return [value[start : start + KEY_SIZE] for start in range(0, len(value), KEY_SIZE)]
