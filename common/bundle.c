@@ -253,6 +253,7 @@ void hopper_share_read(struct hopper_share *share, const u8 *contents, const str
 	u32 mask = group ? hopper_get_be(32, contents + sizeof(struct hopper_address)) : ~0u;
 
 	share->keys = contents + sizeof(struct hopper_address) + (group ? sizeof(mask) : 0);
+	share->mask = mask;
 	share->count = 0;
 	for (u32 i = 0; i < params->macs; i++)
 		if (mask >> i & 1)

@@ -91,6 +91,7 @@ struct hopper_site_link {
 /* The MACs that a receiver checks for one address: all for its own, and some for a group's. */
 struct hopper_share {
 	const u8 *keys;
+	u32 mask; /* a bit for each of `indices` */
 	u32 count;
 	u8 indices[HOPPER_MAX_MACS];
 };

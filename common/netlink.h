@@ -23,6 +23,8 @@ enum hopper_command {
 	HOPPER_CMD_BYPASS,
 };
 
+enum { HOPPER_MAX_BYPASS = 7 * 24 * 3600 };
+
 enum hopper_attribute {
 	HOPPER_A_PAD = 1,
 	HOPPER_A_BUNDLE, /* bytes; repeated, and joined in order */
@@ -48,6 +50,7 @@ enum hopper_attribute {
 	HOPPER_A_SPARED, /* like COUNTERS, for what the stage or a bypass let through */
 	HOPPER_A_STAGES, /* two bytes, as in a bundle */
 	HOPPER_A_BYPASS, /* u32: seconds left */
+	HOPPER_A_UNREADY, /* u32: how many receivers cannot read tags yet */
 	HOPPER_A_COUNT,
 };
 

@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
-/* A packet's way: filter.c decides whether it is ours, send.c tags it, receive.c checks and strips it. */
+/*
+ * A packet's way: filter.c (IP and ARP) or ethernet.c decides whether it is ours, send.c tags it, receive.c checks and
+ * strips it, and untagged.c judges what has no tag or no flow.
+ */
 #ifndef HOPPER_DATAPATH_H
 #define HOPPER_DATAPATH_H
 
@@ -8,13 +11,23 @@
 #include <net/ipv6.h>
 
 #include "node.h"
+#include "rewrite.h"
 
 /* What a netfilter hook knows. */
 struct hopper_context {
 	struct hopper_node *node;
 	const struct hopper_keyring *keyring;
 	const struct nf_hook_state *state;
+	const struct net_device *dev;
 	u8 family;
+	u8 stage;
+};
+
+/* The start of a packet, copied. */
+struct hopper_view {
+	struct hopper_head head;
+	struct hopper_link link;
+	int offset; /* of the head, from skb->data */
 };
 
 /* The flow that a packet leaves on. */
@@ -27,23 +40,80 @@ struct hopper_outbound {
 
 int hopper_filter_start(struct hopper_node *node);
 void hopper_filter_stop(struct hopper_node *node);
+/* Both do nothing if it is so already. */
+int hopper_ethernet_start(struct hopper_node *node);
+void hopper_ethernet_stop(struct hopper_node *node);
 int hopper_protocol_init(void);
 void hopper_protocol_exit(void);
 
-/* HOPPER_PASSED with `out` filled in, HOPPER_NO_FLOW or HOPPER_TOO_BIG. */
+/* For out->packet: HOPPER_PASSED with the rest of `out` filled in, but for its MTU, or HOPPER_NO_FLOW. */
+enum hopper_verdict hopper_find_flow(const struct hopper_context *context, struct hopper_outbound *out);
+/* The same for an IP packet, with the MTU, or HOPPER_TOO_BIG. */
 enum hopper_verdict hopper_choose_flow(const struct hopper_context *context, const struct sk_buff *skb,
 				       struct hopper_outbound *out);
-/* Counts a packet that this host does not send. */
-void hopper_count_refusal(const struct hopper_context *context, const struct hopper_packet *packet,
-			  enum hopper_verdict reason);
-/* Consumes the packet. */
+/* Lets the replies to a packet in, if it is a request. */
+void hopper_note_request(const struct hopper_context *context, const struct hopper_packet *packet);
+/* Writes the header and tag in front of `len` bytes of payload, and counts the packet as sent or as dropped. */
+bool hopper_seal(const struct hopper_context *context, struct hopper_outbound *out, u8 *header, u32 len);
+/* Consumes the IP packet. */
 void hopper_send(const struct hopper_context *context, struct sk_buff *skb, struct hopper_outbound *out);
-/* Counts the parsed packet, and returns netfilter's verdict for what is left of it. */
-unsigned int hopper_receive(const struct hopper_context *context, struct sk_buff *skb, const struct hopper_head *head,
-			    const struct hopper_packet *packet);
+
+/* Each of these returns netfilter's verdict, and the first two count the packet. `local` is false in transit. */
+unsigned int hopper_admit(const struct hopper_context *context, const struct sk_buff *skb,
+			  const struct hopper_view *view);
+unsigned int hopper_receive(const struct hopper_context *context, struct sk_buff *skb, const struct hopper_view *view,
+			    const struct hopper_packet *packet, bool local);
+unsigned int hopper_receive_own(const struct hopper_context *context, struct sk_buff *skb,
+				const struct hopper_view *view, const struct hopper_packet *packet);
+
+/* `framed` starts it at the Ethernet header, and otherwise it starts at the network layer's. */
+void hopper_read_view(const struct hopper_context *context, const struct sk_buff *skb, bool framed,
+		      struct hopper_view *view);
+/* Whether a legacy rule lets this host send it untagged. */
+bool hopper_is_legacy(const struct hopper_context *context, const struct hopper_view *view);
+/* Counts a packet that has no flow or is too big, and returns netfilter's verdict for it. */
+unsigned int hopper_refuse(const struct hopper_context *context, struct hopper_packet *packet,
+			   enum hopper_verdict reason);
+
+static inline struct hopper_context hopper_context_of(struct hopper_node *node, const struct nf_hook_state *state,
+						      const struct net_device *dev)
+{
+	const struct hopper_keyring *keyring = rcu_dereference(node->keyring);
+	u8 family = state->pf == NFPROTO_IPV4 ? HOPPER_IPV4 : state->pf == NFPROTO_IPV6 ? HOPPER_IPV6 : HOPPER_ETHERNET;
+
+	return (struct hopper_context){ node, keyring, state, dev, family, hopper_node_stage(node, keyring) };
+}
+
+/* Counts a packet that has failed a check, and returns what the stage makes of that. `flow` may be null. */
+static inline unsigned int hopper_reject(const struct hopper_context *context, enum hopper_verdict reason,
+					 const struct hopper_flow *flow)
+{
+	bool spared = context->stage != HOPPER_ENFORCE;
+
+	hopper_count_drop(context->node, reason | (spared ? HOPPER_SPARED : 0), flow, context->dev);
+	return spared ? NF_ACCEPT : NF_DROP;
+}
+
+/* Counts a packet that no stage can save. */
+static inline unsigned int hopper_drop(const struct hopper_context *context, enum hopper_verdict reason,
+				       const struct hopper_flow *flow)
+{
+	hopper_count_drop(context->node, reason, flow, context->dev);
+	return NF_DROP;
+}
+
+/* Whether the stage has a packet on this flow leave with a tag. */
+static inline bool hopper_tags(const struct hopper_context *context, const struct hopper_flow *flow)
+{
+	return context->stage == HOPPER_ENFORCE ||
+	       (context->stage == HOPPER_TAG && !hopper_keyring_is_unready(context->keyring, flow));
+}
 
 /* Lowers the MSS that a SYN offers, so that full segments fit `mtu` once tagged. `tcp` is whole and writable. */
-void hopper_clamp_mss(const struct hopper_context *context, struct tcphdr *tcp, u32 mtu);
+static inline void hopper_fit_mss(const struct hopper_context *context, void *tcp, u32 mtu)
+{
+	hopper_clamp_mss(tcp, hopper_largest_mss(context->family, mtu, context->keyring->longest_tag));
+}
 
 /* Makes the IP header at skb->data describe the whole of the packet. `fragment` is IPv4's field. */
 static inline void hopper_finish_ip(struct sk_buff *skb, u8 family, u8 protocol, u16 fragment)
@@ -51,15 +121,7 @@ static inline void hopper_finish_ip(struct sk_buff *skb, u8 family, u8 protocol,
 	skb_reset_network_header(skb);
 	skb_set_transport_header(skb, hopper_ip_header_len(family));
 	skb->ip_summed = CHECKSUM_NONE;
-	if (family == HOPPER_IPV4) {
-		ip_hdr(skb)->tot_len = htons(skb->len);
-		ip_hdr(skb)->protocol = protocol;
-		ip_hdr(skb)->frag_off = htons(fragment);
-		ip_send_check(ip_hdr(skb));
-	} else {
-		ipv6_hdr(skb)->payload_len = htons(skb->len - sizeof(struct ipv6hdr));
-		ipv6_hdr(skb)->nexthdr = protocol;
-	}
+	hopper_write_ip(skb->data, family, protocol, skb->len - hopper_ip_header_len(family), fragment);
 }
 
 #endif

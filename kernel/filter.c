@@ -1,12 +1,13 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 /*
- * The netfilter hooks: first of all on the way in and last of all on the way out, so that connection tracking, NAT and
- * the host's firewall see only inner packets.
+ * The hooks for IP and ARP: first of all on the way in and last of all on the way out, so that connection tracking, NAT
+ * and the host's firewall see only inner packets.
  */
 #include <linux/inetdevice.h>
 #include <linux/netfilter_arp.h>
 #include <linux/netfilter_ipv4.h>
 #include <net/addrconf.h>
+#include <net/route.h>
 
 #include "datapath.h"
 
@@ -26,20 +27,20 @@ static bool is_from_us(const struct hopper_context *context, const struct sk_buf
 	return is_ours(context, &ip_hdr(skb)->saddr, &ipv6_hdr(skb)->saddr);
 }
 
-static bool device_holds(const struct net_device *dev, const struct hopper_address *address)
+static bool device_holds(const struct net_device *dev, u8 family, const u8 *address)
 {
 	struct in_device *in_dev = __in_dev_get_rcu(dev);
 	const struct in_ifaddr *held;
 	struct in6_addr ipv6;
 
-	if (address->family == HOPPER_IPV6) {
-		memcpy(&ipv6, address->bytes, sizeof(ipv6));
+	if (family == HOPPER_IPV6) {
+		memcpy(&ipv6, address, sizeof(ipv6));
 		/* Booted with ipv6.disable=1, the kernel has no table to look in. */
 		return __in6_dev_get(dev) && ipv6_chk_addr_and_flags(dev_net(dev), &ipv6, dev, false, true, 0);
 	}
-	if (in_dev)
+	if (family == HOPPER_IPV4 && in_dev)
 		in_dev_for_each_ifa_rcu(held, in_dev)
-			if (!memcmp(&held->ifa_local, address->bytes, sizeof(held->ifa_local)))
+			if (!memcmp(&held->ifa_local, address, sizeof(held->ifa_local)))
 				return true;
 	return false;
 }
@@ -47,7 +48,7 @@ static bool device_holds(const struct net_device *dev, const struct hopper_addre
 static bool is_protected(const struct hopper_keyring *keyring, const struct net_device *dev)
 {
 	for (u32 i = 0; i < keyring->summary.address_count; i++)
-		if (device_holds(dev, &keyring->addresses[i]))
+		if (device_holds(dev, keyring->addresses[i].family, keyring->addresses[i].bytes))
 			return true;
 	return false;
 }
@@ -58,85 +59,75 @@ static bool is_internal(const struct net_device *dev)
 	return !dev || dev->flags & IFF_LOOPBACK || netif_is_l3_master(dev);
 }
 
-static struct hopper_context context_of(struct hopper_node *node, const struct nf_hook_state *state)
+/* Whether it is the copy of a multicast or broadcast that the stack hands back to this host's own sockets. */
+static bool is_loop_copy(const struct sk_buff *skb, const struct nf_hook_state *state)
 {
-	return (struct hopper_context){ node, rcu_dereference(node->keyring), state,
-					state->pf == NFPROTO_IPV4 ? HOPPER_IPV4 : HOPPER_IPV6 };
-}
-
-static struct hopper_link read_head(const struct sk_buff *skb, const struct nf_hook_state *state,
-				    struct hopper_head *head)
-{
-	u32 at = skb_network_offset(skb), len = skb->len - at;
-	u16 type = state->pf == NFPROTO_IPV4 ? ETH_P_IP : state->pf == NFPROTO_IPV6 ? ETH_P_IPV6 : ETH_P_ARP;
-
-	if (skb_copy_bits(skb, at, head->bytes, min_t(u32, len, sizeof(*head))))
-		len = 0;
-	return (struct hopper_link){ .len = len,
-				     .type = type,
-				     .to_group =
-					     skb->pkt_type == PACKET_BROADCAST || skb->pkt_type == PACKET_MULTICAST };
-}
-
-static unsigned int admit_untagged(const struct hopper_context *context, const struct sk_buff *skb,
-				   const struct hopper_head *head, const struct hopper_link *link)
-{
-	static const u8 unknown[ETH_ALEN];
-	bool ethernet = context->state->in->type == ARPHRD_ETHER && skb_mac_header_was_set(skb) &&
-			skb_mac_header_len(skb) >= ETH_HLEN;
-	enum hopper_verdict verdict =
-		hopper_admit(context->keyring->summary.rates, &context->node->allowances, hopper_rule_of(head, link),
-			     ethernet ? eth_hdr(skb)->h_source : unknown, ktime_get_coarse_ns());
-
-	hopper_count(context->node, verdict);
-	return hopper_is_drop(verdict) ? NF_DROP : NF_ACCEPT;
+	if (skb->sk || skb->skb_iif)
+		return false;
+	if (state->pf == NFPROTO_IPV6)
+		return state->okfn == dev_loopback_xmit;
+	/* Only a copy has lost its owner, but for what a tunnel sends through a socket of the kernel's. */
+	return skb_rtable(skb) && skb_rtable(skb)->rt_flags & (RTCF_MULTICAST | RTCF_BROADCAST) && state->sk &&
+	       sk_fullsock(state->sk) && !state->sk->sk_kern_sock;
 }
 
 /* Not inlined, or its buffer would be cleared for every packet. */
 static noinline bool may_leave_as_it_is(const struct hopper_context *context, const struct sk_buff *skb)
 {
-	struct hopper_head head;
-	struct hopper_link link = read_head(skb, context->state, &head);
 	struct hopper_packet packet;
+	struct hopper_view view;
 
+	hopper_read_view(context, skb, false, &view);
 	/* hopperd and the controller tag their own packets. */
-	if (hopper_parse(&head, &link, &packet) == HOPPER_PASSED)
+	if (hopper_parse(&view.head, &view.link, &packet) == HOPPER_PASSED)
 		return !skb->skb_iif && hopper_is_control(packet.epoch) &&
 		       hopper_has_controller(&context->keyring->summary.controllers);
-	return context->keyring->summary.rates[hopper_rule_of(&head, &link)];
+	return hopper_is_legacy(context, &view);
+}
+
+static unsigned int receive_for_others(const struct hopper_context *context, struct sk_buff *skb,
+				       const struct hopper_view *view, const struct hopper_packet *packet)
+{
+	const struct hopper_flow *flow = &packet->flow;
+
+	/* A host that is also a forwarder leaves transit packets to XDP. */
+	if (hopper_is_forwarder(&context->keyring->summary) && !hopper_keyring_is_member(context->keyring, flow))
+		return NF_ACCEPT;
+	return hopper_receive(context, skb, view, packet,
+			      view->link.to_group || device_holds(context->dev, flow->family, flow->receiver));
 }
 
 static unsigned int ip_in(void *node, struct sk_buff *skb, const struct nf_hook_state *state)
 {
-	struct hopper_context context = context_of(node, state);
+	struct hopper_context context = hopper_context_of(node, state, state->in);
 	struct hopper_packet packet;
 	enum hopper_verdict verdict;
-	struct hopper_link link;
-	struct hopper_head head;
-	bool to_us;
+	struct hopper_view view;
+	bool to_us, in_our_name;
 
 	if (is_internal(state->in))
 		return NF_ACCEPT;
 	/*
 	 * Linux takes a packet for any of its addresses on any interface, so ours are guarded on all of them. So is
-	 * their use as a source: if we forwarded such a packet, we would tag it as our own.
+	 * their use as a source, at every stage: if we forwarded such a packet, we would tag it as our own.
 	 */
 	to_us = is_to_us(&context, skb);
-	if (!to_us && !is_from_us(&context, skb) && !is_protected(context.keyring, state->in))
+	in_our_name = !to_us && is_from_us(&context, skb);
+	if (!to_us && !in_our_name && !is_protected(context.keyring, state->in))
 		return NF_ACCEPT;
 
-	link = read_head(skb, state, &head);
-	verdict = hopper_parse(&head, &link, &packet);
-	if (verdict == HOPPER_UNTAGGED && (to_us || link.to_group || !is_from_us(&context, skb)))
-		return admit_untagged(&context, skb, &head, &link);
-	if (verdict != HOPPER_PASSED) {
-		hopper_count(node, verdict);
-		return NF_DROP;
-	}
-	/* A host that is also a forwarder leaves transit packets to XDP. */
-	if (!to_us && hopper_is_forwarder(&context.keyring->summary))
-		return NF_ACCEPT;
-	return hopper_receive(&context, skb, &head, &packet);
+	hopper_read_view(&context, skb, false, &view);
+	verdict = hopper_parse(&view.head, &view.link, &packet);
+	/* IPv6 makes its loop copy after we have tagged the packet. */
+	if (in_our_name && skb->pkt_type == PACKET_LOOPBACK)
+		return verdict == HOPPER_PASSED ? hopper_receive_own(&context, skb, &view, &packet) : NF_ACCEPT;
+	if (verdict == HOPPER_UNTAGGED)
+		return in_our_name && !view.link.to_group ? hopper_drop(&context, verdict, NULL) :
+							    hopper_admit(&context, skb, &view);
+	if (verdict != HOPPER_PASSED)
+		return hopper_reject(&context, verdict, NULL);
+	return to_us ? hopper_receive(&context, skb, &view, &packet, true) :
+		       receive_for_others(&context, skb, &view, &packet);
 }
 
 static unsigned int ip_out(void *node, struct sk_buff *skb, const struct nf_hook_state *state);
@@ -160,11 +151,11 @@ static int run_later_hooks(struct sk_buff *skb, const struct nf_hook_state *stat
 
 static unsigned int ip_out(void *node, struct sk_buff *skb, const struct nf_hook_state *state)
 {
-	struct hopper_context context = context_of(node, state);
+	struct hopper_context context = hopper_context_of(node, state, state->out);
 	struct hopper_outbound out;
 	enum hopper_verdict verdict;
 
-	if (is_internal(state->out))
+	if (is_internal(state->out) || is_loop_copy(skb, state))
 		return NF_ACCEPT;
 	/* What we forward for others is not ours to tag, unless NAT has given it our address. */
 	if (!is_from_us(&context, skb) && (skb->skb_iif || !is_protected(context.keyring, state->out)))
@@ -172,13 +163,20 @@ static unsigned int ip_out(void *node, struct sk_buff *skb, const struct nf_hook
 
 	verdict = hopper_choose_flow(&context, skb, &out);
 	if (verdict == HOPPER_PASSED) {
+		hopper_note_request(&context, &out.packet);
+		if (!hopper_tags(&context, &out.packet.flow))
+			return NF_ACCEPT;
 		if (run_later_hooks(skb, state) == 1)
 			hopper_send(&context, skb, &out);
 		return NF_STOLEN;
 	}
 	if (verdict == HOPPER_NO_FLOW && may_leave_as_it_is(&context, skb))
 		return NF_ACCEPT;
-	hopper_count_refusal(&context, &out.packet, verdict);
+	if (hopper_refuse(&context, &out.packet, verdict) == NF_ACCEPT) {
+		/* A later bundle may bring its flow. */
+		hopper_note_request(&context, &out.packet);
+		return NF_ACCEPT;
+	}
 	if (verdict == HOPPER_TOO_BIG)
 		return NF_DROP_ERR(-EMSGSIZE);
 	/* connect() gives up at once on this error alone; on any other it retries until it times out. */
@@ -187,24 +185,24 @@ static unsigned int ip_out(void *node, struct sk_buff *skb, const struct nf_hook
 
 static unsigned int arp_in(void *node, struct sk_buff *skb, const struct nf_hook_state *state)
 {
-	struct hopper_context context = context_of(node, state);
-	struct hopper_link link;
-	struct hopper_head head;
+	struct hopper_context context = hopper_context_of(node, state, state->in);
+	struct hopper_view view;
 
 	if (!is_protected(context.keyring, state->in))
 		return NF_ACCEPT;
-	link = read_head(skb, state, &head);
-	return admit_untagged(&context, skb, &head, &link);
+	hopper_read_view(&context, skb, state->in->type == ARPHRD_ETHER, &view);
+	return hopper_admit(&context, skb, &view);
 }
 
 static unsigned int arp_out(void *node, struct sk_buff *skb, const struct nf_hook_state *state)
 {
-	struct hopper_context context = context_of(node, state);
+	struct hopper_context context = hopper_context_of(node, state, state->out);
+	struct hopper_view view;
 
-	if (context.keyring->summary.rates[HOPPER_RULE_ARP] || !is_protected(context.keyring, state->out))
+	if (!is_protected(context.keyring, state->out))
 		return NF_ACCEPT;
-	hopper_count(node, HOPPER_NO_FLOW);
-	return NF_DROP;
+	hopper_read_view(&context, skb, state->out->type == ARPHRD_ETHER, &view);
+	return hopper_is_legacy(&context, &view) ? NF_ACCEPT : hopper_reject(&context, HOPPER_NO_FLOW, NULL);
 }
 
 /* The very first place is bridge netfilter's, whose hook keeps a packet from being seen twice. */

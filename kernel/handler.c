@@ -19,7 +19,8 @@ static int handle_packet(struct sk_buff *skb)
 		consume_skb(skb);
 		return 0;
 	}
-	if (node)
+	/* Below `enforce`, the filter has counted what it could not strip. */
+	if (node && hopper_node_stage(node, rcu_dereference(node->keyring)) == HOPPER_ENFORCE)
 		hopper_count(node, HOPPER_NO_KEY);
 	kfree_skb(skb);
 	return 0;

@@ -45,15 +45,17 @@ struct hopper_inbound_flow *hopper_inbound_find(struct hopper_inbound *inbound, 
 }
 
 struct hopper_inbound_flow *hopper_inbound_add(struct hopper_inbound *inbound, const struct hopper_flow *flow,
-					       const u8 *keys, u32 count)
+					       const u8 *keys, const struct hopper_share *share)
 {
-	struct hopper_inbound_flow *new = kzalloc(struct_size(new, keys, count * HOPPER_KEY_LEN), GFP_ATOMIC), *old;
+	u32 len = share->count * HOPPER_KEY_LEN;
+	struct hopper_inbound_flow *new = kzalloc(struct_size(new, keys, len), GFP_ATOMIC), *old;
 
 	if (!new)
 		return NULL;
 	new->flow = *flow;
 	spin_lock_init(&new->lock);
-	memcpy(new->keys, keys, count * HOPPER_KEY_LEN);
+	new->mask = share->mask;
+	memcpy(new->keys, keys, len);
 
 	spin_lock_bh(&inbound->lock);
 	old = rhashtable_lookup_get_insert_fast(&inbound->by_flow, &new->by_flow, table_params);

@@ -4,6 +4,7 @@
 
 #include <linux/rhashtable-types.h>
 
+#include "bundle.h"
 #include "drops.h"
 #include "tag.h"
 #include "window.h"
@@ -22,6 +23,7 @@ struct hopper_inbound_flow {
 	u32 replays; /* in a row, up to HOPPER_REPLAY_RUN */
 	u32 instance_count;
 	struct hopper_instance *instances[CONFIG_HOPPER_INSTANCES];
+	u32 mask; /* of the share from which the keys were derived */
 	u8 keys[];
 };
 
@@ -37,7 +39,7 @@ void hopper_inbound_destroy(struct hopper_inbound *inbound);
 struct hopper_inbound_flow *hopper_inbound_find(struct hopper_inbound *inbound, const struct hopper_flow *flow);
 /* Null when memory is short. */
 struct hopper_inbound_flow *hopper_inbound_add(struct hopper_inbound *inbound, const struct hopper_flow *flow,
-					       const u8 *keys, u32 count);
+					       const u8 *keys, const struct hopper_share *share);
 enum hopper_verdict hopper_inbound_accept(struct hopper_inbound_flow *flow, u16 instance, u64 sequence);
 bool hopper_inbound_restore(struct hopper_inbound_flow *flow, u16 instance, u64 head);
 

@@ -8,7 +8,7 @@
 
 struct hopper_inbound;
 
-/* A record of the bundle that starts with a flow. */
+/* A record of the bundle that starts with a flow or an address. */
 struct hopper_entry {
 	const u8 *record;
 	atomic64_t *sequence; /* of a flow that we send: its next number, which outlives the keyring */
@@ -21,7 +21,8 @@ struct hopper_index {
 
 struct hopper_epoch {
 	const struct hopper_epoch_summary *summary;
-	const u8 *receivers[HOPPER_MAX_ADDRESSES];
+	struct hopper_index receivers;
+	struct hopper_index groups;
 	struct hopper_index flows;
 	struct hopper_index revoked;
 	struct hopper_inbound *inbound; /* handed on to the next keyring while the epoch lives */
@@ -33,6 +34,10 @@ struct hopper_keyring {
 	struct hopper_epoch epochs[HOPPER_LIVE_EPOCHS]; /* the one for sending first */
 	struct hopper_address addresses[HOPPER_MAX_ADDRESSES];
 	struct hopper_address source; /* of its control flow */
+	struct hopper_index unready;
+	const struct hopper_legacy_senders *legacy_senders;
+	u8 longest_tag;
+	bool has_mac;
 	u8 *bytes;
 	size_t len;
 };
@@ -47,17 +52,15 @@ void hopper_keyring_destroy(struct hopper_keyring *keyring);
 
 bool hopper_keyring_has_address(const struct hopper_keyring *keyring, u8 family, const u8 *address);
 const struct hopper_entry *hopper_index_find(const struct hopper_index *index, const struct hopper_flow *flow);
-const u8 *hopper_epoch_receiver_keys(const struct hopper_epoch *epoch, u8 family, const u8 *address);
+/* These go by the flow's receiver. */
+bool hopper_keyring_is_member(const struct hopper_keyring *keyring, const struct hopper_flow *flow);
+bool hopper_keyring_is_unready(const struct hopper_keyring *keyring, const struct hopper_flow *flow);
+bool hopper_epoch_share(const struct hopper_epoch *epoch, const struct hopper_flow *flow, struct hopper_share *share);
 bool hopper_epoch_continues(const struct hopper_epoch *old, const struct hopper_epoch *new);
 
 static inline bool hopper_address_is(const struct hopper_address *address, u8 family, const u8 *bytes)
 {
 	return address->family == family && !memcmp(address->bytes, bytes, hopper_address_len(family));
-}
-
-static inline const struct hopper_address *hopper_epoch_address(const struct hopper_epoch *epoch, u32 i)
-{
-	return (const struct hopper_address *)epoch->receivers[i];
 }
 
 #endif

@@ -16,6 +16,7 @@ static const struct nla_policy policy[HOPPER_A_COUNT] = {
 	[HOPPER_A_INSTANCE] = { .type = NLA_U16 },
 	[HOPPER_A_LEASE_START] = { .type = NLA_U64 },
 	[HOPPER_A_LEASE_END] = { .type = NLA_U64 },
+	[HOPPER_A_BYPASS] = { .type = NLA_U32 },
 };
 
 /* Joins the bundle's pieces, and wipes them from the message. */
@@ -46,6 +47,8 @@ static struct hopper_keyring *read_keyring(struct genl_info *info, struct nlattr
 static const char *objection(struct hopper_node *node, const struct hopper_keyring *keyring,
 			     const struct hopper_lease *lease, bool force)
 {
+	if (keyring->summary.is_delegate)
+		return "the bundle is a delegate's, which runs in BPF";
 	if (lease ? lease->start >= lease->end : !node)
 		return "the first load needs a lease, and a lease must not be empty";
 	if (!node)
@@ -84,6 +87,7 @@ static int load(struct sk_buff *request, struct genl_info *info)
 static bool put_keyring(struct sk_buff *reply, const struct hopper_keyring *keyring)
 {
 	const struct hopper_summary *summary = &keyring->summary;
+	const u8 stages[] = { summary->stage, summary->transit_stage };
 
 	for (u32 i = 0; i < summary->epoch_count; i++)
 		if (nla_put(reply, HOPPER_A_EPOCH, sizeof(summary->epochs[i]), &summary->epochs[i]))
@@ -100,11 +104,14 @@ static bool put_keyring(struct sk_buff *reply, const struct hopper_keyring *keyr
 	       !nla_put_u64_64bit(reply, HOPPER_A_SERIAL, summary->serial, HOPPER_A_PAD) &&
 	       !nla_put_u32(reply, HOPPER_A_MTU, summary->mtu) &&
 	       !nla_put(reply, HOPPER_A_CONTROLLERS, sizeof(summary->controllers), &summary->controllers) &&
-	       !nla_put(reply, HOPPER_A_RATES, sizeof(summary->rates), summary->rates);
+	       !nla_put(reply, HOPPER_A_RATES, sizeof(summary->legacy), &summary->legacy) &&
+	       !nla_put(reply, HOPPER_A_STAGES, sizeof(stages), stages) &&
+	       !nla_put_u32(reply, HOPPER_A_UNREADY, summary->unready_count);
 }
 
 static bool put_node(struct sk_buff *reply, struct hopper_node *node)
 {
+	u64 bypass_left = max_t(s64, hopper_bypass_left(node), 0);
 	struct hopper_tally total = {};
 	int cpu, err;
 
@@ -112,10 +119,15 @@ static bool put_node(struct sk_buff *reply, struct hopper_node *node)
 	spin_lock_bh(&node->drops_lock);
 	err = nla_put(reply, HOPPER_A_DROPS, sizeof(node->drops), &node->drops);
 	spin_unlock_bh(&node->drops_lock);
-	for_each_possible_cpu(cpu)
-		for (int i = 0; i < HOPPER_VERDICT_COUNT; i++)
+	for_each_possible_cpu(cpu) {
+		for (int i = 0; i < HOPPER_VERDICT_COUNT; i++) {
 			total.packets[i] += READ_ONCE(per_cpu_ptr(node->tally, cpu)->packets[i]);
-	return !err && !nla_put(reply, HOPPER_A_COUNTERS, sizeof(total), &total) &&
+			total.spared[i] += READ_ONCE(per_cpu_ptr(node->tally, cpu)->spared[i]);
+		}
+	}
+	return !err && !nla_put(reply, HOPPER_A_COUNTERS, sizeof(total.packets), total.packets) &&
+	       !nla_put(reply, HOPPER_A_SPARED, sizeof(total.spared), total.spared) &&
+	       !nla_put_u32(reply, HOPPER_A_BYPASS, DIV_ROUND_UP_ULL(bypass_left, NSEC_PER_SEC)) &&
 	       !nla_put_u16(reply, HOPPER_A_INSTANCE, node->lease.instance) &&
 	       !nla_put_u64_64bit(reply, HOPPER_A_LEASE_END, node->lease.end, HOPPER_A_PAD) &&
 	       !nla_put_u64_64bit(reply, HOPPER_A_SEQUENCE, hopper_node_highest_sequence(node), HOPPER_A_PAD) &&
@@ -212,11 +224,28 @@ static int unload(struct sk_buff *request, struct genl_info *info)
 	return 0;
 }
 
+static int bypass(struct sk_buff *request, struct genl_info *info)
+{
+	struct hopper_node *node = hopper_node_of(genl_info_net(info));
+	u64 seconds;
+
+	if (GENL_REQ_ATTR_CHECK(info, HOPPER_A_BYPASS))
+		return -EINVAL;
+	seconds = nla_get_u32(info->attrs[HOPPER_A_BYPASS]);
+	if (seconds > HOPPER_MAX_BYPASS)
+		return -ERANGE;
+	if (!node)
+		return -ENODATA;
+	atomic64_set(&node->bypass_until, seconds ? ktime_get_boottime_ns() + seconds * NSEC_PER_SEC : 0);
+	return 0;
+}
+
 static const struct genl_small_ops commands[] = {
 	{ .cmd = HOPPER_CMD_LOAD, .doit = load, .flags = GENL_ADMIN_PERM },
 	{ .cmd = HOPPER_CMD_GET, .doit = get, .flags = GENL_ADMIN_PERM },
 	{ .cmd = HOPPER_CMD_HEADS, .dumpit = dump_heads, .flags = GENL_ADMIN_PERM },
 	{ .cmd = HOPPER_CMD_UNLOAD, .doit = unload, .flags = GENL_ADMIN_PERM },
+	{ .cmd = HOPPER_CMD_BYPASS, .doit = bypass, .flags = GENL_ADMIN_PERM },
 };
 
 static struct genl_family family __ro_after_init = {

@@ -87,14 +87,13 @@ static int restore_head(struct hopper_epoch *epoch, const struct nlattr *attribu
 	struct hopper_stored_head head;
 	struct hopper_input work;
 	struct hopper_keys keys;
-	const u8 *receiver_keys;
+	struct hopper_share share;
 
 	nla_memcpy(&head, attribute, sizeof(head));
-	receiver_keys = hopper_epoch_receiver_keys(epoch, head.flow.family, head.flow.receiver);
-	if (hopper_get_be(32, head.epoch) != epoch->summary->number || !receiver_keys)
+	if (hopper_get_be(32, head.epoch) != epoch->summary->number || !hopper_epoch_share(epoch, &head.flow, &share))
 		return 0;
-	hopper_derive_flow(params->suite, receiver_keys, params->macs, &head.flow, &work, keys.bytes);
-	flow = hopper_inbound_add(epoch->inbound, &head.flow, keys.bytes, params->macs);
+	hopper_derive_flow(params->suite, share.keys, share.count, &head.flow, &work, keys.bytes);
+	flow = hopper_inbound_add(epoch->inbound, &head.flow, keys.bytes, &share);
 	memzero_explicit(&keys, sizeof(keys));
 	if (!flow || !hopper_inbound_restore(flow, hopper_get_be(16, head.instance), hopper_get_be(64, head.sequence)))
 		return -ENOMEM;
@@ -162,6 +161,7 @@ static void destroy_node(struct hopper_node *node)
 {
 	struct sequence *sequence, *after;
 
+	hopper_ethernet_stop(node);
 	synchronize_net();
 	hopper_requests_destroy(&node->requests);
 	rbtree_postorder_for_each_entry_safe(sequence, after, &node->sequences, node)
@@ -186,10 +186,18 @@ int hopper_node_load(struct net *net, struct hopper_keyring *keyring, const stru
 			goto err_undo;
 	}
 
+	/* Hooks need a keyring, and a MAC address is guarded from the moment that its bundle is in force. */
+	if (!old)
+		rcu_assign_pointer(node->keyring, keyring);
+	err = keyring->has_mac ? hopper_ethernet_start(node) : 0;
+	if (err)
+		goto err_undo;
 	if (old && lease)
 		take_lease(node, lease);
 	rcu_assign_pointer(node->keyring, keyring);
 	if (old) {
+		if (!keyring->has_mac)
+			hopper_ethernet_stop(node);
 		synchronize_net();
 		detach_inbound(old, keyring);
 		hopper_keyring_destroy(old);

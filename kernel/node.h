@@ -21,6 +21,7 @@ struct hopper_lease {
 
 struct hopper_tally {
 	u64 packets[HOPPER_VERDICT_COUNT];
+	u64 spared[HOPPER_VERDICT_COUNT];
 };
 
 /* A network namespace that has keys. Generic netlink's lock serialises all changes to it. */
@@ -28,6 +29,7 @@ struct hopper_node {
 	struct net *net;
 	struct hopper_keyring __rcu *keyring;
 	struct hopper_tally __percpu *tally;
+	atomic64_t bypass_until; /* in nanoseconds after boot, or 0 */
 	struct hopper_lease lease;
 	struct rb_root sequences; /* of every flow that it has held, so that one put back repeats no number */
 	atomic_t fragment_id;
@@ -36,6 +38,8 @@ struct hopper_node {
 	spinlock_t drops_lock;
 	struct hopper_drops drops;
 	struct nf_hook_ops hooks[HOPPER_HOOKS];
+	struct notifier_block watcher; /* registered while the node has a MAC address */
+	struct list_head ports; /* under RTNL */
 };
 
 /* Under RCU or generic netlink's lock. Null where no keys are loaded. */
@@ -47,17 +51,34 @@ static inline struct hopper_keyring *hopper_node_keyring(struct hopper_node *nod
 	return rcu_dereference_protected(node->keyring, true);
 }
 
-static inline void hopper_count(struct hopper_node *node, enum hopper_verdict verdict)
+/* In nanoseconds; not positive where there is none. */
+static inline s64 hopper_bypass_left(const struct hopper_node *node)
 {
-	this_cpu_inc(node->tally->packets[verdict]);
+	s64 until = atomic64_read(&node->bypass_until);
+
+	return until ? until - ktime_get_boottime_ns() : 0;
 }
 
-/* Counts a drop and samples it. In a flood on many CPUs, samples are lost rather than waited for. */
-static inline void hopper_count_drop(struct hopper_node *node, enum hopper_verdict verdict,
-				     const struct hopper_flow *flow, const struct net_device *dev)
+static inline u8 hopper_node_stage(const struct hopper_node *node, const struct hopper_keyring *keyring)
+{
+	return hopper_stage_now(keyring->summary.stage, hopper_bypass_left(node) > 0);
+}
+
+/* The verdict may have HOPPER_SPARED. */
+static inline void hopper_count(struct hopper_node *node, u32 verdict)
+{
+	if (verdict & HOPPER_SPARED)
+		this_cpu_inc(node->tally->spared[verdict & ~HOPPER_SPARED]);
+	else
+		this_cpu_inc(node->tally->packets[verdict]);
+}
+
+/* Counts a drop and samples its flow, if any. In a flood on many CPUs, samples are lost rather than waited for. */
+static inline void hopper_count_drop(struct hopper_node *node, u32 verdict, const struct hopper_flow *flow,
+				     const struct net_device *dev)
 {
 	hopper_count(node, verdict);
-	if (!spin_trylock_bh(&node->drops_lock))
+	if (!flow || !flow->family || !spin_trylock_bh(&node->drops_lock))
 		return;
 	hopper_drops_record(&node->drops, flow, verdict, dev->ifindex);
 	spin_unlock_bh(&node->drops_lock);

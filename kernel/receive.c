@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 /* A receiver's checks, and turning what passes back into the packet that was sent. */
+#include <linux/etherdevice.h>
 #include <net/netfilter/ipv6/nf_defrag_ipv6.h>
 
 #include "compat.h"
@@ -18,39 +19,48 @@ static const struct hopper_epoch *find_epoch(const struct hopper_keyring *keyrin
 	return NULL;
 }
 
-static bool tag_is_right(const struct sk_buff *skb, const struct hopper_head *head, const struct hopper_packet *packet,
-			 const struct hopper_params *params, const u8 *keys)
+/* What the application gets is what we hash, so no page may stay shared with the sender. */
+static bool make_private(struct sk_buff *skb, const struct hopper_view *view, const struct hopper_packet *packet)
 {
-	const struct kvec payload = { skb->data + hopper_payload_at(packet), packet->payload_len };
+	return !skb_shared(skb) && !pskb_trim(skb, view->offset + hopper_payload_at(packet) + packet->payload_len) &&
+	       !skb_ensure_writable(skb, skb->len);
+}
+
+static bool tag_is_right(const struct sk_buff *skb, const struct hopper_view *view, const struct hopper_packet *packet,
+			 const struct hopper_params *params, const struct hopper_share *share, const u8 *keys)
+{
+	const struct kvec payload = { skb->data + view->offset + hopper_payload_at(packet), packet->payload_len };
 	struct hopper_input digest;
 	struct hopper_keys macs __uninitialized;
 
-	if (hopper_digest(params->suite, head->bytes + packet->header_at, &payload, 1, &digest))
+	if (hopper_digest(params->suite, view->head.bytes + packet->header_at, &payload, 1, &digest))
 		return false;
-	hopper_compute_macs(params->suite, keys, params->macs, &digest, macs.bytes);
-	return hopper_tag_matches(hopper_tag_of(head, packet), params->mac_len, NULL, params->macs, macs.bytes);
+	hopper_compute_macs(params->suite, keys, share->count, &digest, macs.bytes);
+	return hopper_tag_matches(hopper_tag_of(&view->head, packet), params->mac_len, share->indices, share->count,
+				  macs.bytes);
 }
 
-static enum hopper_verdict check_flow(const struct sk_buff *skb, const struct hopper_head *head,
+static enum hopper_verdict check_flow(const struct sk_buff *skb, const struct hopper_view *view,
 				      const struct hopper_packet *packet, const struct hopper_epoch *epoch,
-				      const u8 *receiver_keys)
+				      const struct hopper_share *share)
 {
 	struct hopper_inbound_flow *flow = hopper_inbound_find(epoch->inbound, &packet->flow);
 	const struct hopper_params *params = &epoch->summary->params;
 	enum hopper_verdict verdict = HOPPER_PASSED;
-	bool known = flow;
+	/* If a group's share changes within an epoch, its flows keep their windows but not their keys. */
+	bool cached = flow && flow->mask == share->mask;
 	struct hopper_input work;
 	struct hopper_keys keys __uninitialized;
 
-	if (!known)
-		hopper_derive_flow(params->suite, receiver_keys, params->macs, &packet->flow, &work, keys.bytes);
-	if (!tag_is_right(skb, head, packet, params, known ? flow->keys : keys.bytes))
+	if (!cached)
+		hopper_derive_flow(params->suite, share->keys, share->count, &packet->flow, &work, keys.bytes);
+	if (!tag_is_right(skb, view, packet, params, share, cached ? flow->keys : keys.bytes))
 		verdict = HOPPER_BAD_TAG;
 	else if (hopper_index_find(&epoch->revoked, &packet->flow))
 		verdict = HOPPER_REVOKED;
-	else if (!known)
-		flow = hopper_inbound_add(epoch->inbound, &packet->flow, keys.bytes, params->macs);
-	if (!known)
+	else if (!flow)
+		flow = hopper_inbound_add(epoch->inbound, &packet->flow, keys.bytes, share);
+	if (!cached)
 		memzero_explicit(&keys, sizeof(keys));
 
 	if (verdict != HOPPER_PASSED)
@@ -58,23 +68,29 @@ static enum hopper_verdict check_flow(const struct sk_buff *skb, const struct ho
 	return flow ? hopper_inbound_accept(flow, packet->instance, packet->sequence) : HOPPER_NO_ROOM;
 }
 
-static enum hopper_verdict check(const struct hopper_context *context, struct sk_buff *skb,
-				 const struct hopper_head *head, const struct hopper_packet *packet)
+static bool has_no_type(const struct hopper_packet *packet)
+{
+	return packet->flow.family == HOPPER_ETHERNET && hopper_original_type(packet) < 0;
+}
+
+static enum hopper_verdict check_data(const struct hopper_context *context, struct sk_buff *skb,
+				      const struct hopper_view *view, const struct hopper_packet *packet)
 {
 	const struct hopper_epoch *epoch = find_epoch(context->keyring, packet->epoch);
 	enum hopper_verdict verdict;
-	const u8 *receiver_keys;
+	struct hopper_share share;
 
 	if (!epoch)
 		return HOPPER_UNKNOWN_EPOCH;
-	receiver_keys = hopper_epoch_receiver_keys(epoch, packet->flow.family, packet->flow.receiver);
-	verdict = hopper_check_fields(head, packet, &epoch->summary->params, receiver_keys);
+	verdict = hopper_check_fields(&view->head, packet, &epoch->summary->params,
+				      hopper_epoch_share(epoch, &packet->flow, &share));
 	if (verdict != HOPPER_PASSED)
 		return verdict;
-	/* What the application gets is what we hash, so no page may stay shared with the sender. */
-	if (pskb_trim(skb, hopper_payload_at(packet) + packet->payload_len) || skb_ensure_writable(skb, skb->len))
+	if (has_no_type(packet))
+		return HOPPER_WRONG_PORT;
+	if (!make_private(skb, view, packet))
 		return HOPPER_NO_ROOM;
-	verdict = check_flow(skb, head, packet, epoch, receiver_keys);
+	verdict = check_flow(skb, view, packet, epoch, &share);
 	if (verdict == HOPPER_PASSED && packet->flow.flags & HOPPER_REPLY && hopper_shows_ports(packet) &&
 	    !hopper_requests_expect(&context->node->requests, packet))
 		return HOPPER_UNSOLICITED;
@@ -100,6 +116,15 @@ static enum hopper_verdict check_control(const struct hopper_keyring *keyring, c
 	return HOPPER_UNKNOWN_EPOCH;
 }
 
+static enum hopper_verdict check(const struct hopper_context *context, struct sk_buff *skb,
+				 const struct hopper_view *view, const struct hopper_packet *packet)
+{
+	if (packet->claims_broadcast && !hopper_is_broadcast(&context->keyring->summary.broadcasts, &packet->flow))
+		return HOPPER_MALFORMED;
+	return hopper_is_control(packet->epoch) ? check_control(context->keyring, &view->head, packet) :
+						  check_data(context, skb, view, packet);
+}
+
 /* For a replay: whether its flow has brought anything else of late. */
 static bool is_mere_duplicate(const struct hopper_keyring *keyring, const struct hopper_packet *packet)
 {
@@ -109,16 +134,41 @@ static bool is_mere_duplicate(const struct hopper_keyring *keyring, const struct
 	return flow && READ_ONCE(flow->replays) < HOPPER_REPLAY_RUN;
 }
 
-static void count(const struct hopper_context *context, const struct hopper_packet *packet, enum hopper_verdict verdict)
+static unsigned int count(const struct hopper_context *context, const struct hopper_packet *packet,
+			  enum hopper_verdict verdict)
 {
-	if (verdict == HOPPER_PASSED || (verdict == HOPPER_REPLAY && is_mere_duplicate(context->keyring, packet)))
+	if (verdict == HOPPER_PASSED) {
 		hopper_count(context->node, verdict);
-	else
-		hopper_count_drop(context->node, verdict, &packet->flow, context->state->in);
+		return NF_ACCEPT;
+	}
+	return hopper_reject(context, verdict,
+			     verdict == HOPPER_REPLAY && is_mere_duplicate(context->keyring, packet) ? NULL :
+												       &packet->flow);
+}
+
+/* Leaves the frame as the driver would have handed it up, with any VLAN tags where they were. */
+static void strip_frame(struct sk_buff *skb, const struct hopper_view *view, const struct hopper_packet *packet)
+{
+	u32 removed = HOPPER_HEADER_LEN + packet->tag_len + sizeof(__be16);
+	u8 *frame = __skb_push(skb, -view->offset);
+
+	hopper_put_be(16, frame + packet->header_at - sizeof(__be16), hopper_original_type(packet));
+	memmove(frame + removed, frame, packet->header_at);
+	__skb_pull(skb, removed);
+	skb_reset_mac_header(skb);
+	__skb_pull(skb, ETH_HLEN);
+	skb_reset_network_header(skb);
+	skb_reset_transport_header(skb);
+	skb->ip_summed = CHECKSUM_NONE;
+	skb->protocol = eth_hdr(skb)->h_proto;
+	/* Novell's raw 802.3 starts with 0xffff, where LLC has its addresses. */
+	if (!eth_proto_is_802_3(skb->protocol))
+		skb->protocol =
+			htons(skb->len >= 2 && hopper_get_be(16, skb->data) == 0xffff ? ETH_P_802_3 : ETH_P_802_2);
 }
 
 /* Leaves an ordinary IP packet or fragment. IPv6 keeps our fragment header, which has its layout. */
-static void strip(struct sk_buff *skb, const struct hopper_packet *packet, bool partial)
+static void strip_ip(struct sk_buff *skb, const struct hopper_packet *packet, bool partial)
 {
 	u8 family = packet->flow.family;
 	bool keeps_header = partial && family == HOPPER_IPV6;
@@ -131,7 +181,7 @@ static void strip(struct sk_buff *skb, const struct hopper_packet *packet, bool 
 	if (partial && family == HOPPER_IPV4)
 		((struct iphdr *)skb->data)->id = htons(packet->fragment_id);
 	hopper_finish_ip(skb, family, keeps_header ? NEXTHDR_FRAGMENT : packet->flow.protocol,
-			 partial ? packet->fragment_offset / 8 | (packet->more_pieces ? IP_MF : 0) : IP_DF);
+			 hopper_fragment_field(packet));
 	skb_mac_header_rebuild(skb);
 	skb_gso_reset(skb);
 	skb_clear_hash(skb);
@@ -154,29 +204,50 @@ static int reassemble(const struct hopper_context *context, struct sk_buff *skb)
 	return err;
 }
 
-unsigned int hopper_receive(const struct hopper_context *context, struct sk_buff *skb, const struct hopper_head *head,
-			    const struct hopper_packet *packet)
+/* For a private packet. Returns as reassemble() does. */
+static int strip(const struct hopper_context *context, struct sk_buff *skb, const struct hopper_view *view,
+		 const struct hopper_packet *packet)
 {
-	bool control = hopper_is_control(packet->epoch);
-	enum hopper_verdict verdict =
-		control ? check_control(context->keyring, head, packet) : check(context, skb, head, packet);
 	bool partial = packet->fragment_offset || packet->more_pieces;
-	int err = 0;
 
-	if (verdict != HOPPER_PASSED) {
-		count(context, packet, verdict);
-		return NF_DROP;
+	if (packet->flow.family == HOPPER_ETHERNET) {
+		strip_frame(skb, view, packet);
+		return 0;
 	}
-	if (control)
-		return NF_ACCEPT;
-	strip(skb, packet, partial);
+	strip_ip(skb, packet, partial);
 	if (packet->flow.protocol == IPPROTO_TCP && !partial)
-		hopper_clamp_mss(context, tcp_hdr(skb),
-				 min(context->keyring->summary.mtu, READ_ONCE(context->state->in->mtu)));
-	if (partial)
-		err = reassemble(context, skb);
+		hopper_fit_mss(context, tcp_hdr(skb), min(context->keyring->summary.mtu, READ_ONCE(context->dev->mtu)));
+	return partial ? reassemble(context, skb) : 0;
+}
+
+unsigned int hopper_receive(const struct hopper_context *context, struct sk_buff *skb, const struct hopper_view *view,
+			    const struct hopper_packet *packet, bool local)
+{
+	enum hopper_verdict verdict = check(context, skb, view, packet);
+	int err;
+
+	if (hopper_is_control(packet->epoch))
+		return verdict == HOPPER_PASSED ? NF_ACCEPT : count(context, packet, verdict);
+	if (verdict != HOPPER_PASSED) {
+		/* What is spared on its way to another node keeps its tag, for that node to check. */
+		if (context->stage == HOPPER_ENFORCE || !local || has_no_type(packet))
+			return count(context, packet, verdict);
+		if (!make_private(skb, view, packet))
+			return hopper_drop(context, HOPPER_NO_ROOM, &packet->flow);
+	}
+	err = strip(context, skb, view, packet);
 	if (err && err != -EINPROGRESS)
-		verdict = err == -ENOMEM ? HOPPER_NO_ROOM : HOPPER_MALFORMED;
-	count(context, packet, verdict);
+		hopper_drop(context, err == -ENOMEM ? HOPPER_NO_ROOM : HOPPER_MALFORMED, &packet->flow);
+	else
+		count(context, packet, verdict);
 	return err ? NF_STOLEN : NF_ACCEPT;
+}
+
+/* A sender need not be a member of the group, and so may have no keys to check its own packet with. */
+unsigned int hopper_receive_own(const struct hopper_context *context, struct sk_buff *skb,
+				const struct hopper_view *view, const struct hopper_packet *packet)
+{
+	if (!make_private(skb, view, packet))
+		return hopper_drop(context, HOPPER_NO_ROOM, &packet->flow);
+	return strip(context, skb, view, packet) ? NF_STOLEN : NF_ACCEPT;
 }

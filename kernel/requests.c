@@ -22,6 +22,7 @@ struct block_key {
 };
 
 #define ANY_REMOTE_PORT U32_MAX
+static const u8 any_remote[16];
 
 struct block {
 	struct block_key key;
@@ -81,10 +82,11 @@ static bool mark(struct hopper_requests *requests, const struct block_key *key, 
 }
 
 /* With no room the request still leaves, and its replies count as unsolicited. */
-void hopper_requests_note(struct hopper_requests *requests, const struct hopper_packet *sent)
+void hopper_requests_note(struct hopper_requests *requests, const struct hopper_packet *sent, bool to_group)
 {
 	const struct hopper_flow *flow = &sent->flow;
-	struct block_key key = key_of(flow, flow->sender, flow->receiver, sent->source_port, sent->destination_port);
+	struct block_key key = key_of(flow, flow->sender, to_group ? any_remote : flow->receiver, sent->source_port,
+				      sent->destination_port);
 	struct block *block = rhashtable_lookup(&requests->blocks, &key, table_params);
 	u32 bit = sent->source_port % BLOCK_PORTS, now = generation(READ_ONCE(requests->ticks), flow->protocol);
 	struct block_key twin;
@@ -101,15 +103,20 @@ void hopper_requests_note(struct hopper_requests *requests, const struct hopper_
 	spin_unlock_bh(&requests->lock);
 }
 
-bool hopper_requests_expect(struct hopper_requests *requests, const struct hopper_packet *reply)
+static bool was_asked(struct hopper_requests *requests, const struct hopper_packet *reply, const u8 *remote)
 {
 	const struct hopper_flow *flow = &reply->flow;
-	struct block_key key = key_of(flow, flow->receiver, flow->sender, reply->destination_port,
+	struct block_key key = key_of(flow, flow->receiver, remote, reply->destination_port,
 				      flow->flags & HOPPER_ANY_PORT ? ANY_REMOTE_PORT : reply->source_port);
 	struct block *block = rhashtable_lookup(&requests->blocks, &key, table_params);
 	u32 bit = reply->destination_port % BLOCK_PORTS;
 
 	return block && (test_bit(bit, block->ports[0]) || test_bit(bit, block->ports[1]));
+}
+
+bool hopper_requests_expect(struct hopper_requests *requests, const struct hopper_packet *reply)
+{
+	return was_asked(requests, reply, reply->flow.sender) || was_asked(requests, reply, any_remote);
 }
 
 /* Doing this twice is harmless, as it must be: a walk can repeat entries when the table is resized. */

@@ -17,7 +17,8 @@ struct hopper_requests {
 
 int hopper_requests_init(struct hopper_requests *requests);
 void hopper_requests_destroy(struct hopper_requests *requests);
-void hopper_requests_note(struct hopper_requests *requests, const struct hopper_packet *sent);
+/* A request to a group can be answered from any address. */
+void hopper_requests_note(struct hopper_requests *requests, const struct hopper_packet *sent, bool to_group);
 bool hopper_requests_expect(struct hopper_requests *requests, const struct hopper_packet *reply);
 
 #endif

@@ -6,9 +6,6 @@
 #include "crypto.h"
 #include "datapath.h"
 
-/* A first piece must hold the longest TCP header. */
-enum { MIN_PIECE = 64 };
-
 static u32 overhead(const struct hopper_outbound *out)
 {
 	return hopper_ip_header_len(out->packet.flow.family) + HOPPER_HEADER_LEN + out->packet.tag_len;
@@ -43,11 +40,8 @@ static bool find_flow(const struct hopper_epoch *epoch, struct hopper_outbound *
 	return false;
 }
 
-enum hopper_verdict hopper_choose_flow(const struct hopper_context *context, const struct sk_buff *skb,
-				       struct hopper_outbound *out)
+enum hopper_verdict hopper_find_flow(const struct hopper_context *context, struct hopper_outbound *out)
 {
-	if (!read_packet(skb, context->family, &out->packet) || !skb_dst(skb))
-		return HOPPER_NO_FLOW;
 	hopper_for_each_epoch(epoch, context->keyring) {
 		if (!find_flow(epoch, out))
 			continue;
@@ -55,12 +49,28 @@ enum hopper_verdict hopper_choose_flow(const struct hopper_context *context, con
 		out->packet.epoch = hopper_epoch_id(epoch->summary->number, false);
 		out->packet.tag_len = out->params->tag_len;
 		out->packet.instance = READ_ONCE(context->node->lease.instance);
-		out->mtu = min(context->keyring->summary.mtu, dst_mtu(skb_dst(skb)));
 		if ((u64)atomic64_read(out->entry->sequence) >= READ_ONCE(context->node->lease.end))
-			return HOPPER_NO_FLOW;
-		return out->mtu < overhead(out) + HOPPER_FRAGMENT_LEN + MIN_PIECE ? HOPPER_TOO_BIG : HOPPER_PASSED;
+			break;
+		return HOPPER_PASSED;
 	}
 	return HOPPER_NO_FLOW;
+}
+
+enum hopper_verdict hopper_choose_flow(const struct hopper_context *context, const struct sk_buff *skb,
+				       struct hopper_outbound *out)
+{
+	if (!read_packet(skb, context->family, &out->packet) || !skb_dst(skb) ||
+	    hopper_find_flow(context, out) != HOPPER_PASSED)
+		return HOPPER_NO_FLOW;
+	out->mtu = min(context->keyring->summary.mtu, dst_mtu(skb_dst(skb)));
+	return out->mtu < overhead(out) + HOPPER_FRAGMENT_LEN + HOPPER_MIN_PIECE ? HOPPER_TOO_BIG : HOPPER_PASSED;
+}
+
+void hopper_note_request(const struct hopper_context *context, const struct hopper_packet *packet)
+{
+	if (hopper_has_ports(packet->flow.protocol) && !(packet->flow.flags & HOPPER_REPLY))
+		hopper_requests_note(&context->node->requests, packet,
+				     hopper_is_to_group(&context->keyring->summary.broadcasts, &packet->flow));
 }
 
 /* Stops at the lease's end, so that the count neither wraps nor runs ahead of a lease to come. */
@@ -76,23 +86,33 @@ static bool take_sequence(struct hopper_node *node, struct hopper_outbound *out)
 	return true;
 }
 
-void hopper_count_refusal(const struct hopper_context *context, const struct hopper_packet *packet,
-			  enum hopper_verdict reason)
+bool hopper_seal(const struct hopper_context *context, struct hopper_outbound *out, u8 *header, u32 len)
 {
-	struct hopper_flow flow = packet->flow;
+	const struct kvec payload = { header + HOPPER_HEADER_LEN + out->packet.tag_len, len };
+	const struct hopper_params *params = out->params;
+	struct hopper_input digest;
+	struct hopper_keys macs __uninitialized;
 
-	/* The search has left its last guess there. The plainest flow is the one to ask for. */
-	if (reason == HOPPER_NO_FLOW) {
-		flow.flags = 0;
-		hopper_put_be(16, flow.port, packet->destination_port);
+	if (!take_sequence(context->node, out)) {
+		hopper_drop(context, HOPPER_NO_FLOW, &out->packet.flow);
+		return false;
 	}
-	hopper_count_drop(context->node, reason, &flow, context->state->out);
+	hopper_write_header(header, &out->packet);
+	if (hopper_digest(params->suite, header, &payload, 1, &digest)) {
+		hopper_drop(context, HOPPER_NO_ROOM, &out->packet.flow);
+		return false;
+	}
+	hopper_compute_macs(params->suite, out->entry->record + sizeof(struct hopper_flow), params->macs, &digest,
+			    macs.bytes);
+	hopper_write_tag(header + HOPPER_HEADER_LEN, params, macs.bytes);
+	hopper_count(context->node, HOPPER_SENT);
+	return true;
 }
 
 static void drop(const struct hopper_context *context, struct sk_buff *skb, const struct hopper_outbound *out,
 		 enum hopper_verdict reason)
 {
-	hopper_count_refusal(context, &out->packet, reason);
+	hopper_drop(context, reason, &out->packet.flow);
 	kfree_skb(skb);
 }
 
@@ -100,30 +120,17 @@ static void drop(const struct hopper_context *context, struct sk_buff *skb, cons
 static void tag_and_send(const struct hopper_context *context, struct sk_buff *skb, struct hopper_outbound *out)
 {
 	u32 ip_len = hopper_ip_header_len(context->family), added = overhead(out) - ip_len;
-	const struct kvec payload = { skb->data + ip_len, skb->len - ip_len };
-	const struct hopper_params *params = out->params;
-	struct hopper_input digest;
-	struct hopper_keys macs __uninitialized;
-	u8 *header;
 
-	if (!take_sequence(context->node, out))
-		return drop(context, skb, out, HOPPER_NO_FLOW);
 	skb_push(skb, added);
 	memmove(skb->data, skb->data + added, ip_len);
-	header = skb->data + ip_len;
-	hopper_write_header(header, &out->packet);
-	if (hopper_digest(params->suite, header, &payload, 1, &digest))
-		return drop(context, skb, out, HOPPER_NO_ROOM);
-	hopper_compute_macs(params->suite, out->entry->record + sizeof(struct hopper_flow), params->macs, &digest,
-			    macs.bytes);
-	hopper_write_tag(header + HOPPER_HEADER_LEN, params, macs.bytes);
+	if (!hopper_seal(context, out, skb->data + ip_len, skb->len - ip_len - added))
+		return kfree_skb(skb);
 	hopper_finish_ip(skb, context->family, HOPPER_IP_PROTOCOL, IP_DF);
 
 	/* Forget what would make the layers below treat it as the inner packet. */
 	memset(skb->cb, 0, sizeof(skb->cb));
 	skb->encapsulation = false;
 	nf_reset_ct(skb);
-	hopper_count(context->node, HOPPER_SENT);
 	context->state->okfn(context->state->net, context->state->sk, skb);
 }
 
@@ -197,7 +204,7 @@ static void send_segment(const struct hopper_context *context, struct sk_buff *s
 	if (!fits)
 		return send_in_pieces(context, skb, out);
 	if (out->packet.flow.protocol == IPPROTO_TCP)
-		hopper_clamp_mss(context, (struct tcphdr *)(skb->data + ip_len), out->mtu);
+		hopper_fit_mss(context, skb->data + ip_len, out->mtu);
 	tag_and_send(context, skb, out);
 }
 
@@ -222,8 +229,6 @@ void hopper_send(const struct hopper_context *context, struct sk_buff *skb, stru
 {
 	struct sk_buff *segments, *next;
 
-	if (hopper_has_ports(out->packet.flow.protocol) && !(out->packet.flow.flags & HOPPER_REPLY))
-		hopper_requests_note(&context->node->requests, &out->packet);
 	if (!skb_is_gso(skb))
 		return send_segment(context, skb, out);
 

@@ -1,0 +1,88 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+/* Packets that come with no tag or leave with no flow: a legacy rule admits them, or the stage decides. */
+#include <linux/if_arp.h>
+
+#include "datapath.h"
+#include "plain.h"
+
+static const u8 unknown_mac[ETH_ALEN];
+
+void hopper_read_view(const struct hopper_context *context, const struct sk_buff *skb, bool framed,
+		      struct hopper_view *view)
+{
+	u8 family = context->family;
+	u32 len;
+
+	/* On the way out the frame starts at skb->data, and on the way in before it. */
+	view->offset = !framed ? skb_network_offset(skb) : context->state->out ? 0 : skb_mac_offset(skb);
+	len = skb->len - view->offset;
+	if (skb_copy_bits(skb, view->offset, view->head.bytes, min_t(u32, len, sizeof(view->head))))
+		len = 0;
+	if (framed)
+		return hopper_parse_link(&view->head, len, &view->link);
+	view->link = (struct hopper_link){
+		.len = len,
+		.type = family == HOPPER_IPV4 ? ETH_P_IP :
+			family == HOPPER_IPV6 ? ETH_P_IPV6 :
+						ETH_P_ARP,
+		.to_group = skb->pkt_type == PACKET_BROADCAST || skb->pkt_type == PACKET_MULTICAST,
+	};
+}
+
+/* The rule that holds for the packet and its sender, if any. `mac` serves where the view has none. */
+static u32 find_rule(const struct hopper_context *context, const struct hopper_view *view, const u8 *mac,
+		     struct hopper_origin *origin)
+{
+	const struct hopper_legacy *legacy = &context->keyring->summary.legacy;
+	u32 rule = hopper_rule_of(legacy, &view->head, &view->link);
+
+	hopper_read_origin(origin, &view->head, &view->link, view->link.at ? view->head.bytes + ETH_ALEN : mac,
+			   context->dev->ifindex);
+	return hopper_rule_holds(legacy, context->keyring->legacy_senders, rule, origin) ? rule : HOPPER_RULE_NONE;
+}
+
+bool hopper_is_legacy(const struct hopper_context *context, const struct hopper_view *view)
+{
+	struct hopper_origin origin;
+
+	return find_rule(context, view, context->dev->type == ARPHRD_ETHER ? context->dev->dev_addr : unknown_mac,
+			 &origin);
+}
+
+unsigned int hopper_admit(const struct hopper_context *context, const struct sk_buff *skb,
+			  const struct hopper_view *view)
+{
+	bool has_mac = context->dev->type == ARPHRD_ETHER && skb_mac_header_was_set(skb) &&
+		       skb_mac_header_len(skb) >= ETH_HLEN;
+	enum hopper_verdict verdict = HOPPER_UNTAGGED;
+	struct hopper_origin origin;
+	struct hopper_packet packet;
+	u32 rule = find_rule(context, view, has_mac ? eth_hdr(skb)->h_source : unknown_mac, &origin);
+
+	if (rule)
+		verdict = hopper_charge(&context->node->allowances, &context->keyring->summary.legacy, rule, &origin,
+					ktime_get_coarse_ns());
+	if (verdict == HOPPER_LEGACY) {
+		hopper_count(context->node, verdict);
+		return NF_ACCEPT;
+	}
+	hopper_parse_plain(&view->head, &view->link, &packet);
+	hopper_guess_flow(&packet);
+	return hopper_reject(context, verdict, &packet.flow);
+}
+
+unsigned int hopper_refuse(const struct hopper_context *context, struct hopper_packet *packet,
+			   enum hopper_verdict reason)
+{
+	/*
+	 * The search has left its last guess there. At `enforce` the plainest flow is the one to ask for; below it,
+	 * this may as well be the reply to a request that was spared.
+	 */
+	if (reason == HOPPER_NO_FLOW && context->stage != HOPPER_ENFORCE) {
+		hopper_guess_flow(packet);
+	} else if (reason == HOPPER_NO_FLOW) {
+		packet->flow.flags = 0;
+		hopper_put_be(16, packet->flow.port, packet->destination_port);
+	}
+	return hopper_reject(context, reason, &packet->flow);
+}
