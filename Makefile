@@ -25,15 +25,17 @@ C_OPTIONS := -std=gnu11 -Wall -Wextra -fno-strict-aliasing -Icommon -Ibpf -Ibuil
 NODE_OPTIONS := $(C_OPTIONS) -D_GNU_SOURCE -DHOPPER_RELEASE='"$(RELEASE)"'
 BPF_OPTIONS = $(C_OPTIONS) -target bpf -mcpu=v3 -O2 -g -ffreestanding -fdebug-prefix-map=$(CURDIR)=. \
 	-I/usr/include/$(shell $(CC) -print-multiarch)
+OBJECTS := build/bpf/hopper.bpf.o build/bpf/endpoint.bpf.o
 FORMATS := common/bundle.c common/keep.c common/enrolment.c
 CHANNEL := common/channel.c common/client.c userspace/node/sodium.c
-LOADER := $(FORMATS) $(patsubst %,userspace/node/%.c,address failure forwarder host loader module node state store xdp)
+LOADER := $(FORMATS) $(patsubst %,userspace/node/%.c,address bypass failure forwarder host loader module node state store xdp)
+LOADER += $(patsubst %,userspace/node/%.c,detour stand_in endpoint_keys endpoint_maps interfaces objects ports rtnl tally)
 HOPPERCTL := $(LOADER) userspace/node/hopperctl.c userspace/node/show.c
 HOPPERD := $(LOADER) $(CHANNEL) $(filter-out $(HOPPERCTL) $(CHANNEL),$(wildcard userspace/node/*.c))
 BENCH_BPF := $(wildcard scripts/bench/*.bpf.c)
 BENCH_C := $(filter-out $(BENCH_BPF),$(wildcard scripts/bench/*.c))
 BENCH_PARTS := build/bench/bench.so build/bench/nodes build/bench/costs $(BENCH_BPF:scripts/%.c=build/%.o)
-C_FILES := $(wildcard $(addsuffix /*.[ch],common kernel bpf userspace/node tests/core scripts/bench scripts/bench/control))
+C_FILES := $(wildcard $(addsuffix /*.[ch],common kernel bpf bpf/endpoint userspace/node tests/core scripts/bench scripts/bench/control))
 AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo)
 
 .PHONY: always all node module install deps lab demo test bench lint format menuconfig clean
@@ -41,7 +43,7 @@ AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo)
 .SECONDARY:
 
 all: node build/bin/hopper
-node: build/bin/hopperd build/bin/hopperctl build/bpf/hopper.bpf.o
+node: build/bin/hopperd build/bin/hopperctl $(OBJECTS)
 
 deps:
 	@scripts/install-packages build
@@ -67,9 +69,9 @@ build/bin/hopperd: $(HOPPERD:%.c=build/objects/%.o)
 	@mkdir -p $(@D)
 	$(CC) $(CFLAGS) $(LDFLAGS) -o $@ $^ -lbpf -lmnl -lsodium -lnettle
 
-build/bpf/hopper.bpf.o: $(wildcard bpf/*) $(COMMON)
+build/bpf/%.bpf.o: bpf/%.bpf.c $(wildcard bpf/*.h bpf/*/*) $(COMMON)
 	@mkdir -p $(@D)
-	$(CLANG) $(BPF_OPTIONS) -c -o $@ bpf/hopper.bpf.c
+	$(CLANG) $(BPF_OPTIONS) -c -o $@ $<
 
 build/bin/hopper: userspace/admin/pyproject.toml
 	@echo "Installing the hopper package and what it needs from PyPI into $(VENV)"
@@ -99,7 +101,7 @@ build/module/$(KERNEL)/hopper.ko: $(wildcard kernel/*) $(COMMON)
 # The module goes in only if `make module` has built it: a router can do without.
 install: node
 	install -D -t $(DESTDIR)$(PREFIX)/sbin build/bin/hopperd build/bin/hopperctl
-	install -D -m 644 -t $(DESTDIR)$(PREFIX)/lib/hopper build/bpf/hopper.bpf.o
+	install -D -m 644 -t $(DESTDIR)$(PREFIX)/lib/hopper $(OBJECTS)
 ifneq ($(wildcard build/module/$(KERNEL)/hopper.ko),)
 	install -D -m 644 -t $(DESTDIR)/lib/modules/$(KERNEL)/updates build/module/$(KERNEL)/hopper.ko
 	$(if $(DESTDIR),,depmod $(KERNEL))
@@ -161,7 +163,7 @@ lint: lab
 	shellcheck .ci/run $$(grep -ls '^#!/bin/.*sh' scripts/* scripts/*/*)
 	$(CC) $(NODE_OPTIONS) -Werror -fsyntax-only -Ikernel -Iuserspace/node common/*.c userspace/node/*.c \
 		tests/core/*.c $(BENCH_C) scripts/bench/control/*.c
-	$(CLANG) $(BPF_OPTIONS) -Werror -fsyntax-only bpf/hopper.bpf.c $(BENCH_BPF)
+	$(CLANG) $(BPF_OPTIONS) -Werror -fsyntax-only bpf/*.bpf.c $(BENCH_BPF)
 	$(call kbuild,build/kernels/6.12/headers,build/sparse,C=2 CF=-Wsparse-error KCFLAGS=-Werror)
 
 format: $(VENV)/tools

@@ -9,6 +9,7 @@
 
 #include "forwarder.h"
 #include "router.h"
+#include "tally.h"
 
 #define OTHER_BUILD "the XDP object and this program are from different builds of HOPPER"
 
@@ -55,20 +56,12 @@ int forwarder_summary(const struct xdp *xdp, struct hopper_summary *summary)
 	return 0;
 }
 
-int forwarder_counters(const struct xdp *xdp, u64 *totals)
+int forwarder_counters(const struct xdp *xdp, u64 *totals, u64 *spared)
 {
-	int cpus = libbpf_num_possible_cpus(), result = 0;
-	struct hopper_counters *each = cpus > 0 ? calloc(cpus, sizeof(*each)) : NULL;
-
-	for (u32 i = 0; !result && i < xdp->sets[XDP_COUNTERS].count; i++) {
-		if (!each || bpf_map_lookup_elem(xdp->sets[XDP_COUNTERS].maps[i].fd, &only_key, each))
-			result = fail_errno("cannot read the router's counters");
-		for (int cpu = 0; !result && cpu < cpus; cpu++)
-			for (int verdict = 0; verdict < HOPPER_VERDICT_COUNT; verdict++)
-				totals[verdict] += each[cpu].packets[verdict];
-	}
-	free(each);
-	return result;
+	for (u32 i = 0; i < xdp->sets[XDP_COUNTERS].count; i++)
+		if (tally_add(xdp->sets[XDP_COUNTERS].maps[i].fd, totals, spared))
+			return -1;
+	return 0;
 }
 
 static void fill_epoch(struct hopper_router_epoch *epoch, const struct hopper_epoch_summary *summary,

@@ -4,8 +4,10 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "bypass.h"
 #include "loader.h"
 #include "show.h"
+#include "stand_in.h"
 
 enum { EXIT_USAGE = 2 };
 
@@ -13,8 +15,10 @@ static const char usage[] =
 	"Usage: hopperctl COMMAND [--state DIR]\n"
 	"\n"
 	"  load FILE [--force]    put a bundle or an enrolment in force; --force takes a foreign or older one\n"
-	"  enrol FILE [--force]   the same\n"
+	"  enrol FILE [--force]   the same. With --bpf, a host tags in BPF even if the module could be loaded\n"
 	"  show [--json]          what is in force, and the counters\n"
+	"  bypass --for TIME      drop nothing for a while, such as 90s, 30m or 1h30m; at most 7d\n"
+	"  bypass --off           end that\n"
 	"  save                   store a host's replay windows, as hopperd does\n"
 	"  unload                 forget keys and enrolment: a router passes nothing, a host is unprotected\n"
 	"\n"
@@ -22,9 +26,15 @@ static const char usage[] =
 	"  --help, --version\n";
 
 static const struct option options[] = {
-	{ "force", no_argument, NULL, 'f' },	   { "json", no_argument, NULL, 'j' },
-	{ "state", required_argument, NULL, 's' }, { "help", no_argument, NULL, 'h' },
-	{ "version", no_argument, NULL, 'V' },	   {},
+	{ "force", no_argument, NULL, 'f' },
+	{ "json", no_argument, NULL, 'j' },
+	{ "state", required_argument, NULL, 's' },
+	{ "help", no_argument, NULL, 'h' },
+	{ "for", required_argument, NULL, 't' },
+	{ "off", no_argument, NULL, 'o' },
+	{ "version", no_argument, NULL, 'V' },
+	{ "bpf", no_argument, NULL, 'B' },
+	{},
 };
 
 #define misuse(format, ...) errx(EXIT_USAGE, format "; see 'hopperctl --help'", ##__VA_ARGS__)
@@ -40,11 +50,28 @@ static int load(const char *state, const char *path, bool force)
 	return result;
 }
 
+/* 0 for --off. */
+static u32 bypass_seconds(const char *duration, bool off)
+{
+	u64 seconds = duration ? duration_parse(duration) : 0;
+
+	if (!duration == !off)
+		misuse("bypass needs either --for TIME or --off");
+	if (duration && !seconds)
+		misuse("\"%s\" is not a time such as 90s, 30m or 1h30m", duration);
+	if (seconds > HOPPER_MAX_BYPASS)
+		misuse("\"%s\" is too long: a bypass lasts at most 7 days", duration);
+	return seconds;
+}
+
 int main(int argc, char **argv)
 {
 	const char *state = DEFAULT_STATE, *command;
 	bool force = false, json = false, loads, shows;
+	const char *duration = NULL;
+	bool off = false, bypasses;
 	int option, result;
+	u32 seconds;
 
 	while ((option = getopt_long(argc, argv, "h", options, NULL)) != -1) {
 		if (option == '?')
@@ -53,13 +80,18 @@ int main(int argc, char **argv)
 			return fputs(option == 'h' ? usage : "hopperctl " HOPPER_RELEASE "\n", stdout) < 0;
 		force |= option == 'f';
 		json |= option == 'j';
+		off |= option == 'o';
+		stand_in_preferred |= option == 'B';
+		if (option == 't')
+			duration = optarg;
 		if (option == 's')
 			state = optarg;
 	}
 	command = optind < argc ? argv[optind++] : "show";
 	loads = !strcmp(command, "load") || !strcmp(command, "enrol");
 	shows = !strcmp(command, "show");
-	if (!loads && !shows && strcmp(command, "save") && strcmp(command, "unload"))
+	bypasses = !strcmp(command, "bypass");
+	if (!loads && !shows && !bypasses && strcmp(command, "save") && strcmp(command, "unload"))
 		misuse("unknown command \"%s\"", command);
 	if (loads && optind == argc)
 		misuse("%s needs a bundle or an enrolment", command);
@@ -67,11 +99,18 @@ int main(int argc, char **argv)
 		misuse("unexpected argument \"%s\"", argv[optind + loads]);
 	if ((force && !loads) || (json && !shows))
 		misuse("%s has no option %s", command, force && !loads ? "--force" : "--json");
+	if (stand_in_preferred && !loads)
+		misuse("%s has no option --bpf", command);
+	if ((duration || off) && !bypasses)
+		misuse("%s has no option %s", command, off ? "--off" : "--for");
+	seconds = bypasses ? bypass_seconds(duration, off) : 0;
 	if (geteuid())
 		errx(EXIT_FAILURE, "%s needs root", command);
 
 	if (loads)
 		result = load(state, argv[optind], force);
+	else if (bypasses)
+		result = bypass(seconds);
 	else if (shows)
 		result = show(state, json);
 	else

@@ -92,7 +92,7 @@ int host_save_heads(struct module *module, const struct store *store)
 	return result;
 }
 
-static bool is_ours(const struct module *module, const struct sockaddr *socket)
+static bool is_ours(const struct hopper_address *addresses, u32 count, const struct sockaddr *socket)
 {
 	struct hopper_address address = {};
 
@@ -103,8 +103,8 @@ static bool is_ours(const struct module *module, const struct sockaddr *socket)
 		address.family = HOPPER_IPV6;
 		memcpy(address.bytes, &((const struct sockaddr_in6 *)socket)->sin6_addr, 16);
 	}
-	for (u32 i = 0; i < module->summary.address_count; i++)
-		if (!memcmp(&module->addresses[i], &address, sizeof(address)))
+	for (u32 i = 0; i < count; i++)
+		if (!memcmp(&addresses[i], &address, sizeof(address)))
 			return true;
 	return false;
 }
@@ -117,7 +117,7 @@ bool interface_is_among(const struct interface_names *names, const char *name)
 	return false;
 }
 
-int host_interfaces(const struct module *module, struct interface_names *found)
+int host_holders(const struct hopper_address *addresses, u32 count, struct interface_names *found)
 {
 	struct ifaddrs *all;
 
@@ -127,7 +127,7 @@ int host_interfaces(const struct module *module, struct interface_names *found)
 	for (struct ifaddrs *one = all; one && found->count < HOPPER_MAX_ADDRESSES; one = one->ifa_next) {
 		char *name = found->names[found->count];
 
-		if (!is_ours(module, one->ifa_addr))
+		if (!is_ours(addresses, count, one->ifa_addr))
 			continue;
 		/* An IPv4 address may carry a label such as eth0:1. */
 		snprintf(name, IF_NAMESIZE, "%.*s", (int)strcspn(one->ifa_name, ":"), one->ifa_name);

@@ -2,6 +2,7 @@
 #include <fcntl.h>
 #include <inttypes.h>
 
+#include "endpoint_maps.h"
 #include "enrolment.h"
 #include "keep.h"
 #include "loader.h"
@@ -245,8 +246,8 @@ int loader_save(const char *state)
 	result = module_open(&module, false);
 	if (!result && module.has_keys)
 		result = host_save_heads(&module, &store) ?: host_needs_lease(&module);
-	else if (!result && module.socket && state_read_current(&store, &current))
-		result = hopper_is_host(&current.bundle.summary);
+	else if (!result && (module.socket || endpoint.state) && state_read_current(&store, &current))
+		result = hopper_is_host(&current.bundle.summary) || current.bundle.summary.is_delegate;
 	held_wipe(&current);
 	module_close(&module);
 	store_close(&store);

@@ -6,7 +6,9 @@
 #include <sys/param.h>
 #include <unistd.h>
 
+#include "endpoint_keys.h"
 #include "module.h"
+#include "stand_in.h"
 
 /* An attribute's length has 16 bits. */
 enum { BUNDLE_PIECE = 32768, MESSAGE_SIZE = 32768 };
@@ -91,6 +93,9 @@ static int take_status(const struct nlattr *attribute, void *into)
 		[HOPPER_A_DRIVERS] = FIELD(drivers),
 		[HOPPER_A_CONTROLLERS] = FIELD(summary.controllers),
 		[HOPPER_A_DROPS] = FIELD(drops),
+		[HOPPER_A_SPARED] = FIELD(spared),
+		[HOPPER_A_BYPASS] = FIELD(bypass_seconds),
+		[HOPPER_A_UNREADY] = FIELD(summary.unready_count),
 	};
 	u16 type = mnl_attr_get_type(attribute);
 	struct module *module = into;
@@ -102,6 +107,8 @@ static int take_status(const struct nlattr *attribute, void *into)
 		copy(&summary->control[summary->control_count++], sizeof(summary->control[0]), attribute);
 	else if (type == HOPPER_A_ADDRESS && summary->address_count < HOPPER_MAX_ADDRESSES)
 		copy(&module->addresses[summary->address_count++], sizeof(module->addresses[0]), attribute);
+	else if (type == HOPPER_A_STAGES)
+		copy(&summary->stage, sizeof(summary->stage) + sizeof(summary->transit_stage), attribute);
 	else if (type < HOPPER_A_COUNT)
 		copy((u8 *)module + fields[type].offset, fields[type].size, attribute);
 	return MNL_CB_OK;
@@ -114,6 +121,8 @@ int module_open(struct module *module, bool needed)
 	int on = 1;
 
 	*module = (struct module){};
+	if (stand_in_open(module))
+		return 0;
 	if (!needed && access("/sys/module/" HOPPER_GENL_NAME, F_OK))
 		return 0;
 	module->socket = mnl_socket_open2(NETLINK_GENERIC, SOCK_CLOEXEC);
@@ -121,9 +130,13 @@ int module_open(struct module *module, bool needed)
 	if (!module->socket || mnl_socket_setsockopt(module->socket, NETLINK_CAP_ACK, &on, sizeof(on)))
 		return fail_errno("cannot open a netlink socket");
 	mnl_attr_put_strz(request, CTRL_ATTR_FAMILY_NAME, HOPPER_GENL_NAME);
-	if (exchange(module, request, take_family, &module->family))
-		return errno == ENOENT ? fail("a host needs the hopper module: run 'modprobe hopper'") :
-					 fail_errno("cannot find the hopper module");
+	if (exchange(module, request, take_family, &module->family)) {
+		if (errno != ENOENT)
+			return fail_errno("cannot find the hopper module");
+		module_close(module);
+		module->socket = NULL;
+		return 0;
+	}
 	module->has_keys = !command(module, HOPPER_CMD_GET, NLM_F_ACK, take_status, module);
 	return module->has_keys || errno == ENODATA ? 0 : fail_errno("cannot ask the hopper module");
 }
@@ -147,6 +160,8 @@ int module_load(struct module *module, const struct buffer *bundle, const struct
 	struct buffer message;
 	int room, result = 0;
 
+	if (module->by_bpf)
+		return stand_in_load(bundle, lease, heads, force);
 	if (buffer_reserve(&message))
 		return -1;
 	request = begin(message.bytes, module->family, HOPPER_CMD_LOAD, NLM_F_ACK);
@@ -185,6 +200,8 @@ static int take_head(const struct nlattr *attribute, void *into)
 
 int module_get_heads(struct module *module, struct buffer *heads)
 {
+	if (module->by_bpf)
+		return endpoint_keys_heads(heads);
 	if (buffer_reserve(heads))
 		return -1;
 	return command(module, HOPPER_CMD_HEADS, NLM_F_DUMP, take_head, heads) ?
@@ -192,7 +209,20 @@ int module_get_heads(struct module *module, struct buffer *heads)
 		       0;
 }
 
+int module_bypass(struct module *module, u32 seconds)
+{
+	u64 bytes[8];
+	struct nlmsghdr *request = begin(bytes, module->family, HOPPER_CMD_BYPASS, NLM_F_ACK);
+
+	if (module->by_bpf)
+		return stand_in_bypass(seconds);
+	mnl_attr_put_u32(request, HOPPER_A_BYPASS, seconds);
+	return exchange(module, request, NULL, NULL) ? fail_errno("cannot set the module's bypass") : 0;
+}
+
 int module_unload(struct module *module)
 {
+	if (module->by_bpf)
+		return stand_in_unload();
 	return command(module, HOPPER_CMD_UNLOAD, NLM_F_ACK, NULL, NULL) ? fail_errno("cannot unload the keys") : 0;
 }

@@ -32,13 +32,15 @@ struct module {
 	char drivers[HOPPER_NAME_SIZE];
 };
 
-/* Unless the module is `needed`, its absence is no error and the kernel is not asked to load it. */
+/* Its absence is no error. Unless it is `needed`, the kernel is not asked to load it. */
 int module_open(struct module *module, bool needed);
 void module_close(struct module *module);
 /* `lease` is null to keep the one in force. */
 int module_load(struct module *module, const struct buffer *bundle, const struct lease *lease,
 		const struct buffer *heads, bool force);
 int module_get_heads(struct module *module, struct buffer *heads);
+/* 0 ends it. */
+int module_bypass(struct module *module, u32 seconds);
 int module_unload(struct module *module);
 
 #endif

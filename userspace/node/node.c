@@ -3,14 +3,22 @@
 #include <unistd.h>
 
 #include "node.h"
+#include "stand_in.h"
 
 int node_open(struct node *node, const struct hopper_summary *next)
 {
+	bool wants_bpf = next && (next->is_delegate || stand_in_preferred);
 	int found;
 
 	*node = (struct node){};
-	if (module_open(&node->module, next && hopper_is_host(next)) || xdp_find_attached(&node->xdp))
+	if (module_open(&node->module, next && hopper_is_host(next) && !wants_bpf) || xdp_find_attached(&node->xdp))
 		return -1;
+	/* Whichever has keys keeps them: a change of hands would lose the replay windows and the reply state. */
+	if (next && !node->module.has_keys)
+		node->module.by_bpf = wants_bpf || !node->module.socket;
+	if (next && next->is_delegate && !node->module.by_bpf)
+		return fail(
+			"a delegate works in BPF, and the module has this node's keys: run 'hopperctl unload' first");
 	/* Pins belong to a mount namespace, so those that a plain host sees may be another node's. */
 	if (!next && node->module.has_keys)
 		next = &node->module.summary;
@@ -32,10 +40,11 @@ const struct hopper_summary *node_summary(const struct node *node)
 	return node->module.has_keys ? &node->module.summary : node->forwards ? &node->forwarder : NULL;
 }
 
-int node_counters(const struct node *node, u64 *totals)
+int node_counters(const struct node *node, u64 *totals, u64 *spared)
 {
 	memcpy(totals, node->module.counters, sizeof(node->module.counters));
-	return forwarder_counters(&node->xdp, totals);
+	memcpy(spared, node->module.spared, sizeof(node->module.spared));
+	return forwarder_counters(&node->xdp, totals, spared);
 }
 
 static int check_succession(const struct load *load, const struct hopper_summary *old, const struct hopper_summary *new)
@@ -104,7 +113,7 @@ static int install(struct node *node, const struct store *store, const struct he
 		if (prepared < 0)
 			return -1;
 	}
-	if (hopper_is_host(summary))
+	if (hopper_is_host(summary) || summary->is_delegate)
 		result = host_load(&node->module, store, &held->file, summary, load->enrols,
 				   load->mode == LOAD_FORCED || load->may_be_older);
 	else if (node->module.has_keys)

@@ -33,7 +33,7 @@ void node_close(struct node *node);
 /* Null without keys. */
 const struct hopper_summary *node_summary(const struct node *node);
 /* The module's and the verifier's together, by verdict. */
-int node_counters(const struct node *node, u64 *totals);
+int node_counters(const struct node *node, u64 *totals, u64 *spared);
 
 /* Puts a bundle in force if it may follow what is, and what was last stored. The caller stores it. */
 int node_load(const struct store *store, const struct held *held, const struct load *load);

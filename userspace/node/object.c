@@ -2,31 +2,13 @@
 #include <bpf/bpf.h>
 #include <bpf/libbpf.h>
 #include <fcntl.h>
-#include <libgen.h>
-#include <stdio.h>
 #include <unistd.h>
 
 #include "forwarder.h"
 #include "object.h"
+#include "objects.h"
 
 static const char *const program_names[PROGRAMS] = { "hopper_xdp", "hopper_xdp_frags" };
-
-/* Where `make` leaves it, or else where `make install` does. */
-static const char *find_object(char path[PATH_MAX])
-{
-	char self[PATH_MAX - 64] = "";
-	const char *folder = readlink("/proc/self/exe", self, sizeof(self) - 1) > 0 ? dirname(self) : ".";
-
-	snprintf(path, PATH_MAX, "%s/../bpf/hopper.bpf.o", folder);
-	if (access(path, F_OK))
-		snprintf(path, PATH_MAX, "%s/../lib/hopper/hopper.bpf.o", folder);
-	return path;
-}
-
-static int print_warnings(enum libbpf_print_level level, const char *format, va_list arguments)
-{
-	return level == LIBBPF_WARN ? vfprintf(stderr, format, arguments) : 0;
-}
 
 /* Counters and samples go on where they were, if their layout allows it. */
 static int load(struct bpf_object *object, const char *path, const struct xdp *old)
@@ -84,13 +66,11 @@ int object_install(const char *path, const struct hopper_bundle *bundle, struct 
 	struct xdp old = {};
 	int keys, result;
 
-	path = path ?: find_object(found);
-	if (access(path, R_OK))
-		return fail_errno("cannot read the XDP object %s", path);
-	libbpf_set_print(print_warnings);
-	object = bpf_object__open_file(path, NULL);
-	result = object ? 0 : fail("%s is not an XDP object", path);
-	result = result ?: xdp_prepare_pins(&old) ?: xdp_find_attached(&old) ?: xdp_find_pinned(&old);
+	path = path ?: objects_find(found, "hopper.bpf.o");
+	object = objects_open(path, "XDP");
+	if (!object)
+		return -1;
+	result = xdp_prepare_pins(&old) ?: xdp_find_attached(&old) ?: xdp_find_pinned(&old);
 	result = result ?: load(object, path, &old);
 	/* From here on, it would only repeat each driver's word that it has no native mode. */
 	libbpf_set_print(NULL);

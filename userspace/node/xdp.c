@@ -58,13 +58,14 @@ static int adopt_map(struct xdp *xdp, int fd)
 }
 
 /* The verifier has cut out the path that is not in use, so the program itself tells which one is. */
-static bool calls_kfuncs(int program, u32 len)
+bool xdp_calls_kfuncs(int program)
 {
+	struct bpf_prog_info info = {};
+	u32 info_len = sizeof(info), len = bpf_obj_get_info_by_fd(program, &info, &info_len) ? 0 : info.xlated_prog_len;
 	struct bpf_insn *code = grow(NULL, len / sizeof(*code), sizeof(*code));
-	struct bpf_prog_info info = { .xlated_prog_len = len, .xlated_prog_insns = (uintptr_t)code };
-	u32 info_len = sizeof(info);
 	bool found = false;
 
+	info = (struct bpf_prog_info){ .xlated_prog_len = len, .xlated_prog_insns = (uintptr_t)code };
 	if (!bpf_obj_get_info_by_fd(program, &info, &info_len) && info.xlated_prog_insns)
 		for (u32 i = 0; i < len / sizeof(*code); i++)
 			found |= code[i].code == (BPF_JMP | BPF_CALL) && code[i].src_reg == BPF_PSEUDO_KFUNC_CALL;
@@ -103,7 +104,7 @@ static int adopt_program(struct xdp *xdp, const char *interface, u32 id)
 	if (program < 0)
 		return errno == ENOENT ? 0 : fail_errno("cannot open the XDP program on %s", interface);
 	if (!bpf_obj_get_info_by_fd(program, &info, &len) && is_ours(&info)) {
-		struct xdp_interface found = { .tuned = calls_kfuncs(program, info.xlated_prog_len) };
+		struct xdp_interface found = { .tuned = xdp_calls_kfuncs(program) };
 
 		snprintf(found.name, sizeof(found.name), "%s", interface);
 		xdp->interfaces = grow(xdp->interfaces, xdp->interface_count, sizeof(found));

@@ -44,6 +44,7 @@ int xdp_find_attached(struct xdp *xdp);
 int xdp_find_pinned(struct xdp *xdp);
 /* Keeps descriptors of the maps in use, and changes to XDP_BY_PIN. Returns how many interfaces have our program. */
 u32 xdp_remember(void);
+bool xdp_calls_kfuncs(int program);
 /* A descriptor if the program is one of ours, and otherwise -1. */
 int xdp_open_program(u32 id, bool *frags);
 /* Makes the folder in which `ip link` looks for pins. */

@@ -1,0 +1,273 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+/*
+ * A delegate, or a host with no module, as five tc programs.
+ *
+ *              hopper_enter ──▶ bridge or router ──▶ hopper_divert ──▶ veth ──▶ hopper_tag
+ *   devices    inside ports                          the outside port                  │     the domain
+ *              hopper_guard ◀── bridge or router ◀── hopper_check                      ▼
+ *
+ * BPF can neither segment a packet nor finish its checksum, so the veth pair has the kernel do both.
+ */
+/* Otherwise the compiler may keep a pointer to one of its fields, which the verifier refuses. */
+struct __attribute__((preserve_static_offset)) __sk_buff;
+
+#include <linux/pkt_cls.h>
+
+#include "endpoint/judge.h"
+#include "endpoint/receive.h"
+#include "endpoint/send.h"
+
+/* Where a packet comes from travels in its tc_index, and through the veth pair also the place of its port. */
+enum origin {
+	FORWARDED = 0x4800,
+	FROM_DEVICE = 0x4820, /* and from that device's own addresses */
+	FROM_INSIDE = 0x4840, /* but not to be tagged */
+	FROM_OUTSIDE = 0x4860, /* and checked */
+	FROM_HERE = 0x4880,
+};
+
+enum { PLACE_MASK = HOPPER_MAX_PORTS - 1, CHECKED_MARK = 0x484f5050 };
+
+/* Other filters still get their turn. */
+#define GO_ON TC_ACT_UNSPEC
+
+/* Without keys, a port that has our programs passes nothing. */
+#define BEGIN()                                                               \
+	struct hopper_endpoint *endpoint = only_value(&hopper_endpoint);      \
+	struct hopper_config *config = endpoint ? config_of(endpoint) : NULL; \
+	struct work *work = only_value(&hopper_work);                         \
+                                                                              \
+	if (!endpoint || !config || !work)                                    \
+	return TC_ACT_SHOT
+
+HOPPER_OUTLINE int place_of(const struct hopper_endpoint *endpoint, u32 ifindex)
+{
+	HOPPER_KEEP_LOOP
+	for (int place = 0; endpoint && place < HOPPER_MAX_PORTS; place++)
+		if (endpoint->ports[place].ifindex == ifindex)
+			return place;
+	return -1;
+}
+
+HOPPER_INLINE const struct hopper_port *port_of(const struct hopper_endpoint *endpoint, u32 ifindex)
+{
+	u64 place = (u32)place_of(endpoint, ifindex);
+
+	return place < HOPPER_MAX_PORTS ? &endpoint->ports[at_most(place, PLACE_MASK)] : NULL;
+}
+
+HOPPER_INLINE bool is_stamped(const struct __sk_buff *skb)
+{
+	return skb->tc_index == FROM_DEVICE || skb->tc_index == FROM_INSIDE || skb->tc_index == FROM_OUTSIDE;
+}
+
+HOPPER_INLINE const struct hopper_entry *owner_of(struct work *work, const struct hopper_config *config, u8 family,
+						  const u8 *address)
+{
+	return family ? find_address(work, config, HOPPER_ENTRY_OWNER, 0, family, address) : NULL;
+}
+
+/* Whether this frame may use an address: it has the MAC address and the port that the policy gives its device. */
+HOPPER_INLINE bool may_use(const struct hopper_entry *owner, const struct work *work, const struct hopper_port *port)
+{
+	const u64 *wanted = (const u64 *)&owner->port, *found = (const u64 *)&port->name;
+	u64 mac = HOPPER_UNALIGNED(u64, owner->mac);
+
+	return !owner->is_own && (!mac || mac == HOPPER_UNALIGNED(u64, work->origin.mac)) &&
+	       (!wanted[0] || (wanted[0] == found[0] && wanted[1] == found[1]));
+}
+
+SEC("tc")
+int hopper_enter(struct __sk_buff *skb)
+{
+	BEGIN();
+	const struct hopper_port *port = port_of(endpoint, skb->ifindex);
+	const struct hopper_entry *by_ip, *by_mac, *abused = NULL;
+	u8 mac[16] __attribute__((aligned(8))) = {};
+	int verdict = HOPPER_NO_FLOW;
+	bool is_arp;
+
+	if (!port)
+		return TC_ACT_SHOT;
+	read_frame(skb, work);
+	read_origin(work, skb->ifindex);
+	memcpy(mac, work->origin.mac, sizeof(work->origin.mac));
+	by_ip = owner_of(work, config, work->origin.family, work->origin.ip);
+	by_mac = owner_of(work, config, HOPPER_ETHERNET, mac);
+	is_arp = work->link.type == HOPPER_TYPE_ARP;
+	if (by_ip && !may_use(by_ip, work, port))
+		abused = by_ip;
+	else if (by_mac &&
+		 (!may_use(by_mac, work, port) || (is_arp && !by_ip && HOPPER_UNALIGNED(u32, work->origin.ip))))
+		abused = by_mac;
+	if (!abused && (by_mac || (by_ip && !is_arp))) {
+		skb->tc_index = FROM_DEVICE;
+		return GO_ON;
+	}
+	skb->tc_index = FROM_INSIDE;
+	if (!abused)
+		verdict = try_legacy(work, config, skb->ifindex, HOPPER_NO_FLOW);
+	hopper_parse_plain(&work->head, &work->link, &work->packet);
+	return settle_plain(work, verdict, stage_of(endpoint, config, abused), skb->ifindex) ? GO_ON : TC_ACT_SHOT;
+}
+
+SEC("tc")
+int hopper_divert(struct __sk_buff *skb)
+{
+	const struct hopper_endpoint *endpoint = only_value(&hopper_endpoint);
+	int place;
+
+	if (!endpoint)
+		return TC_ACT_SHOT;
+	if (skb->ingress_ifindex == endpoint->detour_out)
+		return GO_ON;
+	place = place_of(endpoint, skb->ifindex);
+	if (place < 0)
+		return TC_ACT_SHOT;
+	skb->tc_index = (is_stamped(skb) ? skb->tc_index : skb->ingress_ifindex ? FORWARDED : FROM_HERE) | place;
+	return bpf_redirect(endpoint->detour_in, 0);
+}
+
+HOPPER_OUTLINE int is_control(struct work *work)
+{
+	return work && hopper_parse(&work->head, &work->link, &work->packet) == HOPPER_PASSED &&
+	       hopper_is_control(work->packet.epoch);
+}
+
+/* IP goes in Ethernet mode only where the policy has said that its contents go unchecked. */
+HOPPER_OUTLINE int read_as_ethernet(struct work *work)
+{
+	return work && hopper_read_plain_ethernet(&work->packet, &work->head, &work->link);
+}
+
+SEC("tc")
+int hopper_tag(struct __sk_buff *skb)
+{
+	BEGIN();
+	const struct hopper_port *port = &endpoint->ports[at_most(skb->tc_index & PLACE_MASK, PLACE_MASK)];
+	u32 origin = skb->tc_index & ~PLACE_MASK, stage;
+	const struct hopper_flow *flow = &work->packet.flow;
+	int verdict = HOPPER_NO_FLOW, readable;
+	const struct hopper_entry *owner;
+
+	if (origin < FORWARDED || origin > FROM_HERE || skb->gso_size)
+		return TC_ACT_SHOT;
+	skb->tc_index = 0;
+	work->ifindex = port->ifindex;
+	read_frame(skb, work);
+	if (origin == FROM_INSIDE || (origin == FROM_HERE && is_control(work)))
+		return bpf_redirect(work->ifindex, 0);
+	readable = hopper_parse_plain(&work->head, &work->link, &work->packet);
+	owner = owner_of(work, config, flow->family, flow->sender);
+	stage = stage_of(endpoint, config, owner);
+	if (origin == FORWARDED || origin == FROM_OUTSIDE) {
+		if (!owner)
+			return bpf_redirect(work->ifindex, 0);
+		/* It is not ours to tag, unless NAT has given it our address. IPv4 refuses one that came in with that.
+		 */
+		if (!owner->is_own || flow->family != HOPPER_IPV4)
+			return settle_plain(work, verdict, stage, work->ifindex) ? bpf_redirect(work->ifindex, 0) :
+										   TC_ACT_SHOT;
+	}
+
+	if (readable && recall_ports(&work->packet))
+		verdict = send_on_flow(skb, work, config, stage, port->mtu);
+	if (verdict == HOPPER_NO_FLOW && origin == FROM_DEVICE && flow->family != HOPPER_ETHERNET) {
+		if (read_as_ethernet(work))
+			verdict = send_on_flow(skb, work, config, stage, port->mtu);
+		if (verdict == HOPPER_NO_FLOW)
+			hopper_parse_plain(&work->head, &work->link, &work->packet);
+	}
+	if (verdict == HOPPER_NO_FLOW)
+		verdict = try_legacy(work, config, origin == FROM_DEVICE ? work->ifindex : 0, verdict);
+	if (verdict == HOPPER_PASSED || verdict == HOPPER_LEGACY)
+		return bpf_redirect(work->ifindex, 0);
+	/* After `no_room` the frame may be half rewritten. */
+	stage = verdict == HOPPER_NO_ROOM ? HOPPER_ENFORCE : stage;
+	return settle_plain(work, verdict, stage, work->ifindex) ? bpf_redirect(work->ifindex, 0) : TC_ACT_SHOT;
+}
+
+HOPPER_INLINE int deliver(struct __sk_buff *skb, bool goes_on)
+{
+	skb->tc_index = FROM_OUTSIDE;
+	return goes_on ? GO_ON : TC_ACT_SHOT;
+}
+
+SEC("tc")
+int hopper_check(struct __sk_buff *skb)
+{
+	BEGIN();
+	const struct hopper_port *port = port_of(endpoint, skb->ifindex);
+	const struct hopper_packet *packet = &work->packet;
+	const struct hopper_flow *flow = &packet->flow;
+	const struct hopper_entry *owner;
+	bool is_ours, duplicate;
+	int verdict;
+	u32 stage;
+
+	skb->tc_index = 0;
+	if (skb->mark == CHECKED_MARK) {
+		skb->mark = 0;
+		return GO_ON;
+	}
+	if (!port)
+		return TC_ACT_SHOT;
+	read_frame(skb, work);
+	verdict = hopper_parse(&work->head, &work->link, &work->packet);
+	if (verdict == HOPPER_UNTAGGED)
+		hopper_parse_plain(&work->head, &work->link, &work->packet);
+	else if (packet->claims_broadcast && !hopper_is_broadcast(&config->summary.broadcasts, flow))
+		verdict = HOPPER_MALFORMED;
+	owner = owner_of(work, config, flow->family, flow->receiver);
+	is_ours = owner || hopper_is_to_group(&config->summary.broadcasts, flow);
+	stage = stage_of(endpoint, config, owner);
+
+	if (verdict == HOPPER_UNTAGGED)
+		verdict = try_legacy(work, config, skb->ifindex, HOPPER_UNTAGGED);
+	/* A node that is also a forwarder leaves transit packets to XDP. */
+	if (config->forwards && !is_ours && verdict != HOPPER_LEGACY)
+		return GO_ON;
+	if (verdict == HOPPER_MALFORMED)
+		return deliver(skb, settle(verdict, stage, NULL, 0));
+	if (verdict != HOPPER_PASSED)
+		return deliver(skb, settle_plain(work, verdict, stage, skb->ifindex));
+	if (hopper_is_control(packet->epoch)) {
+		verdict = check_control(work, &config->summary);
+		return verdict == HOPPER_PASSED || settle(verdict, stage, flow, skb->ifindex) ? GO_ON : TC_ACT_SHOT;
+	}
+
+	if (load_message(skb, work))
+		return deliver(skb, settle(HOPPER_NO_ROOM, HOPPER_ENFORCE, flow, skb->ifindex));
+	verdict = check_packet(work, config);
+	if (verdict == HOPPER_NO_KEY && config->forwards)
+		return GO_ON;
+	duplicate = verdict == MERE_DUPLICATE;
+	if (verdict == HOPPER_PASSED || (stage != HOPPER_ENFORCE && is_ours))
+		if (strip(skb, work, config, port->mtu))
+			return deliver(skb, settle(HOPPER_NO_ROOM, HOPPER_ENFORCE, flow, skb->ifindex));
+	if (!settle(duplicate ? HOPPER_REPLAY : verdict, stage, duplicate ? NULL : flow, skb->ifindex))
+		return TC_ACT_SHOT;
+	if (flow->family != HOPPER_ETHERNET || !is_ours || config->summary.is_delegate)
+		return deliver(skb, true);
+	/* Only by coming in again does the frame reach the sockets of its own EtherType. */
+	skb->mark = CHECKED_MARK;
+	return bpf_redirect(skb->ifindex, BPF_F_INGRESS);
+}
+
+/* So that no third port leads to the devices. It can run in any context, and so keeps off the work space. */
+SEC("tc")
+int hopper_guard(struct __sk_buff *skb)
+{
+	struct hopper_endpoint *endpoint = only_value(&hopper_endpoint);
+	const struct hopper_config *config = endpoint ? config_of(endpoint) : NULL;
+
+	if (!endpoint || !config)
+		return TC_ACT_SHOT;
+	if (is_stamped(skb) || !skb->ingress_ifindex) {
+		skb->tc_index = 0;
+		return GO_ON;
+	}
+	return settle(HOPPER_UNTAGGED, stage_of(endpoint, config, NULL), NULL, 0) ? GO_ON : TC_ACT_SHOT;
+}
+
+char hopper_license[] SEC("license") = "Dual MIT/GPL";

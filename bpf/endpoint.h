@@ -1,0 +1,108 @@
+/* SPDX-License-Identifier: MIT OR GPL-2.0-only */
+/* The maps of the endpoint object, which does for a delegate or a host what the module does. Shared with its loader. */
+#ifndef HOPPER_ENDPOINT_MAPS_H
+#define HOPPER_ENDPOINT_MAPS_H
+
+#include <linux/bpf.h>
+
+#include "bundle.h"
+#include "counters.h"
+#include "drops.h"
+#include "tag.h"
+#include "window.h"
+
+enum { HOPPER_ENDPOINT_FORMAT = 1, HOPPER_MAX_PORTS = 32, HOPPER_ENDPOINT_MTU = 10240 };
+
+struct hopper_port_name {
+	char text[HOPPER_MAX_PATTERN + 1];
+} __attribute__((aligned(8)));
+
+/* An interface with our programs on it. It keeps its place while it has them. */
+struct hopper_port {
+	u32 ifindex; /* 0 for a free place */
+	u32 mtu;
+	bool outside;
+	struct hopper_port_name name;
+};
+
+struct hopper_endpoint_epoch {
+	struct hopper_params params; /* no MACs where there is none */
+	u32 number;
+};
+
+/* What one bundle gives an endpoint, but for the entries of its generation. */
+struct hopper_config {
+	u32 generation;
+	u16 instance;
+	u8 laxest; /* the stage for addresses that it does not know */
+	u8 longest_tag;
+	u64 lease_start;
+	u64 lease_end;
+	struct hopper_endpoint_epoch epochs[HOPPER_LIVE_EPOCHS]; /* the one for sending first */
+	bool forwards;
+	struct hopper_summary summary;
+	struct hopper_address addresses[HOPPER_MAX_ADDRESSES];
+	struct hopper_legacy_senders legacy_senders;
+	struct hopper_allowances allowances;
+};
+
+/* The loader fills the other config and its entries, and then changes `current`, so a packet sees one bundle whole. */
+struct hopper_endpoint {
+	u32 format;
+	u32 current; /* 0 without keys, or 1 + an index */
+	u32 detour_in; /* the veth pair in which the kernel segments packets and finishes their checksums */
+	u32 detour_out;
+	u64 bypass_until; /* in nanoseconds after boot */
+	u32 fragment_id;
+	struct hopper_port ports[HOPPER_MAX_PORTS];
+	struct hopper_config configs[2];
+};
+
+enum hopper_entry_kind {
+	HOPPER_ENTRY_FLOW = 1,
+	HOPPER_ENTRY_REVOKED,
+	/* These have only a family and a receiver. */
+	HOPPER_ENTRY_SHARE,
+	HOPPER_ENTRY_OWNER,
+	HOPPER_ENTRY_UNREADY,
+};
+
+struct hopper_entry_key {
+	struct hopper_flow flow;
+	u32 generation;
+	u16 kind;
+	u16 epoch; /* its place in the config */
+};
+
+/* Each value with keys in it has a lock, only because that is how the loader can wipe it in place. */
+struct hopper_entry {
+	struct bpf_spin_lock lock;
+	u8 count;
+	u8 stage;
+	bool is_own; /* the node's own address, and not a device's */
+	u8 mac[8] __attribute__((aligned(8)));
+	struct hopper_port_name port;
+	u8 indices[HOPPER_MAX_MACS];
+	struct hopper_keys keys;
+};
+
+/* These outlive a bundle, for as long as their epoch. `instance` is 0 in the key of a flow. */
+struct hopper_inbound_key {
+	struct hopper_flow flow;
+	u32 epoch;
+	u32 instance;
+};
+
+struct hopper_inbound {
+	struct bpf_spin_lock lock;
+	u32 instances;
+	u32 replays; /* in a row */
+	struct hopper_keys keys;
+};
+
+struct hopper_locked_window {
+	struct bpf_spin_lock lock;
+	struct hopper_window window;
+};
+
+#endif

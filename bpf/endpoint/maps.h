@@ -1,0 +1,111 @@
+/* SPDX-License-Identifier: MIT OR GPL-2.0-only */
+#ifndef HOPPER_ENDPOINT_WORK_H
+#define HOPPER_ENDPOINT_WORK_H
+
+#include "crypto.h"
+#include "endpoint.h"
+#include "plain.h"
+#include "rewrite.h"
+
+/* The payload lies here in `message`, so that our header and a fragment header fit before it. */
+enum { PAYLOAD_AT = HOPPER_HEADER_LEN + HOPPER_FRAGMENT_LEN, MESSAGE_LEN = PAYLOAD_AT + HOPPER_ENDPOINT_MTU };
+
+/* One packet's work space. The hooks that use it run in softirqs, and never inside each other. */
+struct work {
+	struct hopper_head head;
+	struct hopper_link link;
+	struct hopper_packet packet;
+	struct hopper_origin origin;
+	struct hopper_entry_key key;
+	struct hopper_inbound_key inbound_key;
+	struct hopper_params params;
+	u32 at; /* of our header in `message` */
+	u32 len; /* of what follows it */
+	u32 ifindex;
+	u64 covered[PADDING_LEN / 8]; /* what the hash's padding lies on */
+	struct hopper_input digest;
+	struct hopper_input derivation;
+	struct hopper_keys macs;
+	/* The first values of new entries. A map cannot have locks for each CPU, so these are bytes. */
+	u64 new_inbound[sizeof(struct hopper_inbound) / 8];
+	u64 zeros[sizeof(struct hopper_locked_window) / 8];
+	struct hopper_blake3 hash;
+	/* The verifier adds the largest offset to the largest length. */
+	u8 message[2 * MESSAGE_LEN] __attribute__((aligned(8)));
+};
+
+#define SINGLE_MAP(name, kind, value_type, flags) \
+	struct {                                  \
+		__uint(type, kind);               \
+		__uint(max_entries, 1);           \
+		__type(key, u32);                 \
+		__type(value, value_type);        \
+		__uint(map_flags, flags);         \
+	} name SEC(".maps")
+
+#define TABLE(name, kind, key_type, value_type, size, flags) \
+	struct {                                             \
+		__uint(type, kind);                          \
+		__uint(max_entries, size);                   \
+		__type(key, key_type);                       \
+		__type(value, value_type);                   \
+		__uint(map_flags, flags);                    \
+	} name SEC(".maps")
+
+#define GROWING_TABLE(name, key_type, value_type) \
+	TABLE(name, BPF_MAP_TYPE_HASH, key_type, value_type, CONFIG_HOPPER_BPF_ENTRIES, BPF_F_NO_PREALLOC)
+
+SINGLE_MAP(hopper_work, BPF_MAP_TYPE_PERCPU_ARRAY, struct work, 0);
+SINGLE_MAP(hopper_endpoint, BPF_MAP_TYPE_ARRAY, struct hopper_endpoint, BPF_F_MMAPABLE);
+SINGLE_MAP(hopper_tally, BPF_MAP_TYPE_PERCPU_ARRAY, struct hopper_counters, 0);
+SINGLE_MAP(hopper_samples, BPF_MAP_TYPE_PERCPU_ARRAY, struct hopper_drops, 0);
+GROWING_TABLE(hopper_entries, struct hopper_entry_key, struct hopper_entry);
+GROWING_TABLE(hopper_inbound, struct hopper_inbound_key, struct hopper_inbound);
+GROWING_TABLE(hopper_windows, struct hopper_inbound_key, struct hopper_locked_window);
+/* How many packets each flow has sent. */
+GROWING_TABLE(hopper_sent, struct hopper_flow, u64);
+
+/* Kernel 6.1 takes no key or value from a global function's argument, so these fetch the work space again. */
+#define look_up(map, key_field)                                                \
+	({                                                                     \
+		struct work *again = only_value(&hopper_work);                 \
+		again ? bpf_map_lookup_elem(&(map), &again->key_field) : NULL; \
+	})
+
+#define insert(map, key_field, value_field)                                                                 \
+	({                                                                                                  \
+		struct work *again = only_value(&hopper_work);                                              \
+		again && !bpf_map_update_elem(&(map), &again->key_field, &again->value_field, BPF_NOEXIST); \
+	})
+
+HOPPER_INLINE struct hopper_config *config_of(struct hopper_endpoint *endpoint)
+{
+	u32 current = *(volatile u32 *)&endpoint->current;
+
+	return current ? &endpoint->configs[at_most(current - 1, 1)] : NULL;
+}
+
+HOPPER_INLINE struct hopper_entry *find_entry(struct work *work, const struct hopper_config *config, u16 kind,
+					      u16 epoch)
+{
+	work->key.generation = config->generation;
+	work->key.kind = kind;
+	work->key.epoch = epoch;
+	return look_up(hopper_entries, key);
+}
+
+HOPPER_INLINE struct hopper_entry *find_flow(struct work *work, const struct hopper_config *config, u16 kind, u16 epoch)
+{
+	work->key.flow = work->packet.flow;
+	return find_entry(work, config, kind, epoch);
+}
+
+HOPPER_INLINE struct hopper_entry *find_address(struct work *work, const struct hopper_config *config, u16 kind,
+						u16 epoch, u8 family, const u8 *address)
+{
+	work->key.flow = (struct hopper_flow){ .family = family };
+	hopper_copy16(work->key.flow.receiver, address);
+	return find_entry(work, config, kind, epoch);
+}
+
+#endif

@@ -1,0 +1,249 @@
+/* SPDX-License-Identifier: MIT OR GPL-2.0-only */
+/* Tagging a whole, finished packet: choose the flow, cut it into pieces if need be, and tag each. */
+#ifndef HOPPER_ENDPOINT_SEND_H
+#define HOPPER_ENDPOINT_SEND_H
+
+#include "message.h"
+#include "requests.h"
+
+/* Only the first fragment of a datagram has its ports. The flow's port field is 0 in the key. */
+struct datagram {
+	struct hopper_flow flow;
+	u64 id;
+};
+
+struct ports {
+	u16 source;
+	u16 destination;
+};
+
+TABLE(hopper_cut, BPF_MAP_TYPE_LRU_HASH, struct datagram, struct ports, 4096, 0);
+
+/* False for a later fragment whose first has not come by. */
+HOPPER_OUTLINE int recall_ports(struct hopper_packet *packet)
+{
+	if (!packet || !packet->in_pieces)
+		return true;
+	struct datagram datagram = { packet->flow, packet->fragment_id };
+	struct ports first = { packet->source_port, packet->destination_port }, *known;
+
+	if (!packet->fragment_offset)
+		return !bpf_map_update_elem(&hopper_cut, &datagram, &first, BPF_ANY);
+	known = bpf_map_lookup_elem(&hopper_cut, &datagram);
+	if (!known)
+		return false;
+	packet->source_port = known->source;
+	packet->destination_port = known->destination;
+	return true;
+}
+
+/* The flags count up in the order that the protocol prefers them. It leaves the entry's key in work->key. */
+HOPPER_OUTLINE int choose_flow(struct work *work, const struct hopper_config *config)
+{
+	if (!work || !config)
+		return false;
+	struct hopper_packet *packet = &work->packet;
+	u8 last = hopper_has_ports(packet->flow.protocol) ? HOPPER_FLAGS : 0;
+
+	HOPPER_KEEP_LOOP
+	for (u32 i = 0; i < HOPPER_LIVE_EPOCHS * (HOPPER_FLAGS + 1); i++) {
+		const struct hopper_endpoint_epoch *epoch = &config->epochs[i / (HOPPER_FLAGS + 1)];
+
+		packet->flow.flags = i & HOPPER_FLAGS;
+		if (packet->flow.flags > last || !epoch->params.macs)
+			continue;
+		hopper_put_be(16, packet->flow.port, hopper_port_field(packet, packet->flow.flags));
+		if (!find_flow(work, config, HOPPER_ENTRY_FLOW, i / (HOPPER_FLAGS + 1)))
+			continue;
+		work->params = epoch->params;
+		packet->epoch = hopper_epoch_id(epoch->number, false);
+		packet->tag_len = epoch->params.tag_len;
+		packet->instance = config->instance;
+		return true;
+	}
+	return false;
+}
+
+HOPPER_INLINE enum hopper_verdict take_sequence(struct hopper_packet *packet, const struct hopper_config *config)
+{
+	u64 *sent = look_up(hopper_sent, packet.flow), count;
+
+	if (!sent) {
+		(void)insert(hopper_sent, packet.flow, zeros);
+		sent = look_up(hopper_sent, packet.flow);
+		if (!sent)
+			return HOPPER_NO_ROOM;
+	}
+	count = __sync_fetch_and_add(sent, 1);
+	packet->sequence = config->lease_start + count;
+	return count < config->lease_end - config->lease_start ? HOPPER_SENT : HOPPER_NO_FLOW;
+}
+
+/* Each MAC is copied whole, and the next one overwrites its excess: the verifier cannot follow a loop over bytes. */
+HOPPER_OUTLINE int place_tag(struct work *work, u32 at)
+{
+	HOPPER_NONNULL(work);
+	u8 *tag = work->head.bytes + (at & 0x7f);
+	u32 mac_len = work->params.mac_len, macs = work->params.macs;
+
+	HOPPER_KEEP_LOOP
+	for (u32 i = 0; i < HOPPER_MAX_MACS && i < macs; i++)
+		hopper_copy16(tag + (i * mac_len & (HOPPER_MAX_TAG - 1)), work->macs.bytes + i * HOPPER_KEY_LEN);
+	HOPPER_UNALIGNED(u32, tag + at_most(macs * mac_len, HOPPER_MAX_TAG)) = 0;
+	return 0;
+}
+
+/* Makes the packet the tagged form of the message at work->at. work->head still starts with the outer headers. */
+HOPPER_OUTLINE int tag_message(struct __sk_buff *skb, struct work *work, const struct hopper_config *config,
+			       const struct hopper_keys *keys)
+{
+	if (!work || !config || !keys)
+		return HOPPER_NO_ROOM;
+	struct hopper_packet *packet = &work->packet;
+	u8 *header = work->message + at_most(work->at, MESSAGE_LEN), family = packet->flow.family;
+	u32 front = work->link.at, added = HOPPER_HEADER_LEN + packet->tag_len;
+	enum hopper_verdict verdict = take_sequence(packet, config);
+
+	if (verdict != HOPPER_SENT)
+		return verdict;
+	hopper_write_header(header, packet);
+	if (compute_macs(work, keys, work->params.macs))
+		return HOPPER_NO_ROOM;
+	if (family == HOPPER_ETHERNET) {
+		hopper_put_be(16, work->head.bytes + ((front - 2) & 0x1f), HOPPER_ETHERTYPE);
+	} else {
+		hopper_write_ip(work->head.bytes + (front & 0x1f), family, HOPPER_IP_PROTOCOL, added + work->len,
+				HOPPER_DONT_FRAGMENT);
+		front += hopper_ip_header_len(family);
+	}
+	hopper_copy16(work->head.bytes + at_most(front, 0x3f), header);
+	place_tag(work, front + HOPPER_HEADER_LEN);
+	return rebuild(skb, work, front + added, work->at + HOPPER_HEADER_LEN, work->len) ? HOPPER_NO_ROOM :
+											    HOPPER_SENT;
+}
+
+HOPPER_INLINE u8 *end_of_message(struct work *work)
+{
+	return work->message + at_most(work->at + HOPPER_HEADER_LEN + work->len, MESSAGE_LEN);
+}
+
+/* Its headers overwrite the end of the piece before, which has left. The start of the next is put by. */
+HOPPER_OUTLINE int begin_piece(struct work *work, u32 size)
+{
+	HOPPER_NONNULL(work);
+	const u8 *next;
+
+	hopper_write_fragment(work->message + at_most(work->at, MESSAGE_LEN) + HOPPER_HEADER_LEN, &work->packet);
+	work->len = HOPPER_FRAGMENT_LEN + size;
+	next = end_of_message(work);
+	HOPPER_UNROLL
+	for (int i = 0; i < PADDING_LEN / 8; i++)
+		work->covered[i] = HOPPER_UNALIGNED(u64, next + 8 * i);
+	return 0;
+}
+
+HOPPER_OUTLINE int end_piece(struct work *work, u32 size)
+{
+	HOPPER_NONNULL(work);
+	u8 *next = end_of_message(work);
+
+	HOPPER_UNROLL
+	for (int i = 0; i < PADDING_LEN / 8; i++)
+		HOPPER_UNALIGNED(u64, next + 8 * i) = work->covered[i];
+	work->at += size;
+	work->packet.fragment_offset += size;
+	return 0;
+}
+
+HOPPER_OUTLINE int count_sent(void)
+{
+	struct hopper_counters *counters = only_value(&hopper_tally);
+
+	if (counters)
+		counters->packets[HOPPER_SENT]++;
+	return 0;
+}
+
+/* Sends all but the last piece, which the packet becomes. */
+HOPPER_INLINE int tag_in_pieces(struct __sk_buff *skb, struct work *work, const struct hopper_config *config,
+				const struct hopper_keys *keys, u32 room)
+{
+	struct hopper_endpoint *endpoint = only_value(&hopper_endpoint);
+
+	if (!endpoint)
+		return HOPPER_NO_ROOM;
+	struct hopper_packet *packet = &work->packet;
+	bool more_follow = packet->more_pieces;
+
+	/* A whole packet's own identification will not do: with DF set it may always be 0. */
+	if (!packet->in_pieces)
+		packet->fragment_id = __sync_fetch_and_add(&endpoint->fragment_id, 1);
+	if (packet->flow.family == HOPPER_IPV4)
+		packet->fragment_id &= 0xffff;
+	packet->in_pieces = packet->more_pieces = true;
+	work->at = 0;
+	HOPPER_KEEP_LOOP
+	for (int i = 0; i < HOPPER_ENDPOINT_MTU / HOPPER_MIN_PIECE && packet->payload_len - work->at > room; i++) {
+		int verdict;
+
+		begin_piece(work, room);
+		verdict = tag_message(skb, work, config, keys);
+		if (verdict != HOPPER_SENT)
+			return verdict;
+		end_piece(work, room);
+		bpf_clone_redirect(skb, work->ifindex, 0);
+		count_sent();
+	}
+	packet->more_pieces = more_follow;
+	begin_piece(work, packet->payload_len - work->at);
+	return tag_message(skb, work, config, keys);
+}
+
+HOPPER_INLINE int tag_packet(struct __sk_buff *skb, struct work *work, const struct hopper_config *config,
+			     const struct hopper_keys *keys, u32 link_mtu)
+{
+	struct hopper_packet *packet = &work->packet;
+	u32 added = HOPPER_HEADER_LEN + packet->tag_len,
+	    mtu = link_mtu < config->summary.mtu ? link_mtu : config->summary.mtu;
+
+	if (load_payload(skb, work, packet->header_at, packet->payload_len))
+		return HOPPER_TOO_BIG;
+	work->at = PAYLOAD_AT - HOPPER_HEADER_LEN;
+	work->len = packet->payload_len;
+	if (packet->flow.family == HOPPER_ETHERNET) {
+		hopper_put_be(16, work->message + PAYLOAD_AT - 2, work->len);
+		work->at -= 2;
+		work->len += 2;
+		return added + work->len > link_mtu ? HOPPER_TOO_BIG : tag_message(skb, work, config, keys);
+	}
+	clamp_mss(work, config, link_mtu);
+	added += hopper_ip_header_len(packet->flow.family);
+	mtu = mtu < HOPPER_ENDPOINT_MTU ? mtu : HOPPER_ENDPOINT_MTU;
+	if (!packet->in_pieces && added + work->len <= mtu)
+		return tag_message(skb, work, config, keys);
+	if (mtu < added + HOPPER_FRAGMENT_LEN + HOPPER_MIN_PIECE)
+		return HOPPER_TOO_BIG;
+	return tag_in_pieces(skb, work, config, keys, (mtu - added - HOPPER_FRAGMENT_LEN) & ~7u);
+}
+
+/* HOPPER_SENT once it is tagged, HOPPER_PASSED if the stage has it leave as it is, or the reason to drop it. */
+HOPPER_OUTLINE int send_on_flow(struct __sk_buff *skb, struct work *work, const struct hopper_config *config, u32 stage,
+				u32 link_mtu)
+{
+	if (!work || !config)
+		return HOPPER_NO_FLOW;
+	struct hopper_packet *packet = &work->packet;
+	const struct hopper_entry *entry = choose_flow(work, config) ? look_up(hopper_entries, key) : NULL;
+
+	if (!entry)
+		return HOPPER_NO_FLOW;
+	/* Also when it leaves untagged, so that a connection outlasts a change of stage. */
+	if (hopper_has_ports(packet->flow.protocol) && !(packet->flow.flags & HOPPER_REPLY))
+		note_request(packet, hopper_is_to_group(&config->summary.broadcasts, &packet->flow));
+	if (stage > HOPPER_TAG || (stage == HOPPER_TAG && find_address(work, config, HOPPER_ENTRY_UNREADY, 0,
+								       packet->flow.family, packet->flow.receiver)))
+		return HOPPER_PASSED;
+	return tag_packet(skb, work, config, &entry->keys, link_mtu);
+}
+
+#endif

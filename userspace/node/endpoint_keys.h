@@ -1,0 +1,14 @@
+/* SPDX-License-Identifier: MIT OR GPL-2.0-only */
+/* A bundle in the endpoint's maps. */
+#ifndef HOPPER_ENDPOINT_KEYS_H
+#define HOPPER_ENDPOINT_KEYS_H
+
+#include "module.h"
+
+/* All or nothing. `lease` is null to keep the one in force. With `force`, no key that was derived earlier is kept. */
+int endpoint_keys_replace(const struct hopper_bundle *bundle, const struct lease *lease, const struct buffer *heads,
+			  bool force);
+void endpoint_keys_remove(void);
+int endpoint_keys_heads(struct buffer *heads);
+
+#endif

@@ -1,0 +1,39 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+#include <bpf/libbpf.h>
+#include <libgen.h>
+#include <stdio.h>
+#include <unistd.h>
+
+#include "failure.h"
+#include "objects.h"
+
+const char *objects_find(char path[PATH_MAX], const char *name)
+{
+	char self[PATH_MAX - 64] = "";
+	const char *folder = readlink("/proc/self/exe", self, sizeof(self) - 1) > 0 ? dirname(self) : ".";
+
+	snprintf(path, PATH_MAX, "%s/../bpf/%s", folder, name);
+	if (access(path, F_OK))
+		snprintf(path, PATH_MAX, "%s/../lib/hopper/%s", folder, name);
+	return path;
+}
+
+static int print_warnings(enum libbpf_print_level level, const char *format, va_list arguments)
+{
+	return level == LIBBPF_WARN ? vfprintf(stderr, format, arguments) : 0;
+}
+
+struct bpf_object *objects_open(const char *path, const char *what)
+{
+	struct bpf_object *object;
+
+	if (access(path, R_OK)) {
+		failure_tell(errno, "cannot read the %s object %s", what, path);
+		return NULL;
+	}
+	libbpf_set_print(print_warnings);
+	object = bpf_object__open_file(path, NULL);
+	if (!object)
+		failure_tell(0, "%s is not an %s object", path, what);
+	return object;
+}
