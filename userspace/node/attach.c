@@ -1,13 +1,14 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 #include <bpf/libbpf.h>
-#include <fnmatch.h>
 #include <net/if.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
 #include "attach.h"
-#include "interfaces.h"
+#include "coverage.h"
+#include "gate.h"
+#include "offloads.h"
 #include "rtnl.h"
 #include "xdp.h"
 
@@ -30,7 +31,7 @@ int attach_upgrade(const struct attachments *attachments)
 
 	if (list_links(&links))
 		return -1;
-	for (const struct link *link = links.all; link < links.all + links.count; link++) {
+	for_each_link(link, &links) {
 		bool frags;
 		int old = link->program_id ? xdp_open_program(link->program_id, &frags) : -1, error;
 
@@ -41,25 +42,12 @@ int attach_upgrade(const struct attachments *attachments)
 			result = fail("cannot replace the verifier on %s: %s", link->name, strerror(-error));
 		else if (!error)
 			warnx("replaced the verifier on %s", link->name);
+		/* An earlier hopperd may have died in move_to_generic(). */
+		gate_open(link->index);
 		close(old);
 	}
 	free(links.all);
 	return result;
-}
-
-static bool is_asked_for(const struct link *link, struct hopper_records settings)
-{
-	char pattern[HOPPER_MAX_PATTERN + 1];
-	bool has_patterns = false;
-	const u8 *record;
-
-	while ((record = hopper_records_next(&settings, HOPPER_RECORD_INTERFACE))) {
-		snprintf(pattern, sizeof(pattern), "%.*s", (int)hopper_record_len(record), record);
-		if (!fnmatch(pattern, link->name, 0))
-			return true;
-		has_patterns = true;
-	}
-	return !has_patterns && link->is_port;
 }
 
 /* Our program on the link, or -1. */
@@ -89,35 +77,74 @@ static int attach_first(const struct attachments *attachments, const struct link
 	return error;
 }
 
+/* The kernel cannot swap a native program for a generic one, so the port is closed while it has neither. */
+static int move_to_generic(const struct attachments *attachments, const struct link *link, int present)
+{
+	int error;
+
+	if (gate_close(link->index))
+		return -errno;
+	error = replace(link, present, -1);
+	if (!error) {
+		error = attach_first(attachments, link);
+		if (error)
+			return error;
+	}
+	gate_open(link->index);
+	return error;
+}
+
+static int enlarge(const struct attachments *attachments, const struct link *link, int present)
+{
+	int error = replace(link, present, attachments->programs[PROGRAM_FRAGS]);
+
+	if (!error)
+		warnx("changed to xdp.frags on %s, for its MTU of %u", link->name, link->mtu);
+	return error && link->attached == XDP_ATTACHED_DRV ? move_to_generic(attachments, link, present) : error;
+}
+
 /* Writes the reason into `problem` if it fails. */
 static void protect(const struct attachments *attachments, const struct link *link, char *problem)
 {
 	int present = program_on(attachments, link), error = 0;
+	const char *offload = offloads_turn_off(link->name);
 
-	if (link->attached == XDP_ATTACHED_NONE)
+	if (link->attached == XDP_ATTACHED_NONE) {
 		error = attach_first(attachments, link);
-	else if (present == attachments->programs[PROGRAM_PLAIN] && link->mtu > LARGEST_PLAIN_MTU)
-		error = replace(link, present, attachments->programs[PROGRAM_FRAGS]);
-	else if (present < 0 && !problem[0])
+		if (!error)
+			gate_open(link->index);
+	} else if (present == attachments->programs[PROGRAM_PLAIN] && link->mtu > LARGEST_PLAIN_MTU) {
+		error = enlarge(attachments, link, present);
+	} else if (present < 0 && !problem[0]) {
 		snprintf(problem, FAILURE_SIZE, "%s has an XDP program that hopperd did not attach, and is left alone",
 			 link->name);
+	}
 	if (error && error != -ENODEV && !problem[0])
 		snprintf(problem, FAILURE_SIZE, "cannot attach to %s: %s", link->name, strerror(-error));
+	if (offload && !problem[0])
+		snprintf(problem, FAILURE_SIZE, "cannot turn %s off on %s, so frames change before they are checked",
+			 offload, link->name);
+}
+
+static bool was_asked_for(const struct attachments *attachments, const struct link *link)
+{
+	for (u32 i = 0; i < attachments->count; i++)
+		if (attachments->ours[i] == link->index)
+			return true;
+	return false;
 }
 
 static void release(const struct attachments *attachments, const struct link *link)
 {
 	int present = program_on(attachments, link), error;
 
-	for (u32 i = 0; present >= 0 && i < attachments->count; i++) {
-		if (attachments->ours[i] != link->index)
-			continue;
-		error = replace(link, present, -1);
-		if (error)
-			warnx("cannot detach from %s: %s", link->name, strerror(-error));
-		else
-			warnx("detached from %s", link->name);
-	}
+	if (present < 0)
+		return;
+	error = replace(link, present, -1);
+	if (error)
+		warnx("cannot detach from %s: %s", link->name, strerror(-error));
+	else
+		warnx("detached from %s", link->name);
 }
 
 void attach_sync(struct attachments *attachments, bool forwards, struct hopper_records settings)
@@ -125,18 +152,25 @@ void attach_sync(struct attachments *attachments, bool forwards, struct hopper_r
 	char problem[FAILURE_SIZE] = "";
 	struct links links;
 	u32 *ours, count = 0;
+	enum cover *plan;
 
 	if (!attachments->ids[PROGRAM_PLAIN] || list_links(&links))
 		return;
+	plan = coverage_plan(&links, settings);
 	ours = grow(NULL, links.count, sizeof(*ours));
-	for (const struct link *link = links.all; link < links.all + links.count; link++) {
-		if (forwards && is_asked_for(link, settings)) {
+	for_each_link(link, &links) {
+		enum cover cover = plan[link - links.all];
+
+		if (forwards && cover == COVER_CHECKED) {
 			protect(attachments, link, problem);
 			ours[count++] = link->index;
-		} else {
+		} else if (cover == COVER_FORBIDDEN || was_asked_for(attachments, link)) {
 			release(attachments, link);
 		}
 	}
+	if (forwards && !problem[0])
+		coverage_find_hole(&links, plan, problem);
+	free(plan);
 	if (problem[0] && strcmp(problem, attachments->problem))
 		warnx("%s", problem);
 	strcpy(attachments->problem, problem);

@@ -12,7 +12,7 @@ struct attachments {
 	u32 ids[PROGRAMS]; /* 0 until the object is loaded */
 	u32 *ours; /* the interfaces that the bundle has asked for; one that was attached by hand stays so */
 	u32 count;
-	char problem[FAILURE_SIZE]; /* with the first interface that lacks the verifier, or empty */
+	char problem[FAILURE_SIZE]; /* the first way around the verifier, or empty */
 };
 
 /* Puts these programs in place of earlier ones of HOPPER's, each at one instant. Needs CAP_SYS_ADMIN. */

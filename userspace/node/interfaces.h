@@ -28,8 +28,8 @@ struct links {
 	u32 count;
 };
 
-#define for_each_link(link, links) \
-	for (const struct link *link = (links)->all; link < (links)->all + (links)->count; link++)
+#define for_each_link(one, links) \
+	for (const struct link *one = (links)->all; one < (links)->all + (links)->count; one++)
 
 int list_links(struct links *links);
 /* Null if there is none. */

@@ -1,20 +1,26 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
+#include <linux/genetlink.h>
+
 #include "rtnl.h"
 #include "failure.h"
 
 enum { MESSAGE_SIZE = 32768 };
 
-static struct mnl_socket *requests, *news;
+static struct mnl_socket *requests, *generic, *news;
 static u8 incoming[MESSAGE_SIZE] __attribute__((aligned(8)));
 
 int rtnl_open(void)
 {
 	const u32 groups =
 		RTMGRP_LINK | RTMGRP_IPV4_IFADDR | RTMGRP_IPV6_IFADDR | RTMGRP_IPV4_ROUTE | RTMGRP_IPV6_ROUTE;
+	int on = 1;
 
+	generic = mnl_socket_open2(NETLINK_GENERIC, SOCK_CLOEXEC);
 	requests = mnl_socket_open2(NETLINK_ROUTE, SOCK_CLOEXEC);
 	news = mnl_socket_open2(NETLINK_ROUTE, SOCK_CLOEXEC | SOCK_NONBLOCK);
-	if (!requests || !news || mnl_socket_bind(news, groups, MNL_SOCKET_AUTOPID))
+	/* Without NETLINK_CAP_ACK an error would quote the request, which may hold a key. */
+	if (!requests || !generic || !news || mnl_socket_bind(news, groups, MNL_SOCKET_AUTOPID) ||
+	    mnl_socket_setsockopt(generic, NETLINK_CAP_ACK, &on, sizeof(on)))
 		return fail_errno("cannot open a netlink socket");
 	return mnl_socket_get_fd(news);
 }
@@ -47,14 +53,36 @@ void *rtnl_begin(struct rtnl_request *request, u16 type, u16 flags, size_t size)
 	return mnl_nlmsg_put_extra_header(message, size);
 }
 
-int rtnl_ask(struct rtnl_request *request, mnl_cb_t take, void *into)
+struct ifinfomsg *rtnl_begin_link(struct rtnl_request *request, u16 type, u32 ifindex)
+{
+	struct ifinfomsg *header = rtnl_begin(request, type, NLM_F_ACK, sizeof(*header));
+
+	header->ifi_index = ifindex;
+	return header;
+}
+
+struct rtnl_kind rtnl_kind_start(struct rtnl_request *request, const char *kind)
+{
+	struct nlattr *info = mnl_attr_nest_start(&request->message, IFLA_LINKINFO);
+
+	mnl_attr_put_strz(&request->message, IFLA_INFO_KIND, kind);
+	return (struct rtnl_kind){ info, mnl_attr_nest_start(&request->message, IFLA_INFO_DATA) };
+}
+
+void rtnl_kind_end(struct rtnl_request *request, struct rtnl_kind nests)
+{
+	mnl_attr_nest_end(&request->message, nests.data);
+	mnl_attr_nest_end(&request->message, nests.info);
+}
+
+static int ask(struct mnl_socket *socket, struct rtnl_request *request, mnl_cb_t take, void *into)
 {
 	int result = MNL_CB_OK;
 
-	if (mnl_socket_sendto(requests, request, request->message.nlmsg_len) < 0)
+	if (mnl_socket_sendto(socket, request, request->message.nlmsg_len) < 0)
 		return -1;
 	while (result == MNL_CB_OK) {
-		int len = mnl_socket_recvfrom(requests, incoming, sizeof(incoming)), left = len;
+		int len = mnl_socket_recvfrom(socket, incoming, sizeof(incoming)), left = len;
 
 		if (len < 0)
 			return -1;
@@ -64,6 +92,48 @@ int rtnl_ask(struct rtnl_request *request, mnl_cb_t take, void *into)
 		result = mnl_cb_run(incoming, len, 0, 0, take, into);
 	}
 	return result == MNL_CB_STOP ? 0 : -1;
+}
+
+int rtnl_ask(struct rtnl_request *request, mnl_cb_t take, void *into)
+{
+	requests = requests ?: mnl_socket_open2(NETLINK_ROUTE, SOCK_CLOEXEC);
+	return requests ? ask(requests, request, take, into) : -1;
+}
+
+static void begin_command(struct rtnl_request *request, u16 family, u8 version, u8 command)
+{
+	struct genlmsghdr *header = rtnl_begin(request, family, NLM_F_ACK, sizeof(*header));
+
+	header->cmd = command;
+	header->version = version;
+}
+
+static int take_family(const struct nlmsghdr *message, void *number)
+{
+	const struct nlattr *found = rtnl_attribute(message, sizeof(struct genlmsghdr), CTRL_ATTR_FAMILY_ID);
+
+	if (found)
+		*(u16 *)number = mnl_attr_get_u16(found);
+	return MNL_CB_OK;
+}
+
+int genl_begin(struct rtnl_request *request, const char *family, u8 version, u8 command)
+{
+	u16 number = 0;
+
+	begin_command(request, GENL_ID_CTRL, 1, CTRL_CMD_GETFAMILY);
+	mnl_attr_put_strz(&request->message, CTRL_ATTR_FAMILY_NAME, family);
+	if (ask(generic, request, take_family, &number)) {
+		errno = errno == ENOENT ? EOPNOTSUPP : errno;
+		return -1;
+	}
+	begin_command(request, number, version, command);
+	return 0;
+}
+
+int genl_ask(struct rtnl_request *request)
+{
+	return ask(generic, request, NULL, NULL);
 }
 
 static const struct nlattr *find(const void *start, size_t len, u16 type)

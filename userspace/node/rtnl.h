@@ -10,8 +10,14 @@
 
 struct rtnl_request {
 	struct nlmsghdr message;
-	u8 room[128];
+	u8 room[256];
 };
+
+struct rtnl_kind {
+	struct nlattr *info, *data;
+};
+
+enum { RTNL_CREATE = NLM_F_ACK | NLM_F_CREATE | NLM_F_EXCL };
 
 /* Returns a descriptor that is readable when there is news. */
 int rtnl_open(void);
@@ -20,10 +26,19 @@ bool rtnl_changed(void);
 
 /* Returns the zeroed header of `size` bytes that follows netlink's. */
 void *rtnl_begin(struct rtnl_request *request, u16 type, u16 flags, size_t size);
+/* Begins an acknowledged request about one interface. */
+struct ifinfomsg *rtnl_begin_link(struct rtnl_request *request, u16 type, u32 ifindex);
+/* Between these go the attributes that belong to a kind of interface. */
+struct rtnl_kind rtnl_kind_start(struct rtnl_request *request, const char *kind);
+void rtnl_kind_end(struct rtnl_request *request, struct rtnl_kind nests);
 /* Hands each message of the answer to `take`, which may be null and must make no request. Sets errno, says nothing. */
 int rtnl_ask(struct rtnl_request *request, mnl_cb_t take, void *into);
 /* An attribute after a message's header of `size` bytes, or within `nest`, which may be null. Null if it has none. */
 const struct nlattr *rtnl_attribute(const struct nlmsghdr *message, size_t size, u16 type);
 const struct nlattr *rtnl_nested(const struct nlattr *nest, u16 type);
+
+/* Commands to a family of generic netlink, whose module is loaded if need be. Both set errno and say nothing. */
+int genl_begin(struct rtnl_request *request, const char *family, u8 version, u8 command);
+int genl_ask(struct rtnl_request *request);
 
 #endif

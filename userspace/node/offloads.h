@@ -1,0 +1,9 @@
+/* SPDX-License-Identifier: MIT OR GPL-2.0-only */
+/* Receive offloads that change frames before the verifier sees them. */
+#ifndef HOPPER_OFFLOADS_H
+#define HOPPER_OFFLOADS_H
+
+/* Turns them off. Returns null, or the name of one that stays on, as ethtool has it. */
+const char *offloads_turn_off(const char *interface);
+
+#endif
