@@ -2,7 +2,8 @@
 #include "client.h"
 
 enum kind { REPORT = 1, ACKNOWLEDGEMENT, PIECE, FETCH };
-enum record { STATE = 1, EPOCH, COUNTERS, PROBLEM, NOTE, BATCH, DROP };
+enum record { STATE = 1, EPOCH, COUNTERS, PROBLEM, NOTE, BATCH, DROP, SPARED };
+enum flag { ON_TRIAL = 1, BYPASSED = 2, BY_BPF = 4 };
 
 enum {
 	ACKNOWLEDGEMENT_LEN = 7,
@@ -106,27 +107,35 @@ static void add_epochs(u8 **end, const struct hopper_epoch_summary *epochs, u32 
 	}
 }
 
+static void add_counters(u8 **end, enum record type, const u64 *counters)
+{
+	u8 *record = add_record(end, type, 8 * HOPPER_VERDICT_COUNT);
+
+	for (int verdict = 0; verdict < HOPPER_VERDICT_COUNT; verdict++)
+		hopper_put_be(64, record + 8 * verdict, counters[verdict]);
+}
+
 static void add_state(u8 **end, const struct hopper_report *report)
 {
 	const struct hopper_summary *summary = report->summary;
 	u8 *record = add_record(end, STATE, 9);
 
 	hopper_put_be(64, record, summary ? summary->serial : 0);
-	record[8] = report->on_trial;
+	record[8] =
+		(report->on_trial ? ON_TRIAL : 0) | (report->bypassed ? BYPASSED : 0) | (report->by_bpf ? BY_BPF : 0);
 	if (summary) {
 		add_epochs(end, summary->epochs, summary->epoch_count, false);
 		add_epochs(end, summary->control, summary->control_count, true);
 	}
-	if (report->counters) {
-		record = add_record(end, COUNTERS, 8 * HOPPER_VERDICT_COUNT);
-		for (int verdict = 0; verdict < HOPPER_VERDICT_COUNT; verdict++)
-			hopper_put_be(64, record + 8 * verdict, report->counters[verdict]);
-	}
+	if (report->counters)
+		add_counters(end, COUNTERS, report->counters);
+	if (report->spared)
+		add_counters(end, SPARED, report->spared);
 }
 
-static void add_problem(u8 **end, const char *text)
+static void add_problem(u8 **end, const char *text, size_t room)
 {
-	size_t len = lesser(strlen(text), HOPPER_MAX_PROBLEM);
+	size_t len = lesser(strlen(text), lesser(room - 4, HOPPER_MAX_PROBLEM));
 
 	/* Cut between characters, not inside one. */
 	while (len && (text[len] & 0xc0) == 0x80)
@@ -152,8 +161,9 @@ static void add_batch(u8 **end, const struct hopper_client *client)
 	}
 }
 
-/* The note or a batch, each at its longest, and all the rest at its longest. */
-_Static_assert(9 + 13 + 4 * 10 + 4 + 8 * HOPPER_VERDICT_COUNT + 4 + HOPPER_MAX_PROBLEM + 8 + HOPPER_BATCH_DROPS * 64 <=
+/* The note or a batch, each at its longest, and all the rest at its longest leave room for most of a problem. */
+_Static_assert(9 + 13 + 4 * 10 + 2 * (4 + 8 * HOPPER_VERDICT_COUNT) + 8 + HOPPER_BATCH_DROPS * 64 + 4 +
+				       HOPPER_MAX_PROBLEM * 3 / 4 <=
 			       HOPPER_MAX_MESSAGE &&
 		       4 + HOPPER_MAX_NOTE <= 8 + HOPPER_BATCH_DROPS * 64,
 	       "a report must fit in one message");
@@ -172,12 +182,12 @@ static void send_report(struct hopper_client *client)
 	hopper_put_be(32, message + 5, client->finished);
 	add_state(&end, &report);
 	problem = client->key_problem ?: client->refusal ?: report.problem;
-	if (problem)
-		add_problem(&end, problem);
 	if (!client->introduced)
 		add_bytes(&end, NOTE, report.note, lesser(report.note_len, HOPPER_MAX_NOTE));
 	else if (client->drop_count)
 		add_batch(&end, client);
+	if (problem)
+		add_problem(&end, problem, message + HOPPER_MAX_MESSAGE - end);
 	send_sealed(client, datagram, end - message);
 }
 

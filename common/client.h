@@ -19,6 +19,9 @@ struct hopper_report {
 	const u8 *note;
 	size_t note_len;
 	bool on_trial;
+	bool bypassed;
+	bool by_bpf;
+	const u64 *spared; /* like `counters` */
 };
 
 struct hopper_reported_drop {

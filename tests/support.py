@@ -13,7 +13,7 @@ from scapy.layers.inet import IP, UDP
 from scapy.layers.inet6 import IPv6
 from scapy.layers.l2 import Ether
 
-from hopper import bundle, layer
+from hopper import bundle, layer, suites
 from hopper.protocol import Flow, Parameters, flow_keys, receiver_key
 from lab import ROOT, bpf
 
@@ -32,7 +32,8 @@ V4, V6 = ETHER / IP(src=A4, dst=B4), ETHER / IPv6(src=A6, dst=B6)
 
 
 def packed(address):
-    return ipaddress.ip_address(address).packed
+    is_mac = re.fullmatch(r"(\w\w:){5}\w\w", address)
+    return bytes.fromhex(address.replace(":", "")) if is_mac else ipaddress.ip_address(address).packed
 
 
 def flow(sender, receiver, protocol, port, flags=0):
@@ -51,6 +52,21 @@ def keys_of(parameters, of_flow):
 def tagged(frame, parameters=DEFAULT, flags=0, epoch=EPOCH, **header):
     keys = keys_of(parameters, layer.flow_of(frame, flags))
     return layer.tag(frame, parameters, keys, epoch=epoch, flags=flags, **header)
+
+
+def tagged_frame(frame, sequence=1, port=None):
+    """In Ethernet mode. `port` is the one to claim in place of the true one."""
+    at = 12
+    while frame[at : at + 2] in (b"\x81\x00", b"\x88\xa8"):
+        at += 4
+    kind, content = int.from_bytes(frame[at : at + 2]), frame[at + 2 :]
+    if kind < 0x600:
+        kind, content = 0, content[:kind]
+    port = kind if port is None else port
+    header = struct.pack(">BBBBHHQ", 0x10, EPOCH, 0, DEFAULT.tag_length, port, 1, sequence)
+    payload, keys = len(content).to_bytes(2) + content, keys_of(DEFAULT, Flow(frame[:6], frame[6:12], 0, port, 0))
+    tag = suites.SUITES[DEFAULT.suite].macs(keys, DEFAULT.mac_bytes, header + payload)
+    return frame[:at] + b"\x88\xb5" + header + tag + payload
 
 
 def pieces(frame, mtu=600, identification=7, flags=0, **header):
@@ -89,7 +105,8 @@ def every_length(suite):
     return [(frame, tagged(frame, parameters, sequence=i + 1)) for i, frame in enumerate(frames)]
 
 
-def epoch(parameters=DEFAULT, number=EPOCH, *, send=True, held=(), addresses=(), flows=(), revoked=()):
+def epoch(parameters=DEFAULT, number=EPOCH, *, send=True, held=(), addresses=(), flows=(), revoked=(), groups=None):
+    """`groups` maps an address to the MACs that the node checks for it."""
     roots = ROOTS[: parameters.macs]
     return bundle.BundleEpoch(
         number,
@@ -99,11 +116,15 @@ def epoch(parameters=DEFAULT, number=EPOCH, *, send=True, held=(), addresses=(),
         {packed(at): [receiver_key(parameters.suite, root, packed(at)) for root in roots] for at in addresses},
         {one: keys_of(parameters, one) for one in flows},
         list(revoked),
+        groups={
+            packed(at): {index: receiver_key(parameters.suite, roots[index], packed(at)) for index in indices}
+            for at, indices in (groups or {}).items()
+        },
     )
 
 
-def encode(*epochs, node="node", serial=1, legacy=None, mtu=1500, domain="plant", domain_id=bytes(16)):
-    return bundle.encode(bundle.Bundle(domain, domain_id, node, serial, mtu, legacy or {}, list(epochs)))
+def encode(*epochs, node="node", serial=1, legacy=None, mtu=1500, domain="plant", domain_id=bytes(16), **settings):
+    return bundle.encode(bundle.Bundle(domain, domain_id, node, serial, mtu, legacy or {}, list(epochs), **settings))
 
 
 def store_lease(node, instance, start, name="node"):
@@ -128,10 +149,10 @@ class Router:
         self.node.load(encode(*epochs, **settings), "--force")
 
     def judge(self, frames, interface="plain"):
-        """The name of the one counter that each frame moves."""
+        """The name of the one counter that each frame moves, such as "bad_tag" or "spared bad_tag"."""
         names = []
-        for passed, moved in self.node.machine.call(bpf.judge, self.node.key, interface, list(frames)):
-            (name,) = (VERDICTS[counter] for counter in moved)
-            assert passed == (name in ("passed", "legacy"))
-            names.append(name)
+        for passed, (counter,) in self.node.machine.call(bpf.judge, self.node.key, interface, list(frames)):
+            spared, verdict = divmod(counter, bpf.SPARED)
+            assert passed == (spared or VERDICTS[verdict] in ("passed", "legacy"))
+            names.append("spared " * spared + VERDICTS[verdict])
         return names

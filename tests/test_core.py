@@ -9,6 +9,7 @@ import blake3
 import pytest
 
 import cases
+import legacy_cases
 from control_support import control_epoch, controlled
 from hopper import bundle, layer
 from hopper.protocol import Parameters, family
@@ -22,6 +23,8 @@ from support import (
     ROOTS,
     SUITES,
     VECTORS,
+    VERDICTS,
+    encode,
     epoch,
     every_length,
     flipped,
@@ -57,10 +60,7 @@ def rewrite(core, frame, parameters):
 
 @pytest.mark.parametrize("case", VECTORS["derivations"])
 def test_derivations(core, case):
-    receiver, sender = (
-        bytes.fromhex(text.replace(":", "")) if text.count(":") == 5 else packed(text)
-        for text in (case["receiver"], case["sender"])
-    )
+    receiver, sender = packed(case["receiver"]), packed(case["sender"])
     stored = struct.pack(
         ">BBBxH2x16s16s", family(sender), case["flags"], case["protocol"], case["port"], receiver, sender
     )
@@ -91,6 +91,31 @@ def test_agrees_with_scapy_on_damaged_frames(core):
     epochs = {EPOCH: (DEFAULT, dict(enumerate(ROOTS[:10])))}
     for frame in cases.mutations(20000):
         assert verify(core, frame) == (layer.verify(frame, epochs) or "passed"), frame.hex()
+
+
+def admitter(core, **settings):
+    """Judges frames by a bundle's legacy rules, at a time in seconds."""
+    data = encode(epoch(), **settings)
+    allowances = ctypes.create_string_buffer(ctypes.c_size_t.in_dll(core, "core_allowances_size").value)
+
+    def admit(frames, now=1.0):
+        at, size = ctypes.c_uint64(int(now * 1e9)), ctypes.c_size_t(len(data))
+        return [VERDICTS[core.core_admit(data, size, frame, len(frame), allowances, at)] for frame in frames]
+
+    return admit
+
+
+def test_legacy_rules(core):
+    for settings, admitted, refused in [*legacy_cases.rule_cases(), legacy_cases.sender_case()]:
+        verdicts = admitter(core, **settings)(admitted + refused)
+        assert verdicts == ["legacy"] * len(admitted) + ["untagged"] * len(refused), settings
+
+
+def test_each_sender_has_an_allowance_of_its_own(core):
+    admit, (flood, others) = admitter(core, legacy={"arp": 10}), legacy_cases.flood()
+    assert admit(flood) == ["legacy"] * 10 + ["rate_limited"] * 290
+    assert set(admit(others)) == {"legacy"}
+    assert [admit(flood, now).count("legacy") for now in (1, 1.5, 60)] == [0, 5, 10]
 
 
 def test_blake3_agrees_with_the_reference(core):

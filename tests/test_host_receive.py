@@ -8,6 +8,7 @@ from scapy.layers.inet6 import ICMPv6DestUnreach, IPv6
 from scapy.layers.l2 import ARP, Ether
 
 import cases
+import legacy_cases
 from hopper import layer
 from hopper.protocol import ANY_PORT, REPLY, Parameters
 from support import (
@@ -190,9 +191,11 @@ def test_arp_needs_a_rule_and_keeps_to_its_rate(wire):
     request = bytes(Ether(src=A_MAC, dst=B_MAC) / ARP(hwsrc=A_MAC, psrc=A4, pdst=B4))
     assert wire.judge([request]) == {"untagged": 1}
     wire.load(legacy={"arp": 2})
-    verdicts = wire.judge([request] * 300)
+    flood, others = legacy_cases.flood()
+    verdicts = wire.judge(flood)
     assert verdicts["legacy"] >= 2
     assert verdicts["rate_limited"] > 250
+    assert wire.judge(others) == {"legacy": len(others)}
     assert any(ARP in Ether(frame) for frame in wire.tap.receive_all(1))
 
 

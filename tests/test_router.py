@@ -3,49 +3,38 @@
 import random
 
 import pytest
-from scapy.layers.inet import ICMP, IP, IPOption_Router_Alert
-from scapy.layers.inet6 import (
-    ICMPv6EchoRequest,
-    ICMPv6MLReport2,
-    ICMPv6ND_NS,
-    ICMPv6ND_Redirect,
-    ICMPv6PacketTooBig,
-    IPv6,
-    IPv6ExtHdrFragment,
-    IPv6ExtHdrHopByHop,
-    RouterAlert,
-)
-from scapy.layers.l2 import ARP, LLC, STP, Dot1Q, Dot3, Ether
+from scapy.layers.inet import IP
+from scapy.layers.l2 import Ether
 
 import cases
+import legacy_cases
 from control_support import CONTROL, PORT, control_cases, control_epoch, controlled
 from hopper import layer
-from hopper.bundle import LEGACY_KINDS, UNLIMITED
+from hopper.bundle import UNLIMITED
 from hopper.protocol import Parameters
 from lab import bpf
+from lab.machine import wait_until
+from legacy_cases import ARP_REQUEST
 from support import (
     A4,
     A6,
     A_MAC,
     B4,
-    B6,
-    B_MAC,
     DEFAULT,
     EPOCH,
     ETHER,
     ROOTS,
     SUITES,
-    V4,
     V6,
+    Router,
     epoch,
     every_length,
     flipped,
+    packed,
     tagged,
     udp,
     vector_cases,
 )
-
-ARP_REQUEST = ARP(hwsrc=A_MAC, psrc=A4, pdst=B4)
 
 
 @pytest.mark.parametrize("interface", ["plain", "frags"])
@@ -142,56 +131,56 @@ def test_without_keys_nothing_passes(router):
     assert router.judge([tagged(udp()), bytes(ETHER / ARP_REQUEST)]) == ["unknown_epoch", "untagged"]
 
 
-def legacy_frames():
-    """For each rule, what it admits and what only looks like it."""
-    nd, alert = ETHER / IPv6(src=A6, dst=B6, hlim=255), IPv6ExtHdrHopByHop(options=[RouterAlert()])
-    mld = ETHER / IPv6(src=A6, dst="ff02::16", hlim=1) / alert
-    igmp = {"src": A4, "dst": "224.0.0.22", "proto": 2, "ttl": 1, "options": [IPOption_Router_Alert()]}
-    bpdu = LLC(dsap=0x42, ssap=0x42, ctrl=3) / STP()
-    return {
-        "arp": (
-            [ETHER / ARP_REQUEST, ETHER / Dot1Q(vlan=7) / ARP_REQUEST],
-            [ETHER / ARP_REQUEST / bytes(500), ETHER / ARP(op=3, hwsrc=A_MAC, psrc=A4, pdst=B4)],
-        ),
-        "nd": (
-            [nd / ICMPv6ND_NS()],
-            [V6 / ICMPv6EchoRequest(), nd / ICMPv6ND_Redirect(), nd / IPv6ExtHdrFragment() / ICMPv6ND_NS()]
-            + [ETHER / IPv6(src=A6, dst=B6, hlim=254) / ICMPv6ND_NS()],
-        ),
-        "igmp": (
-            [ETHER / IP(**igmp) / bytes(8)],
-            [ETHER / IP(**igmp | other) / bytes(8) for other in ({"ttl": 2}, {"dst": B4}, {"flags": "MF"})],
-        ),
-        "mld": ([mld / ICMPv6MLReport2()], [mld / ICMPv6EchoRequest()]),
-        "icmp-errors": (
-            [V4 / ICMP(type=3, code=4), V4 / ICMP(type=11), V6 / ICMPv6PacketTooBig()],
-            [V4 / ICMP(type=5), V4 / ICMP(type=8), ETHER / IP(src=A4, dst=B4, flags="MF") / ICMP(type=3)],
-        ),
-        "stp": ([Dot3(src=A_MAC, dst="01:80:c2:00:00:00") / bpdu], [Dot3(src=A_MAC, dst=B_MAC) / bpdu]),
-        "lldp": (
-            [Ether(src=A_MAC, dst="01:80:c2:00:00:0e", type=0x88CC) / bytes(20)],
-            [Ether(src=A_MAC, dst=B_MAC, type=0x88CC) / bytes(20)],
-        ),
-    }
+def test_a_legacy_rule_admits_its_own_protocol_and_senders_and_nothing_else(router):
+    for settings, admitted, refused in [*legacy_cases.rule_cases(), legacy_cases.sender_case()]:
+        router.load(epoch(held=[0, 1]), **settings)
+        assert router.judge(admitted + refused) == ["legacy"] * len(admitted) + ["untagged"] * len(refused), settings
 
 
-def test_a_legacy_rule_admits_its_own_protocol_and_nothing_else(router):
-    frames = legacy_frames()
-    assert set(frames) == set(LEGACY_KINDS)
-    for rule, (admitted, _) in frames.items():
-        router.load(epoch(held=[0, 1]), legacy={rule: UNLIMITED})
-        refused = [frame for other, (good, bad) in frames.items() for frame in bad + (good if other != rule else [])]
-        assert set(router.judge(map(bytes, admitted))) == {"legacy"}, rule
-        assert set(router.judge(map(bytes, refused))) == {"untagged"}, rule
-
-
-def test_one_senders_flood_is_limited_and_leaves_another_its_allowance(router):
+def test_one_senders_flood_is_limited_and_leaves_others_their_allowance(router):
     router.load(epoch(held=[0, 1]), legacy={"arp": 2})
-    other = bytes(Ether(src="02:00:00:00:00:07", dst=B_MAC) / ARP_REQUEST)
-    verdicts = router.judge([bytes(ETHER / ARP_REQUEST)] * 500 + [other])
+    flood, others = legacy_cases.flood()
+    verdicts = router.judge(flood + others)
     assert verdicts[:2] == ["legacy"] * 2
-    assert verdicts.count("rate_limited") > 400
-    assert verdicts[-1] == "legacy"
+    assert verdicts.count("rate_limited") > 250
+    assert set(verdicts[len(flood) :]) == {"legacy"}
+
+
+def test_only_a_listed_address_is_a_broadcast_address(router):
+    router.load(epoch(held=[0, 1]), broadcasts=[packed("192.0.2.255")])
+    frames = [udp(Ether(src=A_MAC, dst="ff:ff:ff:ff:ff:ff") / IP(src=A4, dst=to)) for to in ("192.0.2.255", B4)]
+    assert router.judge(map(tagged, frames)) == ["passed", "malformed"]
+
+
+def test_a_stage_an_exemption_or_a_bypass_spares_what_would_be_dropped(router):
+    frames = [tagged(udp()), flipped(tagged(udp()), -1), udp(V6)]
+    strict, lenient = ["passed", "bad_tag", "untagged"], ["passed", "spared bad_tag", "spared untagged"]
+    router.load(epoch(held=[0, 1]), transit_stage="tag")
+    assert router.judge(frames) == lenient
+    assert router.node.show()["forwarder"]["stage"] == "tag"
+
+    exempt = [f"10.0.{number // 100}.{number % 100 * 2}" for number in range(4094)]
+    router.load(epoch(held=[0, 1]), stage="observe", exempt=[*map(packed, [*exempt, A6, "0.0.0.1"])])
+    assert router.judge(frames) == [*strict[:2], lenient[2]]
+    probes = {udp(ETHER / IP(src=A4, dst=to)): "spared untagged" for to in [*exempt[::97], exempt[-1], "0.0.0.1"]}
+    probes |= {udp(ETHER / IP(src=at, dst=B4)): "untagged" for at in ("0.0.0.0", "10.0.7.7", "10.0.41.0")}
+    assert router.judge(probes) == list(probes.values())
+
+    router.node.run("hopperctl bypass --for 1h")
+    router.load(epoch(held=[0, 1]))
+    verdicts, status = router.judge(frames), router.node.show()
+    router.node.run("hopperctl bypass --off")
+    assert (verdicts, router.judge(frames)) == (lenient, strict)
+    assert 3500 < status["bypass"] <= 3600
+    assert status["would_drop"]["bad_tag"] >= 2
+
+
+def test_a_bypass_runs_out(native):
+    router = Router(native)
+    router.node.run("hopperctl bypass --for 2s")
+    assert router.judge([udp()]) == ["spared untagged"]
+    assert wait_until(lambda: router.judge([udp()]) == ["untagged"], 3)
+    assert router.node.show()["bypass"] is None
 
 
 def test_a_control_epoch_serves_the_control_flow_alone(router):

@@ -42,9 +42,9 @@ class Wire:
         )
         self.tap = self.peer.tap("eth0")
 
-    def load(self, *arguments, options="", serial=1, mtu=1500, legacy=None, **share):
+    def load(self, *arguments, options="", serial=1, mtu=1500, legacy=None, settings=None, **share):
         share = epoch(*arguments, addresses=self.addresses, **share)
-        self.host.load(encode(share, serial=serial, mtu=mtu, legacy=legacy), options)
+        self.host.load(encode(share, serial=serial, mtu=mtu, legacy=legacy, **settings or {}), options)
 
     def judge(self, frames):
         """Sends frames to the host, and counts its verdicts on them."""
@@ -54,8 +54,9 @@ class Wire:
 
     def _counters(self):
         status = self.host.show()
+        counters = status["dropped"] | {f"spared {name}": count for name, count in status["would_drop"].items()}
         # What the host itself fails to send, such as an ICMP error, is no verdict.
-        return status["dropped"] | {"passed": status["passed"], "legacy": status["admitted"], "no_flow": 0}
+        return counters | {"passed": status["passed"], "legacy": status["admitted"], "no_flow": 0, "spared no_flow": 0}
 
     def sent(self, count):
         """The tagged frames that the host has sent."""

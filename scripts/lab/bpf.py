@@ -10,7 +10,8 @@ from lab.agent import inside
 
 COUNTERS = b"/sys/fs/bpf/tc/globals/hopper_counters"
 ROUTER = b"/sys/fs/bpf/tc/globals/hopper_router"
-COUNTER_SLOTS = 32
+SPARED = 32  # where the counters of what was spared start
+COUNTER_SLOTS = 2 * SPARED
 XDP_PASS = 2
 
 libbpf = ctypes.CDLL("libbpf.so.1")

@@ -7,6 +7,8 @@
 #include "speck.h"
 #include "window.h"
 
+const size_t core_allowances_size = sizeof(struct hopper_allowances);
+
 void hopper_cbc(u8 suite, const u8 *keys, u32 count, const struct hopper_input *input, u8 *out)
 {
 	if (!hopper_uses_aes(suite))
@@ -72,6 +74,8 @@ const char *core_verify(const u8 *frame, u32 len, u8 epoch, const struct hopper_
 	struct hopper_head head;
 	int verdict = parse(frame, len, &head, &packet);
 
+	if (verdict == HOPPER_PASSED && packet.claims_broadcast)
+		verdict = HOPPER_MALFORMED;
 	if (verdict == HOPPER_PASSED)
 		verdict = packet.epoch == epoch ? hopper_check_fields(&head, &packet, params, true) :
 						  HOPPER_UNKNOWN_EPOCH;
@@ -81,6 +85,28 @@ const char *core_verify(const u8 *frame, u32 len, u8 epoch, const struct hopper_
 	if (!hopper_tag_matches(hopper_tag_of(&head, &packet), params->mac_len, NULL, params->macs, macs.bytes))
 		verdict = HOPPER_BAD_TAG;
 	return names[verdict];
+}
+
+/* The verdict of a bundle's legacy rules on an untagged frame. `allowances` starts as zeros. */
+int core_admit(const u8 *bytes, size_t len, const u8 *frame, u32 frame_len, struct hopper_allowances *allowances,
+	       u64 now)
+{
+	struct hopper_bundle bundle;
+	const struct hopper_legacy *legacy = &bundle.summary.legacy;
+	struct hopper_packet packet;
+	struct hopper_origin origin;
+	struct hopper_link link;
+	struct hopper_head head;
+	u32 rule;
+
+	if (hopper_bundle_parse(&bundle, bytes, len) || parse(frame, frame_len, &head, &packet) != HOPPER_UNTAGGED)
+		return HOPPER_MALFORMED;
+	hopper_parse_link(&head, frame_len, &link);
+	rule = hopper_rule_of(legacy, &head, &link);
+	hopper_read_origin(&origin, &head, &link, frame + 6, 1);
+	if (!hopper_rule_holds(legacy, bundle.legacy_senders, rule, &origin))
+		return HOPPER_UNTAGGED;
+	return hopper_charge(allowances, legacy, rule, &origin, now);
 }
 
 /* Reads a tagged frame, blanks our headers and the tag, and writes them again from what it read. */

@@ -6,6 +6,7 @@
 
 #include "address.h"
 #include "alarms.h"
+#include "bypass.h"
 
 /* Bad tags leave OTHERS_ROOM places to the rest, so that a flood cannot hide a request for keys. */
 enum { BATCH_INTERVAL = 5000, OTHERS_ROOM = 3 };
@@ -16,7 +17,8 @@ static int rank(const struct hopper_drop *drop)
 		[HOPPER_BAD_TAG] = 4, [HOPPER_WRONG_PORT] = 3, [HOPPER_REPLAY] = 2, [HOPPER_NO_FLOW] = 1
 	};
 
-	return ranks[drop->verdict];
+	/* What was spared comes just after its kind. */
+	return 2 * ranks[drop->verdict & ~HOPPER_SPARED] + !(drop->verdict & HOPPER_SPARED);
 }
 
 static int gravest_first(const void *a, const void *b)
@@ -67,10 +69,15 @@ void alarms_collect(struct alarms *alarms)
 {
 	u64 totals[HOPPER_VERDICT_COUNT], before = alarms->counters[HOPPER_BAD_TAG];
 	struct node node;
+	u32 bypass;
 
 	if (!node_open(&node, NULL) &&
 	    !samples_read(&alarms->samples, &node, alarms->started ? take_sample : NULL, alarms) &&
-	    !node_counters(&node, totals)) {
+	    !node_counters(&node, totals, alarms->spared) && !bypass_left(&node, &bypass)) {
+		alarms->mode_changed |=
+			alarms->started && (alarms->bypassed != !!bypass || alarms->by_bpf != node.module.by_bpf);
+		alarms->bypassed = bypass;
+		alarms->by_bpf = node.module.by_bpf;
 		for (int verdict = 0; verdict < HOPPER_VERDICT_COUNT; verdict++)
 			alarms->counters[verdict] = totals[verdict] + alarms->own[verdict];
 		/* The module's counters start again when its keys are unloaded. */
@@ -148,6 +155,9 @@ void alarms_tell(struct alarms *alarms, struct hopper_client *client, u64 now)
 
 	for (u32 i = 0; i < count; i++)
 		log_bad_tags(&batch[i]);
+	if (client && alarms->mode_changed)
+		hopper_client_changed(client);
+	alarms->mode_changed = false;
 	if (client && hopper_client_takes_drops(client))
 		hopper_client_add_drops(client, batch, take_batch(&alarms->for_controller, now, batch));
 }

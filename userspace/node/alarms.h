@@ -20,13 +20,17 @@ struct backlog {
 struct alarms {
 	struct samples samples;
 	bool started;
+	bool bypassed;
+	bool by_bpf;
+	bool mode_changed; /* one of those two, and the controller has not been told */
 	u64 counters[HOPPER_VERDICT_COUNT]; /* the kernel's and our own */
+	u64 spared[HOPPER_VERDICT_COUNT];
 	u64 own[HOPPER_VERDICT_COUNT];
 	struct backlog for_controller;
 	struct backlog for_syslog;
 };
 
-/* Reads the samples and counters. What the first call finds is old, and raises no alarm. */
+/* Reads the samples, counters and bypass. What the first call finds is old, and raises no alarm. */
 void alarms_collect(struct alarms *alarms);
 /* For a control packet that hopperd itself has dropped. */
 void alarms_add(struct alarms *alarms, const struct hopper_flow *flow, enum hopper_verdict verdict, u32 ifindex);

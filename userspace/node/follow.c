@@ -66,6 +66,9 @@ static void fill_report(struct hopper_client *client, struct hopper_report *repo
 	alarms_collect(&daemon->alarms);
 	report->summary = &daemon->summary;
 	report->counters = daemon->alarms.counters;
+	report->spared = daemon->alarms.spared;
+	report->bypassed = daemon->alarms.bypassed;
+	report->by_bpf = daemon->alarms.by_bpf;
 	report->problem = daemon_problem(daemon);
 	report->on_trial = daemon->trial_end;
 	report->note = hopper_records_next(&settings, HOPPER_RECORD_NOTE);

@@ -3,7 +3,7 @@
 #include <stdio.h>
 
 #include "address.h"
-#include "node.h"
+#include "bypass.h"
 #include "show.h"
 
 struct status {
@@ -11,6 +11,8 @@ struct status {
 	const struct hopper_summary *summary; /* null without keys */
 	struct interface_names protected;
 	u64 counters[HOPPER_VERDICT_COUNT];
+	u64 spared[HOPPER_VERDICT_COUNT];
+	u32 bypass_left; /* seconds */
 	bool enrolled;
 	bool on_trial;
 	u64 trial_left; /* seconds */
@@ -18,6 +20,27 @@ struct status {
 
 static const char *const verdict_names[] = { HOPPER_VERDICTS(HOPPER_AS_NAME) };
 static const char *const rule_names[] = HOPPER_RULE_NAMES;
+static const char *const stage_names[] = HOPPER_STAGE_NAMES;
+
+/* The text lasts until the next call. */
+static const char *rule_name(const struct hopper_legacy *legacy, u32 rule)
+{
+	static char name[sizeof("ether/0x0000")];
+	u32 custom = rule - HOPPER_RULE_CUSTOM;
+
+	if (rule < HOPPER_RULE_CUSTOM)
+		return rule < HOPPER_RULE_NAMED ? rule_names[rule] : "unknown";
+	if (legacy->types[custom])
+		snprintf(name, sizeof(name), "ether/0x%04x", legacy->types[custom]);
+	else
+		snprintf(name, sizeof(name), "udp/%u", legacy->ports[custom]);
+	return name;
+}
+
+static const char *stage_name(u8 stage)
+{
+	return stage <= HOPPER_OBSERVE ? stage_names[stage] : "unknown";
+}
 
 static const char *suite_name(const struct hopper_params *params)
 {
@@ -36,10 +59,24 @@ static void print_epochs(const char *kind, const struct hopper_epoch_summary *ep
 		       epoch->params.macs, epoch->params.mac_len);
 		if (epoch->root_keys)
 			printf(", %u checked in transit", epoch->root_keys);
+		if (epoch->groups)
+			printf(", member of %u groups", epoch->groups);
 		if (epoch->receivers)
 			printf(", %u flows, %u revoked%s", epoch->flows, epoch->revoked,
 			       epoch->sends ? ", sending" : "");
 		putchar('\n');
+	}
+}
+
+static void print_legacy(const struct hopper_legacy *legacy)
+{
+	for (u32 rule = 1; rule < HOPPER_RULE_COUNT; rule++) {
+		if (!legacy->rates[rule])
+			continue;
+		printf("  untagged: %s, ", rule_name(legacy, rule));
+		printf(legacy->rates[rule] == HOPPER_UNLIMITED ? "unlimited" : "%u a second from each sender",
+		       legacy->rates[rule]);
+		puts(legacy->restricted >> rule & 1 ? ", named senders only" : "");
 	}
 }
 
@@ -62,33 +99,39 @@ static void print_keys(const struct status *status)
 		puts("  no data epoch yet, so only control and legacy traffic passes");
 	print_epochs("epoch", summary->epochs, summary->epoch_count);
 	print_epochs("control epoch", summary->control, summary->control_count);
-	for (int rule = 1; rule < HOPPER_RULE_NAMED; rule++) {
-		if (summary->legacy.rates[rule] == HOPPER_UNLIMITED)
-			printf("  untagged: %s, unlimited\n", rule_names[rule]);
-		else if (summary->legacy.rates[rule])
-			printf("  untagged: %s, %u a second from each sender\n", rule_names[rule],
-			       summary->legacy.rates[rule]);
-	}
+	print_legacy(&summary->legacy);
 }
 
 static void print_host(const struct status *status)
 {
 	const struct module *module = &status->node.module;
+	const struct hopper_summary *summary = &module->summary;
 
-	printf("\nhost: instance %u\n", module->instance);
+	printf("\n%s: instance %u\n", summary->is_delegate ? "delegate" : "host", module->instance);
+	printf("  datapath: %s\n", module->by_bpf ? "bpf" : "module");
 	if (module->drivers[0])
-		printf("  kernel crypto: %s\n", module->drivers);
+		printf("  %scrypto: %s\n", module->by_bpf ? "" : "kernel ", module->drivers);
+	if (summary->stage != HOPPER_ENFORCE)
+		printf("  stage: %s, so nothing that arrives is dropped\n", stage_name(summary->stage));
+	if (summary->unready_count)
+		printf("  receivers that cannot read tags yet: %u\n", summary->unready_count);
+	if (summary->is_delegate)
+		printf("  addresses of devices: %u\n", summary->device_count);
 	for (u32 i = 0; i < module->summary.address_count; i++)
 		printf("  address: %s\n", address_text(module->addresses[i].family, module->addresses[i].bytes));
 	for (u32 i = 0; i < status->protected.count; i++)
 		printf("  interface: %s\n", status->protected.names[i]);
-	if (!status->protected.count)
+	if (!status->protected.count && summary->address_count)
 		puts("  no interface holds these addresses");
 }
 
 static void print_forwarder(const struct node *node)
 {
 	printf("\nforwarder:%s\n", node->forwards ? "" : " no keys, so it passes nothing");
+	if (node->forwarder.transit_stage != HOPPER_ENFORCE)
+		printf("  stage: %s, so nothing is dropped\n", stage_name(node->forwarder.transit_stage));
+	if (node->forwarder.exempt_count)
+		printf("  exempt addresses, whose traffic is never dropped: %u\n", node->forwarder.exempt_count);
 	for (u32 i = 0; i < node->xdp.interface_count; i++) {
 		const struct xdp_interface *interface = &node->xdp.interfaces[i];
 
@@ -99,11 +142,26 @@ static void print_forwarder(const struct node *node)
 		puts("  attached to no interface, so nothing is checked");
 }
 
+static void print_drops(const char *title, const u64 *counters, bool even_if_none)
+{
+	u64 total = 0;
+
+	for (int verdict = 0; verdict < HOPPER_VERDICT_COUNT; verdict++)
+		total += hopper_is_drop(verdict) ? counters[verdict] : 0;
+	if (total || even_if_none)
+		printf("%s: %" PRIu64 "\n", title, total);
+	for (int verdict = 0; verdict < HOPPER_VERDICT_COUNT; verdict++)
+		if (hopper_is_drop(verdict) && counters[verdict])
+			printf("  %s: %" PRIu64 "\n", verdict_names[verdict], counters[verdict]);
+}
+
 static void print_text(const struct status *status)
 {
 	const struct node *node = &status->node;
-	u64 dropped = 0;
 
+	if (status->bypass_left)
+		printf("BYPASSED: nothing is dropped for another %s; 'hopperctl bypass --off' ends it\n\n",
+		       duration_text(status->bypass_left));
 	if (status->summary)
 		print_keys(status);
 	else
@@ -119,12 +177,8 @@ static void print_text(const struct status *status)
 	       status->counters[HOPPER_LEGACY]);
 	if (node->module.has_keys)
 		printf("sent: %" PRIu64 "\n", status->counters[HOPPER_SENT]);
-	for (int verdict = 0; verdict < HOPPER_VERDICT_COUNT; verdict++)
-		dropped += hopper_is_drop(verdict) ? status->counters[verdict] : 0;
-	printf("dropped: %" PRIu64 "\n", dropped);
-	for (int verdict = 0; verdict < HOPPER_VERDICT_COUNT; verdict++)
-		if (hopper_is_drop(verdict) && status->counters[verdict])
-			printf("  %s: %" PRIu64 "\n", verdict_names[verdict], status->counters[verdict]);
+	print_drops("dropped", status->counters, true);
+	print_drops("would drop at enforce", status->spared, false);
 }
 
 static void json_string(const char *before, const char *text)
@@ -149,9 +203,9 @@ static void json_epochs(const char *name, const struct hopper_epoch_summary *epo
 		const struct hopper_epoch_summary *epoch = &epochs[i];
 
 		printf("%s{\"epoch\": %u, \"suite\": \"%s\", \"macs\": %u, \"mac_bytes\": %u, \"sending\": %s, "
-		       "\"root_keys\": %u, \"flows\": %u, \"revoked\": %u}",
+		       "\"root_keys\": %u, \"flows\": %u, \"revoked\": %u, \"groups\": %u}",
 		       comma(i), epoch->number, suite_name(&epoch->params), epoch->params.macs, epoch->params.mac_len,
-		       epoch->sends ? "true" : "false", epoch->root_keys, epoch->flows, epoch->revoked);
+		       epoch->sends ? "true" : "false", epoch->root_keys, epoch->flows, epoch->revoked, epoch->groups);
 	}
 	putchar(']');
 }
@@ -174,27 +228,38 @@ static void json_control(const struct status *status)
 	putchar(']');
 }
 
-static void json_keys(const struct hopper_summary *summary)
+static void json_legacy(const struct hopper_legacy *legacy)
 {
 	u32 count = 0;
 
+	printf(", \"legacy\": {");
+	for (u32 rule = 1; rule < HOPPER_RULE_COUNT; rule++) {
+		if (!legacy->rates[rule])
+			continue;
+		json_string(comma(count++), rule_name(legacy, rule));
+		printf(legacy->rates[rule] == HOPPER_UNLIMITED ? ": \"unlimited\"" : ": %u", legacy->rates[rule]);
+	}
+	printf("}, \"legacy_by_sender\": [");
+	count = 0;
+	for (u32 rule = 1; rule < HOPPER_RULE_COUNT; rule++)
+		if (legacy->rates[rule] && legacy->restricted >> rule & 1)
+			json_string(comma(count++), rule_name(legacy, rule));
+	putchar(']');
+}
+
+static void json_keys(const struct hopper_summary *summary)
+{
 	json_string("\"node\": ", summary ? summary->node : NULL);
 	json_string(", \"domain\": ", summary ? summary->domain : NULL);
 	if (!summary) {
-		printf(", \"serial\": null, \"mtu\": null, \"epochs\": [], \"control_epochs\": [], \"legacy\": {}");
+		printf(", \"serial\": null, \"mtu\": null, \"epochs\": [], \"control_epochs\": []");
+		json_legacy(&(struct hopper_legacy){});
 		return;
 	}
 	printf(", \"serial\": %" PRIu64 ", \"mtu\": %u", summary->serial, summary->mtu);
 	json_epochs("epochs", summary->epochs, summary->epoch_count);
 	json_epochs("control_epochs", summary->control, summary->control_count);
-	printf(", \"legacy\": {");
-	for (int rule = 1; rule < HOPPER_RULE_NAMED; rule++) {
-		if (summary->legacy.rates[rule] == HOPPER_UNLIMITED)
-			printf("%s\"%s\": \"unlimited\"", comma(count++), rule_names[rule]);
-		else if (summary->legacy.rates[rule])
-			printf("%s\"%s\": %u", comma(count++), rule_names[rule], summary->legacy.rates[rule]);
-	}
-	putchar('}');
+	json_legacy(&summary->legacy);
 }
 
 static void json_host(const struct status *status)
@@ -202,6 +267,10 @@ static void json_host(const struct status *status)
 	const struct module *module = &status->node.module;
 
 	printf("{\"instance\": %u", module->instance);
+	json_string(", \"datapath\": ", module->by_bpf ? "bpf" : "module");
+	json_string(", \"stage\": ", stage_name(module->summary.stage));
+	printf(", \"unready\": %u, \"delegate\": %s, \"devices\": %u", module->summary.unready_count,
+	       module->summary.is_delegate ? "true" : "false", module->summary.device_count);
 	json_string(", \"drivers\": ", module->drivers);
 	printf(", \"addresses\": [");
 	for (u32 i = 0; i < module->summary.address_count; i++)
@@ -212,9 +281,12 @@ static void json_host(const struct status *status)
 	printf("]}");
 }
 
-static void json_forwarder(const struct xdp *xdp)
+static void json_forwarder(const struct node *node)
 {
-	printf("{\"interfaces\": [");
+	const struct xdp *xdp = &node->xdp;
+
+	json_string("{\"stage\": ", stage_name(node->forwarder.transit_stage));
+	printf(", \"exempt\": %u, \"interfaces\": [", node->forwarder.exempt_count);
 	for (u32 i = 0; i < xdp->interface_count; i++) {
 		printf("%s", comma(i));
 		json_string("{\"name\": ", xdp->interfaces[i].name);
@@ -223,28 +295,38 @@ static void json_forwarder(const struct xdp *xdp)
 	printf("]}");
 }
 
+static void json_drops(const char *name, const u64 *counters)
+{
+	u32 count = 0;
+
+	printf(", \"%s\": {", name);
+	for (int verdict = 0; verdict < HOPPER_VERDICT_COUNT; verdict++)
+		if (hopper_is_drop(verdict))
+			printf("%s\"%s\": %" PRIu64, comma(count++), verdict_names[verdict], counters[verdict]);
+	putchar('}');
+}
+
 static void print_json(const struct status *status)
 {
 	const struct node *node = &status->node;
-	u32 count = 0;
 
 	putchar('{');
 	json_keys(status->summary);
 	json_control(status);
+	printf(status->bypass_left ? ", \"bypass\": %u" : ", \"bypass\": null", status->bypass_left);
 	printf(", \"host\": %s", node->module.has_keys ? "" : "null");
 	if (node->module.has_keys)
 		json_host(status);
 	printf(", \"forwarder\": ");
 	if (node->forwards || node->xdp.interface_count)
-		json_forwarder(&node->xdp);
+		json_forwarder(node);
 	else
 		printf("null");
-	printf(", \"passed\": %" PRIu64 ", \"admitted\": %" PRIu64 ", \"sent\": %" PRIu64 ", \"dropped\": {",
+	printf(", \"passed\": %" PRIu64 ", \"admitted\": %" PRIu64 ", \"sent\": %" PRIu64,
 	       status->counters[HOPPER_PASSED], status->counters[HOPPER_LEGACY], status->counters[HOPPER_SENT]);
-	for (int verdict = 0; verdict < HOPPER_VERDICT_COUNT; verdict++)
-		if (hopper_is_drop(verdict))
-			printf("%s\"%s\": %" PRIu64, comma(count++), verdict_names[verdict], status->counters[verdict]);
-	puts("}}");
+	json_drops("dropped", status->counters);
+	json_drops("would_drop", status->spared);
+	puts("}");
 }
 
 static void read_state(struct status *status, const char *state)
@@ -270,7 +352,8 @@ int show(const char *state, bool json)
 	struct node *node = &status.node;
 	int result = node_open(node, NULL);
 
-	result = result ?: node_counters(node, status.counters);
+	result = result ?: node_counters(node, status.counters, status.spared);
+	result = result ?: bypass_left(node, &status.bypass_left);
 	result = result ?: host_interfaces(&node->module, &status.protected);
 	status.summary = node_summary(node);
 	if (!result && status.summary)
