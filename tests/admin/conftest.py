@@ -22,9 +22,26 @@ class Operator:
         Path("p.yaml").write_text(text)
         return self.json(f"apply p.yaml {options}")
 
-    def epochs(self, node):
+    def bundle(self, node):
         self.run(f"bundle {node} --state state -o out")
-        return decode(Path("out").read_bytes()).epochs
+        return decode(Path("out").read_bytes())
+
+    def epochs(self, node):
+        return self.bundle(node).epochs
+
+    def settle(self):
+        while self.json("keys")["rekey"]["step"]:
+            self.json("rekey --step")
+
+    def check(self, text):
+        Path("p.yaml").write_text(text)
+        return json.loads(self.run("check p.yaml --json").out)
+
+    def refusal(self, text):
+        """The one error in a policy."""
+        Path("p.yaml").write_text(text)
+        (error,) = json.loads(self.run("check p.yaml --json", 1).out)["errors"]
+        return error
 
 
 @pytest.fixture

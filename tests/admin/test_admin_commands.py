@@ -205,7 +205,7 @@ def test_an_address_that_moves(op):
     assert (list(old.flows), list(new.flows)) == ([], [SNMP])
     assert list(old.receivers) == list(new.receivers) == [HMI]
     assert [epoch.revoked for epoch in op.epochs("plc")] == [[SNMP], []]
-    assert "no host or forwarder 'hmi'" in op.run("bundle hmi --state state -o out", 1).err
+    assert "no host, forwarder or delegate 'hmi'" in op.run("bundle hmi --state state -o out", 1).err
 
 
 def test_an_address_that_moves_after_a_pause(op):

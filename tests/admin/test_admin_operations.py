@@ -37,16 +37,6 @@ def op(operator):
     return operator
 
 
-def settle(op):
-    while op.json("keys")["rekey"]["step"]:
-        op.json("rekey --step")
-
-
-def bundle(op, node):
-    op.epochs(node)
-    return decode(Path("out").read_bytes())
-
-
 def states(op):
     return {row["node"]: row["state"] for row in op.json("status")["nodes"] if not row["spare"]}
 
@@ -75,9 +65,9 @@ def test_each_installation_has_its_own_number_and_key(op):
 
 
 def test_neighbours_come_only_where_arp_is_not_admitted(op):
-    assert bundle(op, "scada").neighbours == {}
+    assert op.bundle("scada").neighbours == {}
     assert not op.apply(POLICY.replace("[arp]", "[]"))["warnings"][1:]
-    last_bytes = {node: sorted(at[3] for at in bundle(op, node).neighbours) for node in ("scada", "core")}
+    last_bytes = {node: sorted(at[3] for at in op.bundle(node).neighbours) for node in ("scada", "core")}
     assert last_bytes == {"scada": [1, 5, 21], "core": [5, 10, 21, 30]}
 
 
@@ -86,8 +76,8 @@ def test_a_revocation_outlasts_the_policy_until_the_node_is_replaced(op):
     assert op.json("revoke scada --dry-run")["reach"] == {"plc": "tcp/502"} and op.json("keys")["serial"] == 1
     assert op.json("revoke scada")["peers"] == ["plc"]
     assert [(len(epoch.revoked), epoch.flows) for epoch in op.epochs("plc")] == [(1, {}), (0, {})]
-    assert len(bundle(op, "plc").control) == 2
-    settle(op)
+    assert len(op.bundle("plc").control) == 2
+    op.settle()
     op.apply(MORE)
     assert [row["state"] for row in op.json("status")["nodes"] if row["node"] == "scada"] == ["revoked"]
     for command in ("enrol scada", "spare scada", "bundle scada -o out"):
@@ -123,7 +113,7 @@ def test_undoing_a_trial_brings_back_a_removed_node_with_its_enrolment(op):
     assert "on trial" in op.run("apply p.yaml --state state", 1).err
     op.json("undo")
     assert "a rekey is under way" in op.run("apply p.yaml --state state --confirm-within 1m", 1).err
-    settle(op)
+    op.settle()
     assert states(op)["hmi"] == "never heard"
     op.apply(without, "--confirm-within 10m")
     op.json("confirm")
@@ -141,7 +131,7 @@ def test_a_node_that_came_with_a_trial_can_be_revoked(op):
     op.apply(POLICY.replace("hosts:", "hosts:\n  vendor: {addresses: 10.0.1.77}"), "--confirm-within 10m")
     op.json("enrol vendor")
     op.json("revoke vendor")
-    assert "vendor" not in states(op) and len(bundle(op, "plc").control) == 2
+    assert "vendor" not in states(op) and len(op.bundle("plc").control) == 2
 
 
 def test_an_expired_flow_grants_nothing_and_warns(op):

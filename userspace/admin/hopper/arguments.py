@@ -35,7 +35,7 @@ def _duration(text: str) -> float:
 
 
 _POLICY = _option("file", metavar="POLICY", help="the policy file")
-_NODE = _option("node", metavar="NODE", type=_name, help="a host or forwarder")
+_NODE = _option("node", metavar="NODE", type=_name, help="a host, forwarder or delegate")
 _STATE = _option("--state", metavar="DIR", type=Path, required=True, help="the domain's state directory")
 _JSON = _flag("--json", "print JSON")
 _DRY_RUN = _flag("--dry-run", "show what would change, and write nothing")
@@ -45,7 +45,7 @@ _WAIT = _option(
     type=_duration,
     nargs="?",
     const=600,
-    help="return only when the nodes are up to date and no rekey is under way; fail after TIME (10m)",
+    help="return only when the nodes are up to date, and rekeys and stages are through; fail after TIME (10m)",
 )
 _PASSPHRASE = _option("--passphrase-file", metavar="FILE", type=Path, help="read it from this file's first line")
 
@@ -58,6 +58,7 @@ COMMANDS: dict[str, tuple[str, str, list[Option]]] = {
         [
             *(_POLICY, _STATE, _JSON, _DRY_RUN, _WAIT),
             _option("--confirm-within", metavar="TIME", type=_duration, help="undo it unless it is confirmed in time"),
+            _flag("--at-once", "go to the policy's stages in one step, which can lose packets"),
         ],
     ),
     "confirm": ("policy", "keep the policy that is on trial", [_STATE, _JSON, _WAIT]),
@@ -67,7 +68,7 @@ COMMANDS: dict[str, tuple[str, str, list[Option]]] = {
         "nodes",
         "write the file with which a node reaches the controller",
         [
-            _option("nodes", metavar="NODE", type=_name, nargs="*", help="hosts or forwarders"),
+            _option("nodes", metavar="NODE", type=_name, nargs="*", help="hosts, forwarders or delegates"),
             *(_STATE, _JSON, _output("the file, or for several nodes the directory (NODE.enrolment, here)")),
             _flag("--all", "every node that has no enrolment", dest="everyone"),
             _flag("--again", "also a node that is enrolled, whose earlier key then stops working"),
@@ -78,7 +79,7 @@ COMMANDS: dict[str, tuple[str, str, list[Option]]] = {
         "write the file for a machine that can stand in for a node, even with no controller",
         [_NODE, _STATE, _JSON, _output("the file to write (NODE.spare)")],
     ),
-    "status": ("status", "show each node's epoch, serial, last contact and drops, and alarms", [_STATE, _JSON, _WAIT]),
+    "status": ("status", "show each node's stage, epoch, last contact and drops, and alarms", [_STATE, _JSON, _WAIT]),
     "rekey": (
         "keys",
         "replace every data key; with no controller, take the next step of that",

@@ -1,6 +1,5 @@
 """What differs between two states of a domain, in the policy's words."""
 
-import ipaddress
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
@@ -9,7 +8,9 @@ from hopper.bundle import UNLIMITED
 from hopper.channels import NONE, Channels
 from hopper.domain import Domain
 from hopper.keyplan import MANUAL, RANDOM, Distribution
-from hopper.protocol import Parameters
+from hopper.policy.model import SiteLink
+from hopper.protocol import Parameters, address_text
+from hopper.stages import DOMAIN, NAMES, Levels
 
 ADD = "add"
 REMOVE = "remove"
@@ -28,8 +29,18 @@ def between(old: Domain | None, new: Domain) -> list[Change]:
     if old and old.serial == new.serial:
         return []
     found: list[Change] = []
-    for kind, describe in (("setting", _settings), ("legacy", _legacy), ("forwarder", _forwarders), ("host", _hosts)):
+    sections = {
+        "setting": _settings,
+        "legacy": _legacy,
+        "forwarder": _forwarders,
+        "delegate": _delegates,
+        "link": _links,
+        "host": _hosts,
+        "multicast": _groups,
+    }
+    for kind, describe in sections.items():
         found += _compare(kind, describe(old) if old else {}, describe(new))
+    found += _stages(old, new)
     if old:
         before, after = old.settings.distribution.keys, new.settings.distribution.keys
         moved = sorted(name for name in before.keys() & after.keys() if before[name] != after[name])
@@ -69,7 +80,10 @@ def _controller(domain: Domain) -> dict[str, str]:
 
 
 def _legacy(domain: Domain) -> dict[str, str]:
-    return {kind: "unlimited" if rate == UNLIMITED else f"{rate}/s" for kind, rate in domain.settings.legacy.items()}
+    found = {kind: "unlimited" if rate == UNLIMITED else f"{rate}/s" for kind, rate in domain.settings.legacy.items()}
+    for kind, senders in domain.settings.legacy_senders.items():
+        found[kind] += f" from {', '.join(map(address_text, senders))}"
+    return found
 
 
 def _forwarders(domain: Domain) -> dict[str, str]:
@@ -77,22 +91,75 @@ def _forwarders(domain: Domain) -> dict[str, str]:
         profile = domain.profiles[name]
         yield f"class {domain.forwarders[name]}"
         if profile.source:
-            yield f"at {ipaddress.ip_address(profile.source)}"
+            yield f"at {address_text(profile.source)}"
         yield from profile.interfaces
         for one in profile.attachments:
-            yield f"{ipaddress.ip_address(one.address)}/{one.prefix_length}"
+            yield f"{address_text(one.address)}/{one.prefix_length}"
             yield from [one.mac.hex(":")] if one.mac else []
 
     return {name: ", ".join(describe(name)) for name in domain.forwarders}
 
 
+def _delegates(domain: Domain) -> dict[str, str]:
+    return {
+        name: f"inside {' '.join(one.inside)}, outside {one.outside}"
+        + (f", at {address_text(one.source)}" if one.source else "")
+        for name, one in domain.nodes.items()
+        if one.outside
+    }
+
+
+def _links(domain: Domain) -> dict[str, str]:
+    def describe(link: SiteLink) -> Iterator[str]:
+        yield f"{link.kind} {link.identifier}, port {link.port}, mtu {link.mtu} inside"
+        for end in link.ends:
+            inner = f" with {address_text(end.inner)}/{end.prefix_length}" if end.inner else ""
+            yield f"{end.node} at {address_text(end.address)}{inner}{f' in {end.bridge}' * bool(end.bridge)}"
+
+    return {link.name: ", ".join(describe(link)) for link in domain.settings.links}
+
+
 def _hosts(domain: Domain) -> dict[str, str]:
-    addresses: dict[str, list[str]] = {}
-    for address, host in sorted(domain.owners.items()):
-        addresses.setdefault(host, []).append(str(ipaddress.ip_address(address)))
-    for host, texts in addresses.items():
-        texts += [mac.hex(":")] if (mac := domain.profiles[host].mac) else []
-    return {host: ", ".join(texts) for host, texts in addresses.items()}
+    def describe(host: str) -> Iterator[str]:
+        profile = domain.profiles[host]
+        yield from map(address_text, domain.addresses[host])
+        if profile.via:
+            yield f"via {' and '.join(profile.via)}{f' on {profile.port}' * bool(profile.port)}"
+
+    return {host: ", ".join(describe(host)) for host in domain.addresses}
+
+
+def _groups(domain: Domain) -> dict[str, str]:
+    return {
+        group.name: f"{address_text(address)}{' (forgeable)' * group.forgeable} for {', '.join(group.members)}"
+        for address, group in domain.groups.items()
+    }
+
+
+def _stages(old: Domain | None, new: Domain) -> Iterator[Change]:
+    """The domain's, and each host's or forwarder's that does not simply follow it."""
+
+    def levels(domain: Domain) -> dict[str, int]:
+        goal = domain.rollout.goal
+        found = {f"host {name}": goal.of_host(name) for name in domain.addresses}
+        return found | {f"forwarder {name}": goal.of_transit(name) for name in domain.forwarders}
+
+    was, now = (old.rollout.goal if old else Levels()).of_transit(DOMAIN), new.rollout.goal.of_transit(DOMAIN)
+    if was != now:
+        yield (
+            Change(CHANGE, "stage", "of the domain", f"{NAMES[now]} (was {NAMES[was]})")
+            if old
+            else Change(ADD, "stage", "of the domain", NAMES[now])
+        )
+    before = levels(old) if old else {}
+    for name, level in sorted(levels(new).items()):
+        if name not in before and level != now:
+            yield Change(ADD, "stage", f"of {name}", NAMES[level])
+        elif name in before and (before[name], level) != (was, now) and (before[name] != level or was != now):
+            detail = f"was {NAMES[before[name]]}" if before[name] != level else "as before"
+            yield Change(CHANGE, "stage", f"of {name}", f"{NAMES[level]} ({detail})")
+    if old and old.rollout.at != new.rollout.at and old.rollout.goal == new.rollout.goal and not new.rollout.moving:
+        yield Change(CHANGE, "stage", "of all", "as the policy says, at once")
 
 
 def _compare(kind: str, before: Mapping[str, str], after: Mapping[str, str]) -> Iterator[Change]:
@@ -108,8 +175,8 @@ def _compare(kind: str, before: Mapping[str, str], after: Mapping[str, str]) -> 
 def _flows_only_in(domain: Domain, other: Domain | None, action: str) -> Iterator[Change]:
     by_hosts: dict[tuple[str, str], Channels] = {}
     for (receiver, sender), granted in domain.grants.items():
-        hosts = domain.owners[sender], domain.owners[receiver]
-        if other and hosts == (other.owners.get(sender), other.owners.get(receiver)):
+        hosts = domain.owners[sender], domain.name_of(receiver) or ""
+        if other and hosts == (other.owners.get(sender), other.name_of(receiver)):
             kept = other.grants.get((receiver, sender), NONE)
             granted = NONE if kept == granted else channels.difference(granted, kept)
         if granted:

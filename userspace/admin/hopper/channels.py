@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
-from hopper.protocol import ANY_PORT, ICMP, ICMPV6, REPLY, TCP, UDP, Flow
+from hopper.protocol import ANY_PORT, ETHER_NAMES, ETHERNET, ICMP, ICMPV6, REPLY, TCP, UDP, Flow
 
 Channels = bytes
 NONE: Channels = b""
@@ -21,11 +21,12 @@ PROTOCOL_NAMES = {TCP: "tcp", UDP: "udp", ICMP: "icmp", ICMPV6: "icmpv6"}
 
 _RUN = struct.Struct(">BBHH")
 _PING_NAMES = {(ICMP, 8): "ping", (ICMP, 0): "ping reply", (ICMPV6, 128): "ping", (ICMPV6, 129): "ping reply"}
+_ETHER_WORDS = {number: name for name, number in ETHER_NAMES.items()}
 _CACHE_SIZE = 4096
 
 
 class Run(NamedTuple):
-    """Ports, or ICMP types, from `first` to `last`."""
+    """Ports, ICMP types or EtherTypes, from `first` to `last`."""
 
     protocol: int
     flags: int
@@ -33,6 +34,8 @@ class Run(NamedTuple):
     last: int
 
     def __str__(self) -> str:
+        if self.protocol == ETHERNET:
+            return ", ".join(_ETHER_WORDS.get(at, f"ether/{at:#06x}") for at in range(self.first, self.last + 1))
         if self.protocol not in PROTOCOL_NAMES:
             return f"ip/{self.protocol}"
         if self.first == self.last and (self.protocol, self.first) in _PING_NAMES:

@@ -1,13 +1,16 @@
 """A domain's state. hopper.transitions changes it, and hopper.store keeps it."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from hopper.channels import NONE, Channels, Grants
 from hopper.errors import HopperError, suggest
 from hopper.forest import Forest
 from hopper.keyplan import Distribution, Plan
-from hopper.policy import Controller, Profile, Settings
-from hopper.protocol import Parameters
+from hopper.policy import Controller, Group, Profile, Settings
+from hopper.protocol import Parameters, family
+from hopper.stages import Front, Rollout
+from hopper.subsets import Shares
 
 LEARN = "learn"
 SWITCH = "switch"
@@ -21,6 +24,9 @@ class Epoch:
     `owners` (address to host) and `members` (forwarder to class) keep the first answer and never shrink, since a key
     that was handed out cannot be taken back; an owner that was revoked or replaced becomes "". `revoked` is what was
     granted in this epoch and no longer is. `reasons` say why it must be replaced; undoing a change does not undo them.
+
+    `carriers` are the delegates that send for each device; a successor with none of them in common has to wait for
+    the next epoch. `shares` say, by a group's address, which of its receiver keys each holder has ever had.
     """
 
     number: int
@@ -33,14 +39,20 @@ class Epoch:
     reasons: list[str] = field(default_factory=list)
     root_keys: list[bytes] = field(default_factory=list, repr=False)
     revoked: Grants = field(default_factory=dict)
+    carriers: dict[str, list[str]] = field(default_factory=dict)
+    shares: dict[bytes, Shares] = field(default_factory=dict, repr=False)
 
 
 @dataclass(frozen=True)
 class Trial:
-    """A policy that awaits confirmation. `previous` is the digest of the one that comes back at the deadline."""
+    """A policy that awaits confirmation. `previous` is the digest of the one that comes back at the deadline.
+
+    `rollout` is as in the bundles that the nodes then go back to by themselves.
+    """
 
     deadline: float
     previous: bytes
+    rollout: Rollout = field(default_factory=Rollout)
 
 
 @dataclass(frozen=True)
@@ -63,6 +75,7 @@ class Recovery:
     informed: bool = False
     missed_endings: int = 0
     endings: list[Ending] = field(default_factory=list)
+    front: Front = field(default_factory=Front)
 
 
 @dataclass(frozen=True)
@@ -72,6 +85,7 @@ class Domain:
     `narrowing` holds from a policy change to the next step of a rekey, by which time every sender has heard of it.
     `endings` are the latest of `ending_count`. `secret` authenticates the note in each bundle. A domain is
     `unverified` from the end of `last_recovery` until the nodes have had their chance to show that it missed something.
+    `profiles` and `revoked_nodes` take in the devices behind delegates, which are no nodes.
     """
 
     name: str
@@ -95,6 +109,8 @@ class Domain:
     recovery: Recovery | None = None
     last_recovery: Recovery | None = None
     unverified: bool = False
+    groups: dict[bytes, Group] = field(default_factory=dict)
+    rollout: Rollout = field(default_factory=Rollout)
     grants: Grants = field(default_factory=dict)
     epochs: list[Epoch] = field(default_factory=list)
 
@@ -110,9 +126,53 @@ class Domain:
         """Whether no rekey is under way or waiting, of either kind."""
         return not (self.step or self.rekey_reasons() or self.control.rotating or self.control.due)
 
+    @cached_property
+    def nodes(self) -> dict[str, Profile]:
+        return {name: profile for name, profile in self.profiles.items() if not profile.via}
+
+    @cached_property
+    def addresses(self) -> dict[str, list[bytes]]:
+        """Each host's."""
+        found: dict[str, list[bytes]] = {}
+        for address in sorted(self.owners, key=lambda address: (family(address), address)):
+            found.setdefault(self.owners[address], []).append(address)
+        return found
+
+    @cached_property
+    def devices(self) -> dict[str, list[str]]:
+        """Those behind each delegate that has any."""
+        found: dict[str, list[str]] = {}
+        for name in sorted(self.profiles.keys() - self.nodes.keys()):
+            for delegate in self.profiles[name].via:
+                found.setdefault(delegate, []).append(name)
+        return found
+
+    def holders(self, host: str) -> list[str]:
+        """The nodes that are given a host's keys: none if it is revoked, or all its delegates are."""
+        if host in self.revoked_nodes:
+            return []
+        return [node for node in self.profiles[host].via or [host] if node not in self.revoked_nodes]
+
+    def group_holders(self, group: Group) -> set[str]:
+        return {node for member in group.members for node in self.holders(member)}
+
+    def hosts_of(self, node: str) -> list[str]:
+        """The hosts whose keys it holds: itself, and its devices that are not revoked."""
+        devices = [name for name in self.devices.get(node, ()) if name not in self.revoked_nodes]
+        return [node, *devices] if node in self.addresses else devices
+
+    def name_of(self, address: bytes) -> str | None:
+        """The host or group that has it."""
+        return self.groups[address].name if address in self.groups else self.owners.get(address)
+
     def may_send(self, epoch: Epoch, address: bytes) -> bool:
-        """False if the address has had another owner in this epoch, whose keys would be the very same."""
-        return epoch.owners.get(address) == self.owners.get(address)
+        """False if the address has had another owner or delegate in this epoch, whose keys would be the very same."""
+        host = self.owners.get(address)
+        if host is None or epoch.owners.get(address) != host:
+            return False
+        if host not in epoch.carriers:
+            return host in self.nodes
+        return any(node in epoch.carriers[host] for node in self.holders(host))
 
     def in_force(self, epoch: Epoch, pair: tuple[bytes, bytes]) -> Channels:
         """What a (receiver, sender) pair of addresses may use in this epoch."""
@@ -132,7 +192,7 @@ class Domain:
     def require_node(self, node: str) -> None:
         if node not in self.profiles:
             advice = suggest(node, self.profiles, "add it to the policy and apply that")
-            raise HopperError(f"domain {self.name!r} has no host or forwarder {node!r}; {advice}")
+            raise HopperError(f"domain {self.name!r} has no host, forwarder or delegate {node!r}; {advice}")
 
     def require_controller(self) -> Controller:
         if not self.settings.controller:
@@ -147,6 +207,10 @@ class Domain:
 
     def require_issuable(self, node: str) -> None:
         self.require_node(node)
+        if via := self.profiles[node].via:
+            raise HopperError(
+                f"{node!r} is behind a delegate and has no keys of its own; use {' and '.join(map(repr, via))}"
+            )
         self.require_caught_up()
         if node in self.revoked_nodes:
             raise HopperError(f"{node!r} is revoked; 'hopper replace' gives its place to a new or cleaned device")

@@ -6,12 +6,14 @@ from dataclasses import replace
 from functools import cached_property
 
 from hopper import channels, note
-from hopper.bundle import KEEP_ALL, Bundle, BundleEpoch, pack_keys
+from hopper.bundle import KEEP_ALL, Bundle, BundleEpoch, Device, Link, pack_keys
 from hopper.channels import Channels
 from hopper.domain import Domain, Epoch
 from hopper.forest import ControlEpoch
 from hopper.neighbours import Neighbourhood
-from hopper.protocol import UDP, Flow, flow_keys, receiver_keys, sender_keys
+from hopper.protocol import UDP, Flow, flow_keys, link_key, receiver_keys, sender_keys
+from hopper.rollout import Staging
+from hopper.stages import NAMES
 
 Pair = tuple[bytes, bytes]
 
@@ -21,9 +23,14 @@ class Issuer:
 
     def __init__(self, domain: Domain) -> None:
         self.domain = domain
-        self._addresses: dict[str, list[bytes]] = defaultdict(list)
-        for address in sorted(domain.owners, key=lambda address: (len(address), address)):
-            self._addresses[domain.owners[address]].append(address)
+        self._staging = Staging(domain)
+        self._groups: dict[str, list[bytes]] = {}
+        for address in sorted(domain.groups):
+            for node in domain.group_holders(domain.groups[address]):
+                self._groups.setdefault(node, []).append(address)
+        self._broadcasts = sorted(address for address, group in domain.groups.items() if group.broadcast)
+        revoked = domain.revoked_nodes
+        self._shut_out = {address for address, host in domain.owners.items() if revoked and not domain.holders(host)}
         self._sent = _by_address(domain.grants, 1)
         self._revoked: dict[int, dict[bytes, list[Pair]]] = {}
         self._receiver_keys: dict[int, dict[bytes, list[bytes]]] = defaultdict(dict)
@@ -31,18 +38,19 @@ class Issuer:
         self._note = note.write(domain)
 
     def can_follow(self, new: Domain) -> bool:
-        """Whether `new` differs only by which epochs are live, so that what was derived for the others still holds."""
+        """Whether `new` differs only by its stages and live epochs, so that the keys that were derived still hold."""
         old = self.domain
         data = {epoch.number: replace(epoch, reasons=[]) for epoch in old.epochs}
         control = {epoch.number: epoch for epoch in old.control.epochs}
+        rest = replace(new, serial=old.serial, sending=old.sending, epochs=old.epochs, control=old.control)
         return (
-            old == replace(new, serial=old.serial, sending=old.sending, epochs=old.epochs, control=old.control)
+            old == replace(rest, rollout=old.rollout)
             and all(data[epoch.number] == replace(epoch, reasons=[]) for epoch in new.epochs if epoch.number in data)
             and all(control[epoch.number] == epoch for epoch in new.control.epochs if epoch.number in control)
         )
 
     def follow(self, domain: Domain) -> None:
-        """Moves on to a state that differs only by a step of a rekey."""
+        """Moves on to a state that differs only by a step of a rekey or of the stages."""
         live = {epoch.number for epoch in domain.epochs} | {-epoch.number for epoch in domain.control.epochs}
         for cache in (self._revoked, self._receiver_keys, self._packed):
             for retired in cache.keys() - live:
@@ -51,11 +59,12 @@ class Issuer:
             for packed in self._packed.values():
                 for node in list(filter(self.refuses_something, packed)):
                     del packed[node]
-        self.domain, self._note = domain, note.write(domain)
+        self.domain, self._note, self._staging = domain, note.write(domain), Staging(domain)
 
     def refuses_something(self, node: str) -> bool:
         """Whether the node is the receiver of a revoked flow."""
-        return any(at in self._revoked_in(epoch) for epoch in self.domain.epochs for at in self._addresses[node])
+        addresses = self._served(node) + self._groups.get(node, [])
+        return any(at in self._revoked_in(epoch) for epoch in self.domain.epochs for at in addresses)
 
     def bundle(self, node: str, numbers: Iterable[int] | None = None, sending: int | None = None) -> Bundle:
         """With the live epochs, or with `numbers`, of which the node must have those that are no longer live."""
@@ -82,11 +91,21 @@ class Issuer:
     def _neighbourhood(self) -> Neighbourhood:
         return Neighbourhood(self.domain)
 
+    def _served(self, node: str) -> list[bytes]:
+        """Its own addresses, and its devices'."""
+        return [address for host in self.domain.hosts_of(node) for address in self.domain.addresses[host]]
+
     def _settings(self, node: str, enrolment: bool = False) -> Bundle:
         domain, settings, profile = self.domain, self.domain.settings, self.domain.profiles[node]
-        bundle = Bundle(domain.name, domain.identifier, node, domain.serial, settings.mtu, settings.legacy, [])
-        bundle.addresses, bundle.interfaces = self._addresses[node], profile.interfaces
-        bundle.neighbours = self._neighbourhood.of(node, self._addresses[node], enrolment)
+        bundle = Bundle(domain.name, domain.identifier, node, domain.serial, settings.mtu, {}, [])
+        bundle.legacy, bundle.legacy_senders = self._legacy(node)
+        bundle.addresses, bundle.interfaces = domain.addresses.get(node, []), profile.interfaces
+        bundle.neighbours = self._neighbourhood.of(node, bundle.addresses, enrolment)
+        bundle.inside, bundle.outside, bundle.devices = profile.inside, profile.outside, self._devices(node)
+        bundle.broadcasts, bundle.links = self._broadcasts, self._links(node)
+        bundle.stage, bundle.transit_stage = self._staging.stage(node), self._staging.transit_stage(node)
+        bundle.exempt = self._staging.exempt(node)
+        bundle.unready = self._staging.unready(pair for at in self._served(node) for pair in self._sent.get(at, ()))
         if (controller := settings.controller) and (source := profile.source):
             bundle.controllers = dict.fromkeys(controller.addresses, controller.port)
             bundle.source, bundle.note = source, self._note
@@ -94,24 +113,53 @@ class Issuer:
             for epoch in domain.control.epochs:
                 packed = self._packed[-epoch.number]
                 if node not in packed:
-                    packed[node] = pack_keys(self._control_share(
-                        epoch, node, Flow(target, source, UDP, controller.port, 0)
-                    ))
+                    packed[node] = pack_keys(
+                        self._control_share(epoch, node, Flow(target, source, UDP, controller.port, 0))
+                    )
                 send = epoch.number == domain.control.sending
                 bundle.control.append(BundleEpoch(epoch.number, epoch.parameters, send, packed=packed[node]))
         return bundle
 
-    def _root_keys(self, epoch: Epoch | ControlEpoch, node: str) -> dict[int, bytes]:
-        if node not in self.domain.forwarders:
-            return {}
-        roots = epoch.root_keys
-        return {index: roots[index] for index in epoch.plan[epoch.members[node]]}
+    def _legacy(self, node: str) -> tuple[dict[str, int], dict[str, list[bytes]]]:
+        rates, senders = self.domain.settings.legacy_of(node)
+        for kind in self.domain.settings.legacy_senders if self._shut_out else ():
+            senders[kind] = [address for address in senders[kind] if address not in self._shut_out]
+            # With no senders listed, the rule would admit everyone.
+            if not senders[kind]:
+                del rates[kind], senders[kind]
+        return rates, senders
+
+    def _devices(self, node: str) -> list[Device]:
+        """A revoked one stays listed, at `enforce` and with no keys, so that the delegate passes nothing for it."""
+        domain = self.domain
+        return [
+            Device(address, NAMES[self._staging.level(name)], domain.profiles[name].mac, domain.profiles[name].port)
+            for name in domain.devices.get(node, ())
+            for address in domain.addresses[name]
+        ]
+
+    def _links(self, node: str) -> list[Link]:
+        found = []
+        for link, at in self.domain.settings.links_of(node):
+            near, far = link.ends[at], link.ends[1 - at]
+            tunnel = link.name, link.kind, at, link.identifier, link.port, link.mtu
+            found.append(Link(*tunnel, near.address, far.address, near.bridge, near.inner, near.prefix_length))
+        return found
+
+    def _forwarding_share(self, epoch: Epoch | ControlEpoch, node: str) -> BundleEpoch:
+        share = BundleEpoch(epoch.number, epoch.parameters, False)
+        if node in self.domain.forwarders:
+            roots, links = epoch.root_keys, self.domain.settings.links_of(node)
+            share.root_keys = {index: roots[index] for index in epoch.plan[epoch.members[node]]}
+            share.link_keys = {link.identifier: link_key(roots, link.identifier) for link, _ in links}
+        return share
 
     def _control_share(self, epoch: ControlEpoch, node: str, flow: Flow) -> BundleEpoch:
         suite, roots = epoch.parameters.suite, epoch.root_keys
-        receivers = {flow.sender: receiver_keys(suite, roots, flow.sender)}
-        flows = {flow: flow_keys(suite, roots, flow)}
-        return BundleEpoch(epoch.number, epoch.parameters, False, self._root_keys(epoch, node), receivers, flows)
+        share = self._forwarding_share(epoch, node)
+        share.receivers[flow.sender] = receiver_keys(suite, roots, flow.sender)
+        share.flows[flow] = flow_keys(suite, roots, flow)
+        return share
 
     def _share(self, epoch: Epoch, node: str) -> BundleEpoch:
         domain, suite, known = self.domain, epoch.parameters.suite, self._receiver_keys[epoch.number]
@@ -121,13 +169,17 @@ class Issuer:
                 known[address] = receiver_keys(suite, epoch.root_keys, address)
             return known[address]
 
-        share = BundleEpoch(epoch.number, epoch.parameters, False, self._root_keys(epoch, node))
-        for address in self._addresses[node]:
+        share = self._forwarding_share(epoch, node)
+        for address in self._served(node):
             share.receivers[address] = keys_of(address)
             for pair in self._sent.get(address, ()):
-                if domain.owners[pair[0]] not in domain.revoked_nodes:
+                if pair[0] not in self._shut_out:
                     for flow in channels.flows(*pair, domain.in_force(epoch, pair)):
                         share.flows[flow] = sender_keys(suite, keys_of(flow.receiver), flow)
+        for address in self._groups.get(node, ()):
+            if indices := epoch.shares[address].get(node):
+                share.groups[address] = {index: keys_of(address)[index] for index in indices}
+        for address in (*share.receivers, *share.groups):
             for pair in self._revoked_in(epoch).get(address, ()):
                 share.revoked += channels.flows(*pair, self._refused(epoch, pair))
         return share

@@ -1,16 +1,19 @@
 """What a node knows, and who suffers if it is revoked."""
 
-import ipaddress
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 from hopper import channels, report
 from hopper.domain import Domain
+from hopper.protocol import address_text
 
 
 @dataclass
 class Exposure:
-    """`reach` maps each host that it holds flow keys for to the services. `root_keys` are of the sending epoch."""
+    """`reach` maps each host that it holds flow keys for to the services. `root_keys` are of the sending epoch.
+
+    `partners` are the delegates that go on sending for some of its `devices`.
+    """
 
     addresses: list[str]
     reach: dict[str, str]
@@ -19,29 +22,45 @@ class Exposure:
     classmates: list[str]
     peers: list[str]
     behind: list[str]
+    devices: list[str]
+    partners: list[str]
+    groups: list[str]
+    links: list[str]
+    via: list[str]
 
 
 def of(domain: Domain, node: str) -> Exposure:
-    own = sorted(address for address, host in domain.owners.items() if host == node)
+    hosts = domain.hosts_of(node)
+    devices = [host for host in hosts if host != node]
+    lost = {host for host in hosts if host == node or domain.holders(host) == [node]}
+    own = {address for host in hosts for address in domain.addresses[host]}
     reach: dict[str, channels.Channels] = {}
-    peers = set()
+    peers: set[str] = set()
     for grants in (domain.grants, *(epoch.revoked for epoch in domain.epochs)):
         for (receiver, sender), granted in grants.items():
-            if sender in own and (host := domain.owners.get(receiver)):
+            if sender in own and (host := domain.name_of(receiver)):
                 reach[host] = channels.union(reach.get(host, channels.NONE), granted)
-    for pair in domain.grants:
-        if pair[0] in own or pair[1] in own:
-            peers |= {domain.owners[address] for address in pair}
+    joined = {address for address, group in domain.groups.items() if not lost.isdisjoint(group.members)}
+    for receiver, sender in domain.grants:
+        if domain.owners[sender] in lost:
+            peers.update(domain.groups[receiver].members if receiver in domain.groups else [domain.owners[receiver]])
+        elif receiver in joined or domain.owners.get(receiver) in lost:
+            peers.add(domain.owners[sender])
     epoch = next(epoch for epoch in domain.epochs if epoch.number == domain.sending)
     class_name = epoch.members.get(node)
     return Exposure(
-        addresses=[str(ipaddress.ip_address(address)) for address in own],
+        addresses=[address_text(address) for host in hosts for address in domain.addresses[host]],
         reach={host: channels.describe(reach[host]) for host in sorted(reach)},
         root_keys=len(epoch.plan[class_name]) if class_name else 0,
         macs=epoch.parameters.macs,
         classmates=sorted(name for name, other in epoch.members.items() if other == class_name and name != node),
-        peers=sorted(peers - {node}),
-        behind=_behind(domain, node),
+        peers=sorted(peers - lost),
+        behind=sorted({*_behind(domain, node), *lost} - {node}),
+        devices=devices,
+        partners=sorted({other for device in devices for other in domain.holders(device)} - {node}),
+        groups=sorted(group.name for group in domain.groups.values() if not set(hosts).isdisjoint(group.members)),
+        links=[link.name for link, _ in domain.settings.links_of(node)],
+        via=domain.profiles[node].via,
     )
 
 
@@ -58,17 +77,28 @@ def _behind(domain: Domain, node: str) -> list[str]:
 
 
 def describe(node: str, found: Exposure) -> Iterator[str]:
-    yield f"What {node} knows:"
+    yield f"{node} has no keys. For it, {' and '.join(found.via)} held:" if found.via else f"What {node} knows:"
     if found.addresses:
-        yield f"  the receiver keys of {', '.join(found.addresses)}"
+        yield f"  the receiver keys of {report.names(found.addresses, 65)}"
     for host, services in found.reach.items():
         yield f"  flow keys to {host}: {services}"
     if found.root_keys:
         shared = f", shared with {report.names(found.classmates)}" if found.classmates else ""
         yield f"  {found.root_keys} of the {found.macs} root keys{shared}"
+    if found.groups:
+        yield f"  receiver keys of the groups {report.names(found.groups)}"
+    if found.links:
+        yield f"  the keys of the links {report.names(found.links)}"
+    if found.partners:
+        yield (
+            f"Its devices go on through {report.names(found.partners)} with the same keys, so receivers "
+            f"cannot tell the two apart: for those devices, {node} is shut out only by the rekey."
+        )
     yield "Who is cut off:"
     if found.peers:
         yield f"  from {node}: {report.names(found.peers, 200)}"
     if found.root_keys:
         known = f", such as that of {report.names(found.behind)}" if found.behind else ""
         yield f"  whatever traffic has no way but through {node}{known}"
+    elif found.behind:
+        yield f"  from everything: {report.names(found.behind, 200)}"

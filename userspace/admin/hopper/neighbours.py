@@ -42,6 +42,8 @@ class Neighbourhood:
                 wanted.update(self._gateways.get(prefix.network_of(address), ()))
         if not enrolment:
             wanted.update(peer for address in addresses for peer in self._peers.get(address, ()))
+            domain = self._domain
+            wanted.update(address for device in domain.devices.get(node, ()) for address in domain.addresses[device])
             for attachment in attachments:
                 wanted.update(filter(attachment.reaches, self._macs))
             if controller and controller.host == node:

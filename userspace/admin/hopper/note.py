@@ -7,13 +7,14 @@ from hashlib import sha256
 from typing import NamedTuple
 
 from hopper.domain import Domain, Ending
+from hopper.stages import Front
 
 MAX_ENDINGS = 32
 # Which installations an ending takes: the node's regular one, or its spares too.
 SUPERSEDED, REPLACED, REVOKED, REMOVED = range(4)
 
 _VERSION = 1
-_START = struct.Struct(">BQIIII?32sII")
+_START = struct.Struct(">BQIIII?32sIIBB")
 _ENDING = struct.Struct(">B8s")
 _PROOF_SIZE = 16
 
@@ -28,6 +29,7 @@ class Note(NamedTuple):
     policy_digest: bytes
     restores: int
     ending_count: int
+    front: Front
     endings: list[Ending]
 
 
@@ -44,6 +46,7 @@ def write(domain: Domain) -> bytes:
     control = domain.control
     # A policy on trial may never be confirmed, so the one before it is what counts.
     digest = domain.trial.previous if domain.trial else domain.policy_digest
+    front = (domain.trial or domain).rollout.front
     body = _START.pack(
         _VERSION,
         *(
@@ -54,7 +57,7 @@ def write(domain: Domain) -> bytes:
             control.epochs[-1].number,
             control.due,
         ),
-        *(digest, domain.restores, domain.ending_count),
+        *(digest, domain.restores, domain.ending_count, front.floor, front.ceiling),
     )
     body += b"".join(_ENDING.pack(ending.kind, ending.node) for ending in domain.endings)
     return body + _proof(domain, body)
@@ -66,7 +69,8 @@ def read(domain: Domain, data: bytes) -> Note | None:
     if not hmac.compare_digest(data[-_PROOF_SIZE:], _proof(domain, body)) or body[0] != _VERSION:
         return None
     endings = [Ending(*fields) for fields in _ENDING.iter_unpack(body[_START.size :])]
-    return Note._make((*_START.unpack_from(body)[1:], endings))
+    _, *fields, floor, ceiling = _START.unpack_from(body)
+    return Note._make((*fields, Front(floor, ceiling), endings))
 
 
 def _proof(domain: Domain, body: bytes) -> bytes:

@@ -2,6 +2,7 @@
 
 import secrets
 import time
+from collections import Counter
 from dataclasses import replace
 
 from hopper import changes, note, report, transitions
@@ -15,6 +16,8 @@ from hopper.store import Installation, Store
 
 # Room for the installations that were issued after a backup, whose numbers a restored state may not know.
 _NUMBERS_LOST_IN_A_RESTORE = 16
+# An installation's number modulo this gives the top bits of its instance.
+_INSTANCE_RANGES = 64
 
 
 def put_in_force(
@@ -23,7 +26,7 @@ def put_in_force(
     """Saves a domain with another policy, and ends the installations of the nodes that have left it for good."""
     found = changes.between(old, new)
     if old and not new.trial:
-        for node in sorted({one.node for one in state.installations()} - new.profiles.keys()):
+        for node in sorted({one.node for one in state.installations()} - new.nodes.keys()):
             new = end_installations(state, new, node, note.REMOVED)
     state.save(old, new, action, [line.strip() for line in report.changes(found)])
     if policy:
@@ -44,19 +47,20 @@ def trial_of(old: Domain | None, seconds: float | None) -> Trial | None:
     if not (old.trial or old.settled):
         # Nodes could go back to before a revocation, and its rekey would wait for the trial.
         raise HopperError("a rekey is under way; try the policy out when 'hopper status --wait' has returned")
-    return Trial(time.time() + seconds, old.trial.previous if old.trial else old.policy_digest)
+    return replace(old.trial or Trial(0, old.policy_digest, old.rollout), deadline=time.time() + seconds)
 
 
 def stored_policy(state: Store, digest: bytes, now: float) -> Policy:
     return parse(state.policy(digest), "the stored policy", now)
 
 
-def undo(state: Store, old: Domain, action: str) -> tuple[Domain, list[changes.Change]]:
-    """Goes back to the policy from before the trial."""
+def undo(state: Store, old: Domain, action: str, lapsed: bool = False) -> tuple[Domain, list[changes.Change]]:
+    """Goes back to the policy from before the trial. Once that has `lapsed`, the nodes are back at its stages."""
     if not old.trial:
         raise HopperError("no policy is on trial; to go back, apply the earlier file")
+    policy = stored_policy(state, old.trial.previous, time.time())
     return put_in_force(
-        state, old, transitions.update(old, stored_policy(state, old.trial.previous, time.time())), action
+        state, old, transitions.update(old, policy, None, old.trial.rollout if lapsed else None), action
     )
 
 
@@ -72,11 +76,44 @@ def end_installations(state: Store, domain: Domain, node: str, kind: int) -> Dom
 
 def install(state: Store, issuer: Issuer, node: str, spare: bool = False) -> tuple[bytes, int]:
     """Adds an installation. Returns its file, and its number."""
-    number = state.count_installations(node) + 1 + _NUMBERS_LOST_IN_A_RESTORE * issuer.domain.restores
+    number = _next_number(state, issuer.domain, node)
     identifier, key = secrets.token_bytes(kiss.IDENTIFIER_SIZE), secrets.token_bytes(kiss.KEY_SIZE)
     state.add_installation(Installation(identifier, node, number, spare, 0, key))
     contents = encode(issuer.bundle(node) if spare else issuer.enrolment(node))
     return Enrolment(number % 0x10000, identifier, key, contents).encode(), number
+
+
+def _next_number(state: Store, domain: Domain, node: str) -> int:
+    first = state.count_installations(node) + 1 + _NUMBERS_LOST_IN_A_RESTORE * domain.restores
+    first = max(first, state.highest_installation(node) + 1)
+    if not domain.profiles[node].outside:
+        return first
+    partners = {other for device in domain.devices.get(node, ()) for other in domain.profiles[device].via}
+    delegates = [one for one in state.installations() if one.node in domain.nodes and domain.nodes[one.node].outside]
+    barred = {one.number % _INSTANCE_RANGES for one in delegates if one.node in partners}
+    numbers = [number for number in range(first, first + _INSTANCE_RANGES) if number % _INSTANCE_RANGES not in barred]
+    if not numbers:
+        raise HopperError(
+            f"{node!r} and its partners have {_INSTANCE_RANGES} installations; revoke one to end its spares"
+        )
+    # Any other delegate may become a partner later.
+    used = Counter(one.number % _INSTANCE_RANGES for one in delegates)
+    return min(numbers, key=lambda number: used[number % _INSTANCE_RANGES])
+
+
+def check_partners(state: Store, domain: Domain) -> None:
+    """Refuses to give a device to two delegates that could send as the same instance."""
+    for via in sorted({tuple(profile.via) for profile in domain.profiles.values() if len(profile.via) > 1}):
+        users: dict[int, str] = {}
+        for one in (one for node in via for one in state.installations(node)):
+            if (other := users.setdefault(one.number % _INSTANCE_RANGES, one.node)) != one.node:
+                remedy = (
+                    f"'hopper revoke {one.node}' and replace it" if one.spare else f"'hopper enrol --again {one.node}'"
+                )
+                raise HopperError(
+                    f"{other!r} and {one.node!r} would share a device, and their installations' numbers are equal "
+                    f"modulo {_INSTANCE_RANGES}, so receivers could take one's packets for replays; first run {remedy}"
+                )
 
 
 def supersede(state: Store, domain: Domain, node: str) -> Domain:

@@ -1,8 +1,10 @@
 """The protocol's constants, an epoch's parameters, and the key hierarchy: root, receiver, flow."""
 
+import ipaddress
 import struct
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from hashlib import sha256
 from typing import NamedTuple
 
 from hopper.suites import SUITES
@@ -36,6 +38,11 @@ ICMPV6 = 58
 FORBIDDEN_PROTOCOLS = frozenset({0, 43, FRAGMENT, 51, 60, IP_PROTOCOL})
 
 FAMILY_BY_SIZE = {4: 1, 16: 2, 6: 3}
+FAMILY_NAMES = {4: "IPv4", 16: "IPv6", 6: "MAC"}
+
+# In Ethernet mode a flow has this protocol, and its port is the EtherType.
+ETHERNET = 0
+ETHER_NAMES = {"goose": 0x88B8, "sampled-values": 0x88BA, "profinet": 0x8892, "ethercat": 0x88A4, "llc": 0}
 
 
 @dataclass(frozen=True)
@@ -81,6 +88,15 @@ def family(address: bytes) -> int:
     if len(address) not in FAMILY_BY_SIZE:
         raise ValueError(f"an address has 4, 16 or 6 bytes, not {len(address)}")
     return FAMILY_BY_SIZE[len(address)]
+
+
+def address_text(address: bytes) -> str:
+    return address.hex(":") if len(address) == 6 else str(ipaddress.ip_address(address))
+
+
+def link_key(roots: Sequence[bytes], identifier: int) -> bytes:
+    """A site link's key in an epoch. It takes every root key, so no other forwarder can derive it."""
+    return sha256(b"link" + identifier.to_bytes(4) + b"".join(roots)).digest()
 
 
 def receiver_keys(suite: str, roots: Sequence[bytes], address: bytes) -> list[bytes]:

@@ -56,6 +56,7 @@ def absorb(state: Store, domain: Domain, found: Note) -> Domain:
         serial=found.serial,
         epoch=max(known.epoch, found.epoch),
         policy_digest=found.policy_digest,
+        front=found.front,
         missed_endings=known.missed_endings + max(unseen - len(found.endings), 0),
         endings=known.endings + (found.endings[-unseen:] if unseen else []),
     )
@@ -101,6 +102,10 @@ def finish(domain: Domain) -> Domain:
         recovery=None,
         last_recovery=replace(known, ending_count=domain.ending_count),
         unverified=True,
+        # Stages that start again from the backup's would be a jump for nodes that have gone further.
+        rollout=domain.rollout.caught_up(known.front)
+        if known.policy_digest == domain.policy_digest
+        else domain.rollout,
         restores=domain.restores + 1,
         revoked_nodes=list(filter(revoked.get, revoked)),
     )

@@ -1,11 +1,13 @@
 """The text that the commands print."""
 
+from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from itertools import groupby
 
 from hopper import times
 from hopper.changes import ADD, CHANGE, REMOVE, Change
 from hopper.domain import LEARN, Domain
+from hopper.stages import LEVELS, NAMES, Levels
 from hopper.strength import EXPECTED, Strength
 
 _SIGNS = {ADD: "+", REMOVE: "-", CHANGE: "~"}
@@ -100,10 +102,25 @@ def rekey_status(domain: Domain) -> Iterator[str]:
     if reasons := domain.rekey_reasons():
         yield f"Another rekey is queued behind it: {', '.join(reasons)}."
     mute = {host for at, host in domain.owners.items() if not domain.may_send(domain.epochs[-1], at)}
-    if waiting := mute - set(domain.revoked_nodes):
+    if waiting := set(filter(domain.holders, mute)):
         yield f"Until that one begins, these cannot send from an address that they took over: {names(waiting)}."
     if not domain.settings.controller:
         yield f"Load a bundle of serial {domain.serial} on every node, and only then run 'hopper rekey' again."
+
+
+def stage_status(domain: Domain) -> Iterator[str]:
+    """Where the hosts and forwarders stand, unless all enforce and will go on doing so."""
+
+    def census(levels: Levels) -> str:
+        counts = Counter(NAMES[levels.of_host(name)] for name in domain.addresses)
+        counts.update(NAMES[levels.of_transit(name)] for name in domain.forwarders)
+        return ", ".join(f"{counts[stage]:,} at {stage}" for stage in LEVELS if counts[stage])
+
+    rollout = domain.rollout
+    if rollout.moving:
+        yield f"Stages: {census(rollout.at)}; the controller moves them to {census(rollout.goal)}."
+    elif rollout.at != Levels():
+        yield f"Stages: {census(rollout.at)}. Below enforce, nothing is dropped."
 
 
 def _percent(chance: float) -> str:

@@ -25,6 +25,8 @@ FORMAT_VERSION = 1
 
 _APPLICATION_ID = int.from_bytes(b"HOPS")
 _LOCK_WAIT_SECONDS = 60
+# Older SQLites take 999 parameters; for a node with more addresses, everything is read.
+_MAX_ADDRESSES_ASKED = 900
 # Records and grants are keyed by epoch. Epochs start at 1, which leaves 0 for the domain and its grants in force.
 _CURRENT = 0
 _SCHEMA = (
@@ -102,13 +104,13 @@ class Store:
         return [crc for (crc,) in self._db.execute("SELECT crc FROM records ORDER BY epoch")]
 
     def load(self, node: str | None = None) -> Domain | None:
-        """The domain, if there is one. With `node`, only what is granted or revoked to or from it is read."""
+        """The domain, if there is one. With `node`, only the flows of its addresses, devices and groups are read."""
         if self._empty:
             return None
         try:
             (record, _), *epochs = self._records()
             domain = _json.structure(record, Domain)
-            addresses = None if node is None else [address for address, host in domain.owners.items() if host == node]
+            addresses = None if node is None else _addresses_served(domain, node)
             if not 1 <= len(epochs) <= 2:
                 raise ValueError("epochs are missing")
             for record, keys in epochs:
@@ -160,6 +162,9 @@ class Store:
     def count_installations(self, node: str) -> int:
         """All that it has ever had."""
         return int(self._db.execute("SELECT count(*) FROM installations WHERE node = ?", (node,)).fetchone()[0])
+
+    def highest_installation(self, node: str) -> int:
+        return int(self._db.execute("SELECT max(number) FROM installations WHERE node = ?", (node,)).fetchone()[0] or 0)
 
     def add_installation(self, one: Installation) -> None:
         row = one.identifier, one.node, one.number, one.spare, one.generation, one.key
@@ -289,6 +294,13 @@ def _no_domain(directory: Path) -> StateError:
 
 def _damaged(path: Path, error: Exception) -> StateError:
     return StateError(f"{path}: the state is damaged ({error}); restore the directory from a backup")
+
+
+def _addresses_served(domain: Domain, node: str) -> list[bytes] | None:
+    hosts = set(domain.hosts_of(node))
+    found = [address for host in hosts for address in domain.addresses[host]]
+    found += [address for address, group in domain.groups.items() if not hosts.isdisjoint(group.members)]
+    return found if len(found) <= _MAX_ADDRESSES_ASKED else None
 
 
 def _grant_tables(domain: Domain) -> dict[int, Grants]:

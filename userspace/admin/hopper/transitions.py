@@ -6,11 +6,14 @@ from collections import Counter
 from dataclasses import replace
 from hashlib import sha256
 
-from hopper import bundle, channels, forest, keyplan
+from hopper import bundle, channels, forest, keyplan, subsets
 from hopper.channels import NONE, Grants
 from hopper.domain import LEARN, RETIRE, SWITCH, Domain, Epoch, Trial
 from hopper.policy import Note, Policy, PolicyError
 from hopper.protocol import KEY_SIZE
+from hopper.stages import DOMAIN, Rollout
+
+_END_CHANGED = "a link's end changed"
 
 
 def create(policy: Policy) -> Domain:
@@ -29,13 +32,18 @@ def create(policy: Policy) -> Domain:
         next_expiry=policy.next_expiry,
         sending=1,
         control=forest.plant(settings.parameters, settings.distribution, policy.forwarders),
+        groups=policy.groups,
+        rollout=Rollout(policy.levels, policy.levels),
         grants=policy.grants,
     )
     return replace(domain, epochs=[new_epoch(domain, 1)])
 
 
-def update(old: Domain, policy: Policy, trial: Trial | None = None) -> Domain:
-    """The domain under `policy`. Its serial stays if no node's bundle would differ."""
+def update(old: Domain, policy: Policy, trial: Trial | None = None, rollout: Rollout | None = None) -> Domain:
+    """The domain under `policy`. Its serial stays if no node's bundle would differ.
+
+    The stages go on from where they are, unless `rollout` says where that is.
+    """
     if policy.domain != old.name:
         message = f"this policy is for domain {policy.domain!r}, and the state is that of {old.name!r}"
         raise PolicyError(
@@ -47,6 +55,8 @@ def update(old: Domain, policy: Policy, trial: Trial | None = None) -> Domain:
         owners=_owners(policy),
         forwarders=policy.forwarders,
         profiles=policy.profiles,
+        groups=policy.groups,
+        rollout=rollout or carry_rollout(old, old.rollout, policy),
         grants=policy.grants,
     )
     # There is nothing to try out in a policy that changes nothing.
@@ -62,6 +72,18 @@ def update(old: Domain, policy: Policy, trial: Trial | None = None) -> Domain:
     return start_what_is_due(new)
 
 
+def carry_rollout(old: Domain, rollout: Rollout, policy: Policy) -> Rollout:
+    """With no controller to take the steps, stages hold as written."""
+    if not policy.settings.controller:
+        return Rollout(policy.levels, policy.levels)
+    transit = {DOMAIN, *(old.forwarders.keys() & policy.forwarders.keys())}
+    return rollout.toward(policy.levels, old.addresses.keys() & policy.hosts.keys(), transit)
+
+
+def step_stages(domain: Domain) -> Domain:
+    return replace(domain, serial=domain.serial + 1, rollout=domain.rollout.step())
+
+
 def confirm(domain: Domain) -> Domain:
     return start_what_is_due(replace(domain, serial=domain.serial + 1, trial=None))
 
@@ -70,14 +92,27 @@ def distrust(old: Domain, node: str, reason: str, for_good: bool) -> Domain:
     """Takes the node's present keys out of use. Unless `for_good`, another device will have its place."""
     others = [name for name in old.revoked_nodes if name != node]
     new = replace(old, revoked_nodes=[*others, node] if for_good else others, epochs=[])
+    was_trusted = node not in old.revoked_nodes
     for epoch in old.epochs:
-        held = [address for address, host in epoch.owners.items() if host == node]
-        if held or node in epoch.members:
+        carried = {device for device, carriers in epoch.carriers.items() if node in carriers}
+        # A partner sends with the very same keys, so for its devices only the rekey shuts the node out.
+        alone = {device for device in carried if not _has_partner(old, epoch, device, node)}
+        held = [address for address, host in epoch.owners.items() if host == node or host in alone]
+        in_group = any(node in shares for shares in epoch.shares.values())
+        if held or carried or in_group or node in epoch.members or (was_trusted and node in old.devices):
             epoch = _doubted(replace(epoch, owners=epoch.owners | dict.fromkeys(held, "")), reason)
         new.epochs.append(epoch)
-    if for_good and old.settings.controller:
+    # A link has keys in the control epochs too.
+    is_device = node in old.profiles and node not in old.nodes
+    knew_control_keys = not is_device if for_good else was_trusted and bool(old.settings.links_of(node))
+    if knew_control_keys and old.settings.controller:
         new = replace(new, control=replace(new.control, due=True))
     return start_what_is_due(_carry_over(old, new))
+
+
+def _has_partner(domain: Domain, epoch: Epoch, device: str, node: str) -> bool:
+    holders = domain.holders(device) if device in domain.profiles else []
+    return any(other != node and other in holders for other in epoch.carriers[device])
 
 
 def request_rekey(domain: Domain, reason: str, control: bool = False) -> Domain:
@@ -119,13 +154,31 @@ def new_epoch(domain: Domain, number: int) -> Epoch:
     parameters, distribution = domain.settings.parameters, domain.settings.distribution
     plan = keyplan.draw(distribution, parameters.macs, domain.forwarders.values())
     root_keys = [secrets.token_bytes(KEY_SIZE) for _ in range(parameters.macs)]
-    return Epoch(number, time.time(), parameters, distribution, plan, *_trusted(domain), root_keys=root_keys)
+    epoch = Epoch(number, time.time(), parameters, distribution, plan, {}, {}, root_keys=root_keys)
+    return _admit(domain, epoch)
+
+
+def _admit(domain: Domain, epoch: Epoch) -> Epoch:
+    """With a place for each trusted address, forwarder, delegate and holder of a group that has none yet."""
+    owners, members = _trusted(domain)
+    known, carriers = set(epoch.owners.values()), dict(epoch.carriers)
+    for host in sorted(set(owners.values()) - domain.nodes.keys()):
+        if host not in known or not set(domain.holders(host)).isdisjoint(carriers.get(host, ())):
+            carriers[host] = domain.holders(host)
+    shares = dict(epoch.shares)
+    for address, group in domain.groups.items():
+        holders = domain.group_holders(group)
+        shares[address] = subsets.extend(shares.get(address, {}), epoch.parameters, holders, group.forgeable)
+        if not holders <= shares[address].keys():
+            epoch = _doubted(epoch, f"group {group.name} has no keys left for a new member")
+    owners, members = owners | epoch.owners, members | epoch.members
+    return replace(epoch, owners=owners, members=members, carriers=carriers, shares=shares)
 
 
 def _trusted(domain: Domain) -> tuple[dict[bytes, str], dict[str, str]]:
     """The owners and forwarders that are not revoked."""
     revoked = set(domain.revoked_nodes)
-    owners = {address: host for address, host in domain.owners.items() if host not in revoked}
+    owners = {address: host for address, host in domain.owners.items() if not revoked or domain.holders(host)}
     return owners, {name: class_name for name, class_name in domain.forwarders.items() if name not in revoked}
 
 
@@ -139,22 +192,46 @@ def _doubted(epoch: Epoch, reason: str) -> Epoch:
 
 def _carry_over(old: Domain, new: Domain) -> Domain:
     """Brings the live epochs in line with a change: newcomers get their share, and what is gone is revoked."""
-    settings, (owners, members), epochs = new.settings, _trusted(new), []
+    settings, departures, epochs = new.settings, _departures(old, new), []
     for before, epoch in zip(old.epochs, new.epochs, strict=True):
         plan = keyplan.extend(
             epoch.plan, epoch.parameters.macs, new.forwarders.values(), settings.distribution, settings.parameters.macs
         )
-        doubts = {
-            "an address left its host": not old.owners.items() <= new.owners.items(),
-            "a forwarder left its class": not old.forwarders.items() <= new.forwarders.items(),
-            "a class was added": plan != epoch.plan,
-        }
-        for reason in filter(doubts.get, doubts):
+        for reason in departures + ["a class was added"] * (plan != epoch.plan):
             epoch = _doubted(epoch, reason)
-        epoch = replace(epoch, owners=owners | epoch.owners, members=members | epoch.members, plan=plan)
+        epoch = _admit(new, replace(epoch, plan=plan))
         epochs.append(replace(epoch, revoked=_revoked(old, before, new, epoch)))
     control = new.control.admit(settings.distribution, settings.parameters.macs, new.forwarders)
+    if settings.controller and _END_CHANGED in departures:
+        control = replace(control, due=True)
     return replace(new, serial=old.serial + 1, epochs=epochs, control=control)
+
+
+def _departures(old: Domain, new: Domain) -> list[str]:
+    """The changes that leave keys with someone who should no longer have them."""
+
+    def ends(domain: Domain) -> set[tuple[int, str, bytes]]:
+        return {(link.identifier, end.node, end.address) for link in domain.settings.links for end in link.ends}
+
+    def members(domain: Domain) -> set[tuple[bytes, str]]:
+        return {(address, member) for address, group in domain.groups.items() for member in group.members}
+
+    def forgeable(domain: Domain) -> set[bytes]:
+        return {address for address, group in domain.groups.items() if group.forgeable}
+
+    def places(domain: Domain) -> set[tuple[str, str]]:
+        return {(node, device) for node, devices in domain.devices.items() for device in devices}
+
+    doubts = {
+        "an address left its host": not old.owners.items() <= new.owners.items(),
+        "a forwarder left its class": not old.forwarders.items() <= new.forwarders.items(),
+        "a device left its delegate": not places(old) <= places(new),
+        "a host went behind a delegate": any(device in old.nodes for _, device in places(new)),
+        "a member left its group": not members(old) <= members(new),
+        "a group is no longer forgeable": not forgeable(old) <= forgeable(new),
+        _END_CHANGED: not ends(old) <= ends(new),
+    }
+    return list(filter(doubts.get, doubts))
 
 
 def _revoked(old: Domain, before: Epoch, new: Domain, after: Epoch) -> Grants:
@@ -170,19 +247,22 @@ def _revoked(old: Domain, before: Epoch, new: Domain, after: Epoch) -> Grants:
 
 def _check_room_to_revoke(domain: Domain, policy: Policy) -> None:
     """A receiver's bundle lists each revoked flow, in the room that its own flows leave."""
-    revoked: Counter[str | None] = Counter()
+    revoked: Counter[str] = Counter()
+    holders = {address: domain.group_holders(group) for address, group in domain.groups.items()}
     for epoch in domain.epochs:
         for (receiver, _), gone in epoch.revoked.items():
-            revoked[domain.owners.get(receiver)] += channels.count(gone)
+            host = domain.owners.get(receiver)
+            for node in domain.holders(host) if host else holders.get(receiver, ()):
+                revoked[node] += channels.count(gone)
     if not revoked:
         return
     sent: Counter[str] = Counter()
     for (_, sender), granted in domain.grants.items():
         sent[domain.owners[sender]] += channels.count(granted)
     macs = max(domain.settings.parameters.macs, *(epoch.parameters.macs for epoch in domain.epochs))
-    for name, host in policy.hosts.items():
-        if revoked[name] > (limit := bundle.revocation_limit(macs, sent[name])):
-            message = f"this revokes {revoked[name]:,} flows to {name!r}, and its bundle has room for {limit:,}"
-            raise PolicyError(
-                [Note(policy.file, host.line, f"{message}; remove some now and the rest after the rekey")]
-            )
+    for node, count in revoked.items():
+        hosts = domain.hosts_of(node)
+        if count > (limit := bundle.revocation_limit(macs, sum(sent[host] for host in hosts))):
+            message = f"this revokes {count:,} flows to {node!r}, and its bundle has room for {limit:,}"
+            line = policy.hosts[hosts[0]].line
+            raise PolicyError([Note(policy.file, line, f"{message}; remove some now and the rest after the rekey")])

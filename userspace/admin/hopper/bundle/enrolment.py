@@ -30,5 +30,3 @@ class Enrolment(NamedTuple):
         require(version == FORMAT_VERSION, f"enrolment format {version} is unknown")
         require(zlib.crc32(data[:-CRC_SIZE]).to_bytes(CRC_SIZE) == data[-CRC_SIZE:], "damaged enrolment")
         return cls(number, identifier, key, data[_ENROLMENT.size : -CRC_SIZE])
-
-

@@ -128,5 +128,3 @@ def _unpad(family_number: int, padded: bytes) -> bytes:
     size = _SIZE_BY_FAMILY[family_number]
     require(not any(padded[size:]), "an address is not padded with zeros")
     return padded[:size]
-
-

@@ -24,7 +24,10 @@ def decode(data: bytes) -> Bundle:
     _, version, zero, size, domain_id, serial = layout.HEADER.unpack_from(data)
     require(version == layout.FORMAT_VERSION, f"bundle format {version} is unknown; upgrade hopper")
     require(size == len(data) <= layout.MAX_SIZE, f"damaged bundle: {len(data)} bytes where it announces {size}")
-    require(zlib.crc32(data[:-layout.CRC_SIZE]).to_bytes(layout.CRC_SIZE) == data[-layout.CRC_SIZE:], "damaged bundle: wrong checksum")
+    require(
+        zlib.crc32(data[: -layout.CRC_SIZE]).to_bytes(layout.CRC_SIZE) == data[-layout.CRC_SIZE :],
+        "damaged bundle: wrong checksum",
+    )
     bundle = Bundle("", domain_id, "", serial, 0, {}, [])
     legacy: dict[Type, list[bytes]] = defaultdict(list)
     try:
@@ -53,11 +56,6 @@ def decode(data: bytes) -> Bundle:
     except (ValueError, struct.error) as error:
         raise BundleError(f"invalid bundle: {error}") from None
     return bundle
-
-
-def require(condition: bool, problem: str) -> None:
-    if not condition:
-        raise BundleError(problem)
 
 
 def _split(body: bytes) -> Iterator[tuple[Type, bytes]]:

@@ -15,7 +15,9 @@ def encode(bundle: Bundle) -> bytes:
     for kind, epochs in ((Type.EPOCH, bundle.epochs), (Type.CONTROL_EPOCH, bundle.control)):
         for epoch in epochs:
             p = epoch.parameters
-            body += _join([(kind, layout.EPOCH.pack(epoch.number, SUITES[p.suite].number, p.macs, p.mac_bytes, epoch.send))])
+            body += _join(
+                [(kind, layout.EPOCH.pack(epoch.number, SUITES[p.suite].number, p.macs, p.mac_bytes, epoch.send))]
+            )
             body += pack_keys(epoch)
     size = layout.HEADER.size + len(body) + layout.CRC_SIZE
     if size > layout.MAX_SIZE:

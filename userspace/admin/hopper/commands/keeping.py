@@ -93,7 +93,7 @@ def _unpack(file: Path, state: Path, passphrase_file: Path | None) -> None:
         domain = replace(domain, recovery=marked.recovery)
         opened.save(old, domain, "unpack")
         if domain.trial:
-            operations.undo(opened, domain, "undo")
+            operations.undo(opened, domain, "undo", lapsed=True)
     (draft / store.FILE_NAME).rename(state / store.FILE_NAME)
     (draft / journal.FILE_NAME).unlink()
     draft.rmdir()

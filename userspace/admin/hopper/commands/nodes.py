@@ -26,7 +26,7 @@ def enrol(nodes: list[str], state: Path, output: Path | None, everyone: bool, ag
         regular = {one.node: one for one in opened.installations() if not one.spare}
         if everyone:
             nodes = [
-                node for node in domain.profiles if node not in domain.revoked_nodes and (again or node not in regular)
+                node for node in domain.nodes if node not in domain.revoked_nodes and (again or node not in regular)
             ]
         nodes = list(dict.fromkeys(nodes))
         for node in nodes:
@@ -77,11 +77,13 @@ def revoke(node: str, state: Path, dry_run: bool, wait: float | None) -> Result:
         others = [row for row in survey(opened, domain) if row.node != node and row.installation]
         stranded = sorted({row.name for row in others if row.state not in (CURRENT, UPDATING)})
         result = Result([*exposure.describe(node, found)])
+        # A device never knew the control keys, so they stay and nobody can miss them.
+        stranded = [] if found.via else stranded
         if stranded:
             result.lines.append(
                 f"  from the controller, unless they are heard from during the rekey: {report.names(stranded)}"
             )
-        if not (found.peers or found.root_keys or stranded):
+        if not (found.peers or found.root_keys or found.behind or stranded):
             result.lines.append("  nobody")
         if not dry_run:
             domain = _distrust(opened, domain, node, note.REVOKED, result)
@@ -89,7 +91,7 @@ def revoke(node: str, state: Path, dry_run: bool, wait: float | None) -> Result:
     if dry_run:
         return Result([*result.lines, "Nothing was written."], result.data)
     result.lines += [f"Revoked {node}, at serial {domain.serial}.", *report.rekey_status(domain)]
-    if domain.settings.controller:
+    if domain.settings.controller and not found.via:
         result.lines.append("The control keys change too. Issue spares again, and take a new backup.")
     return delivery(result, state, domain, wait)
 
@@ -100,15 +102,28 @@ def replace(node: str, state: Path, output: Path | None, wait: float | None) -> 
         domain = opened.require()
         domain.require_node(node)
         domain.require_caught_up()
+        if output and (via := domain.profiles[node].via):
+            raise HopperError(f"{node!r} is behind {via[0]!r} and has no enrolment; leave out -o")
+        partners = exposure.of(domain, node).partners if node not in domain.revoked_nodes else []
         domain = _distrust(opened, domain, node, note.REPLACED, result)
         result.lines.append(f"The machine that was {node} is out, at serial {domain.serial}.")
-        if domain.settings.controller:
+        if partners:
+            result.lines.append(
+                f"For the devices that {report.names(partners)} also serves, only the rekey shuts it out."
+            )
+        if domain.settings.controller and node in domain.nodes:
             written = _places([node], output, ".enrolment")
             opened.save(domain, domain, "enrol", [_issue(opened, Issuer(domain), node, written[node])])
             result.lines += [f"Wrote {written[node]} for the new one.", _ADVICE]
         elif output:
             raise HopperError("with no controller there is no enrolment; leave out -o, and then run 'hopper bundle'")
     result.lines += report.rekey_status(domain)
+    if (
+        domain.settings.controller
+        and domain.settings.links_of(node)
+        and (domain.control.rotating or domain.control.due)
+    ):
+        result.lines.append("It ends a link, so the control keys change too. Issue spares again.")
     result.data = {**summary(domain), "files": {name: str(path) for name, path in written.items()}}
     return delivery(result, state, domain, wait)
 

@@ -3,12 +3,14 @@
 from dataclasses import asdict, replace
 from pathlib import Path
 
-from hopper import changes, channels, operations, recovery, report, store, strength, transitions
+from hopper import changes, channels, operations, recovery, report, stages, store, strength, transitions
 from hopper.commands import Result, summary
 from hopper.commands.status import delivery
 from hopper.domain import Domain
 from hopper.errors import HopperError
 from hopper.policy import Note, Policy, load
+from hopper.policy.delegates import cells
+from hopper.stages import Rollout
 from hopper.strength import Strength
 
 
@@ -29,11 +31,20 @@ def check(file: str) -> Result:
         f"Crypto: {changes.describe_crypto(policy.settings.parameters)}.",
         *report.strength(plan),
     ]
+    unchecked = {
+        name: sorted(one.name for one in devices) for name, devices in sorted(cells(policy.hosts.values()).items())
+    }
+    if unchecked:
+        lines += ["", "Behind a delegate, devices reach each other and the delegate unchecked:"]
+        lines += [f"  {name}: {report.names(devices, 200)}" for name, devices in unchecked.items()]
     data = {"domain": policy.domain, **counts, **asdict(policy.settings.parameters), "strength": asdict(plan)}
+    data["unchecked"] = [{"delegate": name, "devices": devices} for name, devices in unchecked.items()]
     return Result(lines, data, _warnings(policy, plan))
 
 
-def apply(file: str, state: Path, dry_run: bool, confirm_within: float | None, wait: float | None) -> Result:
+def apply(
+    file: str, state: Path, dry_run: bool, confirm_within: float | None, at_once: bool, wait: float | None
+) -> Result:
     policy = load(file)
     if (dry_run or confirm_within) and not store.exists(state):
         operations.trial_of(None, confirm_within)
@@ -43,7 +54,10 @@ def apply(file: str, state: Path, dry_run: bool, confirm_within: float | None, w
         with store.transaction(state, write=not dry_run, create=True) as opened:
             old = opened.load()
             trial = operations.trial_of(old, confirm_within)
-            new = transitions.update(old, policy, trial) if old else transitions.create(policy)
+            rollout = Rollout(policy.levels, policy.levels) if at_once else None
+            new = transitions.update(old, policy, trial, rollout) if old else transitions.create(policy)
+            if old:
+                operations.check_partners(opened, new)
             if new.trial and (not new.settings.controller or _controller_moved(old, new)):
                 raise HopperError("moving or removing the controller cannot be tried out; leave out --confirm-within")
             if new.recovery and not recovery.obstacles(new):
@@ -60,7 +74,7 @@ def apply(file: str, state: Path, dry_run: bool, confirm_within: float | None, w
     reasons = replace(new, epochs=new.epochs[:1]).rekey_reasons() if started else []
     # A dry run's draw is thrown away, so its strength would say nothing about the plan to come.
     plan = _policy_strength(policy) if dry_run and (old is None or started) else strength.of_epoch(new.epochs[-1])
-    result = Result([], warnings=_warnings(policy, plan) + _controller_moved(old, new))
+    result = Result([], warnings=_warnings(policy, plan) + _controller_moved(old, new) + _stages_skipped(old, new))
     if changed:
         verb = ("Would update" if old else "Would create") if dry_run else ("Updated" if old else "Created")
         result.lines += [f"{verb} domain {new.name}, serial {new.serial}:", *report.changes(found), ""]
@@ -68,6 +82,7 @@ def apply(file: str, state: Path, dry_run: bool, confirm_within: float | None, w
         result.lines += _after_apply(old, new, reasons, dry_run)
     else:
         result.lines += [f"Domain {new.name} is unchanged, at serial {new.serial}.", *report.rekey_status(new)]
+    result.lines += report.stage_status(new)
     result.data = {
         **summary(new),
         "dry_run": dry_run,
@@ -90,7 +105,7 @@ def _after_apply(old: Domain | None, domain: Domain, reasons: list[str], dry_run
         return lines or ["Write each node's bundle with 'hopper bundle', and load it there with 'hopperctl load'."]
     if not old or not old.settings.controller:
         return [*lines, "Start 'hopper controller', and give each node the file that 'hopper enrol' writes for it."]
-    if newcomers := domain.profiles.keys() - old.profiles.keys():
+    if newcomers := domain.nodes.keys() - old.nodes.keys():
         lines.append(f"Run 'hopper enrol' for {report.names(newcomers)}.")
     return lines
 
@@ -100,6 +115,18 @@ def _controller_moved(old: Domain | None, new: Domain) -> list[str]:
     if before and after and (before.port != after.port or not set(before.addresses) <= set(after.addresses)):
         return ["warning: the nodes cannot follow the controller to another address; run 'hopper enrol --all --again'"]
     return []
+
+
+def _stages_skipped(old: Domain | None, new: Domain) -> list[str]:
+    if not old:
+        return []
+    hosts, forwarders = old.addresses.keys() & new.addresses.keys(), old.forwarders.keys() & new.forwarders.keys()
+    if not (names := stages.jumps(old.rollout.at, new.rollout.at, hosts, forwarders)):
+        return []
+    return [
+        f"warning: this skips a stage for {report.names(names)}, so packets are lost until every node has its bundle; "
+        "go one stage at a time to lose none"
+    ]
 
 
 def confirm(state: Path, wait: float | None) -> Result:

@@ -4,8 +4,9 @@ import time
 from contextlib import closing
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
+from typing import Any
 
-from hopper import journal, recovery, report, store, times
+from hopper import journal, recovery, report, rollout, store, times
 from hopper.commands import Result, summary
 from hopper.control import status as board
 from hopper.control.fleet import REPORT_SECONDS
@@ -13,6 +14,7 @@ from hopper.control.status import Heard, Sighting
 from hopper.domain import Domain
 from hopper.errors import HopperError
 from hopper.protocol import DROPS
+from hopper.stages import NAMES
 from hopper.store import Installation, Store
 
 CURRENT, UPDATING, SILENT, UNHEARD, UNENROLLED, REVOKED = (
@@ -39,6 +41,11 @@ class Row:
     passed: int = 0
     dropped: dict[str, int] = field(default_factory=dict)
     problem: str = ""
+    stage: str | None = None
+    transit_stage: str | None = None
+    bypassed: bool = False
+    bpf: bool = False
+    would_drop: dict[str, int] = field(default_factory=dict)
 
     @property
     def name(self) -> str:
@@ -48,8 +55,13 @@ class Row:
 def survey(opened: Store, domain: Domain) -> list[Row]:
     heard = board.read(opened.directory).heard
     rows = [_row(domain, one, heard.get(one.identifier, Heard())) for one in opened.installations()]
-    for node in domain.profiles.keys() - {row.node for row in rows if not row.spare}:
+    for node in domain.nodes.keys() - {row.node for row in rows if not row.spare}:
         rows.append(Row(node, REVOKED if node in domain.revoked_nodes else UNENROLLED))
+    staging = rollout.Staging(domain)
+    for row in rows:
+        if row.node in domain.nodes and row.state != REVOKED:
+            row.stage = staging.stage(row.node)
+            row.transit_stage = staging.transit_stage(row.node) if row.node in domain.forwarders else None
     return sorted(rows, key=lambda row: (row.node, row.spare, row.installation or 0))
 
 
@@ -66,6 +78,9 @@ def _row(domain: Domain, one: Installation, heard: Heard) -> Row:
         last_contact=heard.last_contact,
         passed=heard.counters.get("passed", 0),
         dropped={reason: count for reason, count in heard.counters.items() if reason in DROPS},
+        would_drop={reason: count for reason, count in heard.would_drop.items() if reason in DROPS},
+        bypassed=heard.bypassed,
+        bpf=heard.bpf,
         problem=heard.problem if reachable else "it has missed the control keys; run 'hopper enrol --again' for it",
     )
 
@@ -75,7 +90,11 @@ def status(state: Path, wait: float | None) -> Result:
         _wait(state, wait)
     with store.transaction(state) as opened:
         domain = opened.require("")
+        # Whom the stages wait for depends on the flows.
+        domain = opened.require() if domain.rollout.moving else domain
         rows = survey(opened, domain)
+    awaited = sorted(rollout.awaited(domain) - {row.node for row in rows if row.state == CURRENT and not row.spare})
+    devices = _devices(domain)
     running, heard = board.is_running(state), board.read(state, nodes=False)
     sightings = sorted(heard.sightings, key=lambda one: -one.last)
     alarms, drops = ([one for one in sightings if one.alarm == alarm] for alarm in (True, False))
@@ -85,10 +104,16 @@ def status(state: Path, wait: float | None) -> Result:
         f"The controller is {controller}.",
     ]
     lines += [f"Restored, and waiting for {obstacle}." for obstacle in recovery.obstacles(domain)]
-    lines += [*report.rekey_status(domain), ""]
+    lines += [*report.rekey_status(domain), *report.stage_status(domain)]
+    if awaited:
+        lines.append(f"The next stage waits until these are enrolled and current: {report.names(awaited)}.")
+    lines.append("")
     if domain.next_expiry:
         lines.insert(2, f"The next flow expires at {times.describe_moment(domain.next_expiry)}.")
-    lines += report.table(("node", "state", "serial", "epoch", "last contact", "drops"), list(map(_cells, rows)))
+    header = "node", "state", "stage", "serial", "epoch", "last contact", "drops", "would drop"
+    lines += report.table(header, list(map(_cells, rows)))
+    if revoked := [one["device"] for one in devices if one["revoked"]]:
+        lines.append(f"Revoked devices: {report.names(revoked)}")
     lines += [f"{row.name}: {row.problem}" for row in rows if row.problem]
     if heard.dropped:
         lines.append(f"The controller itself has dropped: {_counts(heard.dropped)}")
@@ -97,11 +122,22 @@ def status(state: Path, wait: float | None) -> Result:
         **summary(domain),
         "controller": {"running": running, "dropped": heard.dropped},
         "waiting_for": recovery.obstacles(domain),
+        "stages": {"moving": domain.rollout.moving, "waiting_for": awaited},
+        "devices": devices,
         "nodes": list(map(asdict, rows)),
         "alarms": list(map(asdict, alarms)),
         "drops": list(map(asdict, drops)),
     }
     return Result(lines, data)
+
+
+def _devices(domain: Domain) -> list[dict[str, Any]]:
+    staging = rollout.Staging(domain)
+    return [
+        {"device": name, "via": one.via, "stage": NAMES[staging.level(name)], "revoked": name in domain.revoked_nodes}
+        for name, one in sorted(domain.profiles.items())
+        if one.via
+    ]
 
 
 def _ago(moment: float | None) -> str:
@@ -115,12 +151,29 @@ def _counts(counts: dict[str, int]) -> str:
 def _cells(row: Row) -> list[str]:
     epochs = " ".join(f"{at}" if at == row.sending else f"({at})" for at in row.epochs) or "-"
     serial = f"{row.serial or '-'}{' on trial' * row.trial}"
-    return [row.name, row.state, serial, epochs, _ago(row.last_contact), _counts(row.dropped)]
+    transit = f", forwards at {row.transit_stage}" if row.transit_stage not in (None, row.stage) else ""
+    stage = f"{row.stage or '-'}{transit}{' (BPF)' * row.bpf}{', BYPASSED' * row.bypassed}"
+    return [
+        row.name,
+        row.state,
+        stage,
+        serial,
+        epochs,
+        _ago(row.last_contact),
+        _counts(row.dropped),
+        _counts(row.would_drop),
+    ]
 
 
 def _sightings(title: str, found: list[Sighting]) -> list[str]:
     rows = [
-        [_ago(one.last), f"{one.node} {one.interface}", one.reason, f"{one.packets:,}", one.flow]
+        [
+            _ago(one.last),
+            f"{one.node} {one.interface}",
+            one.reason + " (let through)" * one.let_through,
+            f"{one.packets:,}" if one.packets else "-",
+            one.flow,
+        ]
         for one in found[:_SIGHTINGS_SHOWN]
     ]
     more = [f"and {len(found) - len(rows)} more; --json lists them all"] * (len(found) > len(rows))
@@ -162,7 +215,7 @@ def delivery(result: Result, state: Path, domain: Domain, wait: float | None) ->
 
 
 def _wait(state: Path, seconds: float) -> Domain:
-    """Until a state with no rekey under way has reached every node that the controller waits for."""
+    """Until a state with no rekey or change of stage under way has reached every node that the controller waits for."""
     deadline, version, settled = time.monotonic() + seconds, None, None
     with closing(store.connect(state)) as opened:
         while time.monotonic() < deadline:
@@ -170,7 +223,8 @@ def _wait(state: Path, seconds: float) -> Domain:
                 with opened.transaction():
                     version, domain = opened.version(), opened.require("")
                     # Loaded for no node, the domain shows no revoked flows; but those start a rekey at once.
-                    settled = domain if (domain.settled or domain.trial) and not domain.recovery else None
+                    busy = domain.recovery or domain.rollout.moving
+                    settled = domain if (domain.settled or domain.trial) and not busy else None
             if settled and board.read(state, nodes=False).reached >= settled.serial:
                 return settled
             time.sleep(_POLL_SECONDS)

@@ -32,6 +32,7 @@ class Fleet:
         self.touched: set[Peer] = set()  # whose status has changed
         self._doorman, self._issuer, self._say = doorman, issuer, say
         self._crowd = Crowd()
+        self._regular: dict[str, Peer] = {}  # by node
         self._waiting: set[Peer] = set()  # for others, on the ladder
         self._missed: set[Peer] = set()
         self._agenda: list[tuple[float, int, Peer]] = []
@@ -53,6 +54,7 @@ class Fleet:
             self._missed.update([peer] * peer.excused)
             self._recount(peer)
             self._look_at(peer, 0)
+        self._regular = {peer.node: peer for peer in self.peers.values() if not peer.line.installation.spare}
 
     def follow(self, issuer: Issuer) -> None:
         """Takes up another state of the domain. Receivers of revoked flows come first."""
@@ -105,6 +107,10 @@ class Fleet:
     def is_current(self, peer: Peer) -> bool:
         return peer.holds == self._live() and not peer.offer
 
+    def node_is_current(self, node: str) -> bool:
+        """A spare does not count: the machine that it stands by for may be running on an old bundle."""
+        return node in self._regular and self.is_current(self._regular[node])
+
     def most_hold(self, control_epoch: int) -> bool:
         """Whether more than half of the nodes that have ever been heard from have this control epoch, or none has."""
         nodes = {peer.node for peer in self.peers.values() if peer.line.installation.generation}
@@ -133,7 +139,7 @@ class Fleet:
     def _serve(self, peer: Peer, now: float) -> None:
         domain, wanted = self._issuer.domain, self._wanted(peer)
         self._waiting.discard(peer)
-        if peer.node not in domain.profiles or (wanted and (domain.recovery or domain.unverified)):
+        if peer.node not in domain.nodes or (wanted and (domain.recovery or domain.unverified)):
             peer.owes_since = None
             return
         if wanted and wanted == peer.holds and not peer.offer:
@@ -206,7 +212,7 @@ class Fleet:
         """Brings the crowd and the barrier in line with a peer that has changed."""
         for share in peer.counted:
             self._crowd.add(share, -1)
-        enrolled = peer.line.installation.generation > 0 and peer.node in self._issuer.domain.profiles
+        enrolled = peer.line.installation.generation > 0 and peer.node in self._issuer.domain.nodes
         offered = (peer.offer.target.data,) if peer.offer else ()
         peer.counted = (peer.share, *offered) if enrolled and not peer.excused else ()
         for share in peer.counted:

@@ -11,7 +11,9 @@ REPORT, ACKNOWLEDGEMENT, PIECE, FETCH = 1, 2, 3, 4
 PIECE_SIZE = 1024
 FIRST_PIECES = 8
 
-_STATE, _EPOCH, _COUNTERS, _PROBLEM, _NOTE, _BATCH, _DROP = range(1, 8)
+_STATE, _EPOCH, _COUNTERS, _PROBLEM, _NOTE, _BATCH, _DROP, _SPARED = range(1, 9)
+_ON_TRIAL, _BYPASSED, _BPF = 1, 2, 4
+_LET_THROUGH = 128
 _RECORD = struct.Struct(">HH")
 _DROP_START = struct.Struct(">40sBI")
 _MAX_DROPS = 8
@@ -31,6 +33,7 @@ class Drop(NamedTuple):
     reason: str
     packets: int
     interface: str
+    let_through: bool = False
 
 
 @dataclass(slots=True)
@@ -46,6 +49,9 @@ class Report:
     note: bytes = b""
     batch: int | None = None
     drops: list[Drop] = field(default_factory=list)
+    bypassed: bool = False
+    bpf: bool = False
+    spared: tuple[int, ...] = ()
 
 
 class Fetch(NamedTuple):
@@ -78,7 +84,7 @@ def _report(message: bytes) -> Report:
 def _read_record(report: Report, kind: int, value: bytes) -> None:
     if kind == _STATE:
         report.serial, flags = struct.unpack_from(">QB", value)
-        report.trial = bool(flags & 1)
+        report.trial, report.bypassed, report.bpf = (bool(flags & bit) for bit in (_ON_TRIAL, _BYPASSED, _BPF))
     elif kind == _EPOCH:
         number, control, sends = struct.unpack_from(">I??", value)
         old = report.control if control else report.data
@@ -87,7 +93,9 @@ def _read_record(report: Report, kind: int, value: bytes) -> None:
         share = Share(tuple(sorted({*old.epochs, number})), number if sends else old.sending)
         report.data, report.control = (report.data, share) if control else (share, report.control)
     elif kind == _COUNTERS:
-        report.counters = struct.unpack_from(f">{min(len(value) // 8, len(VERDICTS))}Q", value)
+        report.counters = _counters(value)
+    elif kind == _SPARED:
+        report.spared = _counters(value)
     elif kind == _PROBLEM:
         report.problem = _text(value[:200])
     elif kind == _NOTE:
@@ -96,9 +104,15 @@ def _read_record(report: Report, kind: int, value: bytes) -> None:
         (report.batch,) = struct.unpack(">I", value)
     elif kind == _DROP and len(report.drops) < _MAX_DROPS:
         flow, verdict, count = _DROP_START.unpack_from(value)
+        let_through, verdict = divmod(verdict, _LET_THROUGH)
         if verdict < len(VERDICTS):
             interface = _text(value[_DROP_START.size :][:15])
-            report.drops.append(Drop(unpack_flow(flow) if flow[0] else None, VERDICTS[verdict], count, interface))
+            claimed = unpack_flow(flow) if flow[0] else None
+            report.drops.append(Drop(claimed, VERDICTS[verdict], count, interface, bool(let_through)))
+
+
+def _counters(value: bytes) -> tuple[int, ...]:
+    return struct.unpack_from(f">{min(len(value) // 8, len(VERDICTS))}Q", value)
 
 
 def _text(value: bytes) -> str:

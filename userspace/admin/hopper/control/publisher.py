@@ -38,6 +38,9 @@ class Publisher:
                 control=Share(tuple(heard.control_epochs)),
                 counters=tuple(heard.counters.get(verdict, 0) for verdict in VERDICTS),
                 problem=heard.problem,
+                bypassed=heard.bypassed,
+                bpf=heard.bpf,
+                spared=tuple(heard.would_drop.get(verdict, 0) for verdict in VERDICTS),
             )
 
     def publish(self, fleet: Fleet, alarms: Alarms, dropped: dict[str, int], reached: int, now: float) -> None:
@@ -67,7 +70,14 @@ def _heard(peer: Peer) -> Heard:
         sending=report.data.sending,
         control_epochs=list(report.control.epochs),
         trial=report.trial,
-        counters={verdict: count for verdict, count in zip(VERDICTS, report.counters, strict=False) if count},
+        counters=_by_verdict(report.counters),
         problem=outdated if peer.line.outdated_hello else report.problem,
         excused=peer.excused,
+        bypassed=report.bypassed,
+        bpf=report.bpf,
+        would_drop=_by_verdict(report.spared),
     )
+
+
+def _by_verdict(counters: tuple[int, ...]) -> dict[str, int]:
+    return {verdict: count for verdict, count in zip(VERDICTS, counters, strict=False) if count}

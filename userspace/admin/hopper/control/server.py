@@ -15,6 +15,7 @@ from hopper.control.alarms import Alarms
 from hopper.control.doorman import Doorman
 from hopper.control.fleet import Fleet
 from hopper.control.messages import Drop, Report
+from hopper.control.pacer import Pacer
 from hopper.control.peer import Peer
 from hopper.control.publisher import Publisher
 from hopper.control.wire import Wire
@@ -48,6 +49,7 @@ class Server:
         stack.callback(lambda: self._doorman.wire.close())
         self._publisher = stack.enter_context(closing(Publisher(directory, self._complain)))
         self._fleet = Fleet(self._doorman, self._issuer, lambda text: say(text, syslog.LOG_WARNING))
+        self._pacer = Pacer(self._fleet)
         self._alarms = Alarms(self._publisher.before.sightings, say)
         self._notes: list[note.Note] = []
         self._version, self._reached, self._complaint = -1, 0, ""
@@ -78,10 +80,12 @@ class Server:
     def _hear(self, peer: Peer, contents: bytes) -> None:
         if not (message := messages.parse(contents)):
             return
-        now = time.monotonic()
+        now, was_bypassed = time.monotonic(), peer.report and peer.report.bypassed
         self._fleet.hear(peer, message, now)
         if not isinstance(message, Report):
             return
+        if message.bypassed and not was_bypassed:
+            self._alarms.add_bypass(peer.node, now)
         if message.note and (found := note.read(self.domain, message.note)):
             self._notes += [found] * recovery.is_news(self.domain, found)
         if message.batch is not None and message.batch != peer.batch:
@@ -160,20 +164,28 @@ class Server:
             waited = now - self._started > controller.patience
             return self._verify if waited or self._has_heard_enough(now) else None
         if domain.trial and clock >= domain.trial.deadline:
-            return lambda: operations.undo(state, domain, "undo for want of confirmation")[0]
+            return lambda: operations.undo(state, domain, "undo for want of confirmation", lapsed=True)[0]
         if domain.next_expiry and clock >= domain.next_expiry:
             return lambda: operations.expire(state, domain)
+        if domain.rollout.moving:
+            self._excuse_the_slow(now)
+            # A rekey goes first, since it may be shutting someone out.
+            if (domain.trial or not domain.step) and self._pacer.is_ready(domain):
+                return self._step_stages
         if domain.trial:
             return None
         if domain.step or domain.rekey_reasons() or (not domain.settled and self._may_step_control()):
-            if now - self._changed > _PATIENCE_LIMIT * controller.patience:
-                for peer in list(self._fleet.lagging):
-                    self._fleet.excuse(peer, "it is too slow")
+            self._excuse_the_slow(now)
             return None if self._fleet.lagging else self._advance
         # A clock that has jumped back must not put the next rekey off for years.
         if controller.rekey_every and abs(clock - domain.epochs[-1].created) >= controller.rekey_every:
             return None if self._fleet.lagging else self._rekey_on_schedule
         return None
+
+    def _excuse_the_slow(self, now: float) -> None:
+        if now - self._changed > _PATIENCE_LIMIT * self.domain.require_controller().patience:
+            for peer in list(self._fleet.lagging):
+                self._fleet.excuse(peer, "it is too slow")
 
     def _make(self, change: Callable[[], Domain]) -> None:
         """Nothing is issued before it is on the disk."""
@@ -182,7 +194,7 @@ class Server:
                 return self._refresh()
             new, old = change(), self.domain
             fingerprint, installations = self._state.fingerprint(), None
-            if change not in (self._advance, self._rekey_on_schedule):
+            if change not in (self._advance, self._rekey_on_schedule, self._step_stages):
                 installations = self._state.installations()
         self._fingerprint, self._complaint = fingerprint, ""
         if installations is None:
@@ -207,6 +219,11 @@ class Server:
     def _advance(self) -> Domain:
         new, steps = transitions.advance(self.domain, self._may_step_control())
         self._state.save(self.domain, new, f"rekey: {' and '.join(steps) or 'control keys'}", [report.epochs(new)])
+        return new
+
+    def _step_stages(self) -> Domain:
+        new = transitions.step_stages(self.domain)
+        self._state.save(self.domain, new, "stages", report.stage_status(new))
         return new
 
     def _rekey_on_schedule(self) -> Domain:

@@ -30,6 +30,9 @@ class Heard:
     counters: dict[str, int] = field(default_factory=dict)
     problem: str = ""
     excused: bool = False
+    bypassed: bool = False
+    bpf: bool = False
+    would_drop: dict[str, int] = field(default_factory=dict)
 
 
 @dataclass(slots=True)
@@ -44,6 +47,7 @@ class Sighting:
     packets: int = 0
     first: float = 0
     last: float = 0
+    let_through: bool = False
 
 
 @dataclass

@@ -1,10 +1,10 @@
-"""The `controller` section, and the address from which each node reaches it."""
+"""The `controller` section."""
 
 from hopper import times
 from hopper.errors import suggest
 from hopper.policy import values
 from hopper.policy.document import Mapping, Node, Scalar
-from hopper.policy.model import Controller, Forwarder, Host, Profile
+from hopper.policy.model import Controller, Host
 from hopper.policy.problems import Log, Problem, quote
 
 # What the channel's longest message needs under the longest tag.
@@ -24,9 +24,15 @@ def read_controller(node: Node | None, hosts: dict[str, Host], mtu: int, log: Lo
     name = values.name(fields["host"], "the controller's host")
     if name not in hosts:
         raise Problem(fields["host"].line, f"unknown host {quote(name)}; {suggest(name, hosts, 'add it under hosts')}")
+    if hosts[name].via:
+        raise Problem(
+            node.line, f"{quote(name)} is behind a delegate, and a controller tags for itself; remove its 'via'"
+        )
     if mtu < MIN_MTU:
-        raise Problem(node.line, f"mtu is {mtu}, and a controller's messages need {MIN_MTU}; raise it")
-    first_of_family = {len(address): address for address in reversed(hosts[name].addresses)}
+        raise Problem(
+            node.line, f"mtu is {mtu}, and a controller's messages need {MIN_MTU}; raise it, and that of any link"
+        )
+    first_of_family = {len(address): address for address in reversed(hosts[name].addresses) if len(address) != 6}
     return Controller(
         name,
         sorted(first_of_family.values(), key=len),
@@ -42,29 +48,3 @@ def _duration(node: Node, what: str) -> float:
         return times.duration(text)
     except ValueError as error:
         raise Problem(node.line, f"{what} is {quote(text)}; {error}") from None
-
-
-def profiles(
-    hosts: dict[str, Host], forwarders: dict[str, Forwarder], controller: Controller | None, log: Log
-) -> dict[str, Profile]:
-    owners = {address: host.name for host in hosts.values() for address in host.addresses}
-    sizes = {len(address) for address in controller.addresses} if controller else set()
-    found = {}
-    for name in {**hosts, **forwarders}:
-        host, forwarder = hosts.get(name), forwarders.get(name)
-        line = forwarder.line if forwarder else hosts[name].line
-        candidates = list(host.addresses) if host else []
-        if forwarder and forwarder.address:
-            if host and forwarder.address not in host.addresses:
-                log.error(line, f"the address of {quote(name)} is not among those of its host; add it there")
-            candidates = [forwarder.address]
-        elif forwarder and not host:
-            candidates = [attachment.address for attachment in forwarder.attachments]
-        source = next((address for address in candidates if len(address) in sizes), None)
-        if controller and not source:
-            log.error(line, f"{quote(name)} has no address from which to reach the controller; give it one")
-        if source and owners.setdefault(source, name) != name:
-            log.error(line, f"{quote(name)} has an address of {quote(owners[source])}; give it an 'address' of its own")
-        interfaces, attachments = (forwarder.interfaces, forwarder.attachments) if forwarder else ([], [])
-        found[name] = Profile(source, host.mac if host else None, interfaces, attachments)
-    return found

@@ -35,6 +35,8 @@ class Expectation:
                 raise self._failure(
                     sender, "cannot", receiver, "at all; they have no suitable address family in common"
                 )
+            if self._allow and 6 in self._openings and len(pairs[-1][0]) != 6:
+                raise self._failure(sender, "cannot", receiver, "in Ethernet mode; give both a 'mac'")
             for pair in pairs:
                 asked, granted = self._openings[len(pair[0])].forward, grants.get(pair, NONE)
                 if self._allow and (missing := channels.difference(asked, _permitted(asked, granted))):
@@ -74,7 +76,8 @@ def _culprit(rules: list[Rule], pair: tuple[bytes, bytes], asked: Channels) -> i
 
     for rule in rules:
         opening = openings(rule.services, rule.reply).get(len(pair[0]), (NONE, NONE))
-        for (to, source), granted in zip((pair, pair[::-1]), opening, strict=True):
-            if among(source, rule.senders) and among(to, rule.receivers) and _permitted(asked, granted):
+        ways = zip((pair, pair[::-1]), (rule.receivers, rule.listeners), opening, strict=True)
+        for (to, source), receivers, granted in ways:
+            if among(source, rule.senders) and among(to, receivers) and _permitted(asked, granted):
                 return rule.line
     raise AssertionError("every grant comes from a rule")

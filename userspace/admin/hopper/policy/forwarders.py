@@ -7,6 +7,7 @@ from hopper.policy.addresses import ip_address, ip_interface, mac_address
 from hopper.policy.document import Mapping, Node
 from hopper.policy.model import Attachment, Forwarder
 from hopper.policy.problems import Log, Problem, quote
+from hopper.policy.stages import read_stage
 
 DEFAULT_CLASS = "default"
 MAX_CLASSES = 256
@@ -29,11 +30,14 @@ def read_forwarders(node: Node | None, log: Log) -> dict[str, Forwarder]:
 
 def _forwarder(name: str, line: int, node: Node, log: Log) -> Forwarder:
     what = f"forwarder {quote(name)}"
-    fields = values.fields(node, log, what, "{class: routers}", ["class", "address", "interfaces"])
+    fields = values.fields(node, log, what, "{class: routers}", ["class", "address", "interfaces", "stage"])
     class_name = values.name(fields["class"], "class") if "class" in fields else DEFAULT_CLASS
     address, patterns, attachments = None, list[str](), list[Attachment]()
     with log:
         address = ip_address(fields["address"]) if "address" in fields else None
+    stage = None
+    with log:
+        stage = read_stage(fields)
     listed = fields.get("interfaces")
     ports = listed.entries if isinstance(listed, Mapping) else [(item, None) for item in values.words(listed)]
     if len(ports) > MAX_INTERFACES:
@@ -44,7 +48,7 @@ def _forwarder(name: str, line: int, node: Node, log: Log) -> Forwarder:
             facts = values.fields(details, log, f"interface {quote(patterns[-1])}", _PORT_EXAMPLE, ["addresses", "mac"])
             mac = mac_address(facts["mac"]) if "mac" in facts else None
             attachments += [Attachment(*ip_interface(item), mac) for item in values.words(facts.get("addresses"))]
-    return Forwarder(line, class_name, address, patterns, attachments)
+    return Forwarder(line, class_name, address, patterns, attachments, stage)
 
 
 def interface_name(node: Node) -> str:
@@ -52,3 +56,11 @@ def interface_name(node: Node) -> str:
     if len(text.encode()) > 15 or re.search(r"[\s/:,]", text):
         raise Problem(node.line, f"invalid interface {quote(text)}; give a name of up to 15 bytes, like eth0 or 'lan*'")
     return text
+
+
+def exact_interface(node: Node, what: str) -> str:
+    values.text(node, what)
+    name = interface_name(node)
+    if re.search(r"[*?[]", name):
+        raise Problem(node.line, f"{what} is the pattern {quote(name)}; name one interface, like eth0")
+    return name

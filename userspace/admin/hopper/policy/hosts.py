@@ -8,21 +8,23 @@ from hopper.errors import suggest
 from hopper.policy import values
 from hopper.policy.addresses import ip_address, mac_address
 from hopper.policy.document import Node, Scalar
+from hopper.policy.forwarders import exact_interface
 from hopper.policy.model import Host
 from hopper.policy.problems import Log, Problem, quote
-from hopper.policy.settings import check_stage
+from hopper.policy.stages import read_stage
 
 _EXAMPLE = "{addresses: [10.0.1.10], zone: control}"
-_KEYS = ("addresses", "mac", "zone", "groups", "stage")
+_KEYS = ("addresses", "mac", "zone", "groups", "stage", "via", "port")
+_MULTICAST = "multicast group"
 
 
 class Inventory:
-    """The hosts. A host, a group and a zone can stand in the same places, so their names are one namespace."""
+    """The hosts. Hosts, zones and both kinds of group can stand in the same places, so they share one namespace."""
 
-    def __init__(self, node: Node | None, forwarders: Collection[str], log: Log) -> None:
+    def __init__(self, node: Node | None, other_nodes: Collection[str], log: Log) -> None:
         self.hosts: dict[str, Host] = {}
         self._log = log
-        self._forwarders = forwarders
+        self._other_nodes = other_nodes
         self._owners: dict[bytes, Scalar] = {}
         self._kinds: dict[str, tuple[str, int]] = {}
 
@@ -36,9 +38,20 @@ class Inventory:
                     members.setdefault(name, []).append(host)
         self._members = {name: tuple(hosts) for name, hosts in members.items()}
 
+    @property
+    def names(self) -> Collection[str]:
+        return self._members.keys()
+
+    def reserve(self, key: Scalar) -> None:
+        """Takes a name for a multicast group. Until `add_group`, it stands for nobody."""
+        self._members[self._label(key, _MULTICAST)] = ()
+
+    def add_group(self, group: Host) -> None:
+        self._members[group.name] = (group,)
+
     def resolve(self, node: Node, what: str) -> tuple[Host, ...]:
-        """The hosts that a `from` or `to` names. Wrong names are logged and left out."""
-        if isinstance(node, Scalar) and node.text in self._members:
+        """The hosts that a list names; under `to`, multicast groups too. Wrong names are logged and left out."""
+        if isinstance(node, Scalar) and node.text in self._members and self._kinds[node.text][0] != _MULTICAST:
             return self._members[node.text]
         found: dict[str, Host] = {}
         items = values.words(node)
@@ -49,12 +62,15 @@ class Inventory:
                 name = values.text(item, what)
                 if name not in self._members:
                     raise Problem(item.line, f"unknown host, group or zone {quote(name)}; {self._advice(name)}")
+                if what != "to" and self._kinds[name][0] == _MULTICAST:
+                    problem = f"{quote(name)} is a multicast group, which can only receive"
+                    raise Problem(item.line, f"{problem}; under '{what}', name its members")
                 found.update((host.name, host) for host in self._members[name])
         return tuple(found.values())
 
     def _advice(self, name: str) -> str:
-        if name in self._forwarders:
-            return "a forwarder that sends or receives must be under hosts too"
+        if name in self._other_nodes:
+            return "a forwarder or delegate that sends or receives must be under hosts too"
         if "," in name:
             return "list several names in brackets, like [hmi, scada]"
         try:
@@ -66,27 +82,40 @@ class Inventory:
         log = self._log
         name = values.name(key, "a host's name")
         what = f"host {quote(name)}"
-        fields = values.fields(node, log, what, _EXAMPLE, _KEYS, required=["addresses"], unsupported=["via"])
+        mistakes = len(log.errors)
+        fields = values.fields(node, log, what, _EXAMPLE, _KEYS)
         items = values.words(fields.get("addresses"))
-        if "addresses" in fields and not 0 < len(items) <= MAX_ADDRESSES:
+        if not items and len(log.errors) == mistakes and not ("mac" in fields and "via" in fields):
+            log.error(key.line, f"{what} has no 'addresses'; write it like {_EXAMPLE}, or give it a 'mac' and a 'via'")
+        if len(items) > MAX_ADDRESSES:
             log.error(key.line, f"{what} has {len(items)} addresses; give it 1 to {MAX_ADDRESSES}")
 
         addresses, groups, mac, zone = [], [], None, None
         for item in items:
             with log:
-                addresses.append(self._claim(ip_address(item), item, key))
+                addresses.append(self.claim(ip_address(item), item, key))
         for item in values.words(fields.get("groups")):
             with log:
                 groups.append(self._label(item, "group"))
         with log:
-            mac = self._claim(mac_address(fields["mac"]), fields["mac"], key) if "mac" in fields else None
+            mac = self.claim(mac_address(fields["mac"]), fields["mac"], key) if "mac" in fields else None
         with log:
             zone = self._label(fields["zone"], "zone") if "zone" in fields else None
+        stage, via, port = None, list[str](), ""
         with log:
-            check_stage(fields.get("stage"))
-        return Host(name, key.line, tuple(addresses), mac, zone, tuple(dict.fromkeys(groups)))
+            stage = read_stage(fields)
+        with log:
+            via = [values.name(item, "via") for item in values.words(fields.get("via"))]
+            if "via" in fields and not via:
+                raise Problem(key.line, f"the via of {what} is empty; name its delegate, or leave it out")
+            port = exact_interface(fields["port"], "port") if "port" in fields else ""
+            if port and not via:
+                raise Problem(key.line, f"{what} has the 'port' {quote(port)} and no delegate; add 'via', or remove it")
+        addresses += [mac] if mac else []
+        groups, via = list(dict.fromkeys(groups)), list(dict.fromkeys(via))
+        return Host(name, key.line, tuple(addresses), mac, zone, tuple(groups), stage, tuple(via), port)
 
-    def _claim(self, address: bytes, node: Node, host: Scalar) -> bytes:
+    def claim(self, address: bytes, node: Node, host: Scalar) -> bytes:
         if owner := self._owners.get(address):
             raise Problem(
                 node.line,

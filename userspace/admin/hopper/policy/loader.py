@@ -5,14 +5,18 @@ import time
 from dataclasses import replace
 
 from hopper.errors import HopperError
-from hopper.policy import document, values
-from hopper.policy.controller import profiles, read_controller
+from hopper.policy import document, legacy, stages, values
+from hopper.policy.controller import read_controller
+from hopper.policy.delegates import check_devices, read_delegates, warn_of_neighbours
 from hopper.policy.document import Node
 from hopper.policy.expectations import read_expectations
 from hopper.policy.forwarders import read_forwarders
 from hopper.policy.hosts import Inventory
-from hopper.policy.model import Policy
+from hopper.policy.links import read_links
+from hopper.policy.model import Host, Policy, Settings
+from hopper.policy.multicast import read_groups
 from hopper.policy.problems import Log, PolicyError, Problem, quote
+from hopper.policy.profiles import node_addresses, profiles
 from hopper.policy.rules import check_bundle_sizes, expand, read_rules, warn_of_shadowed_requests
 from hopper.policy.services import Catalogue
 from hopper.policy.settings import check_plan, read_settings
@@ -29,11 +33,14 @@ _KEYS = (
     "distribution",
     "services",
     "forwarders",
+    "delegates",
+    "multicast",
+    "links",
+    "zones",
     "controller",
     "legacy",
     "tests",
 )
-_UNSUPPORTED = ("delegates", "multicast")
 
 
 def load(path: str | os.PathLike[str]) -> Policy:
@@ -69,10 +76,20 @@ def _read(source: bytes, now: float, log: Log) -> Policy:
         domain = values.name(top["domain"], "domain") if "domain" in top else ""
     forwarders = read_forwarders(top.get("forwarders"), log)
     classes = {forwarder.class_name for forwarder in forwarders.values()}
-    settings = read_settings(top, classes, log)
+    delegates = read_delegates(top.get("delegates"), log)
+    links = read_links(top.get("links"), forwarders, log)
+    addresses = node_addresses(forwarders, delegates, links)
+    settings = read_settings(top, classes, links, log)
     if "hosts" not in top:
         log.stop_on_errors()
-    inventory = Inventory(top["hosts"], forwarders, log)
+    inventory = Inventory(top["hosts"], addresses, log)
+    check_devices(inventory.hosts, delegates, forwarders, log)
+    levels = stages.read_levels(top, inventory.hosts, forwarders, log)
+    rates, senders = legacy.read_legacy(top.get("legacy"), inventory, addresses, log)
+    settings = replace(settings, legacy=rates, legacy_senders=senders)
+    with log:
+        legacy.check_room(settings, line_of("legacy", "links"))
+    groups = read_groups(top.get("multicast"), inventory, settings, log)
     catalogue = Catalogue(top.get("services"), log)
     rules = read_rules(top.get("flows"), inventory, catalogue, log)
     expectations = read_expectations(top.get("tests"), inventory, catalogue, log)
@@ -81,7 +98,8 @@ def _read(source: bytes, now: float, log: Log) -> Policy:
         settings = replace(settings, controller=controller)
     # What follows would only repeat these errors in other words.
     log.stop_on_errors()
-    connections = profiles(inventory.hosts, forwarders, settings.controller, log)
+    connections = profiles(inventory.hosts, forwarders, delegates, addresses, settings.controller, log)
+    stages.check_flows(rules, levels, log)
 
     plan_line = line_of("distribution", "crypto", "forwarders")
     with log:
@@ -101,14 +119,9 @@ def _read(source: bytes, now: float, log: Log) -> Policy:
         rules = [rule for rule in rules if rule.expires is None or rule.expires > now]
         grants = expand(rules, Log(log.file))
 
-    sizes = {len(address) for host in inventory.hosts.values() if not host.mac for address in host.addresses}
-    for size, family, kind in ((4, "IPv4", "arp"), (16, "IPv6", "nd")):
-        if size in sizes and kind not in settings.legacy:
-            log.warn(
-                line_of("legacy", "hosts"),
-                f"no legacy rule admits {kind!r}, so {family} hosts cannot find their neighbours; "
-                f"add {kind} to legacy, or give each host its mac",
-            )
+    _warn_of_unresolvable(inventory.hosts, settings, line_of("legacy", "hosts"), log)
+    warn_of_neighbours(inventory.hosts.values(), delegates, log)
+    stages.warn_of_lax_forwarders(levels, inventory.hosts, forwarders, log)
     return Policy(
         source=source,
         file=log.file,
@@ -119,6 +132,8 @@ def _read(source: bytes, now: float, log: Log) -> Policy:
         hosts=inventory.hosts,
         forwarders={name: forwarder.class_name for name, forwarder in forwarders.items()},
         profiles=connections,
+        groups=groups,
+        levels=levels,
         rules=rules,
         grants=grants,
         next_expiry=min((rule.expires for rule in rules if rule.expires is not None), default=None),
@@ -127,11 +142,22 @@ def _read(source: bytes, now: float, log: Log) -> Policy:
     )
 
 
+def _warn_of_unresolvable(hosts: dict[str, Host], settings: Settings, line: int, log: Log) -> None:
+    sizes = {len(address) for host in hosts.values() if not host.mac for address in host.addresses}
+    for size, family, kind in ((4, "IPv4", "arp"), (16, "IPv6", "nd")):
+        if size in sizes and kind not in settings.legacy:
+            log.warn(
+                line,
+                f"no legacy rule admits {kind!r}, so {family} hosts cannot find their neighbours; "
+                f"add {kind} to legacy, or give each host its mac",
+            )
+
+
 def _sections(root: Node, log: Log) -> dict[str, Node]:
     if isinstance(root, document.Mapping):
         # A key that starts with "x-" is a place to keep anchors.
         root.entries = [entry for entry in root.entries if not entry[0].text.startswith("x-")]
-    top = values.fields(root, log, "the policy", _EXAMPLE, _KEYS, required=_REQUIRED, unsupported=_UNSUPPORTED)
+    top = values.fields(root, log, "the policy", _EXAMPLE, _KEYS, required=_REQUIRED)
     if "version" in top and (version := values.text(top["version"], "version")) not in ("1", "1.0"):
         raise Problem(top["version"].line, f"unknown version {quote(version)}; use 'version: 1', or a newer hopper")
     return top

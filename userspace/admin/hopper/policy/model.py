@@ -2,21 +2,44 @@
 
 from dataclasses import dataclass, field
 
+from hopper.bundle import UNLIMITED
 from hopper.channels import Grants
 from hopper.keyplan import Distribution
 from hopper.policy.problems import Note
 from hopper.policy.services import Service
 from hopper.protocol import Parameters
+from hopper.stages import Levels
 
 
 @dataclass(frozen=True, slots=True)
 class Host:
+    """`addresses` include the `mac`. With `members`, it is a multicast group as flows and tests see one."""
+
     name: str
     line: int
     addresses: tuple[bytes, ...]
-    mac: bytes | None
-    zone: str | None
-    groups: tuple[str, ...]
+    mac: bytes | None = None
+    zone: str | None = None
+    groups: tuple[str, ...] = ()
+    stage: int | None = None
+    via: tuple[str, ...] = ()
+    port: str = ""
+    members: tuple["Host", ...] = ()
+
+    @property
+    def holders(self) -> tuple[str, ...]:
+        """The nodes that hold its keys."""
+        return self.via or (self.name,)
+
+
+@dataclass(frozen=True)
+class Group:
+    """A multicast or broadcast group. The members of a `forgeable` one get all its receiver keys."""
+
+    name: str
+    members: list[str]
+    broadcast: bool = False
+    forgeable: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,16 +65,55 @@ class Forwarder:
     address: bytes | None
     interfaces: list[str]
     attachments: list[Attachment]
+    stage: int | None
+
+
+@dataclass(frozen=True, slots=True)
+class Delegate:
+    line: int
+    inside: list[str]
+    outside: str
+    address: bytes | None
+
+
+@dataclass(frozen=True)
+class End:
+    """`address` is on the foreign network, and `inner` on the link."""
+
+    node: str
+    address: bytes
+    bridge: str = ""
+    inner: bytes | None = None
+    prefix_length: int = 0
+
+
+@dataclass(frozen=True)
+class SiteLink:
+    """`mtu` is the one inside it."""
+
+    name: str
+    kind: str
+    identifier: int
+    port: int
+    mtu: int
+    ends: list[End]
 
 
 @dataclass(frozen=True, slots=True)
 class Profile:
-    """How a node is connected. `source` is the address from which it reaches the controller."""
+    """How a node or device is connected. `source` is the address from which a node reaches the controller.
+
+    A device has `via` and is no node. A delegate has `inside` and `outside`.
+    """
 
     source: bytes | None = None
     mac: bytes | None = None
     interfaces: list[str] = field(default_factory=list)
     attachments: list[Attachment] = field(default_factory=list)
+    via: list[str] = field(default_factory=list)
+    port: str = ""
+    inside: list[str] = field(default_factory=list)
+    outside: str | None = None
 
 
 @dataclass(frozen=True)
@@ -77,6 +139,11 @@ class Rule:
     reason: str
     expires: float | None
 
+    @property
+    def listeners(self) -> tuple[Host, ...]:
+        """The receivers, with each multicast group's members in its place."""
+        return tuple(host for receiver in self.receivers for host in receiver.members or (receiver,))
+
 
 @dataclass(frozen=True)
 class Settings:
@@ -85,8 +152,22 @@ class Settings:
     parameters: Parameters
     distribution: Distribution
     mtu: int
-    legacy: dict[str, int]
+    legacy: dict[str, int] = field(default_factory=dict)
     controller: Controller | None = None
+    legacy_senders: dict[str, list[bytes]] = field(default_factory=dict)
+    links: list[SiteLink] = field(default_factory=list)
+
+    def links_of(self, node: str) -> list[tuple[SiteLink, int]]:
+        """Each link that ends at the node, and which end that is."""
+        return [(link, at) for link in self.links for at, end in enumerate(link.ends) if end.node == node]
+
+    def legacy_of(self, node: str) -> tuple[dict[str, int], dict[str, list[bytes]]]:
+        """The rates and senders of a node's rules: the policy's, and those that let its links' far ends in."""
+        rates, senders = dict(self.legacy), dict(self.legacy_senders)
+        for link, at in self.links_of(node):
+            kind = f"udp/{link.port}"
+            rates[kind], senders[kind] = UNLIMITED, sorted({*senders.get(kind, ()), link.ends[1 - at].address})
+        return rates, senders
 
 
 @dataclass(frozen=True)
@@ -105,6 +186,8 @@ class Policy:
     hosts: dict[str, Host]
     forwarders: dict[str, str]
     profiles: dict[str, Profile]
+    groups: dict[bytes, Group]
+    levels: Levels
     rules: list[Rule]
     grants: Grants
     next_expiry: float | None

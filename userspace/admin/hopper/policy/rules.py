@@ -7,11 +7,20 @@ from hopper import bundle, channels, times
 from hopper.channels import Channels, Grants
 from hopper.policy import values
 from hopper.policy.document import Node, Scalar
+from hopper.policy.ethernet import IP_TYPES
 from hopper.policy.hosts import Inventory
 from hopper.policy.model import Host, Rule
 from hopper.policy.problems import Log, Problem, quote
-from hopper.policy.services import ANY_PORT_REPLY, NO_REPLY, SAME_PORT_REPLY, TUNNEL_PROTOCOLS, Catalogue, openings
-from hopper.protocol import Parameters
+from hopper.policy.services import (
+    ANY_PORT_REPLY,
+    NO_REPLY,
+    SAME_PORT_REPLY,
+    TUNNEL_PROTOCOLS,
+    Catalogue,
+    Service,
+    openings,
+)
+from hopper.protocol import ETHERNET, FAMILY_NAMES, Parameters, address_text
 
 MAX_ADDRESS_PAIRS = 1_000_000
 
@@ -41,7 +50,7 @@ def _read_rule(line: int, fields: dict[str, Node], inventory: Inventory, catalog
     reply = _REPLIES[values.choice(fields["reply"], "reply", _REPLIES)] if "reply" in fields else SAME_PORT_REPLY
     if "contents" in fields:
         values.choice(fields["contents"], "contents", ["unchecked"])
-    elif tunnel := next((service for service in services if service.protocol in TUNNEL_PROTOCOLS), None):
+    elif tunnel := next(filter(_is_tunnel, services), None):
         raise Problem(
             fields["services"].line,
             f"'{tunnel}' is a tunnel, and anything can travel inside it; add 'contents: unchecked' to accept that",
@@ -50,7 +59,36 @@ def _read_rule(line: int, fields: dict[str, Node], inventory: Inventory, catalog
     if not isinstance(reason, Scalar):
         raise Problem(reason.line, "reason is not plain text; put it in quotes")
     expires = _moment(fields["expires"]) if "expires" in fields else None
-    return Rule(line, senders, receivers, services, reply, reason.text, expires)
+    rule = Rule(line, senders, receivers, services, reply, reason.text, expires)
+    _check_ethernet(rule)
+    return rule
+
+
+def _carries_ip(service: Service) -> bool:
+    return service.protocol == ETHERNET and service.first in IP_TYPES
+
+
+def _is_tunnel(service: Service) -> bool:
+    return service.protocol in TUNNEL_PROTOCOLS or _carries_ip(service)
+
+
+def _check_ethernet(rule: Rule) -> None:
+    if not (framed := [service for service in rule.services if service.protocol == ETHERNET]):
+        return
+    for host in (*rule.senders, *rule.receivers):
+        if host.members and len(host.addresses[0]) != 6:
+            problem = (
+                f"'{framed[0]}' goes to a MAC address, and {quote(host.name)} is {address_text(host.addresses[0])}"
+            )
+            raise Problem(rule.line, f"{problem}; give that service a group with an address like 01:0c:cd:01:00:01")
+        if not host.members and not host.mac:
+            problem = f"'{framed[0]}' goes between MAC addresses, and {quote(host.name)} has none"
+            raise Problem(rule.line, f"{problem}; add its 'mac' on line {host.line}")
+    if tunnel := next(filter(_carries_ip, framed), None):
+        for host in (*rule.senders, *rule.listeners):
+            if not host.via:
+                problem = f"'{tunnel}' is only for devices behind delegates, and {quote(host.name)} is a node"
+                raise Problem(rule.line, f"{problem}; list its services, like tcp/502")
 
 
 def _moment(node: Node) -> float:
@@ -92,7 +130,15 @@ def _check_size(rules: list[Rule], log: Log) -> None:
 
     total = 0
     for rule in rules:
-        pairs = sum(count(rule.senders, size) * count(rule.receivers, size) for size in (4, 16))
+        sizes = openings(rule.services, rule.reply)
+        pairs = sum(count(rule.senders, size) * count(rule.receivers, size) for size in sizes)
+        # Each member of a group answers each sender.
+        pairs += sum(
+            count(rule.senders, size) * count(one.members, size)
+            for one in rule.receivers
+            if one.members
+            for size in sizes
+        )
         total += max(pairs, len(rule.senders) * len(rule.receivers))
         if total > MAX_ADDRESS_PAIRS:
             log.error(
@@ -108,21 +154,25 @@ def _grants_of(rule: Rule, log: Log) -> Iterator[tuple[tuple[bytes, bytes], Chan
     joined, apart = False, []
     for sender, receiver in host_pairs(rule.senders, rule.receivers):
         pairs = [pair for pair in address_pairs(sender, receiver) if len(pair[0]) in opened]
-        if pairs:
-            joined = True
-        else:
+        joined |= bool(pairs)
+        # A pair of MAC addresses does nothing for the rule's IP services.
+        if not pairs or (len(pairs[0][0]) == 6 and len(opened) > 1):
             apart.append((sender, receiver))
         for pair in pairs:
             forward, back = opened[len(pair[0])]
             yield pair, forward
-            if back:
+            if back and not receiver.members:
                 yield pair[::-1], back
+            elif back:
+                members = (member for member in receiver.members if member is not sender)
+                answering = (address for member in members for address in member.addresses)
+                yield from (((pair[1], address), back) for address in answering if len(address) == len(pair[1]))
 
     if apart:
         sender, receiver = apart[0]
         lack = "no address family in common"
         if len(opened) == 1:
-            lack = f"no IPv{4 if 4 in opened else 6} addresses on both sides, which '{rule.services[0]}' needs"
+            lack = f"no {FAMILY_NAMES[min(opened)]} addresses on both sides, which '{rule.services[0]}' needs"
         problem = f"{quote(sender.name)} and {quote(receiver.name)} have {lack}"
         if joined:
             others = f" and {len(apart) - 1} more" if len(apart) > 1 else ""
@@ -134,18 +184,23 @@ def _grants_of(rule: Rule, log: Log) -> Iterator[tuple[tuple[bytes, bytes], Chan
 
 
 def check_bundle_sizes(hosts: Iterable[Host], grants: Grants, parameters: Parameters, log: Log) -> None:
-    """Refuse now a host whose bundle could not be written in the middle of a rekey."""
+    """Refuse now a node whose bundle could not be written in the middle of a rekey."""
     sent: Counter[bytes] = Counter()
     for (_, sender), granted in grants.items():
         sent[sender] += channels.count(granted)
     limit = bundle.flow_limit(parameters)
+    held: Counter[str] = Counter()
     for host in hosts:
-        if (count := sum(sent[address] for address in host.addresses)) > limit:
-            log.error(
-                host.line,
-                f"host {quote(host.name)} needs keys for {count:,} flows, and a bundle holds {limit:,}; "
-                "narrow its port ranges, or use tcp/any or udp/any",
-            )
+        own = sum(sent[address] for address in host.addresses)
+        for node in host.holders:
+            held[node] += own
+            if held[node] - own <= limit < held[node]:
+                who = f"with {quote(host.name)}, delegate" if host.via else "host"
+                log.error(
+                    host.line,
+                    f"{who} {quote(node)} needs keys for {held[node]:,} flows, and a bundle holds {limit:,}; "
+                    "narrow its port ranges, or use tcp/any or udp/any",
+                )
 
 
 def warn_of_shadowed_requests(hosts: Iterable[Host], grants: Grants, log: Log) -> None:

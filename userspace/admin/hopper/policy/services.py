@@ -10,8 +10,9 @@ from hopper.channels import PROTOCOL_NAMES, Channels, Run
 from hopper.errors import closest, suggest
 from hopper.policy import values
 from hopper.policy.document import Node
+from hopper.policy.ethernet import ether_type
 from hopper.policy.problems import Log, Problem, quote
-from hopper.protocol import ANY_PORT, FORBIDDEN_PROTOCOLS, ICMP, ICMPV6, REPLY, TCP, UDP
+from hopper.protocol import ANY_PORT, ETHER_NAMES, ETHERNET, FORBIDDEN_PROTOCOLS, ICMP, ICMPV6, REPLY, TCP, UDP
 
 MAX_RANGE = 1024
 
@@ -30,7 +31,7 @@ _NAMED_NUMBERS = {
 }
 _ICMP_ANSWERS = {(ICMP, 8): 0, (ICMP, 13): 14, (ICMPV6, 128): 129}
 _WRONG_ICMP = {4: ICMPV6, 16: ICMP}
-_FORMS = "write it like tcp/502, udp/5000-5009, udp/any, ping, icmp/3 or ip/132"
+_FORMS = "write it like tcp/502, udp/5000-5009, udp/any, ping, icmp/3, ip/132 or ether/0x88b8"
 
 # What a client may send. The replies follow from it.
 Service = Run
@@ -87,13 +88,17 @@ class Catalogue:
             raise ValueError("list several services in brackets, like [tcp/80, tcp/443]")
         if match := re.fullmatch(r"(tcp|udp)[ :]*([0-9-]+)|([0-9-]+)(?:/(tcp|udp))?", word):
             raise ValueError(f"did you mean '{match[1] or match[4] or 'tcp'}/{match[2] or match[3]}'?")
+        if (number := ether_type(word)) is not None:
+            return Run(ETHERNET, 0, number, number)
         kind, slash, rest = (part.strip() for part in word.partition("/"))
         if not slash:
-            raise ValueError(suggest(word, [*self._named, "ping"], f"name it under services, or {_FORMS}"))
+            raise ValueError(
+                suggest(word, [*self._named, "ping", *ETHER_NAMES], f"name it under services, or {_FORMS}")
+            )
         if kind in ("tcp", "udp"):
             return _ports(_PROTOCOLS[kind], rest)
         if kind not in _NAMED_NUMBERS:
-            match_kind = closest(kind, [*_PROTOCOLS, "ip"])
+            match_kind = closest(kind, [*_PROTOCOLS, "ip", "ether"])
             raise ValueError(f"did you mean {quote(f'{match_kind}/{rest}')}?" if match_kind else _FORMS)
         number = _number(rest, _NAMED_NUMBERS[kind])
         return _other_protocol(number) if kind == "ip" else Run(_PROTOCOLS[kind], 0, number, number)
@@ -136,11 +141,15 @@ def _other_protocol(number: int) -> Service:
 def openings(services: tuple[Service, ...], reply: str) -> dict[int, Opening]:
     """What these services open, by the size of an address. A family in which they open nothing is absent."""
     found = {}
-    for size, wrong_icmp in _WRONG_ICMP.items():
-        if usable := [service for service in services if service.protocol != wrong_icmp]:
+    for size in (4, 16, 6):
+        if usable := [service for service in services if _travels_in(service, size)]:
             back = [run for service in usable for run in _replies(service, reply)]
             found[size] = Opening(channels.pack(usable), channels.pack(back))
     return found
+
+
+def _travels_in(service: Service, size: int) -> bool:
+    return service.protocol == ETHERNET if size == 6 else service.protocol not in (ETHERNET, _WRONG_ICMP[size])
 
 
 def _replies(service: Service, reply: str) -> Iterator[Run]:

@@ -1,43 +1,44 @@
-"""The sections that hold for the whole domain: crypto, distribution, MTU, legacy and stage."""
+"""The sections that hold for the whole domain: crypto, distribution and MTU."""
 
 import re
 from collections.abc import Collection
 from dataclasses import replace
 
 from hopper import keyplan
-from hopper.bundle import LEGACY_KINDS, MIN_MTU, UNLIMITED
+from hopper.bundle import MIN_MTU
 from hopper.errors import suggest
 from hopper.keyplan import COVER_FREE, MANUAL, RANDOM, Distribution, Plan
 from hopper.policy import values
 from hopper.policy.document import Mapping, Node, Scalar, Sequence
-from hopper.policy.model import Settings
+from hopper.policy.model import Settings, SiteLink
 from hopper.policy.problems import Log, Problem, quote
 from hopper.protocol import MAX_MACS, Parameters
 from hopper.suites import SUITES
 
 DEFAULT_MTU = 1500
-DEFAULT_RATE = 100
 
 _OPTIONS = {RANDOM: ("probability", "min_keys"), COVER_FREE: ("min_keys",), MANUAL: ("keys",)}
 _KEYS_EXAMPLE = "keys: {routers: [0, 1], bridges: [2, 3]}"
 
 
-def read_settings(top: dict[str, Node], classes: Collection[str], log: Log) -> Settings:
+def read_settings(top: dict[str, Node], classes: Collection[str], links: list[SiteLink], log: Log) -> Settings:
     """Defaults stand in for whatever is wrong, so that the rest can still be checked."""
-    parameters, distribution, mtu = Parameters(), Distribution(), DEFAULT_MTU
+    parameters, distribution, mtu = Parameters(), Distribution(), min([DEFAULT_MTU, *(link.mtu for link in links)])
     with log:
         parameters = _crypto(top.get("crypto"), log)
         distribution = _distribution(top.get("distribution"), parameters.macs, classes, log)
     with log:
-        mtu = values.integer(top["mtu"], "mtu", MIN_MTU, 0xFFFF) if "mtu" in top else mtu
-    with log:
-        check_stage(top.get("stage"))
-    return Settings(parameters, distribution, mtu, _legacy(top.get("legacy"), log))
+        mtu = _mtu(top["mtu"], links) if "mtu" in top else mtu
+    return Settings(parameters, distribution, mtu, links=links)
 
 
-def check_stage(node: Node | None) -> None:
-    if node and (stage := values.choice(node, "stage", ("enforce", "observe", "accept", "tag"))) != "enforce":
-        raise Problem(node.line, f"stage {stage!r} is not supported by this version; use 'enforce'")
+def _mtu(node: Node, links: list[SiteLink]) -> int:
+    mtu = values.integer(node, "mtu", MIN_MTU, 0xFFFF)
+    narrowest = min(links, key=lambda link: link.mtu, default=None)
+    if narrowest and narrowest.mtu < mtu:
+        problem = f"mtu is {mtu}, and link {quote(narrowest.name)} carries {narrowest.mtu}"
+        raise Problem(node.line, f"{problem}; lower it or leave it out")
+    return mtu
 
 
 def _crypto(node: Node | None, log: Log) -> Parameters:
@@ -110,29 +111,3 @@ def check_plan(settings: Settings, classes: Collection[str], line: int) -> None:
         keyplan.draw(settings.distribution, settings.parameters.macs, classes)
     except keyplan.NoPlanError as error:
         raise Problem(line, str(error)) from None
-
-
-def _legacy(node: Node | None, log: Log) -> dict[str, int]:
-    rates: dict[str, int] = {}
-    for item in values.words(node):
-        with log:
-            fields = {"kind": item}
-            if isinstance(item, Mapping):
-                example = "{kind: arp, rate: 50}"
-                fields = values.fields(item, log, "a legacy rule", example, ("kind", "rate"), required=["kind"])
-            if "kind" not in fields:
-                continue
-            kind = values.choice(fields["kind"], "legacy rule", LEGACY_KINDS)
-            if kind in rates:
-                raise Problem(item.line, f"legacy rule {kind!r} is repeated; remove one")
-            rates[kind] = _rate(fields["rate"]) if "rate" in fields else DEFAULT_RATE
-    return {kind: rates[kind] for kind in LEGACY_KINDS if kind in rates}
-
-
-def _rate(node: Node) -> int:
-    if values.text(node, "rate").lower() == "unlimited":
-        return UNLIMITED
-    try:
-        return values.integer(node, "rate", 1, UNLIMITED - 1)
-    except Problem as problem:
-        raise Problem(problem.line, f"{problem.message} (packets a second), or 'unlimited'") from None

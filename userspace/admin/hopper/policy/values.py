@@ -56,6 +56,10 @@ def choice(node: Node, what: str, options: Collection[str]) -> str:
     return word
 
 
+def flag(node: Node, what: str) -> bool:
+    return choice(node, what, (*TRUE, *FALSE)) in TRUE
+
+
 def integer(node: Node, what: str, low: int, high: int) -> int:
     value = text(node, what)
     # Not "1.000": that is a thousand in half the world.
@@ -102,7 +106,6 @@ def fields(
     known: Collection[str],
     *,
     required: Collection[str] = (),
-    unsupported: Collection[str] = (),
 ) -> dict[str, Node]:
     """A mapping with fixed keys, in any letter case, and in the singular too. Empty optional values are left out."""
     found: dict[str, Node] = {}
@@ -111,9 +114,7 @@ def fields(
         word = key.text if key.text in known else fold(key.text).replace("-", "_")
         if word not in known:
             word = next((plural for plural in (word + "s", word + "es") if plural in known), word)
-        if word in unsupported:
-            log.error(key.line, f"{quote(key.text)} is not supported by this version; remove it")
-        elif word not in known:
+        if word not in known:
             misspelt.add(closest(word.partition(":")[0], known))
             log.error(key.line, f"unknown key {quote(key.text)} in {what}; {_key_advice(word, value, known)}")
         elif word in found:

@@ -1,0 +1,61 @@
+"""How each host, forwarder and delegate is connected, gathered from the sections that name it."""
+
+from hopper.policy.model import Controller, Delegate, Forwarder, Host, Profile, SiteLink
+from hopper.policy.problems import Log, Problem, quote
+
+
+def node_addresses(
+    forwarders: dict[str, Forwarder], delegates: dict[str, Delegate], links: list[SiteLink]
+) -> dict[str, list[bytes]]:
+    """All that the policy gives for each forwarder and delegate, the likeliest source of control traffic first."""
+    found: dict[str, list[bytes | None]] = {name: [delegate.address] for name, delegate in delegates.items()}
+    for name, forwarder in forwarders.items():
+        found.setdefault(name, []).append(forwarder.address)
+        found[name] += [address for one in forwarder.attachments for address in (one.address, one.mac)]
+    for link in links:
+        for end in link.ends:
+            found[end.node].append(end.inner)
+    return {name: list(filter(None, addresses)) for name, addresses in found.items()}
+
+
+def profiles(
+    hosts: dict[str, Host],
+    forwarders: dict[str, Forwarder],
+    delegates: dict[str, Delegate],
+    addresses: dict[str, list[bytes]],
+    controller: Controller | None,
+    log: Log,
+) -> dict[str, Profile]:
+    owners = {address: host.name for host in hosts.values() for address in host.addresses}
+    sizes = {len(address) for address in controller.addresses} if controller else set()
+    found = {}
+    for name in {**hosts, **forwarders, **delegates}:
+        host, forwarder, delegate = hosts.get(name), forwarders.get(name), delegates.get(name)
+        if host and host.via:
+            found[name] = Profile(mac=host.mac, via=sorted(host.via), port=host.port)
+            continue
+        line = (forwarder or delegate or hosts[name]).line
+        with log:
+            named = {role.address for role in (forwarder, delegate) if role and role.address}
+            if len(named) > 1:
+                raise Problem(
+                    line, f"{quote(name)} has one 'address' as a forwarder and another as a delegate; keep one"
+                )
+            if host and not named <= set(host.addresses):
+                raise Problem(line, f"the address of {quote(name)} is not among those of its host; add it there")
+            candidates = named or (host.addresses if host else addresses[name])
+            source = next((address for address in candidates if len(address) in sizes), None)
+            if controller and not source:
+                raise Problem(line, f"{quote(name)} has no address from which to reach the controller; give it one")
+            if source and owners.setdefault(source, name) != name:
+                other = quote(owners[source])
+                raise Problem(line, f"{quote(name)} has an address of {other}; give it an 'address' of its own")
+            found[name] = Profile(
+                source=source,
+                mac=host.mac if host else None,
+                interfaces=forwarder.interfaces if forwarder else [],
+                attachments=forwarder.attachments if forwarder else [],
+                inside=delegate.inside if delegate else [],
+                outside=delegate.outside if delegate else None,
+            )
+    return found
