@@ -1,0 +1,117 @@
+"""The controller's loop, with no network: reports go straight in."""
+
+import struct
+import time
+from contextlib import ExitStack
+from pathlib import Path
+from unittest.mock import Mock
+
+import pytest
+
+from hopper.bundle import pack_flow
+from hopper.control import server
+from hopper.protocol import VERDICTS, Flow
+
+POLICY = """\
+version: 1
+domain: plant
+controller: admin
+stage: observe
+hosts:
+  admin: {addresses: 10.0.1.5}
+  scada: {addresses: 10.0.1.10, mac: "02:00:00:00:01:10"}
+  relay: {addresses: 10.0.1.11, mac: "02:00:00:00:01:11"}
+multicast: {trip: {address: "01:0c:cd:01:00:01", members: scada}}
+flows: {from: relay, to: trip, services: goose}
+"""
+ENFORCING = POLICY.replace("observe", "enforce")
+NODES = ("admin", "scada", "relay")
+
+
+def record(kind, value):
+    return struct.pack(">HH", kind, len(value)) + value
+
+
+class Controller:
+    def __init__(self, stack):
+        self.server, self.now = server.Server(Path("state"), stack), time.monotonic()
+        self.tick()
+
+    def tick(self):
+        self.now += 2
+        self.server._chores(self.now)
+
+    def hear(self, node, flags=0, more=b""):
+        (peer,) = (peer for peer in self.server._fleet.peers.values() if peer.node == node)
+        peer.line.installation.generation = 1
+        state = record(1, struct.pack(">QB", self.server.domain.serial, flags)) + record(
+            2, struct.pack(">I??", 1, 0, 1)
+        )
+        self.server._hear(peer, struct.pack(">BII", 1, 1, 0) + state + more)
+
+    def rounds(self, count, nodes):
+        for _ in range(count):
+            for node in nodes:
+                self.hear(node)
+            self.tick()
+
+
+@pytest.fixture
+def controller(operator, monkeypatch):
+    operator.apply(POLICY)
+    operator.json("enrol --all -o files")
+    wire = Mock(addresses=[bytes([10, 0, 1, 5])], port=4253, bad_tags={}, dropped={})
+    monkeypatch.setattr(server, "Doorman", lambda _: Mock(wire=wire, lines={}, unsaved={}))
+    monkeypatch.setattr(server, "Wire", Mock())
+    monkeypatch.setattr(server, "syslog", Mock())
+    monkeypatch.setattr(server, "say", Mock())
+    with ExitStack() as stack:
+        yield Controller(stack)
+
+
+def stages(operator):
+    return {row["stage"] for row in operator.json("status")["nodes"]}
+
+
+@pytest.mark.parametrize("options", ["", "--confirm-within 1h"])
+def test_raising_waits_for_a_node_however_long(operator, controller, options):
+    operator.apply(ENFORCING, options)
+    controller.now += 86400
+    controller.rounds(10, ("admin", "scada"))
+    assert stages(operator) == {"observe"} and operator.json("status")["stages"]["waiting_for"] == ["relay"]
+    assert "enrolled and current: relay." in operator.run("status --state state").out
+    assert "has not reached" in operator.run("status --wait 0.1s --state state", 1).err
+    controller.rounds(5, NODES)
+    assert stages(operator) == {"enforce"} and operator.json("status --wait 1s")["stages"]["waiting_for"] == []
+
+
+def test_lowering_goes_on_without_a_silent_node(operator, controller):
+    operator.apply(ENFORCING)
+    controller.rounds(6, NODES)
+    operator.apply(POLICY)
+    controller.rounds(10, ("admin", "scada"))
+    assert stages(operator) == {"enforce"}
+    controller.now += 86400
+    controller.rounds(5, ("admin", "scada"))
+    assert stages(operator) == {"observe"}
+
+
+def test_a_bypass_raises_one_alarm_each_time_that_it_begins(operator, controller):
+    for flags in (0, 2, 2, 0, 6):
+        controller.hear("scada", flags)
+    controller.tick()
+    assert sum("alarm: bypass at scada" in call.args[0] for call in server.say.call_args_list) == 2
+    assert "observe (BPF), BYPASSED" in operator.run("status --state state").out
+    assert [(one["node"], one["reason"]) for one in operator.json("status")["alarms"]] == [("scada", "bypass")]
+
+
+def test_what_a_stage_lets_through_is_shown_apart(operator, controller):
+    flow = pack_flow(Flow(bytes.fromhex("010ccd010001"), bytes.fromhex("020000000111"), 0, 0x88B8, 0))
+    drops = [record(7, flow + struct.pack(">BI", VERDICTS.index("bad_tag") + mark, 5) + b"eth0") for mark in (0, 128)]
+    controller.hear("scada", more=record(8, struct.pack(">QQ", 0, 7)) + record(6, bytes(4)) + b"".join(drops))
+    controller.tick()
+    status = operator.json("status")
+    assert [row["would_drop"] for row in status["nodes"]] == [{}, {}, {"untagged": 7}]
+    text = "relay (02:00:00:00:01:11) -> trip (01:0c:cd:01:00:01) goose"
+    assert {(one["flow"], one["let_through"]) for one in status["alarms"]} == {(text, False), (text, True)}
+    assert "bad_tag (let through)" in operator.run("status --state state").out
