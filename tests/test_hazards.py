@@ -104,48 +104,47 @@ flows:
 """
 
 
-def test_a_connection_survives_the_failover_of_a_vrrp_router(booted, tmp_path):
+def test_a_connection_survives_the_failover_of_a_vrrp_router(native, tmp_path):
     domain = Domain(tmp_path, PLANT)
-    with booted("6.12")[0].scope() as guest:
-        switch, scada, plc, first, second = (
-            without_ipv6(guest.node(name)) for name in ("switch", "scada", "plc", "first", "second")
+    switch, scada, plc, first, second = (
+        without_ipv6(native.node(name)) for name in ("switch", "scada", "plc", "first", "second")
+    )
+    for number, (name, host) in enumerate((("scada", scada), ("plc", plc)), 1):
+        switch.ip(f"link add lan{number} up type bridge mcast_snooping 0")
+        switch.connect(name, host, "eth0", f"master lan{number}")
+        host.ip(f"address add 10.0.{number}.10/24 dev eth0", f"route add default via 10.0.{number}.1")
+        start(host, domain.bundle(name))
+    for place, (name, router) in enumerate((("first", first), ("second", second))):
+        settings = ""
+        for number in (1, 2):
+            switch.connect(f"{name}{number}", router, f"lan{number}", f"master lan{number}")
+            router.ip(f"address add 10.0.{number}.{2 + place}/24 dev lan{number}")
+            settings += KEEPALIVED.format(name=f"lan{number}", number=number, priority=200 - place * 100)
+        router.write("/proc/sys/net/ipv4/ip_forward", b"1")
+        router.write("/var/lib/keepalived.conf", settings.encode())
+        start(router, domain.bundle(name))
+        # Its own PID namespace takes keepalived's child along when the node goes.
+        router.start(
+            "unshare --pid --kill-child keepalived -nlGP -f /var/lib/keepalived.conf"
+            " -p /var/lib/main.pid -r /var/lib/vrrp.pid",
+            ready="Entering",
         )
-        for number, (name, host) in enumerate((("scada", scada), ("plc", plc)), 1):
-            switch.ip(f"link add lan{number} up type bridge mcast_snooping 0")
-            switch.connect(name, host, "eth0", f"master lan{number}")
-            host.ip(f"address add 10.0.{number}.10/24 dev eth0", f"route add default via 10.0.{number}.1")
-            host.load(domain.bundle(name))
-        for place, (name, router) in enumerate((("first", first), ("second", second))):
-            settings = ""
-            for number in (1, 2):
-                switch.connect(f"{name}{number}", router, f"lan{number}", f"master lan{number}")
-                router.ip(f"address add 10.0.{number}.{2 + place}/24 dev lan{number}")
-                settings += KEEPALIVED.format(name=f"lan{number}", number=number, priority=200 - place * 100)
-            router.write("/proc/sys/net/ipv4/ip_forward", b"1")
-            router.write("/var/lib/keepalived.conf", settings.encode())
-            start(router, domain.bundle(name))
-            # Its own PID namespace takes keepalived's child along when the node goes.
-            router.start(
-                "unshare --pid --kill-child keepalived -nlGP -f /var/lib/keepalived.conf"
-                " -p /var/lib/main.pid -r /var/lib/vrrp.pid",
-                ready="Entering",
-            )
 
-        def addresses_of(router):
-            return router.run("ip -o address").count(".1/24")
+    def addresses_of(router):
+        return router.run("ip -o address").count(".1/24")
 
-        # The second stays a backup only if the first's advertisements pass its verifier.
-        assert wait_until(
-            lambda: second.show()["admitted"] > 30 and (addresses_of(first), addresses_of(second)) == (2, 0), 30
-        )
-        listener = plc.socket("10.0.2.10", socket.SOCK_STREAM, 502)
-        listener.listen()
-        client = scada.socket("10.0.1.10", socket.SOCK_STREAM)
-        client.connect(("10.0.2.10", 502))
-        server = listener.accept()
-        assert client.stream_to(server, 20000)
-        assert first.show()["passed"] > 15
-        switch.ip("link set first1 nomaster", "link set first2 nomaster")
-        assert client.stream_to(server, 20000)
-        assert server.stream_to(client, 20000)
-        assert (addresses_of(second), second.show()["passed"] > 30) == (2, True)
+    # The second stays a backup only if the first's advertisements pass its verifier.
+    assert wait_until(
+        lambda: second.show()["admitted"] > 30 and (addresses_of(first), addresses_of(second)) == (2, 0), 30
+    )
+    listener = plc.socket("10.0.2.10", socket.SOCK_STREAM, 502)
+    listener.listen()
+    client = scada.socket("10.0.1.10", socket.SOCK_STREAM)
+    client.connect(("10.0.2.10", 502))
+    server = listener.accept()
+    assert client.stream_to(server, 20000)
+    assert first.show()["passed"] > 15
+    switch.ip("link set first1 nomaster", "link set first2 nomaster")
+    assert client.stream_to(server, 20000)
+    assert server.stream_to(client, 20000)
+    assert (addresses_of(second), second.show()["passed"] > 30) == (2, True)
