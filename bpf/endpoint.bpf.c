@@ -1,12 +1,13 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 /*
- * A delegate, or a host with no module, as five tc programs.
+ * A delegate, or a host with no module, as tc programs.
  *
  *              hopper_enter ──▶ bridge or router ──▶ hopper_divert ──▶ veth ──▶ hopper_tag
  *   devices    inside ports                          the outside port                  │     the domain
  *              hopper_guard ◀── bridge or router ◀── hopper_check                      ▼
  *
- * BPF can neither segment a packet nor finish its checksum, so the veth pair has the kernel do both.
+ * BPF can neither segment a packet nor finish its checksum, so the veth pair has the kernel do both. Every other
+ * interface has hopper_shield.
  */
 /* Otherwise the compiler may keep a pointer to one of its fields, which the verifier refuses. */
 struct __attribute__((preserve_static_offset)) __sk_buff;
@@ -268,6 +269,35 @@ int hopper_guard(struct __sk_buff *skb)
 		return GO_ON;
 	}
 	return settle(HOPPER_UNTAGGED, stage_of(endpoint, config, NULL), NULL, 0) ? GO_ON : TC_ACT_SHOT;
+}
+
+/* Linux takes a packet for any of its addresses on any interface, and we would tag one that it forwards from ours. */
+SEC("tc")
+int hopper_shield(struct __sk_buff *skb)
+{
+	struct hopper_endpoint *endpoint = only_value(&hopper_endpoint);
+	struct hopper_config *config = endpoint ? config_of(endpoint) : NULL;
+	struct work *work = only_value(&hopper_work);
+	const struct hopper_entry *owner;
+	const struct hopper_flow *flow;
+
+	if (!endpoint || !config || !work || is_stamped(skb))
+		return GO_ON;
+	read_frame(skb, work);
+	hopper_parse_plain(&work->head, &work->link, &work->packet);
+	flow = &work->packet.flow;
+	/* A tagged one may be on its way up to a port, and is good for nothing elsewhere. */
+	if (flow->family == HOPPER_ETHERNET || flow->protocol == HOPPER_IP_PROTOCOL)
+		return GO_ON;
+	owner = owner_of(work, config, flow->family, flow->receiver);
+	if (owner && try_legacy(work, config, 0, HOPPER_UNTAGGED) == HOPPER_LEGACY)
+		return GO_ON;
+	if (!owner || !owner->is_own)
+		owner = owner_of(work, config, flow->family, flow->sender);
+	if (!owner || !owner->is_own || stage_of(endpoint, config, owner) != HOPPER_ENFORCE)
+		return GO_ON;
+	settle_plain(work, HOPPER_UNTAGGED, HOPPER_ENFORCE, skb->ifindex);
+	return TC_ACT_SHOT;
 }
 
 char hopper_license[] SEC("license") = "Dual MIT/GPL";

@@ -5,7 +5,7 @@ import re
 import sys
 from pathlib import Path
 
-from bench import BUILT, forwarding, hosts, plots, probes, tables, verifier
+from bench import BUILT, delegate, forwarding, hosts, plots, probes, tables, verifier
 from bench.control import channel, report, scale
 from bench.targets import Results, compare
 from lab import boot
@@ -34,6 +34,8 @@ def measure_packets(machine: Machine, rounds: int) -> Results:
     results["cores"] = verifier.measure_cores(rig, cpus, rounds)
     _say("Forwarding over veth")
     results["forwarding"] = forwarding.measure(rig, rounds)
+    _say("Timing the delegate")
+    results["delegate"] = delegate.measure(rig, rounds)
     return results
 
 

@@ -86,6 +86,15 @@ def time_burst(sender: int, frame: bytes, repeat: int) -> float:
     return _time("time_burst", sender, frame, len(frame), repeat)
 
 
+def time_counted_burst(sender: int, frame: bytes, repeat: int) -> float:
+    """The same, while the kernel adds up the time that each program takes."""
+    counting = bpf.check(bpf.libbpf.bpf_enable_stats(0))
+    try:
+        return time_burst(sender, frame, repeat)
+    finally:
+        os.close(counting)
+
+
 def time_one_by_one(sender: int, receiver: int, packet: bytes, repeat: int) -> float:
     return _time("time_one_by_one", sender, receiver, packet, len(packet), repeat, None)
 

@@ -80,6 +80,10 @@ def render(results: Results) -> str:
         )
     )
 
+    parts = ["size", "verifier", "tagging", "checking"]
+    rows = [[f"{row['what']} {row['suite']}", *(row[part] for part in parts)] for row in results["delegate"]]
+    tables.append(table("Nanoseconds in a delegate, with ten MACs", ["", "bytes", *parts[1:]], rows))
+
     counts: dict[str, list[object]] = {}
     for row in results["hosts"]:
         counts.setdefault(row["what"], [row["what"]]).append(row["instructions"])

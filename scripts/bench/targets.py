@@ -57,6 +57,9 @@ def compare(results: Results) -> list[Target]:
     targets = _verifier_targets(results)
     for name, gain in results["cores"].items():
         targets.append(Target(f"{name}, two cores over one", gain, 1.8, at_least=True))
+    for row, part in itertools.product(results["delegate"], ("tagging", "checking")):
+        name = f"delegate {part}, {row['what']} {row['suite']}, 10 MACs, {row['size']} bytes, over the verifier"
+        targets.append(Target(name, row[part] / row["verifier"], 1.3))
     counts = {(row["what"], row["payload"]): row["instructions"] for row in results["hosts"]}
     for peer, size, limit in (("AH-SHA256", 64, 1.0), ("AH-SHA256", 1200, 1.0), ("WireGuard", 64, 0.6)):
         if counts:

@@ -3,10 +3,11 @@
 import contextlib
 import ctypes
 import os
+import re
 import socket
 from collections.abc import Iterator
 
-from lab.agent import inside
+from lab.agent import inside, run
 
 COUNTERS = b"/sys/fs/bpf/tc/globals/hopper_counters"
 ROUTER = b"/sys/fs/bpf/tc/globals/hopper_router"
@@ -110,3 +111,25 @@ def router_memory(node: str) -> bytes:
     os.close(inner)
     os.close(outer)
     return value.raw
+
+
+def _programs(node: str) -> dict[str, dict[str, str]]:
+    """The kernel's facts on each program that is attached in a node, by name."""
+    filters = 'for way in ingress egress; do tc -j filter show dev "${path##*/}" $way 2>&1 || true; done'
+    listing = run(node, f"ip -d -j link; for path in /proc/sys/net/ipv4/conf/*; do {filters}; done")[1]
+    found = {}
+    for identifier, name in re.findall(r'"id":(\d+),"name":"(hopper_\w+)"', listing):
+        program = check(libbpf.bpf_prog_get_fd_by_id(int(identifier)))
+        found[name] = _facts(program)
+        os.close(program)
+    return found
+
+
+def endpoint_instructions(node: str) -> int:
+    """The most that the verifier had to walk for one of the endpoint's programs."""
+    return max(int(facts["verified_insns"]) for facts in _programs(node).values())
+
+
+def run_times(node: str) -> dict[str, tuple[int, int]]:
+    """Each program's nanoseconds and runs, while the kernel was keeping count."""
+    return {name: (int(facts["run_time_ns"]), int(facts["run_cnt"])) for name, facts in _programs(node).items()}

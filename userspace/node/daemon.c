@@ -5,8 +5,10 @@
 #include <unistd.h>
 
 #include "daemon.h"
+#include "endpoint_maps.h"
 #include "neighbours.h"
 #include "object.h"
+#include "ports.h"
 #include "service.h"
 
 const char *daemon_problem(const struct daemon *daemon)
@@ -17,6 +19,8 @@ const char *daemon_problem(const struct daemon *daemon)
 		return daemon->object_problem;
 	if (daemon->attachments.problem[0])
 		return daemon->attachments.problem;
+	if (daemon->site_links.problem[0])
+		return daemon->site_links.problem;
 	return daemon->neighbour_problem[0] ? daemon->neighbour_problem : NULL;
 }
 
@@ -25,10 +29,12 @@ void daemon_check_network(struct daemon *daemon)
 	char before[FAILURE_SIZE];
 
 	snprintf(before, sizeof(before), "%s", daemon_problem(daemon) ?: "");
+	site_links_sync(&daemon->site_links);
 	/* A router that was unloaded stays closed. */
 	if (daemon->has_bundle)
 		attach_sync(&daemon->attachments, hopper_is_forwarder(&daemon->summary), daemon_settings(daemon));
 	failure_forget();
+	ports_sync(daemon_settings(daemon), false);
 	neighbours_sync(daemon_settings(daemon));
 	strcpy(daemon->neighbour_problem, failure_cause());
 	if (daemon->enrolled && strcmp(before, daemon_problem(daemon) ?: ""))
@@ -53,6 +59,7 @@ void daemon_adopt(struct daemon *daemon, struct held *held)
 	if (daemon->has_bundle)
 		buffer_append(&daemon->settings, settings->next, settings->end - settings->next);
 	transport_configure(&daemon->transport, &held->bundle);
+	site_links_configure(&daemon->site_links, &held->bundle);
 	held_wipe(held);
 	if (!forwarded && hopper_is_forwarder(&daemon->summary) && xdp_access == XDP_NO_ACCESS)
 		warnx("%s", daemon_problem(daemon));
@@ -182,6 +189,7 @@ int daemon_start(struct daemon *daemon)
 	if (transport_open(&daemon->transport) || buffer_reserve(&daemon->settings) ||
 	    buffer_reserve(&daemon->incoming))
 		return -1;
+	site_links_open(&daemon->site_links);
 	state_has_changed(daemon);
 
 	xdp_access = XDP_UPGRADING;
@@ -198,7 +206,7 @@ int daemon_start(struct daemon *daemon)
 	alarms_collect(&daemon->alarms);
 	daemon_adopt(daemon, &held);
 	follow_identity(daemon);
-	if (service_drop_privileges(forwards))
+	if (service_drop_privileges(forwards || endpoint.state))
 		return -1;
 	/* libbpf has read all of the kernel's types. */
 	malloc_trim(0);

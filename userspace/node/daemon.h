@@ -7,6 +7,7 @@
 #include "alarms.h"
 #include "attach.h"
 #include "loader.h"
+#include "site_links.h"
 #include "transport.h"
 
 struct daemon {
@@ -24,6 +25,7 @@ struct daemon {
 	int watcher; /* inotify, on the state folder */
 	int watch;
 	struct attachments attachments;
+	struct site_links site_links;
 	struct alarms alarms;
 	char object_problem[FAILURE_SIZE];
 	char neighbour_problem[FAILURE_SIZE];

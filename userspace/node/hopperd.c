@@ -12,14 +12,16 @@
 
 #include "daemon.h"
 #include "rtnl.h"
+#include "stand_in.h"
 
 enum { TICK = 1000, SAVE_INTERVAL = 30000, EXIT_USAGE = 2 };
-enum source { CONTROL_IPV4, CONTROL_IPV6, SIGNALS, NETWORK, STATE, SOURCES };
+enum source { CONTROL_IPV4, CONTROL_IPV6, SIGNALS, NETWORK, STATE, KEY_FRAMES, SOURCES };
 
 static const char usage[] =
-	"Usage: hopperd [--bundle FILE] [--object FILE] [--state DIR]\n"
+	"Usage: hopperd [--bundle FILE] [--bpf] [--object FILE] [--state DIR]\n"
 	"\n"
 	"  --bundle FILE  load this bundle or enrolment, and again on SIGHUP; otherwise the last good bundle\n"
+	"  --bpf          on a host, tag in BPF even if the module could be loaded\n"
 	"  --object FILE  the XDP object for a router or bridge (the one installed with this program)\n"
 	"  --state DIR    where this node keeps its files (" DEFAULT_STATE ")\n"
 	"  --help, --version\n";
@@ -27,7 +29,7 @@ static const char usage[] =
 static const struct option options[] = {
 	{ "bundle", required_argument, NULL, 'b' }, { "object", required_argument, NULL, 'o' },
 	{ "state", required_argument, NULL, 's' },  { "help", no_argument, NULL, 'h' },
-	{ "version", no_argument, NULL, 'V' },	    {},
+	{ "version", no_argument, NULL, 'V' }, { "bpf", no_argument, NULL, 'B' }, {},
 };
 
 static int open_signals(void)
@@ -49,13 +51,15 @@ static int open_signals(void)
 static int keep_time(struct daemon *daemon)
 {
 	static u64 next_tick, next_save;
-	u64 now = boot_time(), next;
+	u64 now = boot_time(), next, links_next;
 
 	if (now >= next_tick) {
 		next_tick = now - now % TICK + TICK;
 		daemon_check_state(daemon);
 		if (daemon->trial_end && now / 1000 >= daemon->trial_end)
 			daemon_reload(daemon, NULL);
+		if (site_links_are_troubled(&daemon->site_links))
+			daemon_check_network(daemon);
 		alarms_collect(&daemon->alarms);
 		alarms_tell(&daemon->alarms, daemon->enrolled ? &daemon->client : NULL, now);
 	}
@@ -66,7 +70,8 @@ static int keep_time(struct daemon *daemon)
 	}
 	now = boot_time();
 	next = daemon->enrolled ? hopper_client_tick(&daemon->client, now) : next_tick;
-	return MAX(MIN(next, next_tick), now) - now;
+	links_next = site_links_tick(&daemon->site_links, now);
+	return MAX(MIN(MIN(next, links_next), next_tick), now) - now;
 }
 
 static int run(struct daemon *daemon)
@@ -82,6 +87,7 @@ static int run(struct daemon *daemon)
 	sources[SIGNALS] = (struct pollfd){ signals, POLLIN, 0 };
 	sources[NETWORK] = (struct pollfd){ network, POLLIN, 0 };
 	sources[STATE] = (struct pollfd){ daemon->watcher, POLLIN, 0 };
+	sources[KEY_FRAMES] = (struct pollfd){ daemon->site_links.socket, POLLIN, 0 };
 
 	for (;;) {
 		if (poll(sources, SOURCES, keep_time(daemon)) <= 0)
@@ -90,6 +96,8 @@ static int run(struct daemon *daemon)
 			daemon_check_state(daemon);
 		if (sources[NETWORK].revents && rtnl_changed())
 			daemon_check_network(daemon);
+		if (sources[KEY_FRAMES].revents)
+			site_links_receive(&daemon->site_links);
 		for (int which = CONTROL_IPV4; which <= CONTROL_IPV6; which++)
 			if (sources[which].revents)
 				follow_receive(daemon, which);
@@ -112,6 +120,9 @@ int main(int argc, char **argv)
 			errx(EXIT_USAGE, "cannot read the options; see 'hopperd --help'");
 		if (option == 'h' || option == 'V')
 			return fputs(option == 'h' ? usage : "hopperd " HOPPER_RELEASE "\n", stdout) < 0;
+		if (option == 'B')
+			stand_in_preferred = true;
+		else
 		*(option == 'b' ? &daemon.bundle_path : option == 'o' ? &daemon.object_path : &daemon.state) = optarg;
 	}
 	if (optind < argc)

@@ -97,6 +97,18 @@ static int protect(const struct link *link, enum role role)
 	return 0;
 }
 
+static int shield(const struct link *link)
+{
+	const struct hopper_endpoint *state = endpoint.state;
+
+	if (!endpoint_config()->summary.address_count || link->index == state->detour_in || link->index == state->detour_out ||
+	    place_of(link->index) || (!endpoint.is_new && hook_program_id(link->index, INGRESS)))
+		return 0;
+	if (hook_attach(link->index, INGRESS, endpoint.programs[HOOK_SHIELD]) && errno != ENODEV)
+		return fail_errno("cannot shield this node's addresses on %s", link->name);
+	return 0;
+}
+
 static void release_port(struct hopper_port *port)
 {
 	if (port->ifindex)
@@ -138,8 +150,7 @@ int ports_sync(struct hopper_records settings, bool release)
 		enum role role = role_of(settings, &holders, &links, link);
 
 		counts[role]++;
-		if (role != NO_ROLE)
-			result |= protect(link, role) ?: check_hazards(&links, link, role);
+		result |= role == NO_ROLE ? shield(link) : protect(link, role) ?: check_hazards(&links, link, role);
 	}
 	endpoint.is_new = false;
 	for (u32 i = 0; !config->summary.is_delegate && i < holders.count; i++)
@@ -154,7 +165,13 @@ int ports_sync(struct hopper_records settings, bool release)
 
 void ports_release_all(void)
 {
-	for (int place = 0; place < HOPPER_MAX_PORTS; place++)
-		release_port(&endpoint.state->ports[place]);
+	struct links links;
+
+	if (!list_links(&links)) {
+		for_each_link(link, &links)
+			hook_detach(link->index);
+		free(links.all);
+	}
+	memset(endpoint.state->ports, 0, sizeof(endpoint.state->ports));
 	detour_remove();
 }
