@@ -1,6 +1,7 @@
 """Bundles with control epochs, and a controller that the test plays. The controller is A, and the node is B."""
 
 import random
+import time
 
 from scapy.layers.inet import IP, TCP, UDP
 from scapy.layers.inet6 import IPv6
@@ -118,7 +119,9 @@ class Controller:
 
     def report(self, wanted=lambda report: True, offered=b"", trial=0):
         """Acknowledges reports and answers fetches until a report is the wanted one."""
+        deadline = time.monotonic() + 60
         while True:
+            assert time.monotonic() < deadline, "the wanted report does not come"
             message = messages.parse(self.association.open(self.receive()) or b"")
             if isinstance(message, messages.Fetch):
                 self.send(*pieces_of(message.transfer, offered, message.pieces, trial))
