@@ -34,6 +34,7 @@ def search(folder: Path, model: str, macros: str, compiler: str, cycles: bool = 
         ("rekey", "REKEYS=3", True),
         ("rekey", "REKEYS=2 RESTARTS=1", False),
         ("rekey", "REKEYS=1 POLICIES=1", False),
+        ("rekey", "REKEYS=1 NODES=4", False),
         ("rekey", "REKEYS=1 ONE_BY_ONE", False),
     ],
 )

@@ -71,12 +71,19 @@ byte restarts, policies, partitions;
 
 hidden byte j, k;
 
+/* Fleet.is_current. Waiting for the offer would make up for changing it, so that fault goes without. */
+#ifdef FAULT_CHANGES_ITS_OFFER
 #define CURRENT(i) (fresh[i] && report[i] == live)
+#else
+#define CURRENT(i) (fresh[i] && report[i] == live && !offer[i])
+#endif
 
-/* Crowd */
+/* Crowd. A node may hold what it reported, or what is on offer to it. */
+#define OFFERED(i) (offer[i] -> offer[i] : report[i])
+#define BRIDGES(b, old, new) (!HAS(b, old) || HAS(b, new))
 #define IS_KNOWN(i, x, y) (excused[i] || fresh[i])
-#define IS_NOT(i, b, y) (excused[i] || (fresh[i] && SAME(report[i]) != b))
-#define FOLLOWS(i, old, new) (excused[i] || (fresh[i] && (!HAS(report[i], old) || HAS(report[i], new))))
+#define IS_NOT(i, b, y) (excused[i] || (fresh[i] && SAME(report[i]) != b && SAME(OFFERED(i)) != b))
+#define FOLLOWS(i, old, new) (excused[i] || (fresh[i] && BRIDGES(report[i], old, new) && BRIDGES(OFFERED(i), old, new)))
 #define COMPLETE ALL(IS_KNOWN, 0, 0)
 #define MAY_HOLD(b) (!ALL(IS_NOT, b, 0))
 #define MAY_MOVE(old, new) ALL(FOLLOWS, old, new)
