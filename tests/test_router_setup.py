@@ -118,7 +118,7 @@ def test_show_reveals_no_key_and_state_files_are_private(native):
     assert status["node"] == 'Rührwerk "1"'
     assert status["epochs"] == [
         {"epoch": 5, "suite": "aes-sha256", "macs": 10, "mac_bytes": 2, "sending": True}
-        | {"root_keys": 2, "flows": 0, "revoked": 0}
+        | {"root_keys": 2, "flows": 0, "revoked": 0, "groups": 0}
     ]
     assert "untagged: arp, 100 a second" in text
     assert "plain, portable crypto" in text or "plain, tuned crypto" in text
