@@ -94,14 +94,17 @@ int hopper_enter(struct __sk_buff *skb)
 	read_origin(work, skb->ifindex);
 	memcpy(mac, work->origin.mac, sizeof(work->origin.mac));
 	by_ip = owner_of(work, config, work->origin.family, work->origin.ip);
-	by_mac = owner_of(work, config, HOPPER_ETHERNET, mac);
+	/* An address that is tied to a MAC address and a port has said all that its MAC address could. */
+	by_mac = config->has_macs && !(by_ip && HOPPER_UNALIGNED(u64, by_ip->mac)) ?
+			 owner_of(work, config, HOPPER_ETHERNET, mac) :
+			 NULL;
 	is_arp = work->link.type == HOPPER_TYPE_ARP;
 	if (by_ip && !may_use(by_ip, work, port))
 		abused = by_ip;
 	else if (by_mac &&
 		 (!may_use(by_mac, work, port) || (is_arp && !by_ip && HOPPER_UNALIGNED(u32, work->origin.ip))))
 		abused = by_mac;
-	if (!abused && (by_mac || (by_ip && !is_arp))) {
+	if (!abused && (by_mac || (by_ip && (!is_arp || HOPPER_UNALIGNED(u64, by_ip->mac))))) {
 		skb->tc_index = FROM_DEVICE;
 		return GO_ON;
 	}
@@ -148,6 +151,7 @@ int hopper_tag(struct __sk_buff *skb)
 	const struct hopper_port *port = &endpoint->ports[at_most(skb->tc_index & PLACE_MASK, PLACE_MASK)];
 	u32 origin = skb->tc_index & ~PLACE_MASK, stage;
 	const struct hopper_flow *flow = &work->packet.flow;
+	bool forwarded = origin == FORWARDED || origin == FROM_OUTSIDE;
 	int verdict = HOPPER_NO_FLOW, readable;
 	const struct hopper_entry *owner;
 
@@ -159,9 +163,10 @@ int hopper_tag(struct __sk_buff *skb)
 	if (origin == FROM_INSIDE || (origin == FROM_HERE && is_control(work)))
 		return bpf_redirect(work->ifindex, 0);
 	readable = hopper_parse_plain(&work->head, &work->link, &work->packet);
-	owner = owner_of(work, config, flow->family, flow->sender);
+	owner = forwarded || config->laxest != HOPPER_ENFORCE ? owner_of(work, config, flow->family, flow->sender) :
+								NULL;
 	stage = stage_of(endpoint, config, owner);
-	if (origin == FORWARDED || origin == FROM_OUTSIDE) {
+	if (forwarded) {
 		if (!owner)
 			return bpf_redirect(work->ifindex, 0);
 		/* It is not ours to tag, unless NAT has given it our address. IPv4 refuses one that came in with that.

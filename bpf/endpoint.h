@@ -40,6 +40,8 @@ struct hopper_config {
 	u64 lease_end;
 	struct hopper_endpoint_epoch epochs[HOPPER_LIVE_EPOCHS]; /* the one for sending first */
 	bool forwards;
+	bool has_macs; /* these two save a look-up for each packet */
+	bool has_revoked;
 	struct hopper_summary summary;
 	struct hopper_address addresses[HOPPER_MAX_ADDRESSES];
 	struct hopper_legacy_senders legacy_senders;

@@ -1,9 +1,9 @@
 # The hydroelectric plant of the HOPPER paper, as `make demo` runs it.
 #
 #   admin ─────┐
-#   scada ─────┤                              ┌─ sluice-plc
-#   historian ─┼── main-router ── dam-router ─┤
-#   printer ───┘                              └─ level-sensor
+#   scada ─────┤                 a foreign network                 ┌─ sluice-cell ── sluice-plc
+#   historian ─┼── main-router ═══════════════════════ dam-router ─┤
+#   printer ───┘                                                   └─ level-sensor
 version: 1
 domain: hydro-plant
 controller: {host: admin, rekey_every: 30d}
@@ -21,12 +21,22 @@ hosts:
   scada: {addresses: [10.0.1.10], zone: control}
   historian: {addresses: [10.0.1.20], zone: control}
   printer: {addresses: [10.0.1.99], zone: office}
-  sluice-plc: {addresses: [10.0.2.21], zone: dam}
+  sluice-plc: {addresses: [10.0.2.21], zone: dam, via: sluice-cell}
   level-sensor: {addresses: [10.0.2.31], zone: dam}
+
+delegates:
+  sluice-cell: {inside: eth1, outside: eth0, address: 10.0.2.2}
 
 forwarders:
   main-router: {class: plant-routers, address: 10.0.1.1}
   dam-router: {class: field-routers, address: 10.0.9.2}
+
+links:
+  sluice:
+    kind: vxlan
+    ends:
+      main-router: {address: 198.51.100.1, inner: 10.0.9.1/30}
+      dam-router: {address: 198.51.100.2, inner: 10.0.9.2/30}
 
 flows:
   - {from: scada, to: sluice-plc, services: [modbus, ping], reason: moving the gate}

@@ -79,7 +79,7 @@ HOPPER_OUTLINE int check_flow(struct work *work, const struct hopper_config *con
 	if (inbound ? !tag_is_right(work, &inbound->keys, share, count) :
 		      !tag_is_right(work, new_keys(work), share, count))
 		verdict = HOPPER_BAD_TAG;
-	else if (find_flow(work, config, HOPPER_ENTRY_REVOKED, epoch))
+	else if (config->has_revoked && find_flow(work, config, HOPPER_ENTRY_REVOKED, epoch))
 		verdict = HOPPER_REVOKED;
 	if (!inbound) {
 		if (verdict == HOPPER_PASSED)

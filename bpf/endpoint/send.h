@@ -37,31 +37,31 @@ HOPPER_OUTLINE int recall_ports(struct hopper_packet *packet)
 	return true;
 }
 
-/* The flags count up in the order that the protocol prefers them. It leaves the entry's key in work->key. */
-HOPPER_OUTLINE int choose_flow(struct work *work, const struct hopper_config *config)
+/* The flags count up in the order that the protocol prefers them. */
+static __noinline struct hopper_entry *choose_flow(struct work *work, const struct hopper_config *config)
 {
-	if (!work || !config)
-		return false;
 	struct hopper_packet *packet = &work->packet;
 	u8 last = hopper_has_ports(packet->flow.protocol) ? HOPPER_FLAGS : 0;
 
 	HOPPER_KEEP_LOOP
 	for (u32 i = 0; i < HOPPER_LIVE_EPOCHS * (HOPPER_FLAGS + 1); i++) {
 		const struct hopper_endpoint_epoch *epoch = &config->epochs[i / (HOPPER_FLAGS + 1)];
+		struct hopper_entry *entry;
 
 		packet->flow.flags = i & HOPPER_FLAGS;
 		if (packet->flow.flags > last || !epoch->params.macs)
 			continue;
 		hopper_put_be(16, packet->flow.port, hopper_port_field(packet, packet->flow.flags));
-		if (!find_flow(work, config, HOPPER_ENTRY_FLOW, i / (HOPPER_FLAGS + 1)))
+		entry = find_flow(work, config, HOPPER_ENTRY_FLOW, i / (HOPPER_FLAGS + 1));
+		if (!entry)
 			continue;
 		work->params = epoch->params;
 		packet->epoch = hopper_epoch_id(epoch->number, false);
 		packet->tag_len = epoch->params.tag_len;
 		packet->instance = config->instance;
-		return true;
+		return entry;
 	}
-	return false;
+	return NULL;
 }
 
 HOPPER_INLINE enum hopper_verdict take_sequence(struct hopper_packet *packet, const struct hopper_config *config)
@@ -233,7 +233,7 @@ HOPPER_OUTLINE int send_on_flow(struct __sk_buff *skb, struct work *work, const 
 	if (!work || !config)
 		return HOPPER_NO_FLOW;
 	struct hopper_packet *packet = &work->packet;
-	const struct hopper_entry *entry = choose_flow(work, config) ? look_up(hopper_entries, key) : NULL;
+	const struct hopper_entry *entry = choose_flow(work, config);
 
 	if (!entry)
 		return HOPPER_NO_FLOW;

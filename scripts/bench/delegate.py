@@ -59,7 +59,7 @@ def measure(rig: Rig, rounds: int) -> list[dict[str, Any]]:
                 rig.machine.call(probes.time_counted_burst, wire.handle, frame, BURST)
                 after = clocks()
                 for part, (name, programs) in PARTS.items():
-                    if any(after[name][one][1] - before[name][one][1] != BURST for one in programs):
+                    if any(after[name][one][1] - before[name][one][1] < BURST for one in programs):
                         raise RuntimeError(f"a frame was lost before {name}")
                     spent = sum(after[name][one][0] - before[name][one][0] for one in programs)
                     best[part] = min(best[part], round(spent / BURST, 1))

@@ -1,5 +1,6 @@
 """Runs the plant, then attacks it. Every result is read from the nodes, and a wrong one ends the demo with status 1."""
 
+import socket
 import sys
 import tempfile
 import textwrap
@@ -14,7 +15,7 @@ from hopper import layer
 from hopper.bundle import BundleEpoch, decode
 from lab import ROOT, boot, load
 from lab.domain import Domain
-from lab.machine import Socket, wait_until
+from lab.machine import Socket
 
 MODBUS = f"{ROOT}/build/venv/bin/python {ROOT}/scripts/demo/modbus.py"
 BROKER_SETTINGS = b"listener 1883\nallow_anonymous true\nuser root\n"
@@ -32,9 +33,10 @@ def report(what: str, seen: object, expected: object, result: str) -> None:
 
 
 def run_production(plant: Plant) -> list[bytes]:
-    """Returns the frames that the main router sent to the dam."""
+    """Returns the frames that reached the main router from its own network."""
     nodes, broker = plant.nodes, ADDRESSES["historian"]
-    before, wire = plant.drops(), nodes["dam-router"].tap("link", 0x0800)
+    before, wire = plant.drops(), nodes["main-router"].tap("lan", 0x0800)
+    foreign = nodes["dam-router"].tap("wan")
     nodes["historian"].write("/var/lib/mosquitto.conf", BROKER_SETTINGS)
     nodes["historian"].start("mosquitto -c /var/lib/mosquitto.conf", ready="running")
     nodes["sluice-plc"].start(f"{MODBUS} serve", ready="serving")
@@ -44,6 +46,9 @@ def run_production(plant: Plant) -> list[bytes]:
     nodes["level-sensor"].run(f"mosquitto_pub -h {broker} -q 1 -r -t dam/level -m '12.4 m'")
     level = nodes["scada"].run(f"mosquitto_sub -h {broker} -t dam/level -C 1 -W 60").strip()
     report("MQTT: level-sensor publishes through Mosquitto", level, "12.4 m", f"scada receives {level}")
+    carried = foreign.receive_all()
+    legible = [frame for frame in carried if b"dam/level" in frame or socket.inet_aton(broker) in frame]
+    report("Readable on the foreign network", (legible, bool(carried)), ([], True), f"none of {len(carried)} frames")
     report("Dropped meanwhile", plant.drops(), before, "nothing")
     return wire.receive_all()
 
@@ -81,15 +86,15 @@ def attack_from_printer(plant: Plant) -> None:
     attack(plant, "A spoofed reading, from level-sensor's address", wire, [reading], "historian", "bad_tag")
 
 
-def attack_on_link(plant: Plant, recorded: list[bytes]) -> None:
+def attack_with_recording(plant: Plant, recorded: list[bytes]) -> None:
     def writes_gate(frame: bytes) -> bool:
         segment = Ether(frame).getlayer(TCP)
         return bool(segment and segment.dport == 502 and bytes(segment.payload)[7:8] == bytes([WRITE_REGISTER]))
 
-    command, wire = next(filter(writes_gate, recorded)), plant.nodes["main-router"].tap("link")
+    command, wire = next(filter(writes_gate, recorded)), plant.nodes["printer"].tap("eth0")
     changed = command[:-1] + bytes([100])
-    attack(plant, "A changed byte: scada's command, with 100 % for 40 %", wire, [changed], "dam-router", "bad_tag")
-    attack(plant, "A replay of scada's command, unchanged", wire, [command], "sluice-plc", "replay")
+    attack(plant, "A changed byte: scada's command, with 100 % for 40 %", wire, [changed], "main-router", "bad_tag")
+    attack(plant, "A replay of scada's command, unchanged", wire, [command], "sluice-cell", "replay")
 
 
 def rekey_and_revoke(plant: Plant, domain: Domain) -> None:
@@ -99,8 +104,8 @@ def rekey_and_revoke(plant: Plant, domain: Domain) -> None:
     source.connect(sink.getsockname())
     running = machine.call(load.start, [(source.handle, sink.handle)], 0.05, 64)
     domain.run("rekey", "--wait")
-    epoch = plant.nodes["sluice-plc"].show()["epochs"][0]["epoch"]
-    report("hopper rekey", epoch, 2, f"the PLC is in epoch {epoch}")
+    epoch = plant.nodes["sluice-cell"].show()["epochs"][0]["epoch"]
+    report("hopper rekey", epoch, 2, f"the remote sluice is in epoch {epoch}")
     print(textwrap.indent(f"hopper revoke printer\n{domain.run('revoke', 'printer', '--wait')}", "  "), flush=True)
     ((sent, arrived),) = machine.call(load.stop, running)
     report("Readings meanwhile", arrived, sent, f"{arrived} of {sent} arrived")
@@ -121,9 +126,8 @@ def main() -> None:
         domain = Domain(Path(folder), Path(ROOT, "examples/hydro-plant.yaml").read_text())
         print(textwrap.indent(domain.report.rstrip(), "  "))
 
-        heading("2. Six hosts and two routers are enrolled, and fetch their keys, in an emulated Debian kernel")
+        heading("2. Five hosts, two routers and the PLC's delegate enrol and fetch their keys, in an emulated kernel")
         plant = Plant(machine, domain)
-        wait_until(lambda: all(plant.nodes[name].show()["serial"] for name in (*ROUTERS, *ADDRESSES)))
         for name in ROUTERS:
             status = plant.nodes[name].show()
             paths = {interface["crypto"] for interface in status["forwarder"]["interfaces"]}
@@ -134,8 +138,8 @@ def main() -> None:
         recorded = run_production(plant)
         heading("4. An attacker owns the printer, and writes frames straight to its wire")
         attack_from_printer(plant)
-        heading("5. An attacker taps the link between the routers")
-        attack_on_link(plant, recorded)
+        heading("5. The attacker has recorded scada's traffic")
+        attack_with_recording(plant, recorded)
 
         heading("6. The operator rekeys, and revokes the printer, while readings flow")
         rekey_and_revoke(plant, domain)

@@ -54,9 +54,24 @@ void hook_detach(u32 ifindex)
 	}
 }
 
+/* if_nametoindex() would have the kernel run modprobe for a name that is absent. */
+static u32 index_of(const char *name)
+{
+	const struct link *link;
+	struct links links;
+	u32 index;
+
+	if (list_links(&links))
+		return 0;
+	link = link_by_name(&links, name);
+	index = link ? link->index : 0;
+	free(links.all);
+	return index;
+}
+
 u32 detour_program_id(void)
 {
-	return hook_program_id(if_nametoindex(DETOUR_OUT), INGRESS);
+	return hook_program_id(index_of(DETOUR_OUT), INGRESS);
 }
 
 static int create_pair(void)
@@ -137,8 +152,8 @@ int detour_prepare(u32 *in, u32 *out)
 			    ", and one is taken");
 	if ((!exists && create_pair()) || refuse_unfinished_checksums())
 		return fail_errno("cannot set up the veth pair " DETOUR_IN);
-	*in = if_nametoindex(DETOUR_IN);
-	*out = if_nametoindex(DETOUR_OUT);
+	*in = index_of(DETOUR_IN);
+	*out = index_of(DETOUR_OUT);
 	return !ready && (bring_up(*in) || bring_up(*out)) ? fail_errno("cannot bring " DETOUR_IN " up") : 0;
 }
 
@@ -147,6 +162,6 @@ void detour_remove(void)
 	struct rtnl_request request;
 	struct ifinfomsg *link = rtnl_begin(&request, RTM_DELLINK, NLM_F_ACK, sizeof(*link));
 
-	link->ifi_index = if_nametoindex(DETOUR_IN);
+	link->ifi_index = index_of(DETOUR_IN);
 	rtnl_ask(&request, NULL, NULL);
 }

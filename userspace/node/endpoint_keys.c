@@ -115,6 +115,7 @@ static int put_epochs(struct hopper_config *config, const struct hopper_bundle *
 		struct hopper_records records = bundle->records[i];
 
 		config->epochs[key.epoch] = (struct hopper_endpoint_epoch){ epoch->params, epoch->number };
+		config->has_revoked |= epoch->revoked;
 		config->longest_tag = MAX(config->longest_tag, epoch->params.tag_len);
 		if (put_shares(key, records, HOPPER_RECORD_RECEIVER, &epoch->params) ||
 		    put_shares(key, records, HOPPER_RECORD_GROUP, &epoch->params) ||
@@ -139,6 +140,7 @@ static int put_settings(struct hopper_config *config, const struct hopper_bundle
 	for_each_record(record, bundle->settings, HOPPER_RECORD_ADDRESS)
 	{
 		memcpy(&config->addresses[count++], record, sizeof(struct hopper_address));
+		config->has_macs |= record[0] == HOPPER_ETHERNET;
 		entry = (struct hopper_entry){ .stage = bundle->summary.stage, .is_own = true };
 		if (put_address(key, record, &entry))
 			return -1;
@@ -148,6 +150,7 @@ static int put_settings(struct hopper_config *config, const struct hopper_bundle
 		const struct hopper_device *device = (const void *)record;
 
 		config->laxest = MAX(config->laxest, device->stage);
+		config->has_macs |= record[0] == HOPPER_ETHERNET;
 		entry.stage = device->stage;
 		memcpy(entry.mac, device->mac, sizeof(device->mac));
 		memcpy(entry.port.text, device->port, sizeof(device->port));

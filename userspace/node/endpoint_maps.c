@@ -18,8 +18,14 @@ static const char *const map_names[ENDPOINT_MAPS] = {
 	"hopper_endpoint", "hopper_entries", "hopper_inbound", "hopper_windows", "hopper_sent",
 	"hopper_requests", "hopper_cut",     "hopper_tally",   "hopper_samples",
 };
-static const char *const program_names[ENDPOINT_PROGRAMS] = { "hopper_enter", "hopper_guard", "hopper_check",
+static const char *const program_names[ENDPOINT_PROGRAMS] = { "hopper_enter",  "hopper_guard",	"hopper_check",
 							      "hopper_divert", "hopper_shield", "hopper_tag" };
+
+/* Looking programs up, and loading them, take capabilities that hopperd drops. */
+static bool is_privileged(void)
+{
+	return xdp_access == XDP_BY_ID || xdp_access == XDP_UPGRADING;
+}
 
 static struct bpf_map_info describe(int map)
 {
@@ -58,7 +64,7 @@ static void adopt_map(int map)
 
 void endpoint_find(void)
 {
-	u32 map_ids[MAX_PROGRAM_MAPS], id = endpoint.maps[MAP_STATE] ? 0 : detour_program_id();
+	u32 map_ids[MAX_PROGRAM_MAPS], id = endpoint.maps[MAP_STATE] || !is_privileged() ? 0 : detour_program_id();
 	struct bpf_prog_info info = { .nr_map_ids = MAX_PROGRAM_MAPS, .map_ids = (uintptr_t)map_ids };
 	int program = id ? bpf_prog_get_fd_by_id(id) : -1;
 	u32 len = sizeof(info);
@@ -130,7 +136,7 @@ int endpoint_load_object(void)
 
 	if (endpoint.programs[HOOK_TAG] > 0)
 		return 0;
-	if (xdp_access == XDP_NO_ACCESS || xdp_access == XDP_BY_PIN)
+	if (!is_privileged())
 		return fail("this node now needs the BPF endpoint: restart hopperd, so that it can load that");
 	object = objects_open(objects_find(path, "endpoint.bpf.o"), "endpoint");
 	result = object ? load(object, path) : -1;

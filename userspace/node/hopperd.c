@@ -27,9 +27,13 @@ static const char usage[] =
 	"  --help, --version\n";
 
 static const struct option options[] = {
-	{ "bundle", required_argument, NULL, 'b' }, { "object", required_argument, NULL, 'o' },
-	{ "state", required_argument, NULL, 's' },  { "help", no_argument, NULL, 'h' },
-	{ "version", no_argument, NULL, 'V' }, { "bpf", no_argument, NULL, 'B' }, {},
+	{ "bundle", required_argument, NULL, 'b' },
+	{ "object", required_argument, NULL, 'o' },
+	{ "state", required_argument, NULL, 's' },
+	{ "help", no_argument, NULL, 'h' },
+	{ "version", no_argument, NULL, 'V' },
+	{ "bpf", no_argument, NULL, 'B' },
+	{},
 };
 
 static int open_signals(void)
@@ -123,7 +127,9 @@ int main(int argc, char **argv)
 		if (option == 'B')
 			stand_in_preferred = true;
 		else
-		*(option == 'b' ? &daemon.bundle_path : option == 'o' ? &daemon.object_path : &daemon.state) = optarg;
+			*(option == 'b' ? &daemon.bundle_path :
+			  option == 'o' ? &daemon.object_path :
+					  &daemon.state) = optarg;
 	}
 	if (optind < argc)
 		errx(EXIT_USAGE, "unexpected argument \"%s\"; see 'hopperd --help'", argv[optind]);

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 #include <ifaddrs.h>
 #include <netinet/in.h>
+#include <netpacket/packet.h>
 #include <stdio.h>
 #include <sys/param.h>
 #include <sys/random.h>
@@ -92,11 +93,14 @@ int host_save_heads(struct module *module, const struct store *store)
 	return result;
 }
 
-static bool is_ours(const struct hopper_address *addresses, u32 count, const struct sockaddr *socket)
+static bool is_ours(const struct hopper_address *addresses, u32 count, bool with_macs, const struct sockaddr *socket)
 {
 	struct hopper_address address = {};
 
-	if (socket && socket->sa_family == AF_INET) {
+	if (socket && socket->sa_family == AF_PACKET && with_macs) {
+		address.family = HOPPER_ETHERNET;
+		memcpy(address.bytes, ((const struct sockaddr_ll *)socket)->sll_addr, 6);
+	} else if (socket && socket->sa_family == AF_INET) {
 		address.family = HOPPER_IPV4;
 		memcpy(address.bytes, &((const struct sockaddr_in *)socket)->sin_addr, 4);
 	} else if (socket && socket->sa_family == AF_INET6) {
@@ -117,7 +121,7 @@ bool interface_is_among(const struct interface_names *names, const char *name)
 	return false;
 }
 
-int host_holders(const struct hopper_address *addresses, u32 count, struct interface_names *found)
+int host_holders(const struct hopper_address *addresses, u32 count, bool with_macs, struct interface_names *found)
 {
 	struct ifaddrs *all;
 
@@ -127,7 +131,7 @@ int host_holders(const struct hopper_address *addresses, u32 count, struct inter
 	for (struct ifaddrs *one = all; one && found->count < HOPPER_MAX_ADDRESSES; one = one->ifa_next) {
 		char *name = found->names[found->count];
 
-		if (!is_ours(addresses, count, one->ifa_addr))
+		if (!is_ours(addresses, count, with_macs, one->ifa_addr))
 			continue;
 		/* An IPv4 address may carry a label such as eth0:1. */
 		snprintf(name, IF_NAMESIZE, "%.*s", (int)strcspn(one->ifa_name, ":"), one->ifa_name);

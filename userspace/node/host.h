@@ -19,12 +19,12 @@ int host_load(struct module *module, const struct store *store, const struct buf
 int host_save_heads(struct module *module, const struct store *store);
 bool host_needs_lease(const struct module *module);
 bool interface_is_among(const struct interface_names *names, const char *name);
-/* The interfaces that hold one of these IP addresses. */
-int host_holders(const struct hopper_address *addresses, u32 count, struct interface_names *found);
+/* The interfaces that hold one of these addresses. */
+int host_holders(const struct hopper_address *addresses, u32 count, bool with_macs, struct interface_names *found);
 
 static inline int host_interfaces(const struct module *module, struct interface_names *found)
 {
-	return host_holders(module->addresses, module->summary.address_count, found);
+	return host_holders(module->addresses, module->summary.address_count, true, found);
 }
 
 #endif

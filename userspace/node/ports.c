@@ -101,8 +101,9 @@ static int shield(const struct link *link)
 {
 	const struct hopper_endpoint *state = endpoint.state;
 
-	if (!endpoint_config()->summary.address_count || link->index == state->detour_in || link->index == state->detour_out ||
-	    place_of(link->index) || (!endpoint.is_new && hook_program_id(link->index, INGRESS)))
+	if (!endpoint_config()->summary.address_count || link->index == state->detour_in ||
+	    link->index == state->detour_out || place_of(link->index) ||
+	    (!endpoint.is_new && hook_program_id(link->index, INGRESS)))
 		return 0;
 	if (hook_attach(link->index, INGRESS, endpoint.programs[HOOK_SHIELD]) && errno != ENODEV)
 		return fail_errno("cannot shield this node's addresses on %s", link->name);
@@ -136,7 +137,7 @@ int ports_sync(struct hopper_records settings, bool release)
 
 	if (!config || endpoint.programs[HOOK_TAG] <= 0)
 		return 0;
-	if (prepare_detour() || host_holders(config->addresses, config->summary.address_count, &holders) ||
+	if (prepare_detour() || host_holders(config->addresses, config->summary.address_count, false, &holders) ||
 	    list_links(&links))
 		return -1;
 	for (struct hopper_port *port = endpoint.state->ports; port < endpoint.state->ports + HOPPER_MAX_PORTS;

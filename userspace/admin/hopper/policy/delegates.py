@@ -8,9 +8,11 @@ from hopper.errors import suggest
 from hopper.policy import values
 from hopper.policy.addresses import ip_address
 from hopper.policy.document import Node
-from hopper.policy.forwarders import MAX_INTERFACES, exact_interface, interface_name
+from hopper.policy.forwarders import exact_interface, interface_name
 from hopper.policy.model import Delegate, Forwarder, Host
 from hopper.policy.problems import Log, Problem, quote
+
+MAX_INSIDE = 31
 
 _EXAMPLE = "{inside: eth1, outside: eth0}"
 _REQUIRED = ("inside", "outside")
@@ -35,8 +37,8 @@ def read_delegates(node: Node | None, log: Log) -> dict[str, Delegate]:
 def _delegate(what: str, line: int, fields: dict[str, Node]) -> Delegate:
     inside = [interface_name(item) for item in values.words(fields["inside"])]
     outside = exact_interface(fields["outside"], "outside")
-    if not 0 < len(inside) <= MAX_INTERFACES:
-        raise Problem(line, f"{what} has {len(inside)} inside ports; give it 1 to {MAX_INTERFACES} names or patterns")
+    if not 0 < len(inside) <= MAX_INSIDE:
+        raise Problem(line, f"{what} has {len(inside)} inside ports; give it 1 to {MAX_INSIDE} names or patterns")
     if outside in inside:
         raise Problem(line, f"{what} has {quote(outside)} both inside and outside; give it two ports")
     return Delegate(line, inside, outside, ip_address(fields["address"]) if "address" in fields else None)
