@@ -146,7 +146,7 @@ demo: lab
 
 test: NEEDS = build/tests/core.so $(BENCH_PARTS) $(SERIES:%=build/kernels/%/module/hopper.ko)
 test: lab
-	$(AS_ROOT) $(VENV)/bin/python -B -m pytest $(PYTEST)
+	$(AS_ROOT) $(VENV)/bin/python -B -m pytest -n 2 --dist loadgroup $(PYTEST)
 
 bench: NEEDS = $(BENCH_PARTS) build/kernels/6.12/module/hopper.ko
 bench: lab

@@ -12,8 +12,10 @@
 /* Otherwise the compiler may keep a pointer to one of its fields, which the verifier refuses. */
 struct __attribute__((preserve_static_offset)) __sk_buff;
 
+#include <linux/if_packet.h>
 #include <linux/pkt_cls.h>
 
+#include "endpoint/claims.h"
 #include "endpoint/judge.h"
 #include "endpoint/receive.h"
 #include "endpoint/send.h"
@@ -24,7 +26,8 @@ enum origin {
 	FROM_DEVICE = 0x4820, /* and from that device's own addresses */
 	FROM_INSIDE = 0x4840, /* but not to be tagged */
 	FROM_OUTSIDE = 0x4860, /* and checked */
-	FROM_HERE = 0x4880,
+	SPARED_OUTSIDE = 0x4880, /* but it would have been dropped at `enforce` */
+	FROM_HERE = 0x48a0,
 };
 
 enum { PLACE_MASK = HOPPER_MAX_PORTS - 1, CHECKED_MARK = 0x484f5050 };
@@ -59,23 +62,8 @@ HOPPER_INLINE const struct hopper_port *port_of(const struct hopper_endpoint *en
 
 HOPPER_INLINE bool is_stamped(const struct __sk_buff *skb)
 {
-	return skb->tc_index == FROM_DEVICE || skb->tc_index == FROM_INSIDE || skb->tc_index == FROM_OUTSIDE;
-}
-
-HOPPER_INLINE const struct hopper_entry *owner_of(struct work *work, const struct hopper_config *config, u8 family,
-						  const u8 *address)
-{
-	return family ? find_address(work, config, HOPPER_ENTRY_OWNER, 0, family, address) : NULL;
-}
-
-/* Whether this frame may use an address: it has the MAC address and the port that the policy gives its device. */
-HOPPER_INLINE bool may_use(const struct hopper_entry *owner, const struct work *work, const struct hopper_port *port)
-{
-	const u64 *wanted = (const u64 *)&owner->port, *found = (const u64 *)&port->name;
-	u64 mac = HOPPER_UNALIGNED(u64, owner->mac);
-
-	return !owner->is_own && (!mac || mac == HOPPER_UNALIGNED(u64, work->origin.mac)) &&
-	       (!wanted[0] || (wanted[0] == found[0] && wanted[1] == found[1]));
+	return skb->tc_index == FROM_DEVICE || skb->tc_index == FROM_INSIDE || skb->tc_index == FROM_OUTSIDE ||
+	       skb->tc_index == SPARED_OUTSIDE;
 }
 
 SEC("tc")
@@ -83,36 +71,23 @@ int hopper_enter(struct __sk_buff *skb)
 {
 	BEGIN();
 	const struct hopper_port *port = port_of(endpoint, skb->ifindex);
-	const struct hopper_entry *by_ip, *by_mac, *abused = NULL;
-	u8 mac[16] __attribute__((aligned(8))) = {};
-	int verdict = HOPPER_NO_FLOW;
-	bool is_arp;
+	int verdict = HOPPER_NO_FLOW, claim;
 
 	if (!port)
 		return TC_ACT_SHOT;
 	read_frame(skb, work);
 	read_origin(work, skb->ifindex);
-	memcpy(mac, work->origin.mac, sizeof(work->origin.mac));
-	by_ip = owner_of(work, config, work->origin.family, work->origin.ip);
-	/* An address that is tied to a MAC address and a port has said all that its MAC address could. */
-	by_mac = config->has_macs && !(by_ip && HOPPER_UNALIGNED(u64, by_ip->mac)) ?
-			 owner_of(work, config, HOPPER_ETHERNET, mac) :
-			 NULL;
-	is_arp = work->link.type == HOPPER_TYPE_ARP;
-	if (by_ip && !may_use(by_ip, work, port))
-		abused = by_ip;
-	else if (by_mac &&
-		 (!may_use(by_mac, work, port) || (is_arp && !by_ip && HOPPER_UNALIGNED(u32, work->origin.ip))))
-		abused = by_mac;
-	if (!abused && (by_mac || (by_ip && (!is_arp || HOPPER_UNALIGNED(u64, by_ip->mac))))) {
-		skb->tc_index = FROM_DEVICE;
+	claim = judge_claim(work, config, port);
+	skb->tc_index = claim == CLAIM_PROVEN ? FROM_DEVICE : FROM_INSIDE;
+	if (claim == CLAIM_PROVEN)
 		return GO_ON;
-	}
-	skb->tc_index = FROM_INSIDE;
-	if (!abused)
+	if (claim == CLAIM_NONE)
 		verdict = try_legacy(work, config, skb->ifindex, HOPPER_NO_FLOW);
 	hopper_parse_plain(&work->head, &work->link, &work->packet);
-	return settle_plain(work, verdict, stage_of(endpoint, config, abused), skb->ifindex) ? GO_ON : TC_ACT_SHOT;
+	return settle_plain(work, verdict, stage_now(endpoint, claim == CLAIM_NONE ? config->laxest : claim),
+			    skb->ifindex) ?
+		       GO_ON :
+		       TC_ACT_SHOT;
 }
 
 SEC("tc")
@@ -138,12 +113,6 @@ HOPPER_OUTLINE int is_control(struct work *work)
 	       hopper_is_control(work->packet.epoch);
 }
 
-/* IP goes in Ethernet mode only where the policy has said that its contents go unchecked. */
-HOPPER_OUTLINE int read_as_ethernet(struct work *work)
-{
-	return work && hopper_read_plain_ethernet(&work->packet, &work->head, &work->link);
-}
-
 SEC("tc")
 int hopper_tag(struct __sk_buff *skb)
 {
@@ -151,7 +120,7 @@ int hopper_tag(struct __sk_buff *skb)
 	const struct hopper_port *port = &endpoint->ports[at_most(skb->tc_index & PLACE_MASK, PLACE_MASK)];
 	u32 origin = skb->tc_index & ~PLACE_MASK, stage;
 	const struct hopper_flow *flow = &work->packet.flow;
-	bool forwarded = origin == FORWARDED || origin == FROM_OUTSIDE;
+	bool forwarded = origin == FORWARDED || origin == FROM_OUTSIDE || origin == SPARED_OUTSIDE;
 	int verdict = HOPPER_NO_FLOW, readable;
 	const struct hopper_entry *owner;
 
@@ -186,6 +155,9 @@ int hopper_tag(struct __sk_buff *skb)
 	}
 	if (verdict == HOPPER_NO_FLOW)
 		verdict = try_legacy(work, config, origin == FROM_DEVICE ? work->ifindex : 0, verdict);
+	/* Its flow may come into the policy before `enforce` does. */
+	if (verdict == HOPPER_NO_FLOW && stage != HOPPER_ENFORCE && readable && hopper_has_ports(flow->protocol))
+		note_request(&work->packet, false);
 	if (verdict == HOPPER_PASSED || verdict == HOPPER_LEGACY)
 		return bpf_redirect(work->ifindex, 0);
 	/* After `no_room` the frame may be half rewritten. */
@@ -193,9 +165,9 @@ int hopper_tag(struct __sk_buff *skb)
 	return settle_plain(work, verdict, stage, work->ifindex) ? bpf_redirect(work->ifindex, 0) : TC_ACT_SHOT;
 }
 
-HOPPER_INLINE int deliver(struct __sk_buff *skb, bool goes_on)
+HOPPER_INLINE int deliver(struct __sk_buff *skb, u32 verdict, bool goes_on)
 {
-	skb->tc_index = FROM_OUTSIDE;
+	skb->tc_index = hopper_is_drop(verdict) ? SPARED_OUTSIDE : FROM_OUTSIDE;
 	return goes_on ? GO_ON : TC_ACT_SHOT;
 }
 
@@ -212,6 +184,9 @@ int hopper_check(struct __sk_buff *skb)
 	u32 stage;
 
 	skb->tc_index = 0;
+	/* The machine's own copy of what it has sent to a group. */
+	if (skb->pkt_type == PACKET_LOOPBACK)
+		return GO_ON;
 	if (skb->mark == CHECKED_MARK) {
 		skb->mark = 0;
 		return GO_ON;
@@ -226,7 +201,7 @@ int hopper_check(struct __sk_buff *skb)
 		verdict = HOPPER_MALFORMED;
 	owner = owner_of(work, config, flow->family, flow->receiver);
 	is_ours = owner || hopper_is_to_group(&config->summary.broadcasts, flow);
-	stage = stage_of(endpoint, config, owner);
+	stage = is_opaque(work) ? stage_now(endpoint, config->strictest) : stage_of(endpoint, config, owner);
 
 	if (verdict == HOPPER_UNTAGGED)
 		verdict = try_legacy(work, config, skb->ifindex, HOPPER_UNTAGGED);
@@ -234,27 +209,27 @@ int hopper_check(struct __sk_buff *skb)
 	if (config->forwards && !is_ours && verdict != HOPPER_LEGACY)
 		return GO_ON;
 	if (verdict == HOPPER_MALFORMED)
-		return deliver(skb, settle(verdict, stage, NULL, 0));
+		return deliver(skb, verdict, settle(verdict, stage, NULL, 0));
 	if (verdict != HOPPER_PASSED)
-		return deliver(skb, settle_plain(work, verdict, stage, skb->ifindex));
+		return deliver(skb, verdict, settle_plain(work, verdict, stage, skb->ifindex));
 	if (hopper_is_control(packet->epoch)) {
 		verdict = check_control(work, &config->summary);
 		return verdict == HOPPER_PASSED || settle(verdict, stage, flow, skb->ifindex) ? GO_ON : TC_ACT_SHOT;
 	}
 
 	if (load_message(skb, work))
-		return deliver(skb, settle(HOPPER_NO_ROOM, HOPPER_ENFORCE, flow, skb->ifindex));
+		return deliver(skb, verdict, settle(HOPPER_NO_ROOM, HOPPER_ENFORCE, flow, skb->ifindex));
 	verdict = check_packet(work, config);
 	if (verdict == HOPPER_NO_KEY && config->forwards)
 		return GO_ON;
 	duplicate = verdict == MERE_DUPLICATE;
 	if (verdict == HOPPER_PASSED || (stage != HOPPER_ENFORCE && is_ours))
 		if (strip(skb, work, config, port->mtu))
-			return deliver(skb, settle(HOPPER_NO_ROOM, HOPPER_ENFORCE, flow, skb->ifindex));
+			return deliver(skb, verdict, settle(HOPPER_NO_ROOM, HOPPER_ENFORCE, flow, skb->ifindex));
 	if (!settle(duplicate ? HOPPER_REPLAY : verdict, stage, duplicate ? NULL : flow, skb->ifindex))
 		return TC_ACT_SHOT;
 	if (flow->family != HOPPER_ETHERNET || !is_ours || config->summary.is_delegate)
-		return deliver(skb, true);
+		return deliver(skb, verdict, true);
 	/* Only by coming in again does the frame reach the sockets of its own EtherType. */
 	skb->mark = CHECKED_MARK;
 	return bpf_redirect(skb->ifindex, BPF_F_INGRESS);
@@ -266,14 +241,21 @@ int hopper_guard(struct __sk_buff *skb)
 {
 	struct hopper_endpoint *endpoint = only_value(&hopper_endpoint);
 	const struct hopper_config *config = endpoint ? config_of(endpoint) : NULL;
+	const struct hopper_port *port;
+	u32 stamp, stage;
 
 	if (!endpoint || !config)
 		return TC_ACT_SHOT;
-	if (is_stamped(skb) || !skb->ingress_ifindex) {
-		skb->tc_index = 0;
+	stamp = is_stamped(skb) ? skb->tc_index : 0;
+	skb->tc_index = 0;
+	if (stamp != SPARED_OUTSIDE && (stamp || !skb->ingress_ifindex))
 		return GO_ON;
-	}
-	return settle(HOPPER_UNTAGGED, stage_of(endpoint, config, NULL), NULL, 0) ? GO_ON : TC_ACT_SHOT;
+	/* What is let through for a lax device, such as a broadcast, must not reach a neighbour that enforces. */
+	port = port_of(endpoint, skb->ifindex);
+	stage = stage_now(endpoint, port ? port->stage : HOPPER_ENFORCE);
+	if (stamp)
+		return stage == HOPPER_ENFORCE ? TC_ACT_SHOT : GO_ON;
+	return settle(HOPPER_UNTAGGED, stage, NULL, 0) ? GO_ON : TC_ACT_SHOT;
 }
 
 /* Linux takes a packet for any of its addresses on any interface, and we would tag one that it forwards from ours. */
@@ -286,11 +268,13 @@ int hopper_shield(struct __sk_buff *skb)
 	const struct hopper_entry *owner;
 	const struct hopper_flow *flow;
 
-	if (!endpoint || !config || !work || is_stamped(skb))
+	if (!endpoint || !config || !work || is_stamped(skb) || skb->pkt_type == PACKET_LOOPBACK)
 		return GO_ON;
 	read_frame(skb, work);
 	hopper_parse_plain(&work->head, &work->link, &work->packet);
 	flow = &work->packet.flow;
+	if (is_opaque(work))
+		return settle(HOPPER_UNTAGGED, stage_now(endpoint, config->strictest), NULL, 0) ? GO_ON : TC_ACT_SHOT;
 	/* A tagged one may be on its way up to a port, and is good for nothing elsewhere. */
 	if (flow->family == HOPPER_ETHERNET || flow->protocol == HOPPER_IP_PROTOCOL)
 		return GO_ON;

@@ -22,6 +22,8 @@ struct hopper_port {
 	u32 ifindex; /* 0 for a free place */
 	u32 mtu;
 	bool outside;
+	bool tied; /* the policy holds a device to this inside port */
+	u8 stage; /* the laxest of the devices that may be on it */
 	struct hopper_port_name name;
 };
 
@@ -35,6 +37,7 @@ struct hopper_config {
 	u32 generation;
 	u16 instance;
 	u8 laxest; /* the stage for addresses that it does not know */
+	u8 strictest;
 	u8 longest_tag;
 	u64 lease_start;
 	u64 lease_end;
@@ -97,6 +100,7 @@ struct hopper_inbound_key {
 
 struct hopper_inbound {
 	struct bpf_spin_lock lock;
+	u32 generation; /* of the bundle that its keys were derived from */
 	u32 instances;
 	u32 replays; /* in a row */
 	struct hopper_keys keys;

@@ -5,9 +5,19 @@ import os
 import pytest
 
 from lab import boot
-from support import Router
+from support import SERIES, Router
+from topology import Wire
 
-SERIES = ["6.1", "6.12"]
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Keeps the tests of one guest, or else of one file, on one worker, so that nothing boots twice."""
+    for item in items:
+        values = map(str, item.callspec.params.values()) if hasattr(item, "callspec") else ()
+        series = next((one for value in values for one in SERIES if value.partition("-")[0] == one), None)
+        if not series and "booted" in item.fixturenames and not hasattr(item, "callspec"):
+            series = SERIES[-1]
+        item.add_marker(pytest.mark.xdist_group(series or item.path.stem))
 
 
 @pytest.fixture(scope="session")
@@ -25,12 +35,13 @@ def native_machine(session_stack):
 
 @pytest.fixture(scope="session")
 def booted(session_stack):
-    """Boots each kernel once, and gives it with a router from before the module was loaded and one from after."""
+    """Boots each kernel once, and gives it with a router and a host from before the module, and a router from after."""
 
     @functools.cache
     def boot_once(series):
         machine = session_stack.enter_context(boot.guest(series, options=boot.DEBUG))
-        routers = {"portable": Router(machine)}
+        routers = {"portable": Router(machine), "endpoint": Wire(machine)}
+        routers["endpoint"].load(options="--bpf")
         machine.root.run("modprobe hopper")
         routers["tuned"] = Router(machine)
         return machine, routers
@@ -48,6 +59,16 @@ def native(native_machine):
 def guest(request, booted):
     """A booted Debian kernel with the module loaded."""
     with booted(request.param)[0].scope() as machine:
+        yield machine
+
+
+@pytest.fixture(params=[*SERIES, "bpf"])
+def hosting(request, booted):
+    """A machine for hosts: with the module, or this kernel, where they tag in BPF."""
+    if request.param == "bpf" and os.path.exists("/sys/module/hopper"):
+        pytest.skip("this kernel has the module, so hosts would not fall back on BPF")
+    machine = request.getfixturevalue("native_machine") if request.param == "bpf" else booted(request.param)[0]
+    with machine.scope():
         yield machine
 
 

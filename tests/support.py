@@ -9,6 +9,7 @@ import struct
 import zlib
 from pathlib import Path
 
+import pytest
 from scapy.layers.inet import IP, UDP
 from scapy.layers.inet6 import IPv6
 from scapy.layers.l2 import Ether
@@ -19,6 +20,9 @@ from lab import ROOT, bpf
 
 VECTORS = json.loads(Path(__file__).with_name("vectors.json").read_text())
 ROOTS = [bytes.fromhex(key) for key in VECTORS["root_keys"]] + [random.Random(i).randbytes(16) for i in range(22)]
+SERIES = ["6.1", "6.12"]
+# For what only the module does, or what needs devices that this kernel may lack.
+in_guests = pytest.mark.parametrize("hosting", SERIES, indirect=True)
 EPOCH = 5
 SUITES = ["aes-sha256", "speck-blake3"]
 DEFAULT = Parameters()

@@ -6,6 +6,7 @@ import socket
 
 import pytest
 
+from support import in_guests
 from topology import Plant
 
 POLICY = """
@@ -26,8 +27,8 @@ MEGABYTE = 1 << 20
 
 
 @pytest.fixture
-def plant(guest, tmp_path):
-    return Plant(guest, tmp_path, POLICY)
+def plant(hosting, tmp_path):
+    return Plant(hosting, tmp_path, POLICY)
 
 
 def exchange(plant, family, payload):
@@ -40,8 +41,8 @@ def exchange(plant, family, payload):
 
 
 @pytest.mark.parametrize("suite", ["aes-sha256", "speck-blake3"])
-def test_bulk_tcp_large_udp_and_ping_with_offloads_on_and_no_icmp_errors(guest, tmp_path, suite):
-    plant = Plant(guest, tmp_path, POLICY.replace("aes-sha256", suite))
+def test_bulk_tcp_large_udp_and_ping_with_offloads_on_and_no_icmp_errors(hosting, tmp_path, suite):
+    plant = Plant(hosting, tmp_path, POLICY.replace("aes-sha256", suite))
     for host in (plant.client, plant.server):
         host.run("ethtool -K eth0 gro on")
     tap = plant.router.tap("to-server")
@@ -80,8 +81,8 @@ table inet host {{
 """
 
 
-def test_a_stateful_firewall_sees_the_inner_connection(guest, tmp_path):
-    plant = Plant(guest, tmp_path, POLICY, load=False)
+def test_a_stateful_firewall_sees_the_inner_connection(hosting, tmp_path):
+    plant = Plant(hosting, tmp_path, POLICY, load=False)
     plant.client.write("/var/lib/rules", FIREWALL.format(first="output", second="input").encode())
     plant.server.write("/var/lib/rules", FIREWALL.format(first="input", second="output").encode())
     # Connection tracking's hook comes after ours on one host and before it on the other.
@@ -100,8 +101,8 @@ def test_a_stateful_firewall_sees_the_inner_connection(guest, tmp_path):
         assert "unknown" not in host.run("cat /proc/net/nf_conntrack")
 
 
-def test_a_connection_from_before_the_keys_goes_on(guest, tmp_path):
-    plant = Plant(guest, tmp_path, POLICY, load=False)
+def test_a_connection_from_before_the_keys_goes_on(hosting, tmp_path):
+    plant = Plant(hosting, tmp_path, POLICY, load=False)
     connections = [plant.connect(family, 502) for family in FAMILIES.values()]
     plant.load()
     for client, server in connections:
@@ -124,6 +125,7 @@ def test_a_rekey_by_files_to_another_suite_and_a_longer_tag_loses_nothing(plant)
     assert plant.drops() == {}
 
 
+@in_guests
 def test_a_removed_flow_is_revoked_at_the_receiver_and_then_dies_at_the_router(plant):
     sender = plant.client.socket(Plant.CLIENT[0])
     assert exchange(plant, 0, b"before")
@@ -138,9 +140,9 @@ def test_a_removed_flow_is_revoked_at_the_receiver_and_then_dies_at_the_router(p
     assert plant.drops() == {("server", "revoked"): 1, ("router", "unknown_epoch"): 1}
 
 
-def test_a_node_can_be_host_and_forwarder_at_once(guest, tmp_path):
+def test_a_node_can_be_host_and_forwarder_at_once(hosting, tmp_path):
     policy = POLICY.replace("hosts:", "hosts:\n  router: {addresses: [10.0.1.1]}")
-    plant = Plant(guest, tmp_path, policy.replace("to: server, services: [tcp/80]", "to: router, services: [ping]"))
+    plant = Plant(hosting, tmp_path, policy.replace("to: server, services: [tcp/80]", "to: router, services: [ping]"))
     assert exchange(plant, 0, bytes(3000))
     plant.client.run("ping -c 1 -W 30 10.0.1.1")
     assert plant.drops() == {}

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 from scapy.layers.inet import IP, TCP, UDP, defragment
+from scapy.layers.inet6 import ICMPv6ND_NA, IPv6
 from scapy.layers.l2 import ARP, Dot1Q, Ether
 from scapy.utils import rdpcap
 
@@ -15,14 +16,14 @@ from hopper.protocol import Flow
 from lab import ROOT, bpf
 from lab.domain import Domain
 from lab.machine import wait_until
-from support import A_MAC, B_MAC, encode, epoch, store_lease, vector_cases
+from support import A_MAC, B_MAC, SERIES, encode, epoch, flipped, store_lease, tagged, udp, vector_cases
 from topology import without_ipv6
 
 CAPTURES = Path(ROOT).parent / "shared/captures"
 CELL = f"""\
 version: 1
 domain: cell
-legacy: [arp]
+legacy: [arp, nd]
 delegates:
   cell: {{inside: "to-*", outside: outside}}
 hosts:
@@ -59,6 +60,17 @@ def test_a_device_cannot_send_as_its_neighbour(cell):
     sink = cell.nodes["scada"].socket("10.0.0.1", port=5000)
     poison = Ether(src=mac_of("drive"), dst="ff:ff:ff:ff:ff:ff") / ARP(op=2, psrc="10.0.0.1", pdst="10.0.0.21")
     frames = [reading("drive"), reading("plc"), reading("stranger"), reading("drive", "10.0.0.22"), bytes(poison)]
+    hidden = Ether(frames[0]).payload
+    frames += [
+        bytes(Ether(src=mac_of("drive"), dst=mac_of("scada")) / Dot1Q(vlan=0) / Dot1Q(vlan=0) / Dot1Q(vlan=0) / hidden),
+        bytes(Ether(src=mac_of("stranger"), dst="ff:ff:ff:ff:ff:ff") / poison.payload),
+        bytes(Ether(src=mac_of("drive"), dst=mac_of("plc")) / IP(src="10.0.0.1", dst="10.0.0.21") / UDP()),
+        bytes(
+            Ether(src=mac_of("drive"), dst=mac_of("scada"))
+            / IPv6(src="fe80::1", dst="ff02::1")
+            / ICMPv6ND_NA(tgt="fd00::21")
+        ),
+    ]
     cell.nodes["drive"].tap("eth0").send_all(frames)
     cell.nodes["plc"].tap("eth0").send_all([reading("plc")])
     assert sink.receive_all(1) == [b"plc"]
@@ -131,6 +143,37 @@ def test_a_bypass_opens_a_delegate_and_unloading_removes_it(cell):
     assert "hopper0" not in cell.nodes["cell"].run("ip link")
 
 
+def test_another_interface_of_a_host_in_bpf_is_no_way_in(cell):
+    scada, office = cell.nodes["scada"], cell.node("office")
+    scada.connect("eth1", office, "eth0", f"address {B_MAC}")
+    scada.ip("address add 10.9.0.1/24 dev eth1")
+    cell.load("scada")
+    sink = scada.socket("0.0.0.0", port=161)
+    targets = ("10.0.0.1", "10.9.0.1")
+    office.tap("eth0").send_all(
+        [bytes(Ether(dst=B_MAC) / IP(src="10.9.0.2", dst=at) / UDP(dport=161) / at) for at in targets]
+    )
+    assert (sink.receive_all(1), scada.drops()) == ([b"10.9.0.1"], {"untagged": 1})
+
+
+def test_what_is_spared_for_one_device_does_not_reach_a_neighbour_that_enforces(cell):
+    cell.domain.apply(CELL.replace("port: to-drive", "port: to-drive, stage: tag"))
+    cell.load("cell")
+    sinks = [cell.nodes[name].socket("0.0.0.0", port=161) for name in ("drive", "plc")]
+    link, hidden = Ether(dst="ff:ff:ff:ff:ff:ff"), IP(src="10.0.0.1", dst="10.0.0.22") / UDP(dport=161) / "hidden"
+    frames = (
+        link / Dot1Q(vlan=0) / Dot1Q(vlan=0) / Dot1Q(vlan=0) / hidden,
+        link / IP(src="10.0.0.9", dst="10.0.0.255") / UDP(dport=161) / "all",
+    )
+    cell.nodes["scada"].tap("eth0").send_all(list(map(bytes, frames)))
+    assert (sinks[0].receive_all(1), sinks[1].receive_all()) == ([b"all"], [])
+
+
+def test_an_ingress_qdisc_in_the_way_is_named(cell):
+    cell.nodes["cell"].run("tc qdisc add dev to-plc ingress")
+    assert "to-plc: it has an ingress qdisc" in cell.nodes["cell"].load(cell.domain.bundle("cell"))
+
+
 def test_a_missing_port_is_named(native, tmp_path):
     assert "this delegate's inside port" in native.node("cell").load(Domain(tmp_path, CELL).bundle("cell"))
 
@@ -154,6 +197,15 @@ def test_the_ethernet_vectors_in_both_directions(native):
         far.send_all([frame])
         assert near.receive_all(1) == [original]
     assert len(cases) == 4
+
+
+@pytest.mark.parametrize("series", SERIES)
+def test_the_portable_endpoint_fits_debians_kernels(booted, series):
+    machine, early = booted(series)
+    wire = early["endpoint"]
+    assert wire.host.show()["host"]["drivers"] == "portable"
+    assert wire.judge([tagged(udp()), flipped(tagged(udp()), -1)]) == {"passed": 1, "bad_tag": 1}
+    assert machine.call(bpf.endpoint_instructions, wire.host.key) < 500_000
 
 
 KINDS = ("module", "bpf", "device")
@@ -187,7 +239,6 @@ def test_every_pairing_of_module_bpf_host_and_delegate(guest, tmp_path):
         sink.sendto(*sink.recvfrom(9999))
         assert source.recv(9999) == datagram, ends
     assert floor.drops("module-a", "module-b", "bpf-a", "bpf-b", "cell-a", "cell-b") == {}
-    assert guest.call(bpf.endpoint_instructions, floor.nodes["cell-a"].key) < 500_000
 
 
 @pytest.mark.parametrize(

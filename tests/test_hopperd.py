@@ -215,7 +215,9 @@ def test_it_attaches_to_ports_as_they_appear_and_follows_the_patterns(native):
     node = native.node("router")
     daemon = start(node, controlled(HELD))
     node.ip(
-        "link add a0 type veth peer b0", "link add a1 mtu 9000 type veth peer b1 mtu 9000", "link add a2 type vxlan id 2"
+        "link add a0 type veth peer b0",
+        "link add a1 mtu 9000 type veth peer b1 mtu 9000",
+        "link add a2 type vxlan id 2",
     )
     assert soon(lambda: attached(node) == {"a0", "b0", "a1", "b1"})
     assert ["hopper_xdp_frag" in node.run(f"ip link show {name}") for name in ("a0", "a1")] == [False, True]

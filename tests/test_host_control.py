@@ -8,17 +8,18 @@ import pytest
 from scapy.layers.inet import IP
 
 from control_support import CONTROL, PORT, Controller, control_cases, control_epoch, controlled, enrolment
-from support import A4, B4, B6, ETHER, encode, epoch, flipped, flow, packed, tagged, udp
+from support import A4, B4, B6, ETHER, encode, epoch, flipped, flow, in_guests, packed, tagged, udp
 from topology import Wire
 
 HOST = {"addresses": [packed(B4), packed(B6)], "control": [control_epoch(held=())]}
 
 
 @pytest.fixture
-def wire(guest):
-    return Wire(guest)
+def wire(hosting):
+    return Wire(hosting)
 
 
+@in_guests
 def test_control_packets_reach_a_raw_socket_unstripped_and_uncounted(wire):
     wire.host.load(controlled(**HOST))
     ipv4, ipv6 = (wire.host.socket(address, socket.SOCK_RAW, protocol=253) for address in (B4, B6))
@@ -29,6 +30,7 @@ def test_control_packets_reach_a_raw_socket_unstripped_and_uncounted(wire):
     assert (ipv4.receive_all(1), ipv6.receive_all(1)) == ([frames[0][14:]], [frames[1][54:]])
 
 
+@in_guests
 def test_only_control_packets_leave_with_a_tag_of_their_own(wire):
     wire.host.ip("link set lo up")
     raw = wire.host.socket(B4, socket.SOCK_RAW, protocol=253)
@@ -53,6 +55,7 @@ def test_an_enrolment_keeps_the_data_keys_and_marks_the_instance(wire):
     assert wire.judge([tagged(udp()), tagged(udp(), sequence=2)]) == {"replay": 1, "passed": 1}
 
 
+@in_guests
 def test_hopperd_reports_a_hosts_drops_but_no_mere_duplicates(wire):
     wire.host.run("mount -t tmpfs dev /dev; mknod /dev/null c 1 3")  # so that syslog is ours
     wire.host.load(enrolment(**HOST))

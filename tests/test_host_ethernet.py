@@ -17,6 +17,7 @@ from support import (
     epoch,
     flipped,
     flow,
+    in_guests,
     packed,
     store_lease,
     tagged,
@@ -36,8 +37,8 @@ FLOWS = [flow(A_MAC, B_MAC, 0, PROFINET), flow(A_MAC, B_MAC, 0, 0), flow(A_MAC, 
 SOL_PACKET, PACKET_AUXDATA = 263, 8
 
 
-def with_mac(guest, is_b=True):
-    wire = Wire(guest, is_b)
+def with_mac(hosting, is_b=True):
+    wire = Wire(hosting, is_b)
     wire.addresses.append(B_MAC if is_b else A_MAC)
     return wire
 
@@ -59,15 +60,15 @@ def next_frame(tap):
             return frame[:12] + struct.pack(">HH", kind, control) + frame[12:] if kind else frame
 
 
-def sender(guest):
-    wire = with_mac(guest, is_b=False)
+def sender(hosting):
+    wire = with_mac(hosting, is_b=False)
     wire.tap.setsockopt(SOL_PACKET, PACKET_AUXDATA, 1)
     store_lease(wire.host, 1, 1)
     return wire, wire.host.tap("eth0", 0)
 
 
-def test_vectors_arrive(guest):
-    wire = with_mac(guest)
+def test_vectors_arrive(hosting):
+    wire = with_mac(hosting)
     sockets = {"ethernet": wire.host.tap("eth0", PROFINET), "ethernet, LLC": wire.host.tap("eth0", ALL_LLC)}
     for name, parameters, original, frame in VECTORS:
         wire.load(parameters)
@@ -75,8 +76,8 @@ def test_vectors_arrive(guest):
         assert sockets[name].receive_all() == [original]
 
 
-def test_vectors_leave(guest):
-    wire, out = sender(guest)
+def test_vectors_leave(hosting):
+    wire, out = sender(hosting)
     for _, parameters, original, frame in VECTORS:
         store_lease(wire.host, 1, 1)
         wire.load(parameters, flows=FLOWS)
@@ -85,8 +86,9 @@ def test_vectors_leave(guest):
         wire.host.run("hopperctl unload")
 
 
-def test_only_verified_frames_arrive_and_keep_their_vlan(guest):
-    wire = with_mac(guest)
+@in_guests
+def test_only_verified_frames_arrive_and_keep_their_vlan(hosting):
+    wire = with_mac(hosting)
     wire.load(groups={RELAYS: [2, 5]})
     wire.host.ip(
         "link add link eth0 name seven up type vlan id 7",
@@ -116,8 +118,9 @@ def test_only_verified_frames_arrive_and_keep_their_vlan(guest):
     assert receivers[1].receive_all() == [CYCLIC] * 2
 
 
-def test_frames_leave_tagged_with_their_vlan_by_a_rule_or_not_at_all(guest):
-    wire, out = sender(guest)
+@in_guests
+def test_frames_leave_tagged_with_their_vlan_by_a_rule_or_not_at_all(hosting):
+    wire, out = sender(hosting)
     wire.load(flows=FLOWS, legacy={"ether/0x88ba": 1})
     wire.host.ip("link add link eth0 name seven up type vlan id 7 egress-qos-map 0:4")
     in_band = [goose(Dot1Q(vlan=0, prio=4)), goose(Dot1AD(vlan=9), Dot1Q(vlan=7, prio=6))]
@@ -139,8 +142,9 @@ def test_frames_leave_tagged_with_their_vlan_by_a_rule_or_not_at_all(guest):
     assert [next_frame(wire.tap) for _ in range(3)] == [goose(), largest + b"x", tagged_frame(LLC_FRAME)]
 
 
-def test_the_guard_follows_the_mac_address(guest):
-    wire = with_mac(guest)
+@in_guests
+def test_the_guard_follows_the_mac_address(hosting):
+    wire = with_mac(hosting)
     wire.load()
     wire.host.ip(f"link add name bridge up address {B_MAC} type bridge", "link set dev eth0 master bridge")
     receiver = wire.host.tap("bridge", PROFINET)
@@ -155,8 +159,9 @@ def test_the_guard_follows_the_mac_address(guest):
     assert wire.judge([CYCLIC, tagged(udp())]) == {"passed": 1}
 
 
-def test_legacy_rules_and_their_senders(guest):
-    wire, table = with_mac(guest), legacy_cases.frames()
+@in_guests
+def test_legacy_rules_and_their_senders(hosting):
+    wire, table = with_mac(hosting), legacy_cases.frames()
     wire.load(legacy=dict.fromkeys(table, UNLIMITED))
     admitted, refused = (sum(side, []) for side in zip(*table.values(), strict=True))
     # With no VLAN device, the stack itself discards that request.

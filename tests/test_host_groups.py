@@ -42,8 +42,8 @@ OURS, NEIGHBOURS = [1, 4, 6, 9], [0, 1, 4, 7, 8]
 
 
 @pytest.fixture
-def wire(guest):
-    return Wire(guest)
+def wire(hosting):
+    return Wire(hosting)
 
 
 def member(wire, group):
@@ -83,8 +83,8 @@ def test_a_sender_hears_itself_and_any_permitted_responder(wire):
     for port, (group, address) in enumerate(ours.items(), 40000):
         asker, listener = wire.host.socket(address, port=port), member(wire, group)
         asker.setsockopt(socket.SOL_SOCKET, socket.SO_BROADCAST, 1)
-        asker.send_all([b"who?", bytes(2000)], (group, 5683))
-        assert listener.receive_all(2) == [b"who?", bytes(2000)], group
+        asker.send_all([b"who?", bytes(1450)], (group, 5683))
+        assert listener.receive_all(2) == [b"who?", bytes(1450)], group
         sent = wire.sent(3)
         assert [Ether(frame)[layer.Hopper].sequence for frame in sent] == [1, 2, 3]
         assert [layer.verify(packed(A_MAC) + frame[6:], epochs) for frame in sent] == [None] * 3

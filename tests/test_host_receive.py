@@ -27,6 +27,7 @@ from support import (
     every_length,
     flipped,
     flow,
+    in_guests,
     pieces,
     tagged,
     udp,
@@ -38,8 +39,8 @@ FAMILIES = [(V4, A4, B4), (V6, A6, B6)]
 
 
 @pytest.fixture
-def wire(guest):
-    made = Wire(guest)
+def wire(hosting):
+    made = Wire(hosting)
     made.load()
     return made
 
@@ -50,8 +51,9 @@ def transport(frame):
     return frame[len(frame) - len(network.payload.original) :]
 
 
-def test_vectors(guest):
-    wire = Wire(guest, mtu=9000)
+@in_guests
+def test_vectors(hosting):
+    wire = Wire(hosting, mtu=9000)
     wire.host.ip("link add link eth0 name vlan up type vlan id 7")
     delivered = {
         (address, protocol): wire.host.socket(address, socket.SOCK_RAW, protocol=protocol)
@@ -74,8 +76,8 @@ def test_vectors(guest):
 
 
 @pytest.mark.parametrize("suite", SUITES)
-def test_every_length(guest, suite):
-    wire = Wire(guest)
+def test_every_length(hosting, suite):
+    wire = Wire(hosting)
     wire.load(Parameters(suite))
     receivers = [wire.host.socket(address, port=5683) for address in (B4, B6)]
     originals, frames = zip(*every_length(suite), strict=True)
@@ -85,13 +87,14 @@ def test_every_length(guest, suite):
     assert receivers[0].receive_all() + receivers[1].receive_all() == payloads
 
 
-def test_the_crypto_api_stands_in_for_the_aesni_routine(guest, wire):
-    guest.root.write("/sys/module/hopper/parameters/aesni", b"0")
+@in_guests
+def test_the_crypto_api_stands_in_for_the_aesni_routine(hosting, wire):
+    hosting.root.write("/sys/module/hopper/parameters/aesni", b"0")
     try:
         frames = [tagged(udp()), tagged(udp(V6)), flipped(tagged(udp()), -1)]
         assert wire.judge(frames) == {"passed": 2, "bad_tag": 1}
     finally:
-        guest.root.write("/sys/module/hopper/parameters/aesni", b"1")
+        hosting.root.write("/sys/module/hopper/parameters/aesni", b"1")
 
 
 def test_each_reason(wire):
@@ -158,6 +161,7 @@ def test_a_reply_must_reverse_a_request(wire, network, peer, ours):
 
 
 @pytest.mark.parametrize(("network", "peer", "ours"), FAMILIES, ids=["ipv4", "ipv6"])
+@in_guests
 def test_pieces_join_in_any_order_and_an_overlap_discards_them(wire, network, peer, ours):
     receiver, payload = wire.host.socket(ours, port=5683), bytes(range(256)) * 6
     datagram = udp(network, payload)
@@ -174,8 +178,9 @@ def test_pieces_join_in_any_order_and_an_overlap_discards_them(wire, network, pe
     assert receiver.receive_all() == [b"reading"]
 
 
-def test_a_tagged_piece_never_joins_an_untagged_one(guest):
-    wire = Wire(guest)
+@in_guests
+def test_a_tagged_piece_never_joins_an_untagged_one(hosting):
+    wire = Wire(hosting)
     receiver = wire.host.socket(B4, port=5683)
     datagram = udp(ETHER / IP(src=A4, dst=B4, id=7), bytes(800))
     first, last = pieces(datagram)
@@ -199,8 +204,9 @@ def test_arp_needs_a_rule_and_keeps_to_its_rate(wire):
     assert any(ARP in Ether(frame) for frame in wire.tap.receive_all(1))
 
 
-def test_another_interface_is_left_alone_but_is_no_way_in(guest, wire):
-    office = without_ipv6(guest.node("office"))
+@in_guests
+def test_another_interface_is_left_alone_but_is_no_way_in(hosting, wire):
+    office = without_ipv6(hosting.node("office"))
     wire.host.connect("eth1", office, "eth0")
     wire.host.ip("address add 10.9.0.1/24 dev eth1")
     office.ip("address add 10.9.0.2/24 dev eth0", "route add default via 10.9.0.1")
@@ -212,8 +218,8 @@ def test_another_interface_is_left_alone_but_is_no_way_in(guest, wire):
     assert wire.host.show()["host"]["interfaces"] == ["eth0"]
 
 
-def test_a_forwarding_host_does_not_tag_what_others_send_in_its_name(guest, wire):
-    office = without_ipv6(guest.node("office"))
+def test_a_forwarding_host_does_not_tag_what_others_send_in_its_name(hosting, wire):
+    office = without_ipv6(hosting.node("office"))
     wire.host.connect("eth1", office, "eth0", f"address {B_MAC}")
     wire.host.write("/proc/sys/net/ipv6/conf/all/forwarding", b"1")
     wire.load(flows=[flow(B6, A6, 17, 5683), flow(B6, A6, 58, 1)], legacy={"icmp-errors": 100})

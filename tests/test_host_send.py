@@ -28,6 +28,7 @@ from support import (
     epoch,
     every_length,
     flow,
+    in_guests,
     pieces,
     store_lease,
     udp,
@@ -42,8 +43,8 @@ BACK = Ether(src=B_MAC, dst=A_MAC)
 
 
 @pytest.fixture
-def wire(guest):
-    made = Wire(guest, is_b=False)
+def wire(hosting):
+    made = Wire(hosting, is_b=False)
     made.load(flows=UDP_FLOWS)
     return made
 
@@ -53,8 +54,8 @@ def raw_socket(wire, address):
     return wire.host.socket(address, socket.SOCK_RAW, protocol=socket.IPPROTO_RAW)
 
 
-def test_vectors(guest):
-    wire = Wire(guest, is_b=False, mtu=9000)
+def test_vectors(hosting):
+    wire = Wire(hosting, is_b=False, mtu=9000)
     raw = {address: raw_socket(wire, address) for address in (A4, A6)}
     for name, parameters, original, frame in vector_cases():
         if "VLAN" in name or "fragment" in name:
@@ -68,11 +69,12 @@ def test_vectors(guest):
 
 
 @pytest.mark.parametrize("suite", SUITES)
-def test_vlan_vector(guest, suite):
+@in_guests
+def test_vlan_vector(hosting, suite):
     ((_, parameters, original, frame),) = [
         case for case in vector_cases() if "VLAN" in case[0] and case[1].suite == suite
     ]
-    wire = Wire(guest, is_b=False)
+    wire = Wire(hosting, is_b=False)
     wire.host.ip(
         "address flush dev eth0",
         "link add link eth0 name vlan up type vlan id 7",
@@ -105,8 +107,8 @@ def test_fragments_are_scapys(wire, network, ours, peer):
 
 
 @pytest.mark.parametrize("suite", SUITES)
-def test_every_length(guest, suite):
-    wire = Wire(guest, is_b=False)
+def test_every_length(hosting, suite):
+    wire = Wire(hosting, is_b=False)
     originals, frames = zip(*every_length(suite), strict=True)
     for ours, peer, its in ((A4, B4, slice(0, 1437)), (A6, B6, slice(1437, None))):
         wire.host.run("hopperctl unload")
@@ -155,6 +157,7 @@ def test_sends_in_the_sending_epoch_or_else_in_the_other(wire):
 
 
 @pytest.mark.parametrize(("ours", "peer"), [(A4, B4), (A6, B6)], ids=["ipv4", "ipv6"])
+@in_guests
 def test_a_send_with_no_flow_fails_at_once(wire, ours, peer):
     wire.tap.receive_all()
     with pytest.raises(PermissionError):
@@ -165,6 +168,7 @@ def test_a_send_with_no_flow_fails_at_once(wire, ours, peer):
     assert wire.tap.receive_all() == []
 
 
+@in_guests
 def test_a_link_too_narrow_for_a_piece_is_too_big(wire):
     wire.host.ip(f"route add {B4} dev eth0 mtu lock 100")
     with pytest.raises(OSError, match="too long") as caught:
@@ -181,6 +185,7 @@ def test_a_syn_offers_an_mss_that_fits(wire, options):
     assert layer.untag(wire.sent(1)[0])[34:] == bytes(expected)[34:]
 
 
+@in_guests
 def test_an_admitted_icmp_error_lowers_the_mtu_down_to_a_floor(wire):
     def largest(ours, peer, count):
         wire.host.socket(ours).sendto(bytes(1400), (peer, 5683))

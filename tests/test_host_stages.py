@@ -7,7 +7,7 @@ import pytest
 from control_support import Controller, controlled, enrolment
 from hopper.protocol import REPLY
 from lab.machine import wait_until
-from support import A4, B4, VERDICTS, epoch, flipped, flow, packed, pieces, tagged, udp
+from support import A4, B4, VERDICTS, epoch, flipped, flow, in_guests, packed, pieces, tagged, udp
 from topology import Wire
 
 FLOWS = [flow(B4, A4, 17, 161)]
@@ -15,8 +15,8 @@ TAG = 50
 
 
 @pytest.fixture
-def wire(guest):
-    return Wire(guest)
+def wire(hosting):
+    return Wire(hosting)
 
 
 def send(wire, port, to=161):
@@ -63,6 +63,7 @@ def test_what_leaves_at_each_stage_and_that_its_replies_outlast_it(wire):
     assert wire.judge(frames) == {"passed": 5, "unsolicited": 1}
 
 
+@in_guests
 def test_a_bypass_is_logged_outlasts_a_load_and_runs_out(wire):
     wire.load()
     wire.host.run("mount -t tmpfs none /dev; mknod /dev/null c 1 3")
@@ -103,6 +104,7 @@ def test_the_controller_hears_of_a_bypass_and_of_what_was_spared(wire):
     controller.report(lambda report: not report.bypassed)
 
 
+@in_guests
 def test_the_module_shows_its_datapath_and_custom_rules(wire):
     wire.load(legacy={"ether/0x88b8": 5, "udp/4789": 9}, settings={"legacy_senders": {"udp/4789": [packed(A4)]}})
     status = wire.host.show()

@@ -19,8 +19,8 @@ CRASH = "cp -a /var/lib/hopper /var/lib/kept; hopperctl unload; rm -r /var/lib/h
 
 
 @pytest.fixture
-def wire(guest):
-    return Wire(guest)
+def wire(hosting):
+    return Wire(hosting)
 
 
 def send(wire):

@@ -81,10 +81,8 @@ class Site(Fleet):
     def host(self, name):
         node, network = self.guest.node(name), int(HOSTS[name].split(".")[2])
         node.write("/proc/sys/net/ipv6/conf/default/disable_ipv6", b"1")
-        address = f"address 02:00:00:00:00:{HOSTS[name][-2:]}"
-        self.guest.root.run(
-            f"ip link add port{next(_NUMBERS)} up master switch{network - 1} type veth peer name eth0 {address} netns {node.namespace}"
-        )
+        peer = f"peer name eth0 address 02:00:00:00:00:{HOSTS[name][-2:]} netns {node.namespace}"
+        self.guest.root.run(f"ip link add port{next(_NUMBERS)} up master switch{network - 1} type veth {peer}")
         node.ip(
             "link set dev eth0 up", f"address add {HOSTS[name]}/24 dev eth0", f"route add default via 10.0.{network}.1"
         )

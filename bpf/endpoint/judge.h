@@ -42,12 +42,33 @@ HOPPER_OUTLINE int try_legacy(struct work *work, struct hopper_config *config, u
 			 HOPPER_LEGACY;
 }
 
+HOPPER_INLINE const struct hopper_entry *owner_of(struct work *work, const struct hopper_config *config, u8 family,
+						  const u8 *address)
+{
+	return family ? find_address(work, config, HOPPER_ENTRY_OWNER, 0, family, address) : NULL;
+}
+
+/* IP goes in Ethernet mode only where the policy has said that its contents go unchecked. */
+HOPPER_OUTLINE int read_as_ethernet(struct work *work)
+{
+	return work && hopper_read_plain_ethernet(&work->packet, &work->head, &work->link);
+}
+
+/* The kernel would take off any number of VLAN tags and find IP behind them, where we see none. */
+HOPPER_INLINE bool is_opaque(const struct work *work)
+{
+	return work->link.type == HOPPER_TYPE_VLAN || work->link.type == HOPPER_TYPE_QINQ;
+}
+
+HOPPER_INLINE u8 stage_now(const struct hopper_endpoint *endpoint, u8 stage)
+{
+	return hopper_stage_now(stage, endpoint->bypass_until && endpoint->bypass_until > bpf_ktime_get_boot_ns());
+}
+
 HOPPER_INLINE u8 stage_of(const struct hopper_endpoint *endpoint, const struct hopper_config *config,
 			  const struct hopper_entry *owner)
 {
-	bool bypassed = endpoint->bypass_until && endpoint->bypass_until > bpf_ktime_get_boot_ns();
-
-	return hopper_stage_now(owner ? owner->stage : config->laxest, bypassed);
+	return stage_now(endpoint, owner ? owner->stage : config->laxest);
 }
 
 /* Returns whether the frame goes on. `flow` is null where no sample is wanted. */

@@ -26,9 +26,8 @@ struct work {
 	struct hopper_input digest;
 	struct hopper_input derivation;
 	struct hopper_keys macs;
-	/* The first values of new entries. A map cannot have locks for each CPU, so these are bytes. */
-	u64 new_inbound[sizeof(struct hopper_inbound) / 8];
-	u64 zeros[sizeof(struct hopper_locked_window) / 8];
+	struct hopper_keys keys; /* wiped after each use */
+	u64 zeros[sizeof(struct hopper_entry) / 8]; /* the first value of any new entry */
 	struct hopper_blake3 hash;
 	/* The verifier adds the largest offset to the largest length. */
 	u8 message[2 * MESSAGE_LEN] __attribute__((aligned(8)));

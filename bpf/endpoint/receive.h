@@ -15,16 +15,11 @@ struct share {
 	struct hopper_keys keys;
 };
 
-HOPPER_INLINE struct hopper_keys *new_keys(struct work *work)
-{
-	return (void *)work->new_inbound + offsetof(struct hopper_inbound, keys);
-}
-
 HOPPER_OUTLINE int derive_keys(struct work *work, const struct share *share, u32 count)
 {
 	HOPPER_NONNULL(work && share);
 	hopper_derive_flow(work->params.suite, share->keys.bytes, at_most(count, HOPPER_MAX_MACS), &work->packet.flow,
-			   &work->derivation, new_keys(work)->bytes);
+			   &work->derivation, work->keys.bytes);
 	return 0;
 }
 
@@ -63,6 +58,24 @@ HOPPER_INLINE int check_sequence(struct work *work, struct hopper_inbound *inbou
 	return inbound->replays < HOPPER_REPLAY_RUN ? MERE_DUPLICATE : HOPPER_REPLAY;
 }
 
+/* Moves the keys just derived into the flow's entry, unless `generation` is 0. */
+HOPPER_OUTLINE int keep_keys(struct work *work, u32 generation)
+{
+	HOPPER_NONNULL(work);
+	struct hopper_inbound *inbound = NULL;
+
+	if (generation) {
+		(void)insert(hopper_inbound, inbound_key, zeros);
+		inbound = look_up(hopper_inbound, inbound_key);
+	}
+	if (inbound) {
+		inbound->keys = work->keys;
+		__sync_lock_test_and_set(&inbound->generation, generation);
+	}
+	memset(&work->keys, 0, sizeof(work->keys));
+	return 0;
+}
+
 /* Nothing is stored for a flow before one of its packets has verified. */
 HOPPER_OUTLINE int check_flow(struct work *work, const struct hopper_config *config, const struct share *share,
 			      u32 count, u32 epoch)
@@ -71,24 +84,22 @@ HOPPER_OUTLINE int check_flow(struct work *work, const struct hopper_config *con
 		return HOPPER_NO_KEY;
 	struct hopper_inbound *inbound;
 	int verdict = HOPPER_PASSED;
+	bool known;
 
 	work->inbound_key = (struct hopper_inbound_key){ work->packet.flow, config->epochs[epoch & 1].number, 0 };
 	inbound = look_up(hopper_inbound, inbound_key);
-	if (!inbound)
+	known = inbound && inbound->generation == config->generation;
+	if (!known)
 		derive_keys(work, share, count);
-	if (inbound ? !tag_is_right(work, &inbound->keys, share, count) :
-		      !tag_is_right(work, new_keys(work), share, count))
+	if (!tag_is_right(work, known ? &inbound->keys : &work->keys, share, count))
 		verdict = HOPPER_BAD_TAG;
 	else if (config->has_revoked && find_flow(work, config, HOPPER_ENTRY_REVOKED, epoch))
 		verdict = HOPPER_REVOKED;
-	if (!inbound) {
-		if (verdict == HOPPER_PASSED)
-			(void)insert(hopper_inbound, inbound_key, new_inbound);
-		memset(new_keys(work), 0, sizeof(struct hopper_keys));
-		inbound = look_up(hopper_inbound, inbound_key);
-	}
+	if (!known)
+		keep_keys(work, verdict == HOPPER_PASSED ? config->generation : 0);
 	if (verdict != HOPPER_PASSED)
 		return verdict;
+	inbound = inbound ?: look_up(hopper_inbound, inbound_key);
 	return inbound ? check_sequence(work, inbound) : HOPPER_NO_ROOM;
 }
 

@@ -93,22 +93,24 @@ HOPPER_OUTLINE int place_tag(struct work *work, u32 at)
 	return 0;
 }
 
-/* Makes the packet the tagged form of the message at work->at. work->head still starts with the outer headers. */
-HOPPER_OUTLINE int tag_message(struct __sk_buff *skb, struct work *work, const struct hopper_config *config,
-			       const struct hopper_keys *keys)
+HOPPER_OUTLINE int write_header(struct work *work, const struct hopper_config *config)
 {
-	if (!work || !config || !keys)
+	if (!work || !config)
 		return HOPPER_NO_ROOM;
-	struct hopper_packet *packet = &work->packet;
-	u8 *header = work->message + at_most(work->at, MESSAGE_LEN), family = packet->flow.family;
-	u32 front = work->link.at, added = HOPPER_HEADER_LEN + packet->tag_len;
-	enum hopper_verdict verdict = take_sequence(packet, config);
+	enum hopper_verdict verdict = take_sequence(&work->packet, config);
 
-	if (verdict != HOPPER_SENT)
-		return verdict;
-	hopper_write_header(header, packet);
-	if (compute_macs(work, keys, work->params.macs))
+	hopper_write_header(work->message + at_most(work->at, MESSAGE_LEN), &work->packet);
+	return verdict;
+}
+
+/* work->head still starts with the outer headers. */
+HOPPER_OUTLINE int assemble(struct __sk_buff *skb, struct work *work)
+{
+	if (!work)
 		return HOPPER_NO_ROOM;
+	u8 *header = work->message + at_most(work->at, MESSAGE_LEN), family = work->packet.flow.family;
+	u32 front = work->link.at, added = HOPPER_HEADER_LEN + work->packet.tag_len;
+
 	if (family == HOPPER_ETHERNET) {
 		hopper_put_be(16, work->head.bytes + ((front - 2) & 0x1f), HOPPER_ETHERTYPE);
 	} else {
@@ -120,6 +122,17 @@ HOPPER_OUTLINE int tag_message(struct __sk_buff *skb, struct work *work, const s
 	place_tag(work, front + HOPPER_HEADER_LEN);
 	return rebuild(skb, work, front + added, work->at + HOPPER_HEADER_LEN, work->len) ? HOPPER_NO_ROOM :
 											    HOPPER_SENT;
+}
+
+/* Makes the packet the tagged form of the message at work->at. Inlined, since the crypto needs most of the stack. */
+HOPPER_INLINE int tag_message(struct __sk_buff *skb, struct work *work, const struct hopper_config *config,
+			      const struct hopper_keys *keys)
+{
+	int verdict = write_header(work, config);
+
+	if (verdict != HOPPER_SENT)
+		return verdict;
+	return compute_macs(work, keys, work->params.macs) ? HOPPER_NO_ROOM : assemble(skb, work);
 }
 
 HOPPER_INLINE u8 *end_of_message(struct work *work)

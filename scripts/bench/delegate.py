@@ -32,7 +32,10 @@ def _line(rig: Rig, suite: str) -> dict[str, Node]:
         east.ip("link set dev west master bridge")
 
     flow = layer.flow_of(layer.untag(workload(suite, 10, 78).frame))
-    for name, device, inside, outside in (("near", flow.sender, "west", "east"), ("far", flow.receiver, "east", "west")):
+    for name, device, inside, outside in (
+        ("near", flow.sender, "west", "east"),
+        ("far", flow.receiver, "east", "west"),
+    ):
         share = bundle.BundleEpoch(1, Parameters(suite), True, receivers={device: receiver_keys(suite, ROOTS, device)})
         share.flows = {flow: flow_keys(suite, ROOTS, flow)}
         cell = bundle.Bundle("bench", bytes(16), name, 1, 1500, {}, [share], [], devices=[bundle.Device(device)])

@@ -92,6 +92,8 @@ def attack_with_recording(plant: Plant, recorded: list[bytes]) -> None:
         return bool(segment and segment.dport == 502 and bytes(segment.payload)[7:8] == bytes([WRITE_REGISTER]))
 
     command, wire = next(filter(writes_gate, recorded)), plant.nodes["printer"].tap("eth0")
+    # With scada's own MAC address, the switch would send scada's traffic to the printer for a while.
+    command = command[:6] + bytes.fromhex(mac_of(ADDRESSES["printer"]).replace(":", "")) + command[12:]
     changed = command[:-1] + bytes([100])
     attack(plant, "A changed byte: scada's command, with 100 % for 40 %", wire, [changed], "main-router", "bad_tag")
     attack(plant, "A replay of scada's command, unchanged", wire, [command], "sluice-cell", "replay")

@@ -134,7 +134,7 @@ static int put_settings(struct hopper_config *config, const struct hopper_bundle
 
 	config->summary = bundle->summary;
 	config->forwards = hopper_is_forwarder(&bundle->summary);
-	config->laxest = bundle->summary.stage;
+	config->laxest = config->strictest = bundle->summary.stage;
 	for (u32 i = 0; i < bundle->summary.legacy.sender_count; i++)
 		config->legacy_senders.all[i] = bundle->legacy_senders->all[i];
 	for_each_record(record, bundle->settings, HOPPER_RECORD_ADDRESS)
@@ -150,6 +150,7 @@ static int put_settings(struct hopper_config *config, const struct hopper_bundle
 		const struct hopper_device *device = (const void *)record;
 
 		config->laxest = MAX(config->laxest, device->stage);
+		config->strictest = MIN(config->strictest, device->stage);
 		config->has_macs |= record[0] == HOPPER_ETHERNET;
 		entry.stage = device->stage;
 		memcpy(entry.mac, device->mac, sizeof(device->mac));
@@ -208,8 +209,16 @@ static void make_current(u32 current)
 	prune(MAP_WINDOWS, false, is_live);
 }
 
-int endpoint_keys_replace(const struct hopper_bundle *bundle, const struct lease *lease, const struct buffer *heads,
-			  bool force)
+static bool redefines_epoch(const struct hopper_config *old, const struct hopper_config *new)
+{
+	for (const struct hopper_endpoint_epoch *a = old->epochs; a < old->epochs + HOPPER_LIVE_EPOCHS; a++)
+		for (const struct hopper_endpoint_epoch *b = new->epochs; b < new->epochs + HOPPER_LIVE_EPOCHS; b++)
+			if (a->params.macs && b->params.macs && a->number == b->number && memcmp(a, b, sizeof(*a)))
+				return true;
+	return false;
+}
+
+int endpoint_keys_replace(const struct hopper_bundle *bundle, const struct lease *lease, const struct buffer *heads)
 {
 	const struct hopper_config *old = endpoint_config();
 	u32 next = endpoint.state->current == 1 ? 2 : 1;
@@ -232,10 +241,7 @@ int endpoint_keys_replace(const struct hopper_bundle *bundle, const struct lease
 		return -1;
 	}
 	make_current(next);
-	/* Another domain, or a copy of this one's state, can have other keys under the same number. */
-	if (force)
-		prune(MAP_INBOUND, false, NULL);
-	if (foreign)
+	if (foreign || (old && redefines_epoch(old, config)))
 		prune(MAP_WINDOWS, false, NULL);
 	return 0;
 }

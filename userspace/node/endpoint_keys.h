@@ -5,9 +5,8 @@
 
 #include "module.h"
 
-/* All or nothing. `lease` is null to keep the one in force. With `force`, no key that was derived earlier is kept. */
-int endpoint_keys_replace(const struct hopper_bundle *bundle, const struct lease *lease, const struct buffer *heads,
-			  bool force);
+/* All or nothing. `lease` is null to keep the one in force. */
+int endpoint_keys_replace(const struct hopper_bundle *bundle, const struct lease *lease, const struct buffer *heads);
 void endpoint_keys_remove(void);
 int endpoint_keys_heads(struct buffer *heads);
 

@@ -161,7 +161,7 @@ int module_load(struct module *module, const struct buffer *bundle, const struct
 	int room, result = 0;
 
 	if (module->by_bpf)
-		return stand_in_load(bundle, lease, heads, force);
+		return stand_in_load(bundle, lease, heads);
 	if (buffer_reserve(&message))
 		return -1;
 	request = begin(message.bytes, module->family, HOPPER_CMD_LOAD, NLM_F_ACK);

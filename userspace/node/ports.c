@@ -2,6 +2,7 @@
 #include <fnmatch.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/param.h>
 
 #include "detour.h"
 #include "endpoint_maps.h"
@@ -78,23 +79,54 @@ static int check_hazards(const struct links *links, const struct link *link, enu
 	return 0;
 }
 
-static int protect(const struct link *link, enum role role)
+static void describe_devices(struct hopper_port *port, struct hopper_records settings)
+{
+	const struct hopper_device *device;
+	u8 stage = HOPPER_ENFORCE;
+	bool tied = false, used = false;
+
+	while ((device = (const void *)hopper_records_next(&settings, HOPPER_RECORD_DEVICE))) {
+		if (device->port[0] && strcmp(device->port, port->name.text))
+			continue;
+		used = true;
+		tied |= device->port[0];
+		stage = MAX(stage, device->stage);
+	}
+	port->tied = tied;
+	port->stage = used ? stage : endpoint_config()->laxest;
+}
+
+/* An `ingress` qdisc takes the place of the one that we need, and would put both programs in one hook. */
+static int attach_both(const struct link *link, enum endpoint_program inward, enum endpoint_program outward)
+{
+	if (!hook_attach(link->index, INGRESS, endpoint.programs[inward])) {
+		if (hook_program_id(link->index, EGRESS) == hook_program_id(link->index, INGRESS))
+			return fail("cannot protect %s: it has an ingress qdisc, so make that a clsact one",
+				    link->name);
+		if (!hook_attach(link->index, EGRESS, endpoint.programs[outward]))
+			return 0;
+	}
+	return errno == ENODEV ? 0 : fail_errno("cannot attach the endpoint to %s", link->name);
+}
+
+static int protect(struct hopper_records settings, const struct link *link, enum role role)
 {
 	struct hopper_port *port = place_of(link->index) ?: place_of(0);
+	u32 inward, outward;
 
 	if (!port)
 		return fail("cannot protect %s: an endpoint has at most %d ports", link->name, HOPPER_MAX_PORTS);
 	port->mtu = link->mtu;
 	memcpy(port->name.text, link->name, sizeof(port->name.text));
-	if (!endpoint.is_new && port->ifindex && port->outside == (role == OUTSIDE) &&
-	    hook_program_id(link->index, INGRESS) && hook_program_id(link->index, EGRESS))
+	describe_devices(port, settings);
+	inward = hook_program_id(link->index, INGRESS);
+	outward = hook_program_id(link->index, EGRESS);
+	if (!endpoint.is_new && port->ifindex && port->outside == (role == OUTSIDE) && inward && outward &&
+	    inward != outward)
 		return 0;
 	port->outside = role == OUTSIDE;
 	__atomic_store_n(&port->ifindex, link->index, __ATOMIC_RELEASE);
-	if (hook_attach(link->index, INGRESS, endpoint.programs[port->outside ? HOOK_CHECK : HOOK_ENTER]) ||
-	    hook_attach(link->index, EGRESS, endpoint.programs[port->outside ? HOOK_DIVERT : HOOK_GUARD]))
-		return errno == ENODEV ? 0 : fail_errno("cannot attach the endpoint to %s", link->name);
-	return 0;
+	return port->outside ? attach_both(link, HOOK_CHECK, HOOK_DIVERT) : attach_both(link, HOOK_ENTER, HOOK_GUARD);
 }
 
 static int shield(const struct link *link)
@@ -151,7 +183,9 @@ int ports_sync(struct hopper_records settings, bool release)
 		enum role role = role_of(settings, &holders, &links, link);
 
 		counts[role]++;
-		result |= role == NO_ROLE ? shield(link) : protect(link, role) ?: check_hazards(&links, link, role);
+		result |= role == NO_ROLE		? shield(link) :
+			  protect(settings, link, role) ?:
+							  check_hazards(&links, link, role);
 	}
 	endpoint.is_new = false;
 	for (u32 i = 0; !config->summary.is_delegate && i < holders.count; i++)

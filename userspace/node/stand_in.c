@@ -36,7 +36,7 @@ bool stand_in_open(struct module *module)
 	return true;
 }
 
-int stand_in_load(const struct buffer *file, const struct lease *lease, const struct buffer *heads, bool force)
+int stand_in_load(const struct buffer *file, const struct lease *lease, const struct buffer *heads)
 {
 	struct hopper_bundle bundle;
 	const char *error = hopper_bundle_parse(&bundle, file->bytes, file->len);
@@ -44,7 +44,7 @@ int stand_in_load(const struct buffer *file, const struct lease *lease, const st
 
 	if (error)
 		return fail("%s", error);
-	if (endpoint_load_object() || endpoint_keys_replace(&bundle, lease, heads, force))
+	if (endpoint_load_object() || endpoint_keys_replace(&bundle, lease, heads))
 		return -1;
 	/* A port may yet appear, so the keys are in force whatever this says. */
 	ports_sync(bundle.settings, true);

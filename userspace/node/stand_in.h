@@ -10,7 +10,7 @@ extern bool stand_in_preferred;
 
 /* Fills in `module` and returns true if the endpoint has keys. */
 bool stand_in_open(struct module *module);
-int stand_in_load(const struct buffer *bundle, const struct lease *lease, const struct buffer *heads, bool force);
+int stand_in_load(const struct buffer *bundle, const struct lease *lease, const struct buffer *heads);
 int stand_in_bypass(u32 seconds);
 int stand_in_unload(void);
 

@@ -82,6 +82,4 @@ def _check_apart(line: int, link: SiteLink, other: SiteLink) -> None:
         raise Problem(line, f"{both} have the id {link.identifier}, and so the same keys; give one another 'id'")
     shared = {end.node for end in link.ends} & {end.node for end in other.ends}
     if shared and link.port == other.port and (link.kind != other.kind or link.kind == "l2tp"):
-        raise Problem(
-            line, f"{both} cannot share port {link.port} at {quote(min(shared))}; change a 'port'"
-        )
+        raise Problem(line, f"{both} cannot share port {link.port} at {quote(min(shared))}; change a 'port'")
