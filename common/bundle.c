@@ -229,6 +229,10 @@ static const char *read_setting(struct hopper_bundle *bundle, u32 type, const u8
 		return is_text(value, len, HOPPER_MAX_PATTERN) ? NULL : bad_record;
 	case HOPPER_RECORD_NEIGHBOUR:
 		return len == sizeof(struct hopper_neighbour) ? check_ip_address(value[0], value + 1) : bad_record;
+	case HOPPER_RECORD_ROUTER:
+		if (len != sizeof(struct hopper_router_record) || value[len - 1] > 8 * hopper_address_len(value[0]))
+			return bad_record;
+		return check_ip_address(value[0], value + 1);
 	case HOPPER_RECORD_NOTE:
 		return len <= HOPPER_MAX_NOTE ? NULL : bad_record;
 	}
@@ -332,7 +336,7 @@ static const char *read_records(struct hopper_bundle *bundle, const u8 *at, cons
 			next_index = 0;
 		} else if (type == HOPPER_RECORD_KEEP) {
 			error = "it is not whole: it refers to the keys in force";
-		} else if (type >= HOPPER_RECORD_COUNT && type != HOPPER_RECORD_NOTE) {
+		} else if (type >= HOPPER_RECORD_COUNT && type != HOPPER_RECORD_NOTE && type != HOPPER_RECORD_ROUTER) {
 			if (type < HOPPER_RECORD_OPTIONAL)
 				error = "it has a record that this version does not know";
 		} else if (epoch) {

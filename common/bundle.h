@@ -52,6 +52,7 @@ enum hopper_record_type {
 	HOPPER_RECORD_COUNT,
 	HOPPER_RECORD_OPTIONAL = 0x8000,
 	HOPPER_RECORD_NOTE,
+	HOPPER_RECORD_ROUTER,
 };
 
 struct hopper_address {
@@ -62,6 +63,11 @@ struct hopper_address {
 struct hopper_neighbour {
 	struct hopper_address address;
 	u8 mac[6];
+};
+
+struct hopper_router_record {
+	struct hopper_address address;
+	u8 prefix_len;
 };
 
 struct hopper_device {

@@ -9,6 +9,13 @@ bool hopper_is_enrolment(const u8 *bytes, size_t len)
 	return len >= 4 && !memcmp(bytes, "HOPE", 4);
 }
 
+size_t hopper_file_len(const u8 *bytes)
+{
+	if (hopper_is_enrolment(bytes, BUNDLE_AT))
+		return BUNDLE_AT + hopper_get_be(32, bytes + BUNDLE_AT + 8) + HOPPER_CHECKSUM_LEN;
+	return memcmp(bytes, "HOPB", 4) ? 0 : hopper_get_be(32, bytes + 8);
+}
+
 const char *hopper_enrolment_parse(struct hopper_enrolment *enrolment, const u8 *bytes, size_t len)
 {
 	struct hopper_identity *identity = &enrolment->identity;

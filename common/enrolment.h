@@ -12,6 +12,8 @@ struct hopper_enrolment {
 };
 
 bool hopper_is_enrolment(const u8 *bytes, size_t len);
+/* The length that a bundle or an enrolment gives itself in its first 64 bytes, or 0 if they are neither's. */
+size_t hopper_file_len(const u8 *bytes);
 /* Returns null, or what is wrong. */
 const char *hopper_enrolment_parse(struct hopper_enrolment *enrolment, const u8 *bytes, size_t len);
 

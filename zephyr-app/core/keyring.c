@@ -1,0 +1,117 @@
+/* SPDX-License-Identifier: MIT OR GPL-2.0-only */
+#include "keyring.h"
+
+const char *hopper_keyring_refusal(const struct hopper_bundle *bundle, size_t spare_bytes)
+{
+	const struct hopper_summary *summary = &bundle->summary;
+
+	for (int i = 0; i < HOPPER_LIVE_EPOCHS; i++) {
+		if (summary->epochs[i].params.macs > CONFIG_HOPPER_MACS ||
+		    summary->control[i].params.macs > CONFIG_HOPPER_MACS) {
+			return "its tags have more MACs than CONFIG_HOPPER_MACS";
+		}
+	}
+	if (summary->is_delegate || summary->link_count) {
+		return "firmware cannot be a delegate or the end of a site link";
+	}
+	if (!HOPPER_HAS(FORWARDER) && hopper_is_forwarder(summary)) {
+		return "it is a forwarder's, and CONFIG_HOPPER_FORWARDER is off";
+	}
+	if (summary->epochs[0].flows + summary->epochs[1].flows > spare_bytes / sizeof(u64)) {
+		return "it needs more than CONFIG_HOPPER_BUNDLE_ROOM";
+	}
+	return NULL;
+}
+
+void hopper_keyring_index(struct hopper_keyring *keyring, const struct hopper_bundle *bundle,
+			  u64 *sequences)
+{
+	const struct hopper_summary *summary = &bundle->summary;
+
+	for (int i = 0; i < HOPPER_EPOCHS; i++) {
+		bool control = i >= HOPPER_FIRST_CONTROL;
+		const struct hopper_epoch_summary *epochs =
+			control ? summary->control : summary->epochs;
+		u32 place = i % HOPPER_LIVE_EPOCHS ^ epochs[1].sends;
+
+		keyring->epochs[i] = (struct hopper_epoch){
+			.records = (control ? bundle->control_records : bundle->records)[place],
+			.sequences = control ? NULL : sequences,
+			.number = epochs[place].number,
+			.params = epochs[place].params,
+			.id = hopper_epoch_id(epochs[place].number, control),
+		};
+		sequences += control ? 0 : epochs[place].flows;
+	}
+	keyring->settings = bundle->settings;
+	keyring->controllers = summary->controllers;
+	keyring->broadcasts = summary->broadcasts;
+	keyring->legacy = summary->legacy;
+	keyring->legacy_senders = bundle->legacy_senders;
+	keyring->mtu = summary->mtu;
+	keyring->stage = summary->stage;
+	keyring->transit_stage = summary->transit_stage;
+	keyring->forwards = hopper_is_forwarder(summary);
+}
+
+/* 0 for a flow that the keyring lacks; no lease starts there. */
+static u64 next_of(const struct hopper_keyring *keyring, const u8 *flow)
+{
+	u64 next = 0;
+
+	for (int i = 0; keyring && i < HOPPER_LIVE_EPOCHS; i++) {
+		struct hopper_records records = keyring->epochs[i].records;
+		const u64 *sequence = keyring->epochs[i].sequences;
+
+		for (const u8 *one; (one = hopper_records_next(&records, HOPPER_RECORD_FLOW));
+		     sequence++) {
+			if (*sequence > next && !memcmp(one, flow, sizeof(struct hopper_flow))) {
+				next = *sequence;
+			}
+		}
+	}
+	return next;
+}
+
+void hopper_keyring_number(const struct hopper_keyring *keyring, const struct hopper_keyring *old,
+			   u64 fresh)
+{
+	for (int i = 0; i < HOPPER_LIVE_EPOCHS; i++) {
+		struct hopper_records records = keyring->epochs[i].records;
+		u64 *sequence = keyring->epochs[i].sequences;
+
+		for (const u8 *flow; (flow = hopper_records_next(&records, HOPPER_RECORD_FLOW));) {
+			*sequence++ = next_of(old, flow) ?: fresh;
+		}
+	}
+}
+
+const struct hopper_epoch *hopper_epoch_by_id(const struct hopper_keyring *keyring, u8 id)
+{
+	for (int i = 0; i < HOPPER_EPOCHS; i++) {
+		if (keyring->epochs[i].params.macs && keyring->epochs[i].id == id) {
+			return &keyring->epochs[i];
+		}
+	}
+	return NULL;
+}
+
+const u8 *hopper_find(struct hopper_records records, enum hopper_record_type type,
+		      const void *start, size_t len)
+{
+	const u8 *record;
+
+	do {
+		record = hopper_records_next(&records, type);
+	} while (record && memcmp(record, start, len));
+	return record;
+}
+
+const u8 *hopper_find_address(struct hopper_records records, enum hopper_record_type type,
+			      u8 family, const u8 *address)
+{
+	struct hopper_address wanted = { .family = family };
+
+	memcpy(wanted.bytes, address, hopper_address_len(family));
+	return hopper_find(records, type, &wanted, 1 + hopper_address_len(family));
+}

@@ -1,0 +1,60 @@
+/* SPDX-License-Identifier: MIT OR GPL-2.0-only */
+/* What receiving and sending share. */
+#include "node.h"
+#include "alarms.h"
+#include "plain.h"
+
+struct hopper_node hopper_node;
+
+void hopper_read_link(size_t len, struct hopper_link *link)
+{
+	hopper_parse_link(&hopper_node.head, len, link);
+}
+
+bool hopper_read_plain(const struct hopper_link *link, struct hopper_packet *packet)
+{
+	return hopper_parse_plain(&hopper_node.head, link, packet);
+}
+
+const struct hopper_flow *hopper_plain_flow(const struct hopper_link *link,
+					    struct hopper_packet *packet)
+{
+	hopper_read_plain(link, packet);
+	hopper_guess_flow(packet);
+	return &packet->flow;
+}
+
+bool hopper_settle(enum hopper_verdict verdict, u8 stage, const struct hopper_flow *flow, u32 port)
+{
+	bool fails = hopper_is_drop(verdict), spared = fails && stage != HOPPER_ENFORCE;
+
+	(spared ? hopper_node.counts.spared : hopper_node.counts.packets)[verdict]++;
+	if (HOPPER_HAS(FOLLOW) && fails && flow && flow->family) {
+		hopper_alarms_add(flow, verdict | (spared ? HOPPER_SPARED : 0), port);
+	}
+	return !fails || spared;
+}
+
+u32 hopper_legacy_rule(const struct hopper_link *link, u32 port, struct hopper_origin *origin)
+{
+	const struct hopper_keyring *keyring = &hopper_node.keyring;
+	u32 rule = hopper_rule_of(&keyring->legacy, &hopper_node.head, link);
+
+	hopper_read_origin(origin, &hopper_node.head, link, hopper_node.frame + 6, port);
+	return hopper_rule_holds(&keyring->legacy, keyring->legacy_senders, rule, origin) ? rule :
+											    0;
+}
+
+u32 hopper_plain_mtu(void)
+{
+	const struct hopper_keyring *keyring = &hopper_node.keyring;
+	u32 mtu = keyring->mtu && keyring->mtu < HOPPER_LINK_MTU ? keyring->mtu : HOPPER_LINK_MTU;
+	u32 tag_len = 0;
+
+	for (int i = 0; i < HOPPER_LIVE_EPOCHS; i++) {
+		if (keyring->epochs[i].params.tag_len > tag_len) {
+			tag_len = keyring->epochs[i].params.tag_len;
+		}
+	}
+	return mtu - HOPPER_HEADER_LEN - tag_len;
+}

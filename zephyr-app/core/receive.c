@@ -1,0 +1,183 @@
+/* SPDX-License-Identifier: MIT OR GPL-2.0-only */
+/* A frame from a port: a forwarder's checks if it is for another station, a receiver's if it is for
+ * this one. */
+#include "bridge.h"
+#include "macs.h"
+#include "requests.h"
+#include "rewrite.h"
+#include "windows.h"
+
+static struct hopper_allowances allowances;
+
+static enum hopper_verdict admit(const struct hopper_link *link, u32 port)
+{
+	struct hopper_origin origin;
+	u32 rule = hopper_legacy_rule(link, port, &origin);
+
+	return hopper_charge(&allowances, &hopper_node.keyring.legacy, rule, &origin,
+			     hopper_uptime() * (HOPPER_SECOND / 1000));
+}
+
+static void find_share(const struct hopper_epoch *epoch, const struct hopper_flow *flow,
+		       bool in_transit, struct hopper_share *share)
+{
+	struct hopper_records records = epoch->records;
+	const u8 *record;
+
+	share->keys = NULL;
+	share->count = 0;
+	if (HOPPER_HAS(FORWARDER) && in_transit) {
+		while ((record = hopper_records_next(&records, HOPPER_RECORD_ROOT_KEY))) {
+			share->indices[share->count++] = record[0];
+		}
+		return;
+	}
+	record = hopper_find_address(records, HOPPER_RECORD_RECEIVER, flow->family, flow->receiver);
+	if (!record) {
+		record = hopper_find_address(records, HOPPER_RECORD_GROUP, flow->family,
+					     flow->receiver);
+	}
+	if (record) {
+		hopper_share_read(share, record, &epoch->params);
+	}
+}
+
+/* The checks after parsing, in the protocol's order. */
+static enum hopper_verdict check(const struct hopper_packet *packet, bool in_transit,
+				 bool *duplicate)
+{
+	const struct hopper_keyring *keyring = &hopper_node.keyring;
+	const struct hopper_epoch *epoch = hopper_epoch_by_id(keyring, packet->epoch);
+	bool control = hopper_is_control(packet->epoch);
+	struct hopper_share share;
+	enum hopper_verdict verdict;
+
+	if (!epoch) {
+		return HOPPER_UNKNOWN_EPOCH;
+	}
+	find_share(epoch, &packet->flow, in_transit, &share);
+	verdict = hopper_check_fields(&hopper_node.head, packet, &epoch->params, share.count);
+	if (verdict != HOPPER_PASSED) {
+		return verdict;
+	}
+	if (control ? hopper_check_control(&keyring->controllers, packet) != HOPPER_PASSED :
+		      !in_transit && packet->flow.family == HOPPER_ETHERNET &&
+			      hopper_original_type(packet) < 0) {
+		return HOPPER_WRONG_PORT;
+	}
+	verdict = hopper_check_tag(epoch, &share, packet);
+	if (verdict != HOPPER_PASSED || in_transit) {
+		return verdict;
+	}
+	if (control) {
+		hopper_node.control_heard = epoch - keyring->epochs - HOPPER_FIRST_CONTROL;
+		return packet->destination_port == packet->source_port ? HOPPER_PASSED :
+									 HOPPER_UNSOLICITED;
+	}
+	verdict = hopper_check_sequence(epoch, packet, duplicate);
+	if (verdict == HOPPER_PASSED && packet->flow.flags & HOPPER_REPLY &&
+	    hopper_shows_ports(packet) && !hopper_was_requested(packet)) {
+		return HOPPER_UNSOLICITED;
+	}
+	return verdict;
+}
+
+/* A piece goes on as an IP fragment. IPv6 keeps our fragment header, which has its layout. */
+static size_t strip(const struct hopper_link *link, const struct hopper_packet *packet,
+		    const u8 **plain)
+{
+	bool partial = packet->fragment_offset || packet->more_pieces;
+	bool keeps_header = partial && packet->flow.family == HOPPER_IPV6;
+	u32 skipped = packet->in_pieces && !keeps_header ? HOPPER_FRAGMENT_LEN : 0;
+	u8 *frame = hopper_node.frame, *network = frame + link->at;
+
+	if (packet->flow.family == HOPPER_ETHERNET) {
+		if (hopper_original_type(packet) < 0) {
+			return 0;
+		}
+		hopper_put_be(16, network - 2, hopper_original_type(packet));
+		skipped = 2;
+	} else {
+		if (partial && !keeps_header) {
+			hopper_put_be(16, network + 4, packet->fragment_id);
+		}
+		hopper_write_ip(network, packet->flow.family,
+				keeps_header ? HOPPER_PROTO_FRAGMENT : packet->flow.protocol,
+				packet->payload_len - skipped, hopper_fragment_field(packet));
+	}
+	*plain = memmove(frame + HOPPER_HEADER_LEN + packet->tag_len + skipped, frame,
+			 packet->header_at);
+	return packet->header_at + packet->payload_len - skipped;
+}
+
+static u8 transit_stage(const struct hopper_flow *flow)
+{
+	const struct hopper_keyring *keyring = &hopper_node.keyring;
+
+	if (flow && flow->family &&
+	    (hopper_find_address(keyring->settings, HOPPER_RECORD_EXEMPT, flow->family,
+				 flow->sender) ||
+	     hopper_find_address(keyring->settings, HOPPER_RECORD_EXEMPT, flow->family,
+				 flow->receiver))) {
+		return HOPPER_TAG;
+	}
+	return keyring->transit_stage;
+}
+
+/* Bridges keep 01:80:c2:00:00:0x to one link, but the first is for spanning trees, which must see a
+ * loop. */
+static bool is_link_local(const u8 *frame)
+{
+	return (hopper_get_be(64, frame) >> 16) - 0x0180c2000001 < 15;
+}
+
+size_t hopper_receive(u32 port, size_t len, const u8 **plain)
+{
+	const struct hopper_keyring *keyring = &hopper_node.keyring;
+	const u8 *frame = *plain = hopper_node.frame;
+	bool to_us = !memcmp(frame, hopper_node.mac, 6), tagged, duplicate = false;
+	bool in_transit =
+		HOPPER_HAS(FORWARDER) && keyring->forwards && !to_us && !is_link_local(frame);
+	const struct hopper_flow *flow = NULL;
+	struct hopper_packet packet;
+	enum hopper_verdict verdict;
+	struct hopper_link link;
+
+	hopper_read_link(len, &link);
+	if (!to_us && !link.to_group && !in_transit) {
+		return 0;
+	}
+	verdict = hopper_parse(&hopper_node.head, &link, &packet);
+	if (verdict == HOPPER_PASSED && packet.claims_broadcast &&
+	    !hopper_is_broadcast(&keyring->broadcasts, &packet.flow)) {
+		verdict = HOPPER_MALFORMED;
+	}
+	tagged = verdict == HOPPER_PASSED;
+	if (tagged) {
+		flow = &packet.flow;
+	} else if (verdict == HOPPER_UNTAGGED) {
+		verdict = admit(&link, port);
+		flow = hopper_plain_flow(&link, &packet);
+	}
+
+	if (in_transit) {
+		verdict = tagged ? check(&packet, true, &duplicate) : verdict;
+		if (!hopper_settle(verdict, hopper_is_drop(verdict) ? transit_stage(flow) : 0, flow,
+				   port)) {
+			return 0;
+		}
+		hopper_learn_port(frame + 6, port);
+		hopper_switch(frame, len, port);
+		if (!link.to_group) {
+			return 0;
+		}
+	}
+	verdict = tagged ? check(&packet, false, &duplicate) : verdict;
+	/* Other stations' groups pass through all the time. */
+	if ((in_transit && verdict == HOPPER_NO_KEY) ||
+	    !hopper_settle(verdict, keyring->stage, duplicate ? NULL : flow, port)) {
+		return 0;
+	}
+	hopper_learn_port(frame + 6, port);
+	return tagged ? strip(&link, &packet, plain) : len;
+}

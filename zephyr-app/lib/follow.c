@@ -1,0 +1,239 @@
+/* SPDX-License-Identifier: MIT OR GPL-2.0-only */
+/* common/client.c on a UDP socket. The core knows its packets, and tags them in a control epoch. */
+#include <zephyr/net/socket.h>
+
+#include "alarms.h"
+#include "loader.h"
+#include "module.h"
+#include "records.h"
+
+LOG_MODULE_DECLARE(hopper, CONFIG_HOPPER_LOG_LEVEL);
+
+/* In milliseconds. */
+enum { LONGEST_WAIT = 1000, BATCH_INTERVAL = 5000 };
+
+static struct hopper_client client;
+static struct hopper_bundle current;
+static struct hopper_counts counts;
+static struct sockaddr controller;
+static struct zsock_pollfd channel = { .fd = -1, .events = ZSOCK_POLLIN };
+static u64 quiet_until;
+static bool enrolled, must_restart;
+static K_SEM_DEFINE(started, 0, 1);
+
+static void make_address(struct sockaddr *made, u8 family, const u8 *address, const u8 *port)
+{
+	memset(made, 0, sizeof(*made));
+	memcpy(&net_sin(made)->sin_port, port, 2);
+	if (HOPPER_HAS(IPV6) && family == HOPPER_IPV6) {
+		made->sa_family = AF_INET6;
+		memcpy(&net_sin6(made)->sin6_addr, address, 16);
+	} else {
+		made->sa_family = AF_INET;
+		memcpy(&net_sin(made)->sin_addr, address, 4);
+	}
+}
+
+static void close_channel(void)
+{
+	if (channel.fd >= 0) {
+		zsock_close(channel.fd);
+	}
+	channel.fd = -1;
+}
+
+/* It fails until the interface has the address, and is tried again for each datagram. */
+static bool open_channel(void)
+{
+	const u8 *source = hopper_find(current.settings, HOPPER_RECORD_SOURCE, "", 0);
+	static struct sockaddr bound;
+	const struct hopper_controller *theirs;
+	struct sockaddr ours;
+
+	if (!source) {
+		return false;
+	}
+	theirs = &current.summary.controllers.by_family[source[0] == HOPPER_IPV6];
+	make_address(&ours, source[0], source + 1, theirs->port);
+	make_address(&controller, source[0], theirs->address, theirs->port);
+	if (channel.fd >= 0 && !memcmp(&ours, &bound, sizeof(ours))) {
+		return true;
+	}
+	close_channel();
+	bound = ours;
+	channel.fd = zsock_socket(ours.sa_family, SOCK_DGRAM, IPPROTO_UDP);
+	if (channel.fd < 0) {
+		LOG_ERR("no socket is left for the controller: raise CONFIG_NET_MAX_CONTEXTS");
+	} else if (zsock_bind(channel.fd, &ours, sizeof(ours))) {
+		close_channel();
+	}
+	return channel.fd >= 0;
+}
+
+static void turn_epoch(void *unused)
+{
+	hopper_node.control_turn ^= 1;
+}
+
+/* Hellos take turns in the control epochs. Stay in the one that was answered. */
+static void keep_epoch(void *unused)
+{
+	hopper_node.control_turn = hopper_node.control_heard;
+}
+
+static void send_datagram(struct hopper_client *self, const u8 *datagram, size_t len,
+			  bool hello_retry)
+{
+	if (hello_retry) {
+		hopper_between_packets(turn_epoch, NULL);
+	}
+	if (open_channel()) {
+		zsock_sendto(channel.fd, datagram, len, ZSOCK_MSG_DONTWAIT, &controller,
+			     sizeof(controller));
+	}
+}
+
+static const char *store_key(struct hopper_client *self, const struct hopper_identity *next)
+{
+	if (!hopper_identity_write(next)) {
+		return "the settings cannot store the next key";
+	}
+	hopper_between_packets(keep_epoch, NULL);
+	LOG_INF("associated with the controller");
+	return NULL;
+}
+
+static void adopt(void)
+{
+	client.buffer = hopper_incoming();
+	hopper_loader_current(&current);
+	hopper_adopt();
+}
+
+static const char *install(struct hopper_client *self, u8 *bundle, size_t *len, u32 trial_seconds)
+{
+	const char *refusal = hopper_loader_take_update(*len, trial_seconds);
+
+	if (refusal) {
+		LOG_ERR("the controller's bundle is refused: %s", refusal);
+		return refusal;
+	}
+	adopt();
+	LOG_INF("loaded serial %u%s", (u32)current.summary.serial,
+		trial_seconds ? ", on trial" : "");
+	return NULL;
+}
+
+static void fill_report(struct hopper_client *self, struct hopper_report *report)
+{
+	hopper_counts_read(&counts);
+	report->summary = &current.summary;
+	report->counters = counts.packets;
+	report->spared = counts.spared;
+	report->on_trial = hopper_loader_trial_end();
+	report->note = hopper_find(current.settings, HOPPER_RECORD_NOTE, "", 0);
+	report->note_len = report->note ? hopper_record_len(report->note) : 0;
+}
+
+static const struct hopper_client_ops ops = { send_datagram, store_key, install, fill_report };
+
+void hopper_follow_interrupt(void)
+{
+	hopper_client_stop(&client);
+	enrolled = false;
+	must_restart = true;
+	k_sem_give(&started);
+}
+
+struct hopper_following hopper_following(void)
+{
+	return (struct hopper_following){ client.identity.number, enrolled, client.associated };
+}
+
+static void restart(void)
+{
+	struct hopper_identity identity;
+
+	must_restart = false;
+	enrolled = hopper_identity_read(&identity) && hopper_loader_current(&current);
+	if (enrolled) {
+		hopper_client_start(&client, &ops, NULL, &identity, hopper_incoming(),
+				    HOPPER_BUNDLE_ROOM);
+	}
+	hopper_wipe(&identity, sizeof(identity));
+}
+
+static void undo_trial(void)
+{
+	const char *refusal;
+
+	hopper_follow_interrupt();
+	refusal = hopper_loader_restore();
+	adopt();
+	LOG_WRN("the trial was not confirmed: %s", refusal ?: "back at the stored bundle");
+}
+
+static __noinline void tell_drops(u64 now)
+{
+	struct hopper_batch batch;
+
+	if (now >= quiet_until && hopper_client_takes_drops(&client)) {
+		hopper_between_packets(hopper_alarms_take, &batch);
+		hopper_client_add_drops(&client, batch.drops, batch.count);
+		quiet_until = batch.count ? now + BATCH_INTERVAL : 0;
+	}
+}
+
+static void take_datagrams(void)
+{
+	static u8 datagram[HOPPER_MAX_DATAGRAM];
+	ssize_t len = 1;
+
+	/* A few at a time, so that the timers get their turn. */
+	for (int i = 0; i < 16 && channel.fd >= 0 && len > 0; i++) {
+		len = zsock_recv(channel.fd, datagram, sizeof(datagram), ZSOCK_MSG_DONTWAIT);
+		if (len > 0 && enrolled) {
+			hopper_client_receive(&client, datagram, len, hopper_uptime());
+		}
+	}
+}
+
+/* Returns how long to wait. */
+static int take_turn(void)
+{
+	u64 trial_end = hopper_loader_trial_end(), now = hopper_uptime(), next;
+
+	if (trial_end && now >= trial_end) {
+		undo_trial();
+	}
+	if (must_restart) {
+		restart();
+	}
+	take_datagrams();
+	if (!enrolled) {
+		close_channel();
+		return LONGEST_WAIT;
+	}
+	now = hopper_uptime();
+	tell_drops(now);
+	next = hopper_client_tick(&client, now);
+	return next > now ? MIN(next - now, LONGEST_WAIT) : 0;
+}
+
+static void run(void *a, void *b, void *c)
+{
+	k_sem_take(&started, K_FOREVER);
+	for (;;) {
+		int wait;
+
+		k_mutex_lock(&hopper_loading, K_FOREVER);
+		wait = take_turn();
+		k_mutex_unlock(&hopper_loading);
+		if (channel.fd < 0 || zsock_poll(&channel, 1, wait) < 0) {
+			k_msleep(wait);
+		}
+	}
+}
+
+K_THREAD_DEFINE(hopper_follow, CONFIG_HOPPER_STACK_SIZE, run, NULL, NULL, NULL,
+		CONFIG_HOPPER_PRIORITY + 1, 0, 0);

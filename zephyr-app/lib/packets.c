@@ -1,0 +1,221 @@
+/* SPDX-License-Identifier: MIT OR GPL-2.0-only */
+/* The thread that owns the core. It takes no lock of the stack's, so the stack may wait for it. */
+#include "module.h"
+
+#define DRIVER_PATIENCE K_MSEC(100)
+
+struct errand {
+	void *link; /* the FIFO's */
+	void (*function)(void *argument);
+	void *argument;
+	struct k_sem done;
+};
+
+struct hopper_timing hopper_timing;
+
+static K_THREAD_STACK_DEFINE(stack, CONFIG_HOPPER_STACK_SIZE);
+static struct k_thread thread;
+static K_FIFO_DEFINE(errands);
+static K_FIFO_DEFINE(frames);
+static K_SEM_DEFINE(work, 0, K_SEM_MAX_LIMIT);
+static atomic_t queued, overflowed;
+
+/* The one packet that leaves. It lends the core's bytes, so sending cannot fail for want of the
+ * stack's buffers. */
+static K_SEM_DEFINE(returned, 0, 1);
+
+static void give_back(struct net_buf *buf)
+{
+	net_buf_destroy(buf);
+	k_sem_give(&returned);
+}
+
+NET_PKT_SLAB_DEFINE(hopper_outgoing, 1);
+NET_BUF_POOL_FIXED_DEFINE(hopper_lent, 1, 0, 0, give_back);
+
+static u32 cycles(void)
+{
+	return IS_ENABLED(CONFIG_HOPPER_TIMING) ? k_cycle_get_32() : 0;
+}
+
+static void charge(u64 *account, int sign, u32 since)
+{
+	if (IS_ENABLED(CONFIG_HOPPER_TIMING)) {
+		*account += sign * (int64_t)(cycles() - since);
+	}
+}
+
+bool hopper_transmit(u32 number, const u8 *frame, size_t len)
+{
+	struct net_if *port = hopper_ports[number];
+	const struct device *dev;
+	struct net_pkt *pkt;
+	u32 began;
+	bool sent;
+
+	pkt = port && net_if_is_up(port) ? net_pkt_alloc_from_slab(&hopper_outgoing, K_NO_WAIT) :
+					   NULL;
+	if (!pkt) {
+		return false;
+	}
+	pkt->buffer = net_buf_alloc_with_data(&hopper_lent, (void *)frame, len, K_NO_WAIT);
+	if (!pkt->buffer) {
+		net_pkt_unref(pkt);
+		return false;
+	}
+	net_pkt_set_iface(pkt, port);
+	net_pkt_set_overwrite(pkt, true);
+	net_pkt_cursor_init(pkt);
+	k_sem_reset(&returned);
+	dev = net_if_get_device(port);
+	began = cycles();
+	sent = !((const struct ethernet_api *)dev->api)->send(dev, pkt);
+	charge(&hopper_timing.sending, -1, began);
+	net_pkt_unref(pkt);
+	/* A driver with DMA keeps the buffer until the frame has left. */
+	k_sem_take(&returned, DRIVER_PATIENCE);
+	return sent;
+}
+
+static void deliver(struct net_pkt *pkt, const u8 *frame, size_t len)
+{
+	net_pkt_cursor_init(pkt);
+	if (net_pkt_write(pkt, frame, len) || net_pkt_update_length(pkt, len) ||
+	    net_recv_data(hopper_interface(), pkt)) {
+		net_pkt_unref(pkt);
+	}
+}
+
+void hopper_loop_back(const u8 *frame, size_t len)
+{
+	struct net_pkt *pkt =
+		net_pkt_rx_alloc_with_buffer(hopper_interface(), len, AF_UNSPEC, 0, K_NO_WAIT);
+
+	if (pkt) {
+		deliver(pkt, frame, len);
+	}
+}
+
+/* 0 for a frame that is too long, which is counted. */
+static size_t copy_in(struct net_pkt *pkt)
+{
+	size_t len = net_pkt_get_len(pkt);
+
+	if (len > sizeof(hopper_node.frame)) {
+		return hopper_settle(HOPPER_TOO_BIG, HOPPER_ENFORCE, NULL, 0);
+	}
+	return net_buf_linearize(hopper_node.frame, len, pkt->buffer, 0, len);
+}
+
+/* What is left of a frame goes back into its own buffers, and on to the stack. */
+static void receive(struct net_pkt *pkt)
+{
+	u32 began = cycles();
+	size_t len = copy_in(pkt);
+	const u8 *plain;
+
+	len = len ? hopper_receive(net_pkt_iface(pkt) != hopper_ports[0], len, &plain) : 0;
+	charge(&hopper_timing.receiving, 1, began);
+	if (len) {
+		deliver(pkt, plain, len);
+	} else {
+		net_pkt_unref(pkt);
+	}
+}
+
+static void run(void *a, void *b, void *c)
+{
+	for (;;) {
+		struct errand *errand;
+
+		k_sem_take(&work, K_FOREVER);
+		hopper_node.counts.packets[HOPPER_NO_ROOM] += atomic_clear(&overflowed);
+		errand = k_fifo_get(&errands, K_NO_WAIT);
+		if (errand) {
+			errand->function(errand->argument);
+			k_sem_give(&errand->done);
+		} else {
+			receive(k_fifo_get(&frames, K_NO_WAIT));
+			atomic_dec(&queued);
+		}
+		/* So that a flood leaves time to threads of the same priority. */
+		k_yield();
+	}
+}
+
+void hopper_packets_start(void)
+{
+	static bool started;
+
+	if (!started) {
+		started = true;
+		k_thread_create(&thread, stack, K_THREAD_STACK_SIZEOF(stack), run, NULL, NULL, NULL,
+				CONFIG_HOPPER_PRIORITY, 0, K_NO_WAIT);
+		k_thread_name_set(&thread, "hopper");
+	}
+}
+
+void hopper_packets_queue(struct net_pkt *pkt)
+{
+	if (atomic_inc(&queued) >= CONFIG_HOPPER_QUEUE) {
+		atomic_dec(&queued);
+		atomic_inc(&overflowed);
+		return;
+	}
+	k_fifo_put(&frames, net_pkt_ref(pkt));
+	k_sem_give(&work);
+}
+
+void hopper_between_packets(void (*function)(void *argument), void *argument)
+{
+	struct errand errand = { .function = function, .argument = argument };
+
+	if (k_current_get() == &thread) {
+		function(argument);
+		return;
+	}
+	k_sem_init(&errand.done, 0, 1);
+	k_fifo_put(&errands, &errand);
+	k_sem_give(&work);
+	k_sem_take(&errand.done, K_FOREVER);
+}
+
+static void send_packet(void *pkt)
+{
+	u32 began = cycles();
+	size_t len = copy_in(pkt);
+
+	if (len) {
+		hopper_send(len);
+	}
+	charge(&hopper_timing.sending, 1, began);
+}
+
+void hopper_packets_send(struct net_pkt *pkt)
+{
+	hopper_between_packets(send_packet, pkt);
+}
+
+static void copy_counts(void *counts)
+{
+	memcpy(counts, &hopper_node.counts, sizeof(hopper_node.counts));
+}
+
+void hopper_counts_read(struct hopper_counts *counts)
+{
+	hopper_between_packets(copy_counts, counts);
+}
+
+int64_t hopper_count(const char *name)
+{
+	static const char *const names[] = { HOPPER_VERDICTS(HOPPER_AS_NAME) };
+	struct hopper_counts counts;
+
+	hopper_counts_read(&counts);
+	ARRAY_FOR_EACH(names, verdict) {
+		if (!strcmp(name, names[verdict])) {
+			return counts.packets[verdict];
+		}
+	}
+	return -EINVAL;
+}

@@ -1,0 +1,4 @@
+name: hopper
+build:
+  cmake: .
+  kconfig: Kconfig
