@@ -198,11 +198,13 @@ enum hopper_verdict hopper_send(size_t len)
 
 	if (control || (chosen && !stays_untagged(&packet.flow))) {
 		verdict = tag(&link, &packet, &choice);
-		/* The frame may be half rewritten, so no stage lets it go. */
-		if (verdict != HOPPER_SENT) {
-			hopper_settle(verdict, HOPPER_ENFORCE, &packet.flow, HOPPER_NO_PORT);
+		/* A stage spares only too_big: other failures leave it half rewritten. */
+		if (verdict == HOPPER_SENT ||
+		    !hopper_settle(verdict,
+				   verdict == HOPPER_TOO_BIG ? keyring->stage : HOPPER_ENFORCE,
+				   &packet.flow, HOPPER_NO_PORT)) {
+			return verdict;
 		}
-		return verdict;
 	}
 	if (!chosen && hopper_answer_neighbour(&link)) {
 		return HOPPER_PASSED;
