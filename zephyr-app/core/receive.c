@@ -153,9 +153,9 @@ size_t hopper_receive(u32 port, size_t len, const u8 **plain)
 		verdict = HOPPER_MALFORMED;
 	}
 	tagged = verdict == HOPPER_PASSED;
-	if (tagged) {
+	if (verdict != HOPPER_UNTAGGED) {
 		flow = &packet.flow;
-	} else if (verdict == HOPPER_UNTAGGED) {
+	} else {
 		verdict = admit(&link, port);
 		flow = hopper_plain_flow(&link, &packet);
 	}
