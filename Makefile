@@ -10,6 +10,7 @@
 
 CLANG ?= clang-19
 CLANG_FORMAT ?= clang-format-19
+ARM_CC ?= arm-none-eabi-gcc
 PYTHON ?= /usr/bin/python3
 CFLAGS ?= -O2 -g -D_FORTIFY_SOURCE=2 -fstack-protector-strong
 PREFIX ?= /usr/local
@@ -35,7 +36,8 @@ HOPPERD := $(LOADER) $(CHANNEL) $(filter-out $(HOPPERCTL) $(CHANNEL),$(wildcard 
 BENCH_BPF := $(wildcard scripts/bench/*.bpf.c)
 BENCH_C := $(filter-out $(BENCH_BPF),$(wildcard scripts/bench/*.c))
 BENCH_PARTS := build/bench/bench.so build/bench/nodes build/bench/costs $(BENCH_BPF:scripts/%.c=build/%.o)
-C_FILES := $(wildcard $(addsuffix /*.[ch],common kernel bpf bpf/endpoint userspace/node tests/core scripts/bench scripts/bench/control))
+C_FILES := $(wildcard $(addsuffix /*.[ch],common kernel bpf bpf/endpoint userspace/node tests/core tests/cortex_m scripts/bench scripts/bench/control))
+CORTEX_M := build/tests/cortex-m.elf build/tests/cortex-m-minimal.elf
 AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo)
 
 .PHONY: always all node module install deps lab demo test bench lint format menuconfig clean
@@ -122,6 +124,14 @@ build/tests/core.so: $(wildcard tests/core/*.c) $(FORMATS) $(CHANNEL) $(COMMON)
 	$(CC) $(C_OPTIONS) $(CFLAGS) -fsanitize=undefined -fno-sanitize-recover -shared -fPIC -o $@ \
 		$(sort $(filter %.c,$^)) -lcrypto -lsodium
 
+build/tests/cortex-m.elf: OPTIONS = tests/cortex_m/full.h
+build/tests/cortex-m-minimal.elf: OPTIONS = tests/cortex_m/minimal.h
+$(CORTEX_M): $(wildcard tests/cortex_m/* zephyr-app/core/* common/*)
+	@mkdir -p $(@D)
+	$(ARM_CC) -mcpu=cortex-m3 -mthumb -std=gnu11 -Os -g -Wall -Wextra -Werror -fno-strict-aliasing -nostartfiles \
+		--specs=nano.specs -Izephyr-app/core -Icommon -include $(OPTIONS) -T $(filter %.ld,$^) -o $@ \
+		$(filter-out common/%,$(filter %.c,$^)) $(FORMATS)
+
 build/bench/bench.so: $(BENCH_C) $(wildcard scripts/bench/*.h kernel/aesni.*) $(COMMON)
 	@mkdir -p $(@D)
 	$(CC) $(NODE_OPTIONS) -Ikernel -O2 -g -shared -fPIC -Wl,-Bsymbolic -o $@ $(BENCH_C) kernel/aesni.S -lbpf -lcrypto
@@ -144,7 +154,7 @@ demo: NEEDS = build/kernels/6.12/module/hopper.ko
 demo: lab
 	@PYTHONPATH=scripts $(VENV)/bin/python -m demo
 
-test: NEEDS = build/tests/core.so $(BENCH_PARTS) $(SERIES:%=build/kernels/%/module/hopper.ko)
+test: NEEDS = build/tests/core.so $(CORTEX_M) $(BENCH_PARTS) $(SERIES:%=build/kernels/%/module/hopper.ko)
 test: lab
 	$(AS_ROOT) $(VENV)/bin/python -B -m pytest -n 2 --dist loadgroup $(PYTEST)
 

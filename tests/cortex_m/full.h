@@ -1,0 +1,15 @@
+/* SPDX-License-Identifier: MIT OR GPL-2.0-only */
+/* Every feature of zephyr-app/Kconfig and the longest tags, with the default tables. */
+#define CONFIG_HOPPER_AES_SHA256 1
+#define CONFIG_HOPPER_SPECK_BLAKE3 1
+#define CONFIG_HOPPER_IPV6 1
+#define CONFIG_HOPPER_ETHERNET 1
+#define CONFIG_HOPPER_FOLLOW 1
+#define CONFIG_HOPPER_FORWARDER 1
+#define CONFIG_HOPPER_BUNDLE_ROOM 8192
+#define CONFIG_HOPPER_MACS 32
+#define CONFIG_HOPPER_SENDERS 4
+#define CONFIG_HOPPER_FLOWS_PER_SENDER 6
+#define CONFIG_HOPPER_INSTANCES 2
+#define CONFIG_HOPPER_REQUESTS 8
+#define CONFIG_HOPPER_CACHED_FLOWS 8
