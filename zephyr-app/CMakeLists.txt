@@ -25,4 +25,4 @@ zephyr_library_sources_ifdef(CONFIG_HOPPER_FOLLOW
 zephyr_library_sources_ifdef(CONFIG_HOPPER_ADDRESSES lib/addresses.c)
 zephyr_library_sources_ifdef(CONFIG_HOPPER_CRYPTO_DRIVER lib/crypto_driver.c)
 zephyr_library_sources_ifdef(CONFIG_HOPPER_CRYPTO_PSA lib/crypto_psa.c)
-zephyr_library_sources_ifdef(CONFIG_HOPPER_SHELL lib/shell.c)
+zephyr_library_sources_ifdef(CONFIG_HOPPER_SHELL lib/paste.c lib/shell.c)

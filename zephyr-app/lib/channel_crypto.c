@@ -1,8 +1,11 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
 /* What common/channel.h asks of the platform, from PSA. */
 #include <psa/crypto.h>
+#include <zephyr/logging/log.h>
 
 #include "channel.h"
+
+LOG_MODULE_DECLARE(hopper, CONFIG_HOPPER_LOG_LEVEL);
 
 static const u8 zero_nonce[12];
 
@@ -31,6 +34,7 @@ static bool cipher(bool encrypts, const u8 *key, const u8 *associated, size_t as
 	psa_set_key_algorithm(&attributes, algorithm);
 	psa_set_key_usage_flags(&attributes, PSA_KEY_USAGE_ENCRYPT | PSA_KEY_USAGE_DECRYPT);
 	if (psa_import_key(&attributes, key, HOPPER_SECRET_LEN, &id) != PSA_SUCCESS) {
+		LOG_ERR("PSA has no room for a key: see CONFIG_MBEDTLS_HEAP_SIZE");
 		return false;
 	}
 	status = (encrypts ? psa_aead_encrypt : psa_aead_decrypt)(

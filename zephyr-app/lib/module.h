@@ -37,6 +37,10 @@ void hopper_adopt(void);
 /* addresses.c */
 void hopper_addresses_set(struct hopper_records settings);
 
+/* paste.c. Returns null, or what is wrong. */
+struct shell;
+const char *hopper_read_paste(const struct shell *sh, u8 *file, size_t room, size_t *len);
+
 /* follow.c. With the mutex held. */
 struct hopper_following {
 	u16 installation;

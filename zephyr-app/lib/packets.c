@@ -77,11 +77,15 @@ bool hopper_transmit(u32 number, const u8 *frame, size_t len)
 	return sent;
 }
 
+/* The stack's checksum of joined fragments would stop at a buffer that was left empty. */
 static void deliver(struct net_pkt *pkt, const u8 *frame, size_t len)
 {
+	int error;
+
 	net_pkt_cursor_init(pkt);
-	if (net_pkt_write(pkt, frame, len) || net_pkt_update_length(pkt, len) ||
-	    net_recv_data(hopper_interface(), pkt)) {
+	error = net_pkt_write(pkt, frame, len) ?: net_pkt_update_length(pkt, len);
+	net_pkt_trim_buffer(pkt);
+	if (error || net_recv_data(hopper_interface(), pkt)) {
 		net_pkt_unref(pkt);
 	}
 }

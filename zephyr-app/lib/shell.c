@@ -1,26 +1,11 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
 /* The `hopper` commands. */
 #include <zephyr/shell/shell.h>
-#include <zephyr/sys/base64.h>
 
 #include "loader.h"
 #include "module.h"
 
-enum { CONTROL_C = 3 };
-
 static const char *const verdicts[] = { HOPPER_VERDICTS(HOPPER_AS_NAME) };
-
-static struct {
-	u8 file[HOPPER_BUNDLE_ROOM];
-	size_t len;
-	u8 group[4];
-	u8 filled;
-	u8 last;
-	bool in_line;
-	bool begun;
-	bool damaged;
-	bool force;
-} paste;
 
 static void print_epochs(const struct shell *sh, const char *kind,
 			 const struct hopper_epoch_summary *epochs, u32 count)
@@ -94,69 +79,24 @@ static int counters(const struct shell *sh, size_t argc, char **argv)
 	return 0;
 }
 
-static void take_character(u8 character)
-{
-	size_t decoded = 0;
-	u8 bytes[3];
-
-	paste.in_line = paste.begun = true;
-	paste.group[paste.filled++] = character;
-	if (paste.filled < sizeof(paste.group)) {
-		return;
-	}
-	paste.filled = 0;
-	paste.damaged |= base64_decode(bytes, sizeof(bytes), &decoded, paste.group,
-				       sizeof(paste.group)) != 0;
-	/* The loader refuses the length of one that is too long. */
-	for (size_t i = 0; i < decoded && !paste.damaged; i++, paste.len++) {
-		paste.file[MIN(paste.len, sizeof(paste.file) - 1)] = bytes[i];
-	}
-}
-
-static void end_paste(const struct shell *sh, bool cancelled)
-{
-	const char *refusal = cancelled ? "cancelled" :
-			      paste.damaged || paste.filled ?
-					  "it is not base64, or a part is missing" :
-					  hopper_load(paste.file, paste.len, paste.force);
-
-	hopper_wipe(&paste, sizeof(paste));
-	shell_set_bypass(sh, NULL);
-	if (refusal) {
-		shell_error(sh, "refused: %s; the keys in force stay", refusal);
-	} else {
-		shell_print(sh, "loaded");
-	}
-}
-
-/* Past the shell, which would echo the keys and keep them in its history. */
-static void take_paste(const struct shell *sh, u8 *bytes, size_t len)
-{
-	for (; len; paste.last = *bytes++, len--) {
-		bool ends_line = *bytes == '\r' || (*bytes == '\n' && paste.last != '\r');
-
-		if (*bytes == CONTROL_C || (ends_line && paste.begun && !paste.in_line)) {
-			end_paste(sh, *bytes == CONTROL_C);
-			return;
-		}
-		if (ends_line) {
-			paste.in_line = false;
-		} else if (*bytes > ' ') {
-			take_character(*bytes);
-		}
-	}
-}
-
 static int enrol(const struct shell *sh, size_t argc, char **argv)
 {
-	paste.force = argc > 1;
-	if (paste.force && strcmp(argv[1], "--force")) {
-		shell_error(sh, "unknown argument \"%s\": paste the file after the command",
-			    argv[1]);
+	static u8 file[HOPPER_BUNDLE_ROOM];
+	const char *refusal;
+	size_t len;
+
+	if (argc > 1 && strcmp(argv[1], "--force")) {
+		shell_error(sh, "unknown argument \"%s\": paste the file after the command", argv[1]);
 		return -EINVAL;
 	}
 	shell_print(sh, "Paste the output of `base64 FILE`, then an empty line. Ctrl-C cancels.");
-	shell_set_bypass(sh, take_paste);
+	refusal = hopper_read_paste(sh, file, sizeof(file), &len) ?: hopper_load(file, len, argc > 1);
+	hopper_wipe(file, sizeof(file));
+	if (refusal) {
+		shell_error(sh, "refused: %s; the keys in force stay", refusal);
+		return -EINVAL;
+	}
+	shell_print(sh, "loaded");
 	return 0;
 }
 

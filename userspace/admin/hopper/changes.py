@@ -123,6 +123,7 @@ def _hosts(domain: Domain) -> dict[str, str]:
     def describe(host: str) -> Iterator[str]:
         profile = domain.profiles[host]
         yield from map(address_text, domain.addresses[host])
+        yield from (f"router {address_text(one.address)}/{one.prefix_length}" for one in profile.routers)
         if profile.via:
             yield f"via {' and '.join(profile.via)}{f' on {profile.port}' * bool(profile.port)}"
 

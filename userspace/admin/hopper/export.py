@@ -101,6 +101,7 @@ class Issuer:
         bundle.legacy, bundle.legacy_senders = self._legacy(node)
         bundle.addresses, bundle.interfaces = domain.addresses.get(node, []), profile.interfaces
         bundle.neighbours = self._neighbourhood.of(node, bundle.addresses, enrolment)
+        bundle.routers = {one.address: one.prefix_length for one in profile.routers}
         bundle.inside, bundle.outside, bundle.devices = profile.inside, profile.outside, self._devices(node)
         bundle.broadcasts, bundle.links = self._broadcasts, self._links(node)
         bundle.stage, bundle.transit_stage = self._staging.stage(node), self._staging.transit_stage(node)

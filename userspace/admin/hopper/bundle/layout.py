@@ -40,6 +40,7 @@ ADDRESS = struct.Struct(">B16s")
 FLOW = struct.Struct(">BBBxH2x16s16s")
 CONTROLLER = struct.Struct(">17sH")
 NEIGHBOUR = struct.Struct(">17s6s")
+ROUTER = struct.Struct(">17sB")
 KEEP = struct.Struct(">I?")
 DEVICE = struct.Struct(">17sB6s16s")
 LINK = struct.Struct(">16sBBIHH17s17s16s17sB")
@@ -85,6 +86,7 @@ class Type(IntEnum):
     GROUP = 26
     LINK_KEY = 27
     NOTE = 0x8001
+    ROUTER = 0x8002
 
 
 def require(condition: bool, problem: str) -> None:

@@ -58,6 +58,7 @@ class Bundle:
     `legacy` maps a kind of untagged traffic, such as "arp", "ether/0x88b8" or "udp/4789", to its rate. `addresses`
     default to those of the data epochs' receivers that are not devices. `controllers` maps an address to its port.
     `kept` maps the number of an epoch that the node fills in from the bundle in force to whether it is for sending.
+    `routers` maps an address to the length of its network's prefix.
     """
 
     domain: str
@@ -85,6 +86,7 @@ class Bundle:
     exempt: list[bytes] = field(default_factory=list)
     broadcasts: list[bytes] = field(default_factory=list)
     links: list[Link] = field(default_factory=list)
+    routers: dict[bytes, int] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if self.addresses is None:

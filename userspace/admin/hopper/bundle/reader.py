@@ -94,6 +94,9 @@ def _read_setting(bundle: Bundle, kind: Type, value: bytes) -> None:
     elif kind == Type.NEIGHBOUR:
         address, mac = layout.NEIGHBOUR.unpack(value)
         bundle.neighbours[unpack_address(address)] = mac
+    elif kind == Type.ROUTER:
+        address, length = layout.ROUTER.unpack(value)
+        bundle.routers[unpack_address(address)] = length
     elif kind == Type.NOTE:
         bundle.note = value
     else:

@@ -54,6 +54,8 @@ def _records(bundle: Bundle) -> Iterator[tuple[Type, bytes]]:
     for address, mac in bundle.neighbours.items():
         yield Type.NEIGHBOUR, layout.NEIGHBOUR.pack(pack_address(address), mac)
     yield from _plant_records(bundle)
+    for address, length in bundle.routers.items():
+        yield Type.ROUTER, layout.ROUTER.pack(pack_address(address), length)
     if bundle.note:
         yield Type.NOTE, bundle.note
     # What a node keeps is always older than what it is given.

@@ -6,16 +6,25 @@ from collections.abc import Collection
 from hopper.bundle import MAX_ADDRESSES
 from hopper.errors import suggest
 from hopper.policy import values
-from hopper.policy.addresses import ip_address, mac_address
+from hopper.policy.addresses import ip_address, ip_interface, mac_address
 from hopper.policy.document import Node, Scalar
 from hopper.policy.forwarders import exact_interface
-from hopper.policy.model import Host
+from hopper.policy.model import Attachment, Host
 from hopper.policy.problems import Log, Problem, quote
 from hopper.policy.stages import read_stage
 
 _EXAMPLE = "{addresses: [10.0.1.10], zone: control}"
-_KEYS = ("addresses", "mac", "zone", "groups", "stage", "via", "port")
+_KEYS = ("addresses", "mac", "zone", "groups", "stage", "via", "port", "router")
 _MULTICAST = "multicast group"
+
+
+def _read_router(node: Node, addresses: list[bytes], others: list[Attachment]) -> Attachment:
+    router, shown = Attachment(*ip_interface(node), None), quote(values.text(node, "a router"))
+    if any(len(other.address) == len(router.address) for other in others):
+        raise Problem(node.line, f"router {shown} is the second of its family; keep one for IPv4 and one for IPv6")
+    if router.address in addresses or not any(map(router.reaches, addresses)):
+        raise Problem(node.line, f"router {shown} is no neighbour of this host; give the router's address on its network")
+    return router
 
 
 class Inventory:
@@ -111,9 +120,13 @@ class Inventory:
             port = exact_interface(fields["port"], "port") if "port" in fields else ""
             if port and not via:
                 raise Problem(key.line, f"{what} has the 'port' {quote(port)} and no delegate; add 'via', or remove it")
+        routers: list[Attachment] = []
+        for item in values.words(fields.get("router")):
+            with log:
+                routers.append(_read_router(item, addresses, routers))
         addresses += [mac] if mac else []
         groups, via = list(dict.fromkeys(groups)), list(dict.fromkeys(via))
-        return Host(name, key.line, tuple(addresses), mac, zone, tuple(groups), stage, tuple(via), port)
+        return Host(name, key.line, tuple(addresses), mac, zone, tuple(groups), stage, tuple(via), port, tuple(routers))
 
     def claim(self, address: bytes, node: Node, host: Scalar) -> bytes:
         if owner := self._owners.get(address):

@@ -24,6 +24,7 @@ class Host:
     stage: int | None = None
     via: tuple[str, ...] = ()
     port: str = ""
+    routers: tuple["Attachment", ...] = ()
     members: tuple["Host", ...] = ()
 
     @property
@@ -114,6 +115,7 @@ class Profile:
     port: str = ""
     inside: list[str] = field(default_factory=list)
     outside: str | None = None
+    routers: list[Attachment] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

@@ -57,5 +57,6 @@ def profiles(
                 attachments=forwarder.attachments if forwarder else [],
                 inside=delegate.inside if delegate else [],
                 outside=delegate.outside if delegate else None,
+                routers=list(host.routers) if host else [],
             )
     return found
