@@ -108,7 +108,17 @@ HOPPER_OUTLINE int hopper_blake3_compress(struct hopper_chain *chain, const stru
 		v[14] = last ? len - at : HOPPER_BLOCK_LEN;
 		v[15] = last ? flags : flags & HOPPER_BLAKE3_CHUNK_START;
 		flags &= ~HOPPER_BLAKE3_CHUNK_START;
+#ifdef __OPTIMIZE_SIZE__
+#define HOPPER_BLAKE3_ROW(...) { __VA_ARGS__ },
+		static const u8 rows[7][16] = { HOPPER_BLAKE3_ROUNDS(HOPPER_BLAKE3_ROW) };
+
+		for (const u8 *m = rows[0]; m < (const u8 *)rows + sizeof(rows); m += 16) {
+			HOPPER_BLAKE3_ROUND(m[0], m[1], m[2], m[3], m[4], m[5], m[6], m[7], m[8], m[9], m[10], m[11],
+					    m[12], m[13], m[14], m[15])
+		}
+#else
 		HOPPER_BLAKE3_ROUNDS(HOPPER_BLAKE3_ROUND)
+#endif
 		HOPPER_UNROLL
 		for (int i = 0; i < 8; i++)
 			v[i] ^= v[i + 8];

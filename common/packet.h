@@ -260,7 +260,7 @@ HOPPER_OUTLINE int hopper_parse(const struct hopper_head *head, const struct hop
 	} else if (HOPPER_HAS(IPV6) && link->type == HOPPER_TYPE_IPV6 && len > 6 && network[6] == HOPPER_IP_PROTOCOL) {
 		packet->header_at = at + 40;
 		valid = hopper_read_ipv6(packet, network, len, link->to_group);
-	} else if (link->type == HOPPER_ETHERTYPE) {
+	} else if (HOPPER_HAS(ETHERNET) && link->type == HOPPER_ETHERTYPE) {
 		packet->header_at = at;
 		valid = hopper_read_ethernet(packet, head->bytes, network, len);
 	} else {

@@ -25,7 +25,12 @@ typedef uint64_t u64;
 #include <string.h>
 #endif
 
+/* Firmware is built for size, and leaves inlining and unrolling to the compiler. */
+#ifdef __OPTIMIZE_SIZE__
+#define HOPPER_INLINE static inline
+#else
 #define HOPPER_INLINE static inline __attribute__((always_inline))
+#endif
 
 #ifdef __bpf__
 /* The verifier checks a global function once, not at each call, and assumes that its pointers may be null. */
@@ -40,7 +45,11 @@ typedef uint64_t u64;
 #else
 #define HOPPER_OUTLINE static inline
 #define HOPPER_NONNULL(pointer) ((void)0)
+#ifdef __OPTIMIZE_SIZE__
+#define HOPPER_UNROLL
+#else
 #define HOPPER_UNROLL _Pragma("GCC unroll 32")
+#endif
 #define HOPPER_KEEP_LOOP
 #endif
 

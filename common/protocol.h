@@ -104,6 +104,11 @@ struct hopper_flow {
 	u8 sender[16];
 } __attribute__((aligned(8)));
 
+HOPPER_INLINE bool hopper_is_ethernet(u8 family)
+{
+	return HOPPER_HAS(ETHERNET) && family == HOPPER_ETHERNET;
+}
+
 HOPPER_INLINE u32 hopper_address_len(u8 family)
 {
 	return family == HOPPER_IPV4 ? 4 : family == HOPPER_IPV6 ? 16 : 6;

@@ -84,7 +84,11 @@ class Firmware:
             self._type(f"{line}\r")
             time.sleep(0.015)
         self._type("\r")
-        return self._read_until(r"(?m)^(uart:~\$ )*(loaded|refused.*)\n", pattern=True).splitlines()[-1].replace(PROMPT, "")
+        return (
+            self._read_until(r"(?m)^(uart:~\$ )*(loaded|refused.*)\n", pattern=True)
+            .splitlines()[-1]
+            .replace(PROMPT, "")
+        )
 
     def numbers(self, command: str = "hopper counters") -> dict[str, int]:
         return {name: int(count) for name, count in re.findall(r"(?m)^([a-z_ ()]+): (\d+)", self.shell(command))}

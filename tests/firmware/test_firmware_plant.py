@@ -26,7 +26,7 @@ ROUTER_MAC = "02:00:00:00:02:01"
 POLICY = """\
 version: 1
 domain: plant
-controller: {host: admin, patience: 2m}
+controller: {host: admin, patience: 2m, drain: 0.5s}
 legacy: [arp, nd, mld]
 hosts:
   admin: {addresses: 10.0.9.5}
@@ -94,7 +94,9 @@ class Plant(Fleet):
 
     def tag_drops(self):
         """On every node, of tagged packets."""
-        counts = {name: self.nodes[name].drops() for name in ("historian", "router")} | {"sensor": self.device.numbers()}
+        counts = {name: self.nodes[name].drops() for name in ("historian", "router")} | {
+            "sensor": self.device.numbers()
+        }
         others = ("passed", "legacy", "sent", "untagged", "no_flow")
         return {(name, why): n for name, some in counts.items() for why, n in some.items() if n and why not in others}
 
@@ -146,7 +148,11 @@ def test_rekeys_through_both_suites_and_other_tag_lengths_lose_nothing(plant):
         plant.domain.apply(f"{POLICY}crypto: {crypto}", "--wait")
     for options in ((), ("--control",), ()):
         plant.domain.run("rekey", "--wait", *options)
-    answered = [int(line.split("icmp_seq=")[1].split()[0]) for line in plant.historian.finish(pings, 2)[1].splitlines() if "icmp_seq=" in line]
+    answered = [
+        int(line.split("icmp_seq=")[1].split()[0])
+        for line in plant.historian.finish(pings, 2)[1].splitlines()
+        if "icmp_seq=" in line
+    ]
     published = [line.split(maxsplit=1)[1] for line in plant.historian.output_of(subscriber).splitlines()]
     assert is_unbroken(answered) and is_unbroken(numbers(published))
     assert is_unbroken(numbers(plant.readings[0].receive_all()))
@@ -185,6 +191,7 @@ def test_it_refuses_untagged_forged_replayed_and_unsolicited_packets(plant):
     def command(text, **header):
         return plant.tagged(UDP(sport=plant.asking[0].getsockname()[1], dport=4000) / text, instance=9, **header)
 
+    assert plant.ask(b"echo first") == b"echo first"
     honest = command(b"echo once", sequence=1)
     attempts = {
         "passed": honest,
@@ -231,10 +238,17 @@ def test_it_needs_neither_arp_nor_nd(plant):
     serial = plant.device.numbers("hopper show")["serial"]
     for family in (0, 1):
         assert plant.ask(b"echo", family) == b"echo"
+    # The policy does not give the MAC addresses between these two.
+    for node, port in ((plant.router, "historian"), (plant.historian, "eth0")):
+        known = [
+            line.split()[:3] for line in node.run(f"ip neighbour show dev {port}").splitlines() if "lladdr" in line
+        ]
+        node.ip(*(f"neighbour replace {' '.join(words)} dev {port} nud permanent" for words in known))
     plant.domain.apply(policy.replace("[arp, nd, mld]", "[]").replace("router: [", f'mac: "{plant.mac}", router: ['))
     assert wait_until(lambda: plant.device.numbers("hopper show")["serial"] > serial)
     plant.device.reboot()
     plant.wire.receive_all()
-    for family in (0, 1):
-        assert plant.ask(b"echo", family) == b"echo"
+    for family, asking in enumerate(plant.asking):
+        asking.sendto(b"echo", (SENSOR[family], 4000))
+        assert asking.receive_all(1, 5) == [b"echo"], family
     assert all(layer.Hopper in frame for frame in map(Ether, plant.wire.receive_all()) if frame.src == plant.mac)

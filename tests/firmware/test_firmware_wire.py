@@ -100,7 +100,7 @@ def test_after_a_flood_of_each_drop_the_pools_are_full_and_traffic_flows(cable):
     }
     for verdict in (*floods, "too_big"):
         # Made late, since the window has room for only the last 64 numbers.
-        frames = floods.get(verdict) or [cable.bare(b"echo".ljust(1400)) for _ in range(200)]
+        frames = floods.get(verdict) or [cable.bare(b"echo".ljust(1356)) for _ in range(200)]
         before = cable.device.numbers()[verdict]
         for burst in range(0, 200, 20):
             cable.tap.send_all([cable.addressed(frames[n % len(frames)]) for n in range(burst, burst + 20)])

@@ -61,7 +61,7 @@ static enum hopper_verdict check(const struct hopper_packet *packet, bool in_tra
 		return verdict;
 	}
 	if (control ? hopper_check_control(&keyring->controllers, packet) != HOPPER_PASSED :
-		      !in_transit && packet->flow.family == HOPPER_ETHERNET &&
+		      !in_transit && hopper_is_ethernet(packet->flow.family) &&
 			      hopper_original_type(packet) < 0) {
 		return HOPPER_WRONG_PORT;
 	}
@@ -91,7 +91,7 @@ static size_t strip(const struct hopper_link *link, const struct hopper_packet *
 	u32 skipped = packet->in_pieces && !keeps_header ? HOPPER_FRAGMENT_LEN : 0;
 	u8 *frame = hopper_node.frame, *network = frame + link->at;
 
-	if (packet->flow.family == HOPPER_ETHERNET) {
+	if (hopper_is_ethernet(packet->flow.family)) {
 		if (hopper_original_type(packet) < 0) {
 			return 0;
 		}

@@ -89,7 +89,7 @@ static enum hopper_verdict send_tagged(const u8 *outer, const struct hopper_link
 				       u8 *payload, u32 len)
 {
 	u8 family = packet->flow.family;
-	u32 front = link->at + (family == HOPPER_ETHERNET ? 0 : hopper_ip_header_len(family));
+	u32 front = link->at + (hopper_is_ethernet(family) ? 0 : hopper_ip_header_len(family));
 	u32 added = HOPPER_HEADER_LEN + packet->tag_len;
 	u8 *frame = payload - added - front;
 
@@ -107,7 +107,7 @@ static enum hopper_verdict send_tagged(const u8 *outer, const struct hopper_link
 	}
 	hopper_write_header(frame + front, packet);
 	memcpy(frame, outer, front);
-	if (family == HOPPER_ETHERNET) {
+	if (hopper_is_ethernet(family)) {
 		hopper_put_be(16, frame + front - 2, HOPPER_ETHERTYPE);
 	} else {
 		hopper_write_ip(frame + link->at, family, HOPPER_IP_PROTOCOL, added + len,
@@ -134,7 +134,7 @@ static enum hopper_verdict tag(const struct hopper_link *link, struct hopper_pac
 	packet->epoch = choice->epoch->id;
 	packet->tag_len = choice->epoch->params.tag_len;
 	packet->instance = hopper_node.instance;
-	if (packet->flow.family == HOPPER_ETHERNET) {
+	if (hopper_is_ethernet(packet->flow.family)) {
 		if (added + 2 + left > HOPPER_LINK_MTU) {
 			return HOPPER_TOO_BIG;
 		}
@@ -187,7 +187,8 @@ enum hopper_verdict hopper_send(size_t len)
 
 	hopper_read_link(len, &link);
 	readable = hopper_read_plain(&link, &packet) && recall_ports(&packet);
-	chosen = readable && choose(&packet, &choice);
+	chosen = readable && (HOPPER_HAS(ETHERNET) || packet.flow.family != HOPPER_ETHERNET) &&
+		 choose(&packet, &choice);
 	control = chosen && hopper_is_control(choice.epoch->id);
 	/* Also when it leaves untagged, so that a connection outlasts a change of stage. */
 	if ((chosen ? !control : readable && keyring->stage != HOPPER_ENFORCE) &&

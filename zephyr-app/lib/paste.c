@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
-/* Reads base64 from the terminal, past the shell, which would echo keys and keep them in its history. */
+/* Reads base64 from the terminal, past the shell, which would echo keys and keep them in its
+ * history. */
 #include <zephyr/shell/shell.h>
 #include <zephyr/sys/base64.h>
 

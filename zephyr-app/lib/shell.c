@@ -86,11 +86,13 @@ static int enrol(const struct shell *sh, size_t argc, char **argv)
 	size_t len;
 
 	if (argc > 1 && strcmp(argv[1], "--force")) {
-		shell_error(sh, "unknown argument \"%s\": paste the file after the command", argv[1]);
+		shell_error(sh, "unknown argument \"%s\": paste the file after the command",
+			    argv[1]);
 		return -EINVAL;
 	}
 	shell_print(sh, "Paste the output of `base64 FILE`, then an empty line. Ctrl-C cancels.");
-	refusal = hopper_read_paste(sh, file, sizeof(file), &len) ?: hopper_load(file, len, argc > 1);
+	refusal =
+		hopper_read_paste(sh, file, sizeof(file), &len) ?: hopper_load(file, len, argc > 1);
 	hopper_wipe(file, sizeof(file));
 	if (refusal) {
 		shell_error(sh, "refused: %s; the keys in force stay", refusal);

@@ -23,7 +23,9 @@ def _read_router(node: Node, addresses: list[bytes], others: list[Attachment]) -
     if any(len(other.address) == len(router.address) for other in others):
         raise Problem(node.line, f"router {shown} is the second of its family; keep one for IPv4 and one for IPv6")
     if router.address in addresses or not any(map(router.reaches, addresses)):
-        raise Problem(node.line, f"router {shown} is no neighbour of this host; give the router's address on its network")
+        raise Problem(
+            node.line, f"router {shown} is no neighbour of this host; give the router's address on its network"
+        )
     return router
 
 
