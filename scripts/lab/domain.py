@@ -1,13 +1,14 @@
-"""A domain, run through the real `hopper` command."""
+"""A domain, run through the `hopper` command line: in this process, since Python takes long to start."""
 
+import contextlib
+import io
 import json
 import shlex
-import subprocess
 from pathlib import Path
 from typing import Any
 
 from hopper.bundle import BundleEpoch, decode
-from lab import ROOT
+from hopper.cli import main
 from lab.machine import Node
 
 
@@ -26,11 +27,12 @@ class Domain:
     def run(self, *arguments: str) -> str:
         if self._home:
             return self._home.run(shlex.join(["hopper", *arguments, "--state", str(self.state)]))
-        command = [f"{ROOT}/build/bin/hopper", *arguments, "--state", "state"]
-        result = subprocess.run(command, cwd=self._folder, capture_output=True, text=True)
-        if result.returncode:
-            raise RuntimeError(result.stderr)
-        return result.stdout
+        output, errors = io.StringIO(), io.StringIO()
+        with contextlib.chdir(self._folder), contextlib.redirect_stdout(output), contextlib.redirect_stderr(errors):
+            status = main([*arguments, "--state", "state"])
+        if status:
+            raise RuntimeError(errors.getvalue())
+        return output.getvalue()
 
     def json(self, *arguments: str) -> dict[str, Any]:
         answer: dict[str, Any] = json.loads(self.run(*arguments, "--json"))
