@@ -20,7 +20,7 @@ ROUTERS = ("core", "edge", "outpost")
 POLICY = """\
 version: 1
 domain: chain
-controller: {host: admin, patience: 3s}
+controller: {host: admin, patience: 3s, drain: 0.05s}
 legacy: [arp, nd]
 hosts:
   admin: {addresses: [10.0.0.1, "fd00::1"], mac: "02:00:00:00:00:01"}

@@ -31,7 +31,7 @@ ROUTERS = ("main-router", "dam-router")
 POLICY = f"""\
 version: 1
 domain: plant
-controller: {{host: admin}}
+controller: {{host: admin, drain: 0.5s}}
 legacy: [arp]
 hosts:
   admin: {{addresses: 10.0.8.5}}

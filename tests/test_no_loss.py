@@ -13,7 +13,6 @@ import time
 import pytest
 
 from hopper import store
-from hopper.cli import main
 from lab import boot, load
 from lab.domain import Domain
 from lab.fleet import CONTROLLER, Fleet
@@ -23,7 +22,7 @@ HOSTS = {"scada": "10.0.1.10", "historian": "10.0.1.20", "plc": "10.0.2.21", "se
 POLICY = f"""\
 version: 1
 domain: plant
-controller: {{host: admin, patience: 2m}}
+controller: {{host: admin, patience: 2m, drain: 0.05s}}
 legacy: [arp]
 hosts:
   admin: {{addresses: 10.0.9.5}}
@@ -35,6 +34,7 @@ flows:
   - {{from: sensor, to: plc, services: [udp/any, tcp/502]}}
 """
 IMPATIENT = POLICY.replace("2m", "4s")
+DRAINING = POLICY.replace("0.05s", "1s")
 ACROSS, NEAR, FAR = ("scada", "plc"), ("scada", "historian"), ("sensor", "plc")
 CRYPTO = [
     "{}",
@@ -103,6 +103,13 @@ class Site(Fleet):
         source.connect((HOSTS[receiver], 502))
         return source, listener.accept()
 
+    def delay(self, sender, receiver):
+        """Packets on this path take 0.6 s, so that the sender's reports overtake them."""
+        self.nodes[sender].run(
+            "tc qdisc add dev eth0 root handle 1: prio; tc qdisc add dev eth0 parent 1:3 netem delay 600ms;"
+            f"tc filter add dev eth0 parent 1: protocol ip u32 match ip dst {HOSTS[receiver]} flowid 1:3"
+        )
+
     @contextlib.contextmanager
     def losing_nothing(self, *paths):
         """UDP and TCP on each path, in messages that take two packets."""
@@ -118,11 +125,6 @@ class Site(Fleet):
     def drops(self):
         nodes = {name: node for name, node in self.nodes.items() if name != CONTROLLER}
         return {(name, reason): count for name, node in nodes.items() for reason, count in node.drops().items()}
-
-    def hopper(self, *arguments):
-        """In this process, which is quicker than starting the command a hundred times."""
-        with contextlib.redirect_stdout(None):
-            assert main([*arguments, "--state", str(self.domain.state)]) == 0
 
     def step(self):
         with store.transaction(self.domain.state) as state:
@@ -147,7 +149,7 @@ def test_a_hundred_rekeys_with_changes_crashes_and_upgrades(site):
                 policy = POLICY if number < 50 else POLICY.replace("udp/any", "udp/5000-5002")
                 site.domain.apply(f"{policy}crypto: {CRYPTO[(number // 10 + 1) % len(CRYPTO)]}")
             else:
-                site.hopper("rekey")
+                site.domain.run("rekey")
             if number % 8 == 0 and crashes:
                 name, step = crashes.pop()
                 deadline = time.monotonic() + 30
@@ -156,7 +158,7 @@ def test_a_hundred_rekeys_with_changes_crashes_and_upgrades(site):
                 site.kill(name)
                 site.start(name)
                 programs.add(json.loads(site.nodes["router"].run("ip -j link show far"))[0]["xdp"]["prog"]["id"])
-            site.hopper("status", "--wait", "3m")
+            site.domain.run("status", "--wait", "3m")
     # While the controller is dead, its kernel answers the nodes with ICMP errors.
     assert (site.drops().keys() - {("router", "untagged")}, len(programs)) == (set(), 4)
     assert site.nodes["plc"].show()["epochs"][0]["epoch"] == 101
@@ -174,7 +176,19 @@ def test_a_slow_node_and_a_lossy_channel(site):
                 time.sleep(1.5)
                 site.signal("plc", signal.SIGCONT)
                 time.sleep(0.2)
-        site.hopper("status", "--wait")
+        site.domain.run("status", "--wait")
+    assert site.drops() == {}
+
+
+def test_packets_on_their_way_outlast_a_rekey_a_narrowed_flow_and_the_stages(site):
+    # Stages would wait for admin, which is not enrolled.
+    narrowed = DRAINING.replace("udp/any", "udp/5000-5002").replace("10.0.9.5}", "10.0.9.5, stage: enforce}")
+    site.domain.apply(DRAINING, "--wait")
+    site.delay(*ACROSS)
+    with site.losing_nothing(ACROSS):
+        site.domain.run("rekey", "--wait")
+        for stage in ("enforce", "accept", "enforce"):
+            site.domain.apply(f"{narrowed}stage: {stage}", "--wait", "1m")
     assert site.drops() == {}
 
 
@@ -185,7 +199,7 @@ def test_a_node_sleeps_through_ten_rekeys_and_wakes_in_1970(site):
     site.nodes["sensor"].run("cd /var/lib; cp -a hopper kept; hopperctl unload; rm -r hopper; mv kept hopper")
     with site.losing_nothing(ACROSS):
         for _ in range(10):
-            site.hopper("rekey", "--wait")
+            site.domain.run("rekey", "--wait")
         site.guest.root.run("date -s @1000")
         site.start("sensor")
         assert wait_until(site.are_current)
@@ -197,22 +211,23 @@ def test_a_node_sleeps_through_ten_rekeys_and_wakes_in_1970(site):
 
 def test_both_halves_of_a_partition_keep_working_and_rejoin(site):
     site.domain.apply(IMPATIENT, "--wait")
+    site.delay(*FAR)
     with site.losing_nothing(NEAR, FAR):
         # The cut comes in the middle of a rekey, which plc has heard of and sensor has not.
         site.kill("sensor")
-        site.hopper("rekey")
+        site.domain.run("rekey")
         assert wait_until(lambda: len(site.nodes["plc"].show()["epochs"]) == 2)
         site.cables.ip("link set dev tap1 nomaster")
         site.start("sensor")
-        site.hopper("status", "--wait")
+        site.domain.run("status", "--wait")
         for _ in range(2):
-            site.hopper("rekey", "--wait")
+            site.domain.run("rekey", "--wait")
         assert [site.nodes[name].show()["epochs"][0]["epoch"] for name in HOSTS] == [4, 4, 1, 1]
-        site.domain.apply(POLICY, "--wait")
+        site.domain.apply(DRAINING, "--wait")
         site.cables.ip("link set dev tap1 master switch1")
         assert wait_until(site.are_current)
     with site.losing_nothing(ACROSS):
-        site.hopper("rekey", "--wait")
+        site.domain.run("rekey", "--wait")
 
 
 def test_a_revoked_host_is_refused_by_its_receivers_and_then_at_the_first_hop(site):
@@ -228,7 +243,7 @@ def test_a_revoked_host_is_refused_by_its_receivers_and_then_at_the_first_hop(si
         assert "flow keys to plc: tcp/502, udp/any" in site.domain.run("revoke", "scada")
         assert wait_until(lambda: dies("plc", "revoked"))
         site.signal("historian", signal.SIGCONT)
-        site.hopper("status", "--wait")
+        site.domain.run("status", "--wait")
         sink.receive_all()
         assert dies("router", "unknown_epoch")
     assert not sink.receive_all()

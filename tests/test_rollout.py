@@ -11,7 +11,7 @@ PYTHON = f"{ROOT}/build/venv/bin/python"
 POLICY = """\
 version: 1
 domain: plant
-controller: admin
+controller: {host: admin, drain: 0.1s}
 legacy: [arp]
 forwarders: {switch: {address: 10.0.0.2}}
 delegates: {cell: {inside: to-plc, outside: outside, address: 10.0.0.3}}

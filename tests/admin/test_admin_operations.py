@@ -229,6 +229,7 @@ def test_a_damaged_backup_leaves_no_state(op, damage):
     [
         ("controller: admin", "controller: admni", "p.yaml:3: unknown host 'admni'; did you mean 'admin'?"),
         ("controller: admin", "controller: {host: admin, rekey_every: 30}", "p.yaml:3: rekey_every is '30'; write"),
+        ("controller: admin", "controller: {host: admin, drain: 0s}", "p.yaml:3: drain is '0s'; write"),
         ("legacy: [arp]", "mtu: 600", "need 1280"),
         ("forwarders:", "forwarders:\n  edge: {}", "p.yaml:11: 'edge' has no address from which"),
         ("10.0.1.1/24", "10.0.1.1", "p.yaml:13: invalid address '10.0.1.1'; give it with its prefix"),

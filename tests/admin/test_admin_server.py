@@ -1,5 +1,6 @@
 """The controller's loop, with no network: reports go straight in."""
 
+import math
 import struct
 import time
 from contextlib import ExitStack
@@ -94,6 +95,31 @@ def test_lowering_goes_on_without_a_silent_node(operator, controller):
     controller.now += 86400
     controller.rounds(5, ("admin", "scada"))
     assert stages(operator) == {"observe"}
+
+
+def test_stages_wait_for_packets_on_their_way_but_leave_enforce_at_once(operator, controller):
+    slow = "controller: {host: admin, drain: 1h}"
+    operator.apply(ENFORCING.replace("controller: admin", slow), "--at-once")
+    controller.rounds(2, NODES)
+    operator.apply(POLICY.replace("controller: admin", slow))
+    controller.rounds(10, NODES)
+    assert stages(operator) == {"tag"}
+    controller.now += 3600
+    controller.rounds(5, NODES)
+    assert stages(operator) == {"observe"}
+
+
+def test_a_node_that_keeps_changing_its_word_cannot_hold_a_step_up_for_ever(operator, controller):
+    operator.apply(ENFORCING)
+    controller.tick()
+    serial = controller.server.domain.serial
+    for wait, steps in ((0, 0), (600, 1)):
+        for node in NODES:
+            controller.hear(node)
+        controller.server._fleet.last_move = math.inf
+        controller.now += wait
+        controller.tick()
+        assert controller.server.domain.serial == serial + steps
 
 
 def test_a_bypass_raises_one_alarm_each_time_that_it_begins(operator, controller):

@@ -26,7 +26,8 @@ _WAIT_SECONDS = 240
 def policy(hosts: int) -> str:
     """Each flow has a line of its own, which is the slowest way to write them."""
     chance = random.Random(1)
-    lines = ["version: 1", "domain: bench", "controller: admin", "legacy: [arp]", "services: {modbus: tcp/502}"]
+    lines = ["version: 1", "domain: bench", "controller: {host: admin, drain: 0.001s}"]
+    lines += ["legacy: [arp]", "services: {modbus: tcp/502}"]
     # A random plan would give the router another number of keys in each run.
     lines += ["distribution: {scheme: manual, keys: {routers: [0, 1]}}"]
     lines += ["forwarders:", f"  router: {{class: routers, address: {_ADMIN_GATEWAY}}}"]

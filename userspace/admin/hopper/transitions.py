@@ -137,6 +137,13 @@ def advance(domain: Domain, control_too: bool = True) -> tuple[Domain, list[str]
     return new, steps + [LEARN] * (new.epochs[-1].number != domain.epochs[-1].number)
 
 
+def next_step_refuses(domain: Domain) -> bool:
+    """Whether nodes that take the next step of a rekey drop packets that senders made before the present one."""
+    control = domain.control
+    narrows = domain.narrowing and any(epoch.revoked for epoch in domain.epochs)
+    return narrows or domain.step == SWITCH or (control.rotating and control.sending == control.epochs[-1].number)
+
+
 def start_what_is_due(domain: Domain) -> Domain:
     if domain.trial or domain.recovery:
         return domain

@@ -30,6 +30,7 @@ class Fleet:
         self.peers: dict[bytes, Peer] = {}
         self.lagging: set[Peer] = set()  # of those that a step waits for
         self.touched: set[Peer] = set()  # whose status has changed
+        self.last_move = -math.inf  # when a node last reported another bundle
         self._doorman, self._issuer, self._say = doorman, issuer, say
         self._crowd = Crowd()
         self._regular: dict[str, Peer] = {}  # by node
@@ -77,6 +78,10 @@ class Fleet:
         if not peer.fresh:
             self._wait_again_for_those_with(message.data, now)
             peer.owes_since = None
+        if peer.holds != Target(message.serial, message.data):
+            self.last_move = now
+        if peer.report and (left := peer.report.data.sending) is not None and left != message.data.sending:
+            self._crowd.drain(left, now + self._issuer.domain.require_controller().drain)
         peer.excused, peer.report, peer.fresh = False, message, True
         if peer.offer and peer.offer.transfer == message.finished:
             if peer.holds == peer.offer.target:
@@ -90,6 +95,7 @@ class Fleet:
 
     def work(self, now: float) -> float:
         """Takes a few turns, so that answers are not kept waiting. Returns the seconds until there is more to do."""
+        self._crowd.expire(now)
         if self._crowd.changed:
             self._crowd.changed = False
             for peer in [peer for peer in self._waiting if self._wanted(peer) != peer.holds]:

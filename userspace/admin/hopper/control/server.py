@@ -22,12 +22,13 @@ from hopper.control.wire import Wire
 from hopper.domain import Domain
 from hopper.errors import HopperError
 from hopper.export import Issuer
+from hopper.stages import ENFORCE
 
 _TICK = 0.05
 _SAVE_SECONDS = 0.5
 _ALARM_SECONDS = 5
 _RETRY_SECONDS = 5
-# However the nodes behave, a step takes at most this many times the policy's patience.
+# However the nodes behave, a step takes at most this many times the policy's patience, and its drain time.
 _PATIENCE_LIMIT = 5
 _CONTROL_EPOCHS_AHEAD = 64
 
@@ -54,6 +55,7 @@ class Server:
         self._notes: list[note.Note] = []
         self._version, self._reached, self._complaint = -1, 0, ""
         self._started = self._changed = time.monotonic()
+        self._ready: float | None = None  # when the nodes were first ready for the next step
         self._next_save = self._next_alarm = self._next_try = 0.0
         self._use_control_epochs()
 
@@ -143,7 +145,7 @@ class Server:
                 wire.close()
             except HopperError as error:
                 say(f"{error}; going on at the old address", syslog.LOG_ERR)
-        self._issuer, self._changed = issuer, time.monotonic()
+        self._issuer, self._changed, self._ready = issuer, time.monotonic(), None
         self._use_control_epochs()
         self._fleet.follow(issuer)
 
@@ -171,16 +173,27 @@ class Server:
             self._excuse_the_slow(now)
             # A rekey goes first, since it may be shutting someone out.
             if (domain.trial or not domain.step) and self._pacer.is_ready(domain):
-                return self._step_stages
+                # Leaving `enforce` refuses nothing, and may be urgent.
+                urgent = domain.rollout.front.ceiling == ENFORCE
+                return self._step_stages if urgent or self._has_drained(now) else None
         if domain.trial:
             return None
         if domain.step or domain.rekey_reasons() or (not domain.settled and self._may_step_control()):
             self._excuse_the_slow(now)
-            return None if self._fleet.lagging else self._advance
+            if self._fleet.lagging or (transitions.next_step_refuses(domain) and not self._has_drained(now)):
+                return None
+            return self._advance
         # A clock that has jumped back must not put the next rekey off for years.
         if controller.rekey_every and abs(clock - domain.epochs[-1].created) >= controller.rekey_every:
             return None if self._fleet.lagging else self._rekey_on_schedule
         return None
+
+    def _has_drained(self, now: float) -> bool:
+        """Whether what was sent under earlier bundles has had its time to arrive. No node can put that off for ever."""
+        controller = self.domain.require_controller()
+        self._ready = now if self._ready is None else self._ready
+        limit = max(self._changed + _PATIENCE_LIMIT * controller.patience, self._ready)
+        return now >= min(self._fleet.last_move, limit) + controller.drain
 
     def _excuse_the_slow(self, now: float) -> None:
         if now - self._changed > _PATIENCE_LIMIT * self.domain.require_controller().patience:

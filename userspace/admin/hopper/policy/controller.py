@@ -18,7 +18,7 @@ def read_controller(node: Node | None, hosts: dict[str, Host], mtu: int, log: Lo
         return None
     if isinstance(node, Scalar):
         node = Mapping(node.line, [(Scalar(node.line, "host"), node)])
-    fields = values.fields(node, log, "controller", _EXAMPLE, ["host", "port", "rekey_every", "patience"])
+    fields = values.fields(node, log, "controller", _EXAMPLE, ["host", "port", "rekey_every", "patience", "drain"])
     if "host" not in fields:
         raise Problem(node.line, f"controller has no 'host'; write it like {_EXAMPLE}")
     name = values.name(fields["host"], "the controller's host")
@@ -39,6 +39,7 @@ def read_controller(node: Node | None, hosts: dict[str, Host], mtu: int, log: Lo
         values.integer(fields["port"], "port", 1, 0xFFFF) if "port" in fields else Controller.port,
         _duration(fields["rekey_every"], "rekey_every") if "rekey_every" in fields else Controller.rekey_every,
         _duration(fields["patience"], "patience") if "patience" in fields else Controller.patience,
+        _duration(fields["drain"], "drain") if "drain" in fields else Controller.drain,
     )
 
 

@@ -125,6 +125,7 @@ class Controller:
     port: int = 4253
     rekey_every: float | None = None
     patience: float = 120
+    drain: float = 2
 
 
 @dataclass(frozen=True, slots=True)
