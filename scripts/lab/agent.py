@@ -4,10 +4,12 @@ import contextlib
 import ctypes
 import os
 import pickle
+import re
+import select
 import signal
 import socket
+import struct
 import subprocess
-import tempfile
 import traceback
 from collections.abc import Iterator
 from typing import Any, BinaryIO
@@ -16,6 +18,9 @@ NEW_NETWORK = 0x40000000
 NEW_MOUNTS = 0x00020000
 OWN_ROOT = 0x00000200
 BIND = 0x1000
+
+# Commands that need no shell, which takes as long to start as they do.
+_PLAIN = re.compile(r"(?:exec )?((?:hopperctl|hopperd|ip)(?: [\w ./:-]*)?)")
 
 _libc = ctypes.CDLL(None, use_errno=True)
 _nodes: dict[str, dict[int, int]] = {}
@@ -67,6 +72,8 @@ def destroy_node(node: str) -> None:
     for pid in [pid for pid, entry in _processes.items() if entry[0] == node]:
         finish(pid, signal.SIGKILL)
     for handle in [handle for handle, entry in _sockets.items() if entry[0] == node]:
+        # A connection that is closed in order outlives its node, and goes on sending into the next one's network.
+        socket_of(handle).setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
         close_socket(handle)
     for namespace in _nodes.pop(node).values():
         os.close(namespace)
@@ -85,9 +92,10 @@ def read_file(node: str, path: str) -> bytes:
 
 
 def start(node: str, command: str) -> int:
+    arguments = plain[1].split() if (plain := _PLAIN.fullmatch(command)) else ["sh", "-ec", command]
+    output = open(os.memfd_create("output"), "rb", buffering=0)  # noqa: SIM115 (finish closes it)
     with inside(node):
-        output = tempfile.TemporaryFile()  # noqa: SIM115 (finish closes it)
-        process = subprocess.Popen(["sh", "-ec", command], stdin=subprocess.DEVNULL, stdout=output, stderr=output)
+        process = subprocess.Popen(arguments, stdin=subprocess.DEVNULL, stdout=output, stderr=output)
     _processes[process.pid] = node, process, output
     return process.pid
 
@@ -101,7 +109,12 @@ def finish(pid: int, send: int | None = None, timeout: float = 120) -> tuple[int
     _, process, output = _processes[pid]
     if send:
         process.send_signal(send)
-    result = process.wait(timeout), output_of(pid)
+    # Given a timeout, `wait` would poll.
+    if process.returncode is None:
+        with open(os.pidfd_open(pid), "rb", buffering=0) as ending:
+            if not select.select([ending], [], [], timeout)[0]:
+                raise subprocess.TimeoutExpired(process.args, timeout)
+    result = process.wait(), output_of(pid)
     output.close()
     del _processes[pid]
     return result
