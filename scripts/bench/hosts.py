@@ -19,7 +19,8 @@ from lab.machine import Machine, Node
 
 PAYLOADS = (64, 1200)
 PORT, REPEAT = 5683, 200
-COUNT_INSTRUCTIONS = ("-icount", "shift=0,sleep=off")
+# With every feature, the kernel picks the routines that it would on a real processor.
+COUNT_INSTRUCTIONS = ("-cpu", "max", "-icount", "shift=0,sleep=off")
 _KEY = "11" * 16
 
 # Sets up end 1 or 2 of the link, and returns the network that the traffic then uses.

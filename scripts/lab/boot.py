@@ -17,8 +17,14 @@ _AGENT = ["/usr/bin/env", "-i", f"PATH={PATH}", f"PYTHONPATH={ROOT}/scripts", "/
 _AGENT += ["from lab.agent import serve; serve()"]
 _BOOT_MODULES = ["virtio_pci", "virtio_console", "9pnet_virtio", "9p", "overlay"]
 
+# QEMU is slow at five levels of page tables, at `rep movsb` and at saving wide registers.
+_CPU = "max,la57=off,erms=off,fsrm=off,xsave=off,avx=off,avx2=off"
+# At random addresses, each program's code would be translated anew at every start. ACPI takes seconds to route an IRQ.
+_OPTIONS = "console=ttyS0 loglevel=5 panic=-1 oops=panic mitigations=off cryptomgr.notests norandmaps acpi=noirq"
+
 # Any oops, warning or damaged allocation ends the guest, and with it the test.
-DEBUG = "panic_on_warn=1 slub_debug=FZP"
+# The caches that are left out hold only processes' memory maps and files, and take most of the time to start a program.
+DEBUG = "panic_on_warn=1 slub_debug=FZP;-,names_cache,vm_area_struct,vma_lock,anon_vma*,maple_node,dentry,filp"
 
 
 @contextlib.contextmanager
@@ -72,13 +78,12 @@ def guest(
     with tempfile.TemporaryDirectory() as name, ours:
         console = Path(name, "console")
         command = shlex.split(
-            "qemu-system-x86_64 -nodefaults -display none -no-reboot -accel tcg -cpu max -m 1536"
+            f"qemu-system-x86_64 -nodefaults -display none -no-reboot -accel tcg -cpu {_CPU} -m 1536"
             " -virtfs local,path=/,mount_tag=outer,security_model=none,readonly=on,multidevs=remap"
             f" -chardev socket,id=agent,fd={theirs.fileno()} -device virtio-serial -device virtserialport,chardev=agent"
         )
         command += ["-smp", str(cpus), "-serial", f"file:{console}", "-kernel", str(tree / "vmlinuz"), *qemu]
-        command += ["-initrd", str(_make_initramfs(tree, Path(name))), "-append"]
-        command += [f"console=ttyS0 loglevel=5 panic=-1 oops=panic mitigations=off cryptomgr.notests {options}"]
+        command += ["-initrd", str(_make_initramfs(tree, Path(name))), "-append", f"{_OPTIONS} {options}"]
         for tap in taps:
             command += ["-netdev", f"tap,id={tap},ifname={tap},script=no,downscript=no"]
             command += ["-device", f"virtio-net-pci,netdev={tap},romfile="]
