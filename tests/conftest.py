@@ -8,16 +8,23 @@ from lab import boot
 from support import SERIES, Router
 from topology import Wire
 
+# These start first, so that the short ones are left to even the workers out.
+LONGEST = [*reversed(SERIES), "test_no_loss", "test_controller", "test_links", "test_bench", "test_models"]
+
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     """Keeps the tests of one guest, or else of one file, on one worker, so that nothing boots twice."""
+    places = {}
     for item in items:
         values = map(str, item.callspec.params.values()) if hasattr(item, "callspec") else ()
         series = next((one for value in values for one in SERIES if value.partition("-")[0] == one), None)
         if not series and "booted" in item.fixturenames and not hasattr(item, "callspec"):
             series = SERIES[-1]
-        item.add_marker(pytest.mark.xdist_group(series or item.path.stem))
+        group = series or item.path.stem
+        item.add_marker(pytest.mark.xdist_group(group))
+        places[item] = LONGEST.index(group) if group in LONGEST else len(LONGEST)
+    items.sort(key=places.get)
 
 
 @pytest.fixture(scope="session")

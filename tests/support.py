@@ -23,6 +23,8 @@ ROOTS = [bytes.fromhex(key) for key in VECTORS["root_keys"]] + [random.Random(i)
 SERIES = ["6.1", "6.12"]
 # For what only the module does, or what needs devices that this kernel may lack.
 in_guests = pytest.mark.parametrize("hosting", SERIES, indirect=True)
+# For what userspace does, whatever the kernel.
+in_one_guest = pytest.mark.parametrize("hosting", [SERIES[-1], "bpf"], indirect=True)
 EPOCH = 5
 SUITES = ["aes-sha256", "speck-blake3"]
 DEFAULT = Parameters()

@@ -16,6 +16,7 @@ from scapy.layers.l2 import Ether
 from hopper import layer
 from hopper.protocol import REPLY, flow_key, receiver_key
 from lab.domain import Domain
+from support import SERIES
 from topology import without_ipv6
 
 POLICY = """
@@ -35,6 +36,9 @@ flows:
 """
 HMI, SENSOR, PLC, HISTORIAN = "10.0.0.10", "10.0.0.11", "10.0.0.21", "10.0.0.22"
 PLC_MAC = "02:00:00:00:00:21"
+
+# These are about who has which keys. Each verdict that they rest on has its own test on every kernel.
+pytestmark = pytest.mark.parametrize("guest", SERIES[-1:], indirect=True)
 
 
 class Scene:

@@ -9,7 +9,22 @@ from scapy.layers.l2 import Ether
 from hopper.layer import Hopper
 from lab import boot
 from lab.machine import wait_until
-from support import A4, B4, B6, B_MAC, ETHER, encode, epoch, flipped, flow, lease_path, store_lease, tagged, udp
+from support import (
+    A4,
+    B4,
+    B6,
+    B_MAC,
+    ETHER,
+    encode,
+    epoch,
+    flipped,
+    flow,
+    in_one_guest,
+    lease_path,
+    store_lease,
+    tagged,
+    udp,
+)
 from topology import Wire
 
 FLOW = flow(B4, A4, 17, 9)
@@ -41,6 +56,7 @@ def test_numbers_rise_by_one_across_bundles_and_never_repeat_across_restarts(wir
 
 
 @pytest.mark.parametrize("loss", ["rm {}", "echo junk >{}"])
+@in_one_guest
 def test_a_lost_lease_makes_a_new_instance(wire, loss):
     instances = set()
     for _ in range(3):
@@ -50,6 +66,7 @@ def test_a_lost_lease_makes_a_new_instance(wire, loss):
     assert len(instances) > 1
 
 
+@in_one_guest
 def test_a_lease_lost_while_running_is_written_again(wire):
     wire.load(flows=[FLOW])
     instance, _ = send(wire)
@@ -69,6 +86,7 @@ def test_the_last_lease_is_used_and_then_numbers_start_again(wire):
     assert send(wire)[1] == 1
 
 
+@in_one_guest
 def test_no_keys_are_loaded_where_the_lease_cannot_be_stored(wire):
     wire.host.write("/var/lib/good", encode(epoch(addresses=[B4])))
     wire.host.run("mkdir /var/lib/hopper; mount -t tmpfs -o ro none /var/lib/hopper")
@@ -111,6 +129,7 @@ def test_a_bad_bundle_is_refused_and_the_keys_stay(wire):
     assert wire.judge([tagged(udp(), sequence=2), tagged(udp(), epoch=6)]) == {"unknown_epoch": 1, "passed": 1}
 
 
+@in_one_guest
 def test_a_bundle_that_leaves_an_interface_open_says_so(wire):
     wire.load()
     assert "eth0 holds no address of this bundle" in wire.host.load(encode(epoch(addresses=["10.9.0.1"])))
