@@ -154,7 +154,8 @@ int detour_prepare(u32 *in, u32 *out)
 		return fail_errno("cannot set up the veth pair " DETOUR_IN);
 	*in = index_of(DETOUR_IN);
 	*out = index_of(DETOUR_OUT);
-	return !ready && (bring_up(*in) || bring_up(*out)) ? fail_errno("cannot bring " DETOUR_IN " up") : 0;
+	/* The sending end goes last: one that comes up with no carrier drops packets for a while after it gets one. */
+	return !ready && (bring_up(*out) || bring_up(*in)) ? fail_errno("cannot bring " DETOUR_IN " up") : 0;
 }
 
 void detour_remove(void)
