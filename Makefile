@@ -4,6 +4,7 @@
 # make deps       install the Debian packages that building needs
 # make demo       the hydro plant in a QEMU guest
 # make test       every test; PYTEST='-k name' picks some
+# make test-firmware HOPPER_FIRMWARE=image
 # make bench      the benchmarks, into build/bench/results; BENCH=--help has options
 # make lint       the linters; make format mends the layout
 # make menuconfig the options in Kconfig
@@ -37,10 +38,11 @@ BENCH_BPF := $(wildcard scripts/bench/*.bpf.c)
 BENCH_C := $(filter-out $(BENCH_BPF),$(wildcard scripts/bench/*.c))
 BENCH_PARTS := build/bench/bench.so build/bench/nodes build/bench/costs $(BENCH_BPF:scripts/%.c=build/%.o)
 C_FILES := $(wildcard $(addsuffix /*.[ch],common kernel bpf bpf/endpoint userspace/node tests/core tests/cortex_m scripts/bench scripts/bench/control))
+C_FILES += $(wildcard zephyr-app/*/*.[ch] zephyr-app/*/*/*.[ch])
 CORTEX_M := build/tests/cortex-m.elf build/tests/cortex-m-minimal.elf
 AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo)
 
-.PHONY: always all node module install deps lab demo test bench lint format menuconfig clean
+.PHONY: always all node module install deps lab demo test test-firmware bench lint format menuconfig clean
 .DELETE_ON_ERROR:
 .SECONDARY:
 
@@ -157,6 +159,10 @@ demo: lab
 test: NEEDS = build/tests/core.so $(CORTEX_M) $(BENCH_PARTS) $(SERIES:%=build/kernels/%/module/hopper.ko)
 test: lab
 	$(AS_ROOT) $(VENV)/bin/python -B -m pytest -n 2 --dist loadgroup $(PYTEST)
+
+test-firmware: lab
+	@test -f "$(HOPPER_FIRMWARE)" || { echo "Set HOPPER_FIRMWARE to an image of the sensor: see docs/firmware.md"; exit 1; }
+	@$(AS_ROOT) env HOPPER_FIRMWARE="$(abspath $(HOPPER_FIRMWARE))" $(VENV)/bin/python -B -m pytest tests/firmware $(PYTEST)
 
 bench: NEEDS = $(BENCH_PARTS) build/kernels/6.12/module/hopper.ko
 bench: lab

@@ -247,6 +247,7 @@ def test_it_needs_neither_arp_nor_nd(plant):
     plant.domain.apply(policy.replace("[arp, nd, mld]", "[]").replace("router: [", f'mac: "{plant.mac}", router: ['))
     assert wait_until(lambda: plant.device.numbers("hopper show")["serial"] > serial)
     plant.device.reboot()
+    assert wait_until(lambda: "fd00:2::31 manual preferred" in plant.device.shell("net iface"), 10)
     plant.wire.receive_all()
     for family, asking in enumerate(plant.asking):
         asking.sendto(b"echo", (SENSOR[family], 4000))

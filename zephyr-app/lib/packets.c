@@ -159,9 +159,22 @@ void hopper_packets_start(void)
 	}
 }
 
+/* QEMU's LAN9118 never recovers from a frame that smsc911x discards for want of buffers, so some
+ * stay free. */
+static bool is_among_last(const struct net_pkt *pkt)
+{
+#if defined(CONFIG_ETH_SMSC911X) && defined(CONFIG_NET_BUF_FIXED_DATA_SIZE)
+	return k_mem_slab_num_free_get(pkt->slab) < 3 ||
+	       atomic_get(&net_buf_pool_get(pkt->buffer->pool_id)->avail_count) <
+		       2 * DIV_ROUND_UP(HOPPER_MAX_FRAME, CONFIG_NET_BUF_DATA_SIZE);
+#else
+	return false;
+#endif
+}
+
 void hopper_packets_queue(struct net_pkt *pkt)
 {
-	if (atomic_inc(&queued) >= CONFIG_HOPPER_QUEUE) {
+	if (atomic_inc(&queued) >= CONFIG_HOPPER_QUEUE || is_among_last(pkt)) {
 		atomic_dec(&queued);
 		atomic_inc(&overflowed);
 		return;

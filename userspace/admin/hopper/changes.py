@@ -74,6 +74,7 @@ def _controller(domain: Domain) -> dict[str, str]:
     if not (controller := domain.settings.controller):
         return {}
     parts = [controller.host, f"port {controller.port}", f"patience {times.describe_duration(controller.patience)}"]
+    parts.append(f"drain {controller.drain:g}s")
     if controller.rekey_every:
         parts.append(f"rekey every {times.describe_duration(controller.rekey_every)}")
     return {"controller": ", ".join(parts)}
