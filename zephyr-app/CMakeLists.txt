@@ -16,7 +16,7 @@ zephyr_library_sources(
   ${COMMON}/bundle.c ${COMMON}/enrolment.c
   core/bridge.c core/keyring.c core/loader.c core/macs.c core/neighbours.c core/node.c
   core/receive.c core/records.c core/requests.c core/send.c core/windows.c
-  lib/interface.c lib/load.c lib/packets.c lib/system.c
+  lib/filters.c lib/interface.c lib/load.c lib/packets.c lib/system.c
 )
 zephyr_library_sources_ifdef(CONFIG_HOPPER_FOLLOW
   ${COMMON}/channel.c ${COMMON}/client.c ${COMMON}/keep.c

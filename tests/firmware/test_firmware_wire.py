@@ -83,6 +83,21 @@ def test_ethernet_mode(cable):
     assert layer.verify(answer, {5: (Parameters(), epoch(held=range(10)).root_keys)}) is None
 
 
+def test_ip_inside_another_ethertype_reaches_no_ip_socket(cable):
+    cable.load(legacy={"lldp": 100, "ether/0x88b8": 100})
+    smuggled = udp(payload=b"echo smuggled", dport=COMMANDS)[14:]
+    cable.tap.send_all(
+        [
+            bytes(Ether(src=A_MAC, dst="01:80:c2:00:00:0e", type=0x88CC) / smuggled),
+            bytes(Ether(src=A_MAC, dst=cable.mac, type=0x88B8) / smuggled),
+            cable.bare(smuggled),
+            cable.command(b"echo honest"),
+        ]
+    )
+    answers = [frame for frame in cable.tap.receive_all(3, 1) if frame[12:14] == b"\x08\x00"]
+    assert [frame[-11:] for frame in answers] == [b"echo honest"]
+
+
 def test_after_a_flood_of_each_drop_the_pools_are_full_and_traffic_flows(cable):
     long_tags = epoch(Parameters(macs=16, mac_bytes=8), 7, flows=cable.flows)
     cable.load(long_tags, legacy={"arp": 5}, revoked=[flow(A4, B4, 17, 9)])

@@ -69,6 +69,12 @@ static enum hopper_verdict check(const struct hopper_packet *packet, bool in_tra
 	if (verdict != HOPPER_PASSED || in_transit) {
 		return verdict;
 	}
+	/* A stack that cannot join pieces would take a later one for a whole packet, to any port.
+	 */
+	if (!HOPPER_HAS(IPV4_PIECES) && packet->flow.family == HOPPER_IPV4 &&
+	    (packet->fragment_offset || packet->more_pieces)) {
+		return HOPPER_TOO_BIG;
+	}
 	if (control) {
 		hopper_node.control_heard = epoch - keyring->epochs - HOPPER_FIRST_CONTROL;
 		return packet->destination_port == packet->source_port ? HOPPER_PASSED :

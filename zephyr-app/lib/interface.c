@@ -1,13 +1,11 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
 /* The interface that stands between the stack and the ports, which stay up but carry no IP. */
-#include <zephyr/net/net_pkt_filter.h>
-
 #include "module.h"
 
 LOG_MODULE_REGISTER(hopper, CONFIG_HOPPER_LOG_LEVEL);
 
-BUILD_ASSERT(NET_TC_RX_COUNT > 0,
-	     "the packet thread must not run the stack: set CONFIG_NET_TC_RX_COUNT");
+BUILD_ASSERT(NET_TC_RX_COUNT > 0 && !IS_ENABLED(CONFIG_NET_TC_RX_SKIP_FOR_HIGH_PRIO),
+	     "the stack must have a thread of its own for every packet that it receives");
 BUILD_ASSERT(HOPPER_HAS(AES_SHA256) || HOPPER_HAS(SPECK_BLAKE3), "HOPPER needs a suite");
 
 struct net_if *hopper_ports[HOPPER_PORTS];
@@ -18,45 +16,6 @@ struct net_if *hopper_interface(void)
 {
 	return ours;
 }
-
-static bool is_port(const struct net_if *iface)
-{
-	return iface == hopper_ports[0] || iface == hopper_ports[HOPPER_PORTS - 1];
-}
-
-/* A filter runs under a spinlock, so this one only queues the frame, and has the stack drop it. */
-static bool divert(struct npf_test *test, struct net_pkt *pkt)
-{
-	if (!is_port(net_pkt_iface(pkt))) {
-		return false;
-	}
-	hopper_packets_queue(pkt);
-	return true;
-}
-
-/* What the stack sends on a port would leave untagged. */
-static bool is_for_port(struct npf_test *test, struct net_pkt *pkt)
-{
-	return is_port(net_pkt_iface(pkt));
-}
-
-static bool always(struct npf_test *test, struct net_pkt *pkt)
-{
-	return true;
-}
-
-struct condition {
-	struct npf_test test;
-};
-
-static struct condition from_port = { .test.fn = divert };
-static struct condition to_port = { .test.fn = is_for_port };
-static struct condition anything = { .test.fn = always };
-
-static NPF_RULE(incoming, NET_DROP, from_port);
-static NPF_RULE(outgoing, NET_DROP, to_port);
-static NPF_RULE(other_incoming, NET_OK, anything);
-static NPF_RULE(other_outgoing, NET_OK, anything);
 
 static void follow_carrier(struct net_mgmt_event_callback *watch, uint64_t event,
 			   struct net_if *iface)
@@ -107,6 +66,7 @@ static int send_frame(const struct device *dev, struct net_pkt *pkt)
 /* By now every driver has set its interface up, and none has been started. */
 static int start(const struct device *dev)
 {
+	hopper_packets_start();
 	if (!hopper_ports[0]) {
 		LOG_ERR("there is no Ethernet port");
 		return -ENODEV;
@@ -114,7 +74,6 @@ static int start(const struct device *dev)
 	memcpy(hopper_node.mac, net_if_get_link_addr(hopper_ports[0])->addr,
 	       sizeof(hopper_node.mac));
 	net_if_set_link_addr(ours, hopper_node.mac, sizeof(hopper_node.mac), NET_LINK_ETHERNET);
-	hopper_packets_start();
 	ARRAY_FOR_EACH(hopper_ports, i) {
 		struct net_if *port = hopper_ports[i];
 
@@ -152,10 +111,7 @@ static void init(struct net_if *iface)
 	}
 	net_if_set_default(ours);
 	net_if_carrier_off(ours);
-	npf_insert_recv_rule(&incoming);
-	npf_append_recv_rule(&other_incoming);
-	npf_insert_send_rule(&outgoing);
-	npf_append_send_rule(&other_outgoing);
+	hopper_filters_install();
 	net_mgmt_init_event_callback(&carrier_watch, follow_carrier,
 				     NET_EVENT_IF_UP | NET_EVENT_IF_DOWN);
 	net_mgmt_add_event_callback(&carrier_watch);

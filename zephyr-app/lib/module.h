@@ -13,6 +13,9 @@
 /* interface.c. A port that the board lacks is null. */
 extern struct net_if *hopper_ports[HOPPER_PORTS];
 
+/* filters.c */
+void hopper_filters_install(void);
+
 /* packets.c */
 struct hopper_timing {
 	u64 receiving;

@@ -76,7 +76,7 @@ static void serve(int which)
 	if (which == CONNECTION && len <= 0 && (!len || errno != EAGAIN)) {
 		replace(CONNECTION, -1);
 	}
-	if (len <= 0) {
+	if (len <= 0 || which == READINGS) {
 		return;
 	}
 	len = sensor_command(text, len);
