@@ -25,7 +25,8 @@ def _run(options: dict[str, Any]) -> int:
         print(error, file=sys.stderr)
         if as_json:
             print(json.dumps({"ok": False, "errors": str(error).split("\n")}, indent=2))
-        return 1
+        # To a caller of `why`, 1 means "denied".
+        return 2 if name == "why" else 1
 
     if as_json:
         print(json.dumps({"ok": True, **result.data, "warnings": result.warnings}, indent=2), flush=True)
@@ -33,7 +34,7 @@ def _run(options: dict[str, Any]) -> int:
         print("\n".join(result.lines), flush=True)
     for warning in result.warnings:
         print(warning, file=sys.stderr)
-    return 0
+    return int(result.status)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -11,6 +11,7 @@ class Result:
     lines: list[str]
     data: dict[str, Any] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
+    status: int = 0
 
 
 def summary(domain: Domain) -> dict[str, Any]:

@@ -18,7 +18,7 @@ from hopper.store import Store
 MIN_PASSPHRASE = 12
 
 
-def controller(state: Path) -> Result:
+def controller(state: Path, metrics: str | None) -> Result:
     with ExitStack() as stack:
         server = Server(state, stack)
         for number in (signal.SIGINT, signal.SIGTERM):

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 from dataclasses import replace
 
+from hopper.bundle.layout import pack_flow
 from hopper.channels import NONE, Run, difference, pack, with_every_port
 from hopper.control.messages import Drop
 from hopper.control.status import Sighting
@@ -35,9 +36,8 @@ class Alarms:
         if drop.reason == "no_flow" and drop.flow and _is_granted(domain, drop.flow):
             return
         flow, alarm = describe(domain, drop.flow) if drop.flow else "other flows", drop.reason in ALARMING
-        self._count(
-            Sighting(node, drop.interface, drop.reason, flow, alarm, drop.packets, let_through=drop.let_through)
-        )
+        seen = Sighting(node, drop.interface, drop.reason, flow, alarm, drop.packets, let_through=drop.let_through)
+        self._count(replace(seen, packed=pack_flow(drop.flow).hex()) if drop.flow else seen)
         if alarm:
             place = f"{node} on {drop.interface}" if drop.interface else node
             fate = ", let through" * drop.let_through

@@ -10,7 +10,9 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, BinaryIO
 
+from hopper.bundle import unpack_flow
 from hopper.errors import HopperError
+from hopper.protocol import Flow
 
 FILE_NAME = "status.db"
 LOCK_NAME = "controller.lock"
@@ -48,6 +50,10 @@ class Sighting:
     first: float = 0
     last: float = 0
     let_through: bool = False
+    packed: str = ""  # the flow as in a bundle, in hex
+
+    def claimed(self) -> Flow | None:
+        return unpack_flow(bytes.fromhex(self.packed)) if self.packed else None
 
 
 @dataclass
