@@ -1,0 +1,70 @@
+"""Everything that is looser than "tagged, checked, and on a named port"."""
+
+from collections.abc import Iterator
+
+from hopper.audit.model import Loosening
+from hopper.audit.plant import Plant
+from hopper.bundle import UNLIMITED
+from hopper.policy.ethernet import IP_TYPES
+from hopper.policy.model import Rule
+from hopper.policy.services import ANY_PORT_REPLY, TUNNEL_PROTOCOLS
+from hopper.protocol import ANY_PORT, ETHERNET, address_text
+from hopper.stages import NAMES
+
+BYPASS, STAGE, FORWARDER_STAGE, TUNNEL, WIDE, WIDE_REPLY, FORGEABLE, LEGACY, LINK, CELL = KINDS = (
+    *("bypass", "stage", "forwarder_stage", "unchecked_contents", "any_port", "any_port_reply"),
+    *("forgeable_group", "legacy", "link_port", "behind_delegate"),
+)
+
+
+def find(plant: Plant) -> list[Loosening]:
+    found = [*_stages(plant), *_untagged(plant), *_shared_keys(plant)]
+    for at, rule in plant.live.items():
+        words = plant.wording.flows[at]
+        names = list(dict.fromkeys(words.senders + words.receivers))
+        found += [Loosening(kind, names, text, rule.line) for kind, text in of_rule(rule)]
+    return sorted(found, key=lambda one: KINDS.index(one.kind))
+
+
+def of_rule(rule: Rule) -> Iterator[tuple[str, str]]:
+    for service in rule.services:
+        if service.protocol in TUNNEL_PROTOCOLS or (service.protocol == ETHERNET and service.first in IP_TYPES):
+            yield TUNNEL, f"{service} is a tunnel, and nobody checks what travels inside it."
+    if wide := [str(service) for service in rule.services if service.flags & ANY_PORT]:
+        yield WIDE, f"Every port is open: {', '.join(wide)}."
+    if rule.reply == ANY_PORT_REPLY:
+        yield WIDE_REPLY, "The server may answer from any port."
+
+
+def _stages(plant: Plant) -> Iterator[Loosening]:
+    if plant.bypassed:
+        yield Loosening(BYPASS, sorted(plant.bypassed), "Bypassed when last heard: everything passes there.", None)
+    hosts, forwarders = plant.policy.hosts, plant.policy.forwarders
+    for stage in dict.fromkeys(NAMES[:-1]):
+        if names := [name for name in hosts if NAMES[plant.levels.of_host(name)] == stage]:
+            text = f"At stage {stage}: nothing to these hosts is dropped, and forwarders pass all from and to them."
+            yield Loosening(STAGE, names, text, None)
+        if names := [name for name in forwarders if NAMES[plant.levels.of_transit(name)] == stage]:
+            yield Loosening(FORWARDER_STAGE, names, f"At stage {stage}: these forwarders drop nothing.", None)
+
+
+def _untagged(plant: Plant) -> Iterator[Loosening]:
+    settings = plant.policy.settings
+    owners = {address: host.name for host in plant.policy.hosts.values() for address in host.addresses}
+    for kind, rate in settings.legacy.items():
+        senders = [owners.get(one) or address_text(one) for one in settings.legacy_senders.get(kind, ())]
+        limit = "with no rate limit" if rate == UNLIMITED else f"at up to {rate:,} packets a second from each"
+        text = f"Untagged {kind} is admitted from {'these senders' if senders else 'anyone'}, {limit}."
+        yield Loosening(LEGACY, list(dict.fromkeys(senders)), text, plant.wording.legacy_lines.get(kind))
+    for link in settings.links:
+        text = f"Each end of a site link admits udp/{link.port} from the other, untagged and unlimited."
+        yield Loosening(LINK, [end.node for end in link.ends], text, None)
+
+
+def _shared_keys(plant: Plant) -> Iterator[Loosening]:
+    for group in plant.policy.groups.values():
+        if group.forgeable:
+            text = f"Each of the group's {len(group.members):,} members can pose as any sender to the others."
+            yield Loosening(FORGEABLE, [group.name], text, None)
+    for delegate, devices in plant.cells.items():
+        yield Loosening(CELL, [delegate, *devices], "A delegate and its devices reach each other unchecked.", None)

@@ -1,0 +1,126 @@
+"""What a report is about: a policy with its expired flows, and what the state knows of its nodes."""
+
+import math
+import time
+from dataclasses import dataclass, field
+from functools import cached_property
+from hashlib import sha256
+from pathlib import Path
+
+from hopper import store, strength
+from hopper.audit.wording import Wording
+from hopper.commands.status import REVOKED, Row, survey
+from hopper.control import status as board
+from hopper.domain import Domain
+from hopper.errors import HopperError
+from hopper.operations import stored_policy
+from hopper.policy import Policy, load, parse
+from hopper.policy.delegates import cells
+from hopper.policy.model import Rule
+from hopper.stages import ENFORCE, Levels
+
+
+@dataclass
+class Plant:
+    """`rows` has each node's installations, and `sent` what they have tagged, for the nodes that have reported."""
+
+    policy: Policy
+    now: float
+    domain: Domain | None = None
+    rows: dict[str, list[Row]] = field(default_factory=dict)
+    sent: dict[str, int] = field(default_factory=dict)
+    alarms: list[board.Sighting] = field(default_factory=list)
+
+    @cached_property
+    def wording(self) -> Wording:
+        return Wording(self.policy.source)
+
+    @cached_property
+    def in_force(self) -> Domain | None:
+        """The domain, if this policy is the one that it has."""
+        same = self.domain and self.domain.policy_digest == sha256(self.policy.source).digest()
+        return self.domain if same else None
+
+    @property
+    def levels(self) -> Levels:
+        return self.in_force.rollout.at if self.in_force else self.policy.levels
+
+    @cached_property
+    def strength(self) -> strength.Strength:
+        settings, classes = self.policy.settings, set(self.policy.forwarders.values())
+        if self.in_force and classes <= (epoch := self.in_force.epochs[-1]).plan.keys():
+            return strength.of_epoch(epoch)
+        return strength.of_policy(settings.parameters, settings.distribution, classes)
+
+    def expired(self, rule: Rule) -> bool:
+        return rule.expires is not None and rule.expires <= self.now
+
+    def overdue(self, rule: Rule) -> bool:
+        """Whether it has expired and the state has yet to revoke it."""
+        due = self.in_force.next_expiry if self.in_force else None
+        return due is not None and rule.expires is not None and due <= rule.expires <= self.now
+
+    @cached_property
+    def live(self) -> dict[int, Rule]:
+        """The rules that have keys, by their place in the policy."""
+        return {at: rule for at, rule in enumerate(self.policy.rules) if not self.expired(rule) or self.overdue(rule)}
+
+    @cached_property
+    def revoked(self) -> set[str]:
+        """With the devices that have no delegate left."""
+        named = set(self.domain.revoked_nodes if self.domain else ())
+        return named | {host.name for host in self.policy.hosts.values() if named.issuperset(host.holders)}
+
+    @cached_property
+    def bypassed(self) -> set[str]:
+        return {node for node, rows in self.rows.items() if any(row.bypassed for row in rows)}
+
+    @cached_property
+    def unguarded(self) -> set[str]:
+        """The hosts that take in whatever reaches them."""
+        return {
+            name
+            for name, host in self.policy.hosts.items()
+            if name not in self.revoked
+            and (self.levels.of_host(name) < ENFORCE or not self.bypassed.isdisjoint(host.holders))
+        }
+
+    @cached_property
+    def cells(self) -> dict[str, list[str]]:
+        return {name: [one.name for one in found] for name, found in cells(self.policy.hosts.values()).items()}
+
+    def state(self, name: str) -> str | None:
+        """As `hopper status` has it. A device has that of its delegates."""
+        if name in self.revoked:
+            return REVOKED
+        nodes = self.policy.profiles[name].via or [name]
+        states = [row.state for node in nodes for row in self.rows.get(node, ()) if not row.spare]
+        return ", ".join(dict.fromkeys(states + ["bypassed"] * (not self.bypassed.isdisjoint(nodes)))) or None
+
+
+def read(file: str | None, state: Path | None) -> Plant:
+    # At the beginning of time, no flow has expired.
+    now, policy = time.time(), None
+    if file is not None:
+        policy = load(file)
+        if policy.next_expiry is not None or policy.warnings:
+            policy = parse(policy.source, file, -math.inf)
+    if state is None:
+        if not policy:
+            raise HopperError("nothing to report on; give a POLICY file, or --state DIR for the policy in force")
+        return Plant(policy, now)
+
+    with store.transaction(state) as opened:
+        domain = opened.require("")
+        plant = Plant(policy or stored_policy(opened, domain.policy_digest, -math.inf), now, domain)
+        rows, installations = survey(opened, domain), opened.installations()
+    if plant.policy.domain != domain.name:
+        raise HopperError(f"{file} is for domain {plant.policy.domain!r}, and {state} holds {domain.name!r}")
+    for row in rows:
+        plant.rows.setdefault(row.node, []).append(row)
+    status = board.read(state)
+    for one in installations:
+        if (heard := status.heard.get(one.identifier)) and heard.last_contact is not None:
+            plant.sent[one.node] = plant.sent.get(one.node, 0) + heard.counters.get("sent", 0)
+    plant.alarms = [one for one in status.sightings if one.alarm]
+    return plant

@@ -1,0 +1,133 @@
+"""What a compromised device or class reaches: at once, and if all that it reaches is compromised in turn."""
+
+from collections.abc import Iterable
+from functools import cache
+from itertools import islice
+
+from hopper.audit import bits
+from hopper.audit.model import MAX_REACH_NAMES, ClassReach, Reach
+from hopper.audit.plant import Plant
+from hopper.policy.services import NO_REPLY
+from hopper.protocol import ICMP, ICMPV6, TCP, UDP
+
+FLOWS, NEIGHBOURS, DEVICES, FORGERY, UNGUARDED, ROOT_KEYS = WAYS = (
+    *("flows", "neighbours", "its devices' keys", "forgeable group", "unenforced hosts", "all root keys"),
+)
+# The other protocols' replies are ordinary flows, which the server may start.
+_ONLY_ANSWERED = (TCP, UDP, ICMP, ICMPV6)
+
+
+class Graph:
+    def __init__(self, plant: Plant) -> None:
+        self._plant = plant
+        self._names = list(plant.policy.profiles)
+        self._bit = {name: 1 << at for at, name in enumerate(self._names)}
+        self._everyone = self._set(self._names)
+        self._ways: dict[str, dict[str, int]] = {name: dict.fromkeys(WAYS, 0) for name in self._names}
+        self._services: dict[str, dict[str, None]] = {name: {} for name in self._names}
+        self._add_flows()
+        self._add_cells()
+        self._add_shortcuts()
+        self._direct = [bits.union(self._ways[name].values()) for name in self._names]
+        self._onward = _closure(self._direct)
+
+    def devices(self, zone_of: dict[str, str]) -> list[Reach]:
+        """The worst first."""
+        zones: dict[str, int] = {}
+        for name, zone in zone_of.items():
+            zones[zone] = zones.get(zone, 0) | self._bit[name]
+
+        @cache
+        def listed(reached: int) -> list[str]:
+            return [self._names[at] for at in islice(bits.members(reached), MAX_REACH_NAMES)]
+
+        found = []
+        unguarded = self._set(self._plant.unguarded)
+        for name, direct, onward in zip(self._names, self._direct, self._onward, strict=True):
+            others, ways = ~self._bit[name], self._ways[name]
+            direct, onward = direct & others, onward & others
+            through = [way for way in WAYS if ways[way] & others]
+            # What everyone reaches says least about this device, so it comes last.
+            names = (listed(direct & ~unguarded) + listed(direct & unguarded))[:MAX_REACH_NAMES]
+            touched = [zone for zone, members in zones.items() if members & onward]
+            counts = direct.bit_count(), onward.bit_count()
+            found.append(Reach(name, zone_of[name], *counts, through, list(self._services[name]), names, touched))
+        return sorted(found, key=lambda one: (-one.onward, -one.direct))
+
+    def classes(self) -> list[ClassReach]:
+        policy, strength = self._plant.policy, self._plant.strength
+        found = []
+        for name in sorted(set(policy.forwarders.values())):
+            forwarders = [node for node, other in policy.forwarders.items() if other == name]
+            fallen, known = self._set(forwarders), strength.class_bits[name]
+            links = {link.name for node in forwarders for link, _ in policy.settings.links_of(node)}
+            direct, onward = (
+                (bits.union(table[at] for at in bits.members(fallen)) & ~fallen).bit_count()
+                for table in (self._direct, self._onward)
+            )
+            left = round(strength.tag_bits - known, 1)
+            found.append(ClassReach(name, forwarders, known, left, sorted(links), direct, onward))
+        return found
+
+    def _set(self, names: Iterable[str]) -> int:
+        return bits.union(self._bit[name] for name in names)
+
+    def _add_flows(self) -> None:
+        plant = self._plant
+        for at, rule in plant.live.items():
+            senders, listeners = (
+                {host.name for host in side} - plant.revoked for side in (rule.senders, rule.listeners)
+            )
+            services = plant.wording.flows[at].services
+            self._permit(senders, listeners, services)
+            both_ways = [word for word, runs in services.items() if any(r.protocol not in _ONLY_ANSWERED for r in runs)]
+            if both_ways and rule.reply != NO_REPLY:
+                self._permit(listeners, senders, both_ways)
+
+    def _permit(self, senders: set[str], receivers: set[str], services: Iterable[str]) -> None:
+        reached, named = self._set(receivers), dict.fromkeys(services)
+        for name in senders:
+            if reached & ~self._bit[name]:
+                self._ways[name][FLOWS] |= reached
+                self._services[name] |= named
+
+    def _add_cells(self) -> None:
+        for delegate, devices in self._plant.cells.items():
+            cell, own = self._set([delegate, *devices]), self._ways[delegate]
+            own[NEIGHBOURS] |= cell
+            for name in devices:
+                self._ways[name][NEIGHBOURS] |= cell
+                if delegate not in self._plant.revoked:
+                    own[DEVICES] |= self._ways[name][FLOWS]
+                    self._services[delegate] |= self._services[name]
+
+    def _add_shortcuts(self) -> None:
+        plant, policy = self._plant, self._plant.policy
+        for group in policy.groups.values():
+            if group.forgeable:
+                members = set(group.members) - plant.revoked
+                reached = self._set(members)
+                for node in {node for name in members for node in policy.hosts[name].holders} - plant.revoked:
+                    self._ways[node][FORGERY] |= reached
+        unguarded = self._set(plant.unguarded)
+        for ways in self._ways.values():
+            ways[UNGUARDED] = unguarded
+        strength = plant.strength
+        masters = [node for node, name in policy.forwarders.items() if strength.class_bits[name] == strength.tag_bits]
+        if policy.settings.controller:
+            masters.append(policy.settings.controller.host)
+        for node in masters:
+            self._ways[node][ROOT_KEYS] = self._everyone
+
+
+def _closure(direct: list[int]) -> list[int]:
+    """For each device, all that paths lead to. A device that is already done brings its whole result along."""
+    onward, done = list(direct), 0
+    for start in sorted(range(len(direct)), key=lambda at: -direct[at].bit_count()):
+        reached, followed = direct[start], 1 << start
+        while pending := reached & ~followed:
+            at = (pending & done or pending).bit_length() - 1
+            reached |= onward[at]
+            followed |= 1 << at | (onward[at] if done >> at & 1 else 0)
+        onward[start], done = reached, done | 1 << start
+    return onward

@@ -1,0 +1,96 @@
+"""Which zone each device is shown in, and the conduits between zones."""
+
+import ipaddress
+from itertools import permutations
+
+from hopper.audit.exceptions import of_rule
+from hopper.audit.model import Conduit, Zone
+from hopper.audit.plant import Plant
+from hopper.policy.model import Host
+from hopper.stages import ENFORCE
+
+ZONE = "zone"
+NO_ZONE, NETWORK = "(no zone)", "(network)"
+_FEW_HOSTS = 8
+
+
+def assign(plant: Plant) -> tuple[str, dict[str, str]]:
+    """What the zones are made from, and each device's. Forwarders and delegates that are no hosts have their own."""
+    basis, of_host = _partition(plant)
+    return basis, {name: of_host.get(name, NETWORK) for name in plant.policy.profiles}
+
+
+def _partition(plant: Plant) -> tuple[str, dict[str, str]]:
+    hosts = plant.policy.hosts.values()
+    if any(host.zone for host in hosts):
+        return ZONE, {host.name: host.zone or NO_ZONE for host in hosts}
+    if len(hosts) <= _FEW_HOSTS:
+        return "host", {host.name: host.name for host in hosts}
+    groups = {host.name: host.groups[0] if host.groups else "(no group)" for host in hosts}
+    if 2 * sum(bool(host.groups) for host in hosts) >= len(hosts) and len(set(groups.values())) > 1:
+        return "group", groups
+    networks = {host.name: _network(host) for host in hosts}
+    if len(set(networks.values())) > 1:
+        return "network", networks
+    served: dict[str, str] = {}
+    for at, rule in plant.live.items():
+        for host in rule.listeners:
+            served.setdefault(host.name, f"serves {next(iter(plant.wording.flows[at].services))}")
+    return "service", {host.name: served.get(host.name, "serves nothing") for host in hosts}
+
+
+def _network(host: Host) -> str:
+    address = host.addresses[0]
+    if len(address) == 6:
+        return "Ethernet only"
+    return str(ipaddress.ip_network((address, 24 if len(address) == 4 else 64), strict=False))
+
+
+def zones(plant: Plant, zone_of: dict[str, str]) -> list[Zone]:
+    """In the policy's order, which tends to be the plant's own."""
+    found: dict[str, Zone] = {}
+    for name, zone in zone_of.items():
+        entry = found.setdefault(zone, Zone(zone, [], 0))
+        entry.devices.append(name)
+        entry.below_enforce += min(plant.levels.of_host(name), plant.levels.of_transit(name)) < ENFORCE
+    return sorted(found.values(), key=lambda zone: (zone.name == NETWORK, zone.name == NO_ZONE))
+
+
+def conduits(plant: Plant, zone_of: dict[str, str], order: list[Zone]) -> list[Conduit]:
+    found: dict[tuple[str, str], Conduit] = {}
+    joined: dict[tuple[str, str], dict[str, set[str]]] = {}
+
+    def conduit(ends: tuple[str, str]) -> Conduit:
+        return found.setdefault(ends, Conduit(*ends, [], 0, [], False, []))
+
+    for at, rule in plant.live.items():
+        senders, listeners = (_by_zone(side, zone_of) for side in (rule.senders, rule.listeners))
+        loosened = any(of_rule(rule))
+        for source, some in senders.items():
+            for target, others in listeners.items():
+                if len(some) == 1 and some == others:
+                    continue
+                one = conduit((source, target))
+                one.services += plant.wording.flows[at].services
+                one.lines.append(rule.line)
+                one.loosened |= loosened
+                reached = joined.setdefault((source, target), {})
+                for sender in some:
+                    reached.setdefault(sender, set()).update(others)
+    for ends, reached in joined.items():
+        found[ends].pairs = sum(len(others) - (sender in others) for sender, others in reached.items())
+        found[ends].services = list(dict.fromkeys(found[ends].services))
+    for delegate, devices in plant.cells.items():
+        inside = [*devices, delegate] if delegate in plant.policy.hosts else devices
+        for source, target in permutations({zone_of[name] for name in inside}, 2):
+            conduit((source, target)).shared_delegates.append(delegate)
+            found[source, target].loosened = True
+    place = {zone.name: at for at, zone in enumerate(order)}
+    return sorted(found.values(), key=lambda one: (place[one.from_zone], place[one.to_zone]))
+
+
+def _by_zone(hosts: tuple[Host, ...], zone_of: dict[str, str]) -> dict[str, set[str]]:
+    found: dict[str, set[str]] = {}
+    for host in hosts:
+        found.setdefault(zone_of[host.name], set()).add(host.name)
+    return found
