@@ -88,6 +88,18 @@ def with_every_port(channels: Channels) -> Channels:
     return union(channels, pack(wide))
 
 
+def permitted(asked: Channels, granted: Channels) -> Channels:
+    """The part of `asked` on which a sender can start traffic. `any` on either side meets every port of the other."""
+    if not granted:
+        return NONE
+    asked, granted = with_every_port(asked), with_every_port(granted)
+    return difference(asked, difference(asked, granted))
+
+
+def admits(granted: Channels, flow: Flow) -> bool:
+    return bool(permitted(pack([Run(flow.protocol, flow.flags, flow.port, flow.port)]), granted))
+
+
 @lru_cache(_CACHE_SIZE)
 def widened(channels: Channels) -> Channels:
     """The ANY_PORT channels that would take in these ports."""

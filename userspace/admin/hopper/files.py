@@ -1,10 +1,12 @@
-"""Files that hold secrets."""
+"""Writing a file whole or not at all, and for its owner alone."""
 
 import os
 import stat
 import tempfile
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import BinaryIO
 
 from hopper.errors import HopperError
 
@@ -12,6 +14,12 @@ _STATE_FILES = ("state.db", "status.db", "changes.log", "controller.lock")
 
 
 def write_secret(path: Path, data: bytes, state: Path | None = None) -> None:
+    with replacing(path, state) as file:
+        file.write(data)
+
+
+@contextmanager
+def replacing(path: Path, state: Path | None = None) -> Iterator[BinaryIO]:
     """Replace `path` in one step with a file of mode 0600, unless it is a part of the directory `state`."""
     if state and path.name.startswith(_STATE_FILES) and path.parent.resolve() == state.resolve():
         raise HopperError(f"{path}: this name belongs to the domain's state; give -o another")
@@ -23,7 +31,7 @@ def write_secret(path: Path, data: bytes, state: Path | None = None) -> None:
         descriptor, temporary = tempfile.mkstemp(dir=path.parent, prefix=".hopper-")
         try:
             with open(descriptor, "wb") as file:
-                file.write(data)
+                yield file
                 file.flush()
                 os.fsync(descriptor)
             os.replace(temporary, path)

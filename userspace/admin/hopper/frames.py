@@ -89,7 +89,7 @@ def _link_layer(frame: bytes) -> tuple[int, int]:
     return int.from_bytes(frame[start - 2 : start]), start
 
 
-def _is_tagged(frame: bytes) -> bool:
+def is_tagged(frame: bytes) -> bool:
     ether_type, start = _link_layer(frame)
     if ether_type not in _PROTOCOL_OFFSET:
         return ether_type == ETHER_TYPE
@@ -252,9 +252,16 @@ def seal(tagged_frame: Frame, parameters: Parameters, keys: Sequence[bytes]) -> 
 
 def untag(frame: Frame) -> bytes:
     """Strip the header and tag without checking the MACs. A piece becomes an IP fragment; a whole packet keeps DF."""
-    packet = _split_ip(frame)
-    _need(packet.protocol == IP_PROTOCOL, "not tagged")
+    _need(is_tagged(bytes(frame)), "not tagged")
+    packet = _split(bytes(frame))
     tagged = _parse(packet)
+    if not packet.ip:
+        # An 802.3 frame has its length where others have their EtherType.
+        return (
+            packet.link[:-2]
+            + (tagged.flow.port.to_bytes(2) if tagged.flow.port else tagged.payload[:2])
+            + tagged.payload[2:]
+        )
     next_protocol = tagged.header[2]
     if not packet.ipv4:
         return packet.rebuild(next_protocol, tagged.payload)
@@ -271,7 +278,7 @@ def verify(frame: Frame, epochs: Mapping[int, tuple[Parameters, Mapping[int, byt
     `epochs` maps the epoch byte on the wire to the parameters and to the root keys held, by index.
     """
     data = bytes(frame)
-    if not _is_tagged(data):
+    if not is_tagged(data):
         return "untagged"
     try:
         flow, epoch, header, wire_tag, payload, transport = _parse(_split(data))

@@ -10,9 +10,10 @@ from pathlib import Path
 from hopper import backup as sealed
 from hopper import files, journal, note, operations, recovery, store
 from hopper.commands import Result, summary
-from hopper.control.server import Server
+from hopper.control.server import Server, say
 from hopper.domain import Domain
 from hopper.errors import HopperError
+from hopper.metrics import serving
 from hopper.store import Store
 
 MIN_PASSPHRASE = 12
@@ -21,6 +22,7 @@ MIN_PASSPHRASE = 12
 def controller(state: Path, metrics: str | None) -> Result:
     with ExitStack() as stack:
         server = Server(state, stack)
+        stack.enter_context(serving(state, metrics, say))
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, lambda *_: setattr(server, "stopping", True))
         server.run()

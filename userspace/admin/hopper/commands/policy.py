@@ -1,5 +1,6 @@
-"""check, apply, confirm and undo."""
+"""check, schema, apply, confirm and undo."""
 
+import json
 from dataclasses import asdict, replace
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from hopper.domain import Domain
 from hopper.errors import HopperError
 from hopper.policy import Note, Policy, load
 from hopper.policy.delegates import cells
+from hopper.policy.schema import policy_schema
 from hopper.stages import Rollout
 from hopper.strength import Strength
 
@@ -40,6 +42,10 @@ def check(file: str) -> Result:
     data = {"domain": policy.domain, **counts, **asdict(policy.settings.parameters), "strength": asdict(plan)}
     data["unchecked"] = [{"delegate": name, "devices": devices} for name, devices in unchecked.items()]
     return Result(lines, data, _warnings(policy, plan))
+
+
+def schema() -> Result:
+    return Result([json.dumps(policy_schema(), indent=2)])
 
 
 def apply(

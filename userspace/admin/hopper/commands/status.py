@@ -17,7 +17,7 @@ from hopper.protocol import DROPS
 from hopper.stages import NAMES
 from hopper.store import Installation, Store
 
-CURRENT, UPDATING, SILENT, UNHEARD, UNENROLLED, REVOKED = (
+CURRENT, UPDATING, SILENT, UNHEARD, UNENROLLED, REVOKED = STATES = (
     *("current", "updating", "silent", "never heard", "not enrolled", "revoked"),
 )
 _SIGHTINGS_SHOWN = 10
@@ -125,8 +125,8 @@ def status(state: Path, wait: float | None) -> Result:
         "stages": {"moving": domain.rollout.moving, "waiting_for": awaited},
         "devices": devices,
         "nodes": list(map(asdict, rows)),
-        "alarms": list(map(asdict, alarms)),
-        "drops": list(map(asdict, drops)),
+        "alarms": [one.as_json() for one in alarms],
+        "drops": [one.as_json() for one in drops],
     }
     return Result(lines, data)
 

@@ -62,7 +62,6 @@ class Publisher:
 
 def _heard(peer: Peer) -> Heard:
     report = peer.report or Report()
-    outdated = "a machine uses an outdated copy of its key; if that is the node, run 'hopper enrol --again'"
     return Heard(
         last_contact=peer.last_contact,
         serial=report.serial,
@@ -71,7 +70,7 @@ def _heard(peer: Peer) -> Heard:
         control_epochs=list(report.control.epochs),
         trial=report.trial,
         counters=_by_verdict(report.counters),
-        problem=outdated if peer.line.outdated_hello else report.problem,
+        problem=status.OUTDATED_KEY if peer.line.outdated_hello else report.problem,
         excused=peer.excused,
         bypassed=report.bypassed,
         bpf=report.bpf,

@@ -12,11 +12,12 @@ from typing import Any, BinaryIO
 
 from hopper.bundle import unpack_flow
 from hopper.errors import HopperError
-from hopper.protocol import Flow
+from hopper.protocol import Flow, address_text
 
 FILE_NAME = "status.db"
 LOCK_NAME = "controller.lock"
 FORMAT_VERSION = 1
+OUTDATED_KEY = "a machine uses an outdated copy of its key; if that is the node, run 'hopper enrol --again'"
 
 
 @dataclass(slots=True)
@@ -54,6 +55,11 @@ class Sighting:
 
     def claimed(self) -> Flow | None:
         return unpack_flow(bytes.fromhex(self.packed)) if self.packed else None
+
+    def as_json(self) -> dict[str, Any]:
+        flow = self.claimed()
+        ends = {"sender": address_text(flow.sender), "receiver": address_text(flow.receiver)} if flow else {}
+        return {name: value for name, value in asdict(self).items() if name != "packed"} | ends
 
 
 @dataclass

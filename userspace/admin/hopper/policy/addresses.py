@@ -18,6 +18,11 @@ def ip_address(node: Node) -> bytes:
     return address.packed
 
 
+def any_address(text: str) -> bytes:
+    """An IP or MAC address of any kind."""
+    return _parse_mac(text) if is_mac(text) else _parse_ip(Scalar(0, text), text).packed
+
+
 def group_address(node: Node) -> bytes:
     text = values.text(node, "address")
     if is_mac(text):

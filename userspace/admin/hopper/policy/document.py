@@ -51,7 +51,7 @@ Node = Scalar | Sequence | Mapping
 
 def parse(data: bytes, log: Log) -> Node:
     """The file's one document."""
-    text = _decode(data, log)
+    text = decode(data, log)
     try:
         documents = _Composer(text, log).documents()
     except yaml.MarkedYAMLError as error:
@@ -75,7 +75,7 @@ def _encoding(data: bytes) -> str:
     return "utf-8"
 
 
-def _decode(data: bytes, log: Log) -> str:
+def decode(data: bytes, log: Log) -> str:
     encoding = _encoding(data)
     try:
         text = data.decode(encoding)

@@ -1,13 +1,13 @@
 """The policy's own `tests`, judged on the grants that the keys will be made from."""
 
 from hopper import channels
-from hopper.channels import NONE, Channels, Grants
+from hopper.channels import NONE, Grants
 from hopper.policy import values
 from hopper.policy.document import Node
 from hopper.policy.hosts import Inventory
 from hopper.policy.model import Host, Rule
 from hopper.policy.problems import Log, Problem, quote
-from hopper.policy.rules import address_pairs, host_pairs
+from hopper.policy.rules import address_pairs, granted_by, host_pairs
 from hopper.policy.services import NO_REPLY, Catalogue, openings
 
 _EXAMPLE = "{from: printer, to: plc-1, service: tcp/502, expect: deny}"
@@ -39,11 +39,12 @@ class Expectation:
                 raise self._failure(sender, "cannot", receiver, "in Ethernet mode; give both a 'mac'")
             for pair in pairs:
                 asked, granted = self._openings[len(pair[0])].forward, grants.get(pair, NONE)
-                if self._allow and (missing := channels.difference(asked, _permitted(asked, granted))):
+                if self._allow and (missing := channels.difference(asked, channels.permitted(asked, granted))):
                     advice = "add a flow, or expect deny"
                     raise self._failure(sender, "cannot", receiver, f"on {channels.describe(missing)}; {advice}")
-                if not self._allow and (found := _permitted(asked, granted)):
-                    advice = f"narrow the flow on line {_culprit(rules, pair, asked)}, or expect allow"
+                if not self._allow and (found := channels.permitted(asked, granted)):
+                    culprit = next(rule for rule in rules if granted_by(rule, pair, asked))
+                    advice = f"narrow the flow on line {culprit.line}, or expect allow"
                     raise self._failure(sender, "can", receiver, f"on {channels.describe(found)}; {advice}")
 
     def _failure(self, sender: Host, verb: str, receiver: Host, rest: str) -> Problem:
@@ -58,26 +59,3 @@ def read_expectations(node: Node | None, inventory: Inventory, catalogue: Catalo
             if len(fields) == len(_KEYS):
                 found.append(Expectation(item.line, fields, inventory, catalogue))
     return found
-
-
-def _permitted(asked: Channels, granted: Channels) -> Channels:
-    """The part of `asked` on which a sender can start traffic. `any` on either side meets every port of the other."""
-    if not granted:
-        return NONE
-    asked, granted = channels.with_every_port(asked), channels.with_every_port(granted)
-    return channels.difference(asked, channels.difference(asked, granted))
-
-
-def _culprit(rules: list[Rule], pair: tuple[bytes, bytes], asked: Channels) -> int:
-    """The line of the first flow that grants some of `asked`, by itself or by its replies."""
-
-    def among(address: bytes, hosts: tuple[Host, ...]) -> bool:
-        return any(address in host.addresses for host in hosts)
-
-    for rule in rules:
-        opening = openings(rule.services, rule.reply).get(len(pair[0]), (NONE, NONE))
-        ways = zip((pair, pair[::-1]), (rule.receivers, rule.listeners), opening, strict=True)
-        for (to, source), receivers, granted in ways:
-            if among(source, rule.senders) and among(to, receivers) and _permitted(asked, granted):
-                return rule.line
-    raise AssertionError("every grant comes from a rule")

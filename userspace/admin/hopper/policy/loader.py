@@ -43,7 +43,7 @@ _KEYS = (
 )
 
 
-def load(path: str | os.PathLike[str]) -> Policy:
+def load(path: str | os.PathLike[str], now: float | None = None) -> Policy:
     """Read and validate a policy, and run its tests. Raises PolicyError, or HopperError if it cannot be read."""
     log = Log(os.fspath(path))
     try:
@@ -53,7 +53,7 @@ def load(path: str | os.PathLike[str]) -> Policy:
         raise HopperError(f"{log.file}: {error.strerror}; give the path of a policy file that you can read") from None
     if len(data) > MAX_FILE_SIZE:
         raise HopperError(f"{log.file}: larger than {MAX_FILE_SIZE >> 20} MiB; check that it is the policy")
-    return parse(data, log.file, time.time())
+    return parse(data, log.file, time.time() if now is None else now)
 
 
 def parse(source: bytes, file: str, now: float) -> Policy:
@@ -134,6 +134,7 @@ def _read(source: bytes, now: float, log: Log) -> Policy:
         profiles=connections,
         groups=groups,
         levels=levels,
+        catalogue=catalogue,
         rules=rules,
         grants=grants,
         next_expiry=min((rule.expires for rule in rules if rule.expires is not None), default=None),

@@ -6,7 +6,7 @@ from hopper.bundle import UNLIMITED
 from hopper.channels import Grants
 from hopper.keyplan import Distribution
 from hopper.policy.problems import Note
-from hopper.policy.services import Service
+from hopper.policy.services import Catalogue, Service
 from hopper.protocol import Parameters
 from hopper.stages import Levels
 
@@ -191,6 +191,7 @@ class Policy:
     profiles: dict[str, Profile]
     groups: dict[bytes, Group]
     levels: Levels
+    catalogue: Catalogue
     rules: list[Rule]
     grants: Grants
     next_expiry: float | None

@@ -50,7 +50,7 @@ def _read_rule(line: int, fields: dict[str, Node], inventory: Inventory, catalog
     reply = _REPLIES[values.choice(fields["reply"], "reply", _REPLIES)] if "reply" in fields else SAME_PORT_REPLY
     if "contents" in fields:
         values.choice(fields["contents"], "contents", ["unchecked"])
-    elif tunnel := next(filter(_is_tunnel, services), None):
+    elif tunnel := next(filter(is_tunnel, services), None):
         raise Problem(
             fields["services"].line,
             f"'{tunnel}' is a tunnel, and anything can travel inside it; add 'contents: unchecked' to accept that",
@@ -68,7 +68,7 @@ def _carries_ip(service: Service) -> bool:
     return service.protocol == ETHERNET and service.first in IP_TYPES
 
 
-def _is_tunnel(service: Service) -> bool:
+def is_tunnel(service: Service) -> bool:
     return service.protocol in TUNNEL_PROTOCOLS or _carries_ip(service)
 
 
@@ -107,6 +107,22 @@ def host_pairs(senders: Iterable[Host], receivers: tuple[Host, ...]) -> Iterator
 def address_pairs(sender: Host, receiver: Host) -> list[tuple[bytes, bytes]]:
     """(receiver address, sender address) in each family that both hosts have."""
     return [(to, source) for to in receiver.addresses for source in sender.addresses if len(to) == len(source)]
+
+
+def granted_by(rule: Rule, pair: tuple[bytes, bytes], asked: Channels) -> Channels:
+    """What this rule grants of `asked` to a (receiver, sender) pair of addresses, by itself or by its replies."""
+
+    def among(address: bytes, hosts: tuple[Host, ...]) -> bool:
+        return any(address in host.addresses for host in hosts)
+
+    opening = openings(rule.services, rule.reply).get(len(pair[0]), (channels.NONE, channels.NONE))
+    found = channels.NONE
+    for (to, source), receivers, granted in zip(
+        (pair, pair[::-1]), (rule.receivers, rule.listeners), opening, strict=True
+    ):
+        if (part := channels.permitted(asked, granted)) and among(source, rule.senders) and among(to, receivers):
+            found = channels.union(found, part)
+    return found
 
 
 def expand(rules: list[Rule], log: Log) -> Grants:

@@ -69,10 +69,10 @@ class Catalogue:
             self._log.error(node.line, f"no service is given; {_FORMS}")
         for item in items:
             with self._log:
-                found += self._look_up(values.text(item, "a service"), item.line)
+                found += self.look_up(values.text(item, "a service"), item.line)
         return tuple(dict.fromkeys(found))
 
-    def _look_up(self, text: str, line: int) -> tuple[Service, ...]:
+    def look_up(self, text: str, line: int = 0) -> tuple[Service, ...]:
         word = values.fold(text)
         if word in self._named:
             return self._named[word]

@@ -1,0 +1,142 @@
+"""The controller's Prometheus metrics. A scrape reads what `hopper status` reads, and none of the loop's memory."""
+
+import ipaddress
+import socket
+import syslog
+import threading
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from http.server import HTTPServer
+from pathlib import Path
+from typing import Any
+
+from prometheus_client import CollectorRegistry, MetricsHandler
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, InfoMetricFamily, Metric
+
+from hopper import __version__, store
+from hopper.commands.status import STATES, Row, survey
+from hopper.control import status as board
+from hopper.errors import HopperError
+
+DEFAULT = "127.0.0.1:9254"
+_PREFIX = "hopper_controller_"
+_CLIENT_SECONDS = 5
+
+
+def _family(name: str, purpose: str, samples: Mapping[Any, float], *labels: str) -> Metric:
+    kind = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily
+    family = kind(_PREFIX + name, purpose, labels=labels)
+    for values, value in samples.items():
+        family.add_metric(values, value)
+    return family
+
+
+class _Collector:
+    def __init__(self, state: Path) -> None:
+        self._state = state
+
+    def collect(self) -> Iterator[Metric]:
+        with store.transaction(self._state) as opened:
+            domain = opened.require("")
+            rows = survey(opened, domain)
+        heard, states = board.read(self._state, nodes=False), Counter(row.state for row in rows if not row.spare)
+        yield InfoMetricFamily(
+            _PREFIX + "build", "The release and the domain.", {"version": __version__, "domain": domain.name}
+        )
+        for name, purpose, value in (
+            ("serial", "The domain's serial.", domain.serial),
+            ("epoch", "The data epoch that senders use.", domain.sending),
+            ("epoch_created_timestamp_seconds", "When the newest epoch was made.", domain.epochs[-1].created),
+            ("rekeying", "1 while a rekey is under way or waiting.", not domain.settled),
+            ("trial", "1 while a policy awaits confirmation.", bool(domain.trial)),
+            ("recovering", "1 while a restored state catches up.", bool(domain.recovery)),
+        ):
+            yield _family(name, purpose, {(): value})
+        yield _family("nodes", "Nodes in each state.", {(state,): states[state] for state in STATES}, "state")
+        dropped = {(reason,): float(count) for reason, count in heard.dropped.items()}
+        yield _family("dropped_packets_total", "What the controller itself has dropped.", dropped, "reason")
+        yield from _of_nodes([row for row in rows if not row.spare or row.last_contact])
+
+
+def _of_nodes(rows: list[Row]) -> Iterator[Metric]:
+    def each(name: str, purpose: str, value: Callable[[Row], float | None]) -> Metric:
+        samples = {(row.name,): found for row in rows if (found := value(row)) is not None}
+        return _family(f"node_{name}", purpose, samples, "node")
+
+    def by(label: str, name: str, purpose: str, values: Callable[[Row], dict[str, int]]) -> Metric:
+        samples = {(row.name, key): value for row in rows for key, value in values(row).items()}
+        return _family(f"node_{name}", purpose, samples, "node", label)
+
+    yield by("state", "state", "1 for its state.", lambda row: {row.state: 1})
+    yield by("stage", "stage", "1 for its stage.", lambda row: {row.stage: 1} if row.stage else {})
+    yield each("last_contact_timestamp_seconds", "When it last reported.", lambda row: row.last_contact)
+    yield each("problem", "1 if it reports a problem.", lambda row: bool(row.problem))
+    yield each("bypassed", "1 during a bypass.", lambda row: row.bypassed)
+    yield each("passed_packets_total", "Packets that passed every check.", lambda row: row.passed)
+    yield by("reason", "dropped_packets_total", "Packets that it dropped.", lambda row: row.dropped)
+    yield by("reason", "would_drop_packets_total", "Packets that a stage or bypass spared.", lambda row: row.would_drop)
+
+
+class _Handler(MetricsHandler):
+    timeout = _CLIENT_SECONDS
+
+    def do_GET(self) -> None:
+        if self.path.partition("?")[0] != "/metrics":
+            return self.send_error(404, "see /metrics")
+        try:
+            super().do_GET()
+        except HopperError as error:
+            self.send_error(503, explain=str(error))
+
+
+class _Server(HTTPServer):
+    """One scrape at a time, so that no number of them takes much from the controller."""
+
+    def __init__(self, address: tuple[str, int], state: Path) -> None:
+        registry = CollectorRegistry()
+        registry.register(_Collector(state))
+        self.address_family = socket.AF_INET6 if ":" in address[0] else socket.AF_INET
+        super().__init__(address, _Handler.factory(registry))
+
+    def server_bind(self) -> None:
+        """HTTPServer's own asks the DNS for its name, which a plant may never answer."""
+        self.socket.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        self.socket.bind(self.server_address)
+
+    def handle_error(self, request: Any, client_address: Any) -> None:
+        """A scraper that hangs up is not worth a traceback."""
+
+
+def _address(text: str) -> tuple[str, int]:
+    host, _, port = text.rpartition(":")
+    try:
+        if port.isdecimal() and 0 < int(port) <= 0xFFFF:
+            return str(ipaddress.ip_address(host.strip("[]"))), int(port)
+    except ValueError:
+        pass
+    raise HopperError(f"--metrics is {text!r}; write it like {DEFAULT} or [::1]:9254, or 'off'")
+
+
+@contextmanager
+def serving(state: Path, place: str | None, say: Callable[[str, int], None]) -> Iterator[None]:
+    """Only a place that was asked for must be had."""
+    server = None
+    try:
+        server = None if place == "off" else _Server(_address(place or DEFAULT), state)
+    except OSError as error:
+        problem = (
+            f"cannot serve metrics on {place or DEFAULT}: {error.strerror}; give --metrics another place, or 'off'"
+        )
+        if place:
+            raise HopperError(problem) from None
+        say(f"warning: {problem}", syslog.LOG_WARNING)
+    if not server:
+        yield
+        return
+    with server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        try:
+            yield
+        finally:
+            server.shutdown()

@@ -1,0 +1,1 @@
+"""`hopper why`: what the policy says of a flow, and what the nodes do with it."""

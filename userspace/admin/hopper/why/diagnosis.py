@@ -1,0 +1,202 @@
+"""Which node stops a flow, why, and what to do, from what the controller has heard."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from hopper import channels, report
+from hopper.channels import NONE
+from hopper.commands.status import REVOKED, SILENT, UNENROLLED, UNHEARD, UPDATING, Row
+from hopper.control.status import OUTDATED_KEY, Sighting
+from hopper.domain import Domain
+from hopper.policy.services import SAME_PORT_REPLY, openings
+from hopper.protocol import REPLY, Flow, address_text
+from hopper.why.question import Pair, Question
+
+RECENT_SECONDS = 300
+
+# For the reasons that have one usual cause: its name, what it means and what to do.
+_USUAL = {
+    "replay": (
+        "cloned_node",
+        "every packet repeats a sequence number, so {sender} has a clone with a copy of its keys and state, "
+        "or its packets are being replayed",
+        "find the second machine. If it is yours, run 'hopperctl unload' there, delete /var/lib/hopper/*.lease, and "
+        "give it a file from 'hopper spare'; if not, run 'hopper revoke {sender}'",
+    ),
+    "no_room": (
+        "no_room",
+        "it has no replay window left, as when {sender} has many clones or keeps losing its state",
+        "'hopper rekey' frees the windows; on firmware, raise CONFIG_HOPPER_SENDERS",
+    ),
+    "untagged": (
+        "untagged",
+        "the packets have no tag, so {sender} has no keys loaded, is below the stage tag, or is being impersonated",
+        "run 'hopperctl doctor' on {holder}",
+    ),
+    "bad_tag": (
+        "wrong_keys",
+        "the tags are wrong: they are forged, made with another domain's keys, or changed on the way",
+        "if {sender} did send them, look for NAT or a proxy on the path; if not, trace them from that interface",
+    ),
+    "unsolicited": (
+        "unsolicited",
+        "the replies match no request: they come late, or from another port",
+        "if the server answers from another port, add 'reply: any-port' to the flow",
+    ),
+    "too_big": ("mtu", "the link's MTU cannot hold a tagged packet", "run 'hopperctl doctor' on {node}"),
+    "malformed": (
+        "malformed",
+        "something on the path fragments the packets or adds IP options",
+        "check each link's MTU against the policy's 'mtu' with 'hopperctl doctor'",
+    ),
+    "revoked": (
+        "revoked_flow",
+        "{sender} still uses keys that were withdrawn",
+        "see why 'hopper status' has it behind",
+    ),
+    "no_key": ("no_key", "it holds no key for that address", "check its addresses in the policy, and 'hopper status'"),
+    "rate_limited": ("rate_limited", "a legacy rule's rate is used up", "raise that rule's 'rate'"),
+}
+_USUAL["wrong_port"] = _USUAL["bad_tag"]
+_ABSENT = {
+    REVOKED: ("revoked_node", "it is revoked", "'hopper replace {node}' gives its place to a clean machine"),
+    UNENROLLED: ("not_enrolled", "it is not enrolled, so it gets no keys", "run 'hopper enrol {node}'"),
+    UNHEARD: (
+        "never_heard",
+        "it has never reached the controller",
+        "load its enrolment and start hopperd; then run 'hopperctl doctor' there and on the routers between",
+    ),
+    SILENT: (
+        "silent",
+        "it does not answer the controller",
+        "run 'hopperctl doctor' there and on the routers between, which finds a firewall against protocol 253",
+    ),
+}
+
+
+class Finding(NamedTuple):
+    """`drops` are those that show it. With none, the node's state alone does."""
+
+    cause: str
+    node: str
+    explanation: str
+    remedy: str
+    drops: Sighting | None = None
+
+
+class Diagnosis:
+    def __init__(self, domain: Domain, rows: list[Row], question: Question) -> None:
+        self._domain, self._question = domain, question
+        self._rows = {row.node: row for row in rows if not row.spare}
+
+    def findings(self, sightings: list[Sighting], now: float) -> list[Finding]:
+        """Drops first, the latest on top."""
+        recent = sorted((one for one in sightings if now - one.last < RECENT_SECONDS), key=lambda one: -one.last)
+        found = [finding for one in recent if (finding := self._of_sighting(one))]
+        said = {finding[:3] for finding in found}
+        stale = any(finding.cause == "stale_epoch" for finding in found)
+        states = (one for one in self._of_nodes() if one[:3] not in said and not (stale and one.cause == "stale_epoch"))
+        return [*found, *states]
+
+    def _pairs(self, flow: Flow) -> list[Pair]:
+        """The (server, client) that it would be between, as a request of the service or as a reply."""
+        opening = openings(self._question.services, SAME_PORT_REPLY).get(len(flow.sender), (NONE, NONE))
+        ends = (flow.receiver, flow.sender), (flow.sender, flow.receiver)
+        return [pair for pair, channel in zip(ends, opening, strict=True) if channels.admits(channel, flow)]
+
+    def _is_granted(self, flow: Flow) -> bool:
+        return channels.admits(self._domain.grants.get((flow.receiver, flow.sender), NONE), flow)
+
+    def _of_sighting(self, seen: Sighting) -> Finding | None:
+        if not (flow := seen.claimed()):
+            return None
+        if self._question.asked.keys().isdisjoint(self._pairs(flow)):
+            return self._translated(seen, flow) if seen.reason in ("bad_tag", "no_key") else None
+        sender = self._domain.name_of(flow.sender) or address_text(flow.sender)
+        holders = self._holders(sender)
+        if seen.reason in ("no_flow", "untagged") and not self._is_granted(flow):
+            if flow.flags & REPLY:
+                return Finding("missing_flow", seen.node, "the flow has no replies", "remove its 'reply: false'", seen)
+            return Finding("missing_flow", seen.node, "the policy has no such flow", "add it, and apply", seen)
+        if seen.reason == "unknown_epoch":
+            # Whichever end lacks the epoch is at fault, and a sender that is out of touch does not say so.
+            stale = seen.node if self._lacks_keys(seen.node) or not holders else holders[0]
+            return self._stale(stale)._replace(node=seen.node, drops=seen)
+        # What was refused before the policy had the flow is over.
+        if seen.reason not in _USUAL:
+            return None
+        cause, *texts = _USUAL[seen.reason]
+        names = {"sender": sender, "holder": report.names(holders) or sender, "node": seen.node}
+        return Finding(cause, seen.node, texts[0].format(**names), texts[1].format(**names), seen)
+
+    def _translated(self, seen: Sighting, flow: Flow) -> Finding | None:
+        """A wrong tag on the service asked about, with one address as asked and the other one foreign to it."""
+        if not (pairs := self._pairs(flow)) or self._is_granted(flow):
+            return None
+        receiver, sender = pairs[0]
+        for to, source in self._question.asked:
+            if (to == receiver) == (source == sender) or len(to) != len(receiver):
+                continue
+            meant, claimed = (source, sender) if to == receiver else (to, receiver)
+            change = f"packets arrive with {address_text(claimed)} in place of {address_text(meant)}"
+            remedy = "exempt IP protocol 253 from NAT, or put the NAT on a gateway's inside"
+            if router := self._forwarder_at(claimed):
+                explanation = f"{change}: NAT on {router} rewrites them, which breaks their tags"
+                return Finding("nat", seen.node, explanation, f"on {router}, {remedy}", seen)
+            explanation = f"{change}: NAT on the path breaks their tags, or somebody is forging them"
+            return Finding("nat", seen.node, explanation, f"{remedy}; 'hopperctl doctor' finds it on a node", seen)
+        return None
+
+    def _forwarder_at(self, address: bytes) -> str | None:
+        for name, profile in self._domain.nodes.items():
+            own = (profile.source, *(one.address for one in profile.attachments))
+            if address in own and (name in self._domain.forwarders or profile.outside):
+                return name
+        return None
+
+    def _holders(self, host: str) -> list[str]:
+        profile = self._domain.profiles.get(host)
+        return (profile.via or [host]) if profile else []
+
+    def _lacks_keys(self, node: str) -> bool:
+        row = self._rows.get(node)
+        return bool(row and row.last_contact is not None and self._domain.sending not in row.epochs)
+
+    def _stale(self, node: str) -> Finding:
+        row = self._rows.get(node)
+        held = f"was last heard with epoch {row.sending}" if row and row.sending is not None else "has other keys"
+        explanation = f"{node} has missed a rekey: it {held}, and the domain is at epoch {self._domain.sending}"
+        if row and row.state == UNENROLLED:
+            return Finding("stale_epoch", node, explanation, f"run 'hopper enrol {node}', or load a new bundle there")
+        remedy = f"start hopperd on {node}, or restore its way to the controller; it then catches up by itself"
+        return Finding("stale_epoch", node, explanation, remedy)
+
+    def _of_nodes(self) -> Iterator[Finding]:
+        """The ends, and every forwarder that is in trouble, since nobody knows the route."""
+        sides = (self._question.sender, self._question.receiver)
+        hosts = {one.name for side in sides for host in side.hosts for one in host.members or (host,)}
+        for device in sorted(hosts.intersection(self._domain.revoked_nodes) - self._rows.keys()):
+            yield self._absent(device, REVOKED)
+        ends = {node for host in hosts for node in self._holders(host)}
+        for node in (*sorted(ends), *sorted(self._domain.forwarders.keys() - ends)):
+            if not (row := self._rows.get(node)):
+                continue
+            if row.state == SILENT and self._lacks_keys(node):
+                yield self._stale(node)
+            elif row.state == REVOKED or (row.state in _ABSENT and self._domain.settings.controller):
+                yield self._absent(node, row.state)
+            elif row.state == UPDATING and node in ends:
+                explanation = f"it has serial {row.serial}, and the domain is at {self._domain.serial}"
+                yield Finding("updating", node, explanation, "run 'hopper status --wait'")
+            if row.problem == OUTDATED_KEY:
+                explanation = (
+                    "a machine uses an outdated copy of its key, so it has a clone or was restored from an image"
+                )
+                remedy = f"remove the clone; then 'hopper replace {node}' ends every copy of its keys"
+                yield Finding("cloned_node", node, explanation, remedy)
+            elif row.problem:
+                yield Finding("problem", node, row.problem, "run 'hopperctl doctor' there")
+
+    def _absent(self, node: str, state: str) -> Finding:
+        cause, explanation, remedy = _ABSENT[state]
+        return Finding(cause, node, explanation, remedy.format(node=node))

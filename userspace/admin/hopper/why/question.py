@@ -1,0 +1,88 @@
+"""The three words of a question, as hosts, addresses and services."""
+
+import re
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from hopper.channels import Channels
+from hopper.errors import HopperError, suggest
+from hopper.policy import Policy
+from hopper.policy.addresses import any_address, is_mac
+from hopper.policy.model import Host
+from hopper.policy.problems import Problem, quote
+from hopper.policy.rules import MAX_ADDRESS_PAIRS, address_pairs
+from hopper.policy.services import NO_REPLY, Service, openings
+from hopper.protocol import address_text
+
+Pair = tuple[bytes, bytes]
+
+
+@dataclass(frozen=True)
+class Side:
+    """`word` names it in a policy. A `stranger` is an address that the policy lacks, under a name of our making."""
+
+    word: str
+    hosts: tuple[Host, ...]
+    stranger: bool = False
+
+    def __str__(self) -> str:
+        addresses = [address for host in self.hosts for address in host.addresses]
+        addresses = [address for address in addresses if len(address) != 6] or addresses
+        if self.stranger:
+            return address_text(addresses[0])
+        return f"{self.word} ({address_text(addresses[0])})" if len(addresses) == 1 else self.word
+
+
+@dataclass(frozen=True)
+class Question:
+    sender: Side
+    receiver: Side
+    word: str
+    services: tuple[Service, ...]
+
+    @cached_property
+    def host_pairs(self) -> list[tuple[Host, Host]]:
+        return [(one, other) for one in self.sender.hosts for other in self.receiver.hosts if one.name != other.name]
+
+    def asked_of(self, sender: Host, receiver: Host) -> dict[Pair, Channels]:
+        """For each (receiver, sender) pair of addresses that can carry some of the services."""
+        opened = openings(self.services, NO_REPLY)
+        return {
+            pair: opened[len(pair[0])].forward for pair in address_pairs(sender, receiver) if len(pair[0]) in opened
+        }
+
+    @cached_property
+    def asked(self) -> dict[Pair, Channels]:
+        return {pair: asked for hosts in self.host_pairs for pair, asked in self.asked_of(*hosts).items()}
+
+
+def read(policy: Policy, sender: str, receiver: str, service: str) -> Question:
+    try:
+        question = Question(_side(policy, sender), _side(policy, receiver), service, policy.catalogue.look_up(service))
+    except Problem as problem:
+        raise HopperError(problem.message) from None
+    if any(host.members for host in question.sender.hosts):
+        raise HopperError(f"{quote(sender)} is a multicast group, which can only receive; name one of its members")
+    if len(question.sender.hosts) * len(question.receiver.hosts) > MAX_ADDRESS_PAIRS:
+        raise HopperError(f"that is more than {MAX_ADDRESS_PAIRS:,} pairs of hosts; ask about smaller groups")
+    if not question.host_pairs:
+        raise HopperError(f"{quote(sender)} and {quote(receiver)} are one host, whose own packets never leave it")
+    return question
+
+
+def _side(policy: Policy, word: str) -> Side:
+    known = dict(policy.hosts)
+    for address, group in policy.groups.items():
+        known[group.name] = Host(group.name, 0, (address,), members=tuple(map(policy.hosts.__getitem__, group.members)))
+    if hosts := tuple(host for host in known.values() if word in (host.name, host.zone, *host.groups)):
+        return Side(word, hosts)
+    if is_mac(word) or re.fullmatch(r"[0-9./]+|.*:.*", word):
+        address = any_address(word)
+        if owner := next((host for host in known.values() if address in host.addresses), None):
+            return Side(owner.name, (replace(owner, addresses=(address,)),))
+        name = "host-" + re.sub("[.:]+", "-", address_text(address))
+        return Side(name, (Host(name, 0, (address,)),), stranger=True)
+    if word in policy.profiles:
+        raise HopperError(f"{quote(word)} only forwards; to send or receive, it must be under hosts too")
+    names = {name for host in known.values() for name in (host.name, host.zone, *host.groups) if name}
+    raise HopperError(f"unknown host, group or zone {quote(word)}; {suggest(word, names, 'give a name or an address')}")
