@@ -21,7 +21,7 @@ SITE = {
     "engineering": ["eng-1", "eng-2"],
     "safety": ["sis-a", "sis-b", "sis-panel"],
     "utilities": ["boiler", "chiller", "compressor", "bms"],
-    "cameras": ["recorder", *(f"camera-{at}" for at in range(1, 7))],
+    "cameras": ["recorder", *(f"camera-{at}" for at in range(1, 8))],
 }
 FLOWS = """\
   - {from: [erp, reporting], to: mirror, services: [https], reason: production figures}
@@ -62,8 +62,7 @@ def policy(lines=22, cells=2, zones=True):
     for line in range(1, lines + 1):
         zone = f"line-{line}"
         add(f"{zone}-hmi", f"10.{line}.0.10", zone, "hmis")
-        if line % 7 < 1:
-            add(f"{zone}-scale", f"10.{line}.0.11", zone, "sensors")
+        add(f"{zone}-scale", f"10.{line}.0.11", zone, "sensors")
         for cell in range(1, cells + 1):
             net, plc, delegate = f"10.{line}.{cell}", f"{zone}-plc-{cell}", f"{zone}-cell-{cell}"
             delegates.append(f'  {delegate}: {{inside: "lan*", outside: eth0, address: {net}.2}}')

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from hopper.audit.model import Loosening
 from hopper.audit.plant import Plant
 from hopper.bundle import UNLIMITED
-from hopper.policy.ethernet import IP_TYPES
 from hopper.policy.model import Rule
-from hopper.policy.services import ANY_PORT_REPLY, TUNNEL_PROTOCOLS
-from hopper.protocol import ANY_PORT, ETHERNET, address_text
+from hopper.policy.rules import is_tunnel
+from hopper.policy.services import ANY_PORT_REPLY
+from hopper.protocol import ANY_PORT, address_text
 from hopper.stages import NAMES
 
 BYPASS, STAGE, FORWARDER_STAGE, TUNNEL, WIDE, WIDE_REPLY, FORGEABLE, LEGACY, LINK, CELL = KINDS = (
@@ -27,9 +27,8 @@ def find(plant: Plant) -> list[Loosening]:
 
 
 def of_rule(rule: Rule) -> Iterator[tuple[str, str]]:
-    for service in rule.services:
-        if service.protocol in TUNNEL_PROTOCOLS or (service.protocol == ETHERNET and service.first in IP_TYPES):
-            yield TUNNEL, f"{service} is a tunnel, and nobody checks what travels inside it."
+    if tunnels := [str(service) for service in rule.services if is_tunnel(service)]:
+        yield TUNNEL, f"Nobody checks what travels inside the tunnel: {', '.join(tunnels)}."
     if wide := [str(service) for service in rule.services if service.flags & ANY_PORT]:
         yield WIDE, f"Every port is open: {', '.join(wide)}."
     if rule.reply == ANY_PORT_REPLY:

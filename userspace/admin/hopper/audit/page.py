@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 import jinja2
-from markupsafe import Markup, escape
+from markupsafe import Markup
 
 from hopper import __version__
 from hopper.audit import picture
@@ -11,6 +11,9 @@ from hopper.audit.model import Audit, Flow, Reach
 from hopper.audit.text import visible
 from hopper.audit.zones import NETWORK, NO_ZONE, ZONE
 from hopper.report import plural
+
+_SHORT, _LONG = Markup("<bdi>{}</bdi>"), Markup('<bdi class="long">{}</bdi>')
+_UNBROKEN = 24
 
 
 def render(audit: Audit) -> bytes:
@@ -46,10 +49,10 @@ def _finalize(value: object) -> object:
 
 def _names(names: Sequence[str], most: int | None = None, total: int | None = None) -> Markup:
     """Each apart, so that a name in a right-to-left script cannot change places with its neighbours."""
-    shown = [escape(visible(name)) for name in names[:most]]
-    text = Markup(", ").join(Markup("<bdi>{}</bdi>").format(name) for name in shown)
+    shown = [visible(name) for name in names[:most]]
+    text = Markup(", ").join((_LONG if len(name) > _UNBROKEN else _SHORT).format(name) for name in shown)
     left = (len(names) if total is None else total) - len(shown)
-    return text + Markup(" <i>and {:,} more</i>").format(left) if left > 0 else text
+    return text + Markup(' <i class="more">and {:,} more</i>').format(left) if left > 0 else text
 
 
 def _lines(lines: Sequence[int], most: int = 8) -> str:

@@ -2,7 +2,7 @@
 
 It is drawn like a wiring diagram, in which no line can hide another: the zones are stacked, and each has one vertical
 trunk that carries what starts in it. With few conduits, each is a labelled arrow from its trunk into its zone. With
-many, it is a numbered stop where the trunk crosses that zone's rail.
+many, it is a numbered stop where the trunk crosses that zone's row.
 """
 
 import unicodedata
@@ -20,7 +20,7 @@ MAX_ZONES = 36
 _MAX_LABELLED_ZONES, _MAX_LABELLED_CONDUITS = 12, 26
 _COLOURS = ("#2563a8", "#1b7f6b", "#7a4fb0", "#4d7c1f", "#0e7490", "#a23b86", "#4f55b8", "#7c6338")
 _GREY = "#667085"
-_CHIP_ROWS, _CHIP_PITCH, _PORT_PITCH = 3, 27, 25
+_CHIP_ROWS, _CHIP_PITCH, _PORT_PITCH, _HEADING = 3, 27, 25, 130
 
 
 class Chip(NamedTuple):
@@ -36,9 +36,9 @@ class Card:
     """`rail` is the height at which its own conduits leave, and `trunk` their place and extent."""
 
     zone: Zone
-    number: int
     colour: str
     title: str
+    heading: str
     note: str
     y: float
     height: float
@@ -54,6 +54,7 @@ class Stop(NamedTuple):
     y: float
     colour: str
     label: str
+    origin: str
 
 
 class Picture(NamedTuple):
@@ -73,8 +74,8 @@ def draw(audit: Audit) -> Picture:
     crossing = [one for one in conduits if one.from_zone != one.to_zone]
     labelled = len(zones) <= _MAX_LABELLED_ZONES and len(crossing) <= _MAX_LABELLED_CONDUITS
     sources = list(dict.fromkeys(one.from_zone for one in (crossing if labelled else conduits)))
-    card_width, first_lane = (470, 760) if labelled else (310, 338)
-    pitch = min(56, (WIDTH - 14 - first_lane) / max(len(sources) - 1, 1))
+    card_width, first_lane = (440, 800) if labelled else (290, 312)
+    pitch = min(110 if labelled else 44, (WIDTH - 16 - first_lane) / max(len(sources) - 1, 1))
     lanes = {name: round(first_lane + at * pitch) for at, name in enumerate(sources)}
     styles = {one.name: "lax" if one.stage != "enforce" else "behind" * bool(one.via) for one in audit.devices}
     inside = {one.to_zone: len(one.lines) for one in conduits if one.from_zone == one.to_zone}
@@ -82,15 +83,16 @@ def draw(audit: Audit) -> Picture:
 
     cards: dict[str, Card] = {}
     heights: dict[tuple[str, str], float] = {}
-    y = 2.0 if labelled else 30.0
+    y = 2.0 if labelled else 20.0 + min(max((_width(name, 12) for name in sources), default=0), _HEADING)
     for at, zone in enumerate(zones):
         colour = _GREY if zone.name in (NO_ZONE, NETWORK) else _COLOURS[at % len(_COLOURS)]
-        card = cards[zone.name] = Card(zone, at + 1, colour, _fit(zone.name, 165, 13), "", y, 23, y + 11.5)
+        titles = _fit(zone.name, 150, 13), _fit(zone.name, _HEADING, 12)
+        card = cards[zone.name] = Card(zone, colour, *titles, "", y, 23, y + 11.5)
         card.bar = round(max(2, 70 * len(zone.devices) / largest), 1)
         if labelled:
             notes = [plural(len(zone.devices), "device")]
             notes += [f"{plural(inside[zone.name], 'flow')} inside"] if zone.name in inside else []
-            card.title, card.note = _fit(zone.name, 260, 15), " · ".join(notes)
+            card.title, card.note = _fit(zone.name, 205, 15), " · ".join(notes)
             card.chips = _chips(zone.devices, styles, y + 34, card_width)
             ports = [one.from_zone for one in crossing if one.to_zone == zone.name]
             # Arrows from above come in over the zone's own way out, and those from below under it.
@@ -108,10 +110,11 @@ def draw(audit: Audit) -> Picture:
         x, height = lanes[one.from_zone], heights.get((one.from_zone, one.to_zone), cards[one.to_zone].rail)
         _, low, high = source.trunk or (x, source.rail, source.rail)
         source.trunk = x, min(low, height), max(high, height)
-        count = str(len(one.lines) or "!") if len(one.lines) < 100 else "99+"
+        count = str(len(one.lines) or "!") if len(one.lines) < 1000 else f"{len(one.lines) // 1000}k"
         words = ["unchecked"] * bool(one.shared_delegates) + one.services
-        stops.append(Stop(one, x, height, source.colour, _label(words, x - card_width - 34) if labelled else count))
-    width = max([*lanes.values(), card_width]) + 14
+        label = _label(words, x - card_width - 70 - _width(source.heading, 12)) if labelled else count
+        stops.append(Stop(one, x, height, source.colour, label, source.heading))
+    width = max([*lanes.values(), card_width]) + 16
     folded = len(audit.zones) - len(zones) + 1 if len(zones) < len(audit.zones) else 0
     return Picture(labelled, width, y, card_width, list(cards.values()), stops, folded)
 
@@ -148,7 +151,7 @@ def _fold(zones: list[Zone], conduits: list[Conduit]) -> tuple[list[Zone], list[
 
 
 def _chips(names: list[str], styles: dict[str, str], y: float, card_width: float) -> list[Chip]:
-    chips, x, row = [], 16.0, 1
+    chips, x, row = list[Chip](), 16.0, 1
     for at, name in enumerate(names):
         text = _fit(name, 190, 12)
         width = _width(text, 12) + 14

@@ -14,7 +14,7 @@ from hopper.control import status as board
 from hopper.domain import Domain
 from hopper.errors import HopperError
 from hopper.operations import stored_policy
-from hopper.policy import Policy, load, parse
+from hopper.policy import Policy, load
 from hopper.policy.delegates import cells
 from hopper.policy.model import Rule
 from hopper.stages import ENFORCE, Levels
@@ -33,7 +33,7 @@ class Plant:
 
     @cached_property
     def wording(self) -> Wording:
-        return Wording(self.policy.source)
+        return Wording(self.policy)
 
     @cached_property
     def in_force(self) -> Domain | None:
@@ -100,11 +100,7 @@ class Plant:
 
 def read(file: str | None, state: Path | None) -> Plant:
     # At the beginning of time, no flow has expired.
-    now, policy = time.time(), None
-    if file is not None:
-        policy = load(file)
-        if policy.next_expiry is not None or policy.warnings:
-            policy = parse(policy.source, file, -math.inf)
+    now, policy = time.time(), None if file is None else load(file, -math.inf)
     if state is None:
         if not policy:
             raise HopperError("nothing to report on; give a POLICY file, or --state DIR for the policy in force")

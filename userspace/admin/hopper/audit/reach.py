@@ -117,7 +117,7 @@ class Graph:
         if policy.settings.controller:
             masters.append(policy.settings.controller.host)
         for node in masters:
-            self._ways[node][ROOT_KEYS] = self._everyone
+            self._ways[node] = dict.fromkeys(WAYS, 0) | {ROOT_KEYS: self._everyone}
 
 
 def _closure(direct: list[int]) -> list[int]:

@@ -2,11 +2,11 @@
 
 from typing import NamedTuple
 
-from hopper.policy import document, values
+from hopper.policy import Policy, document, values
 from hopper.policy.document import Mapping, Node
 from hopper.policy.ethernet import ether_type
 from hopper.policy.problems import Log
-from hopper.policy.services import Catalogue, Service
+from hopper.policy.services import Service
 
 
 class Words(NamedTuple):
@@ -18,14 +18,11 @@ class Words(NamedTuple):
 class Wording:
     """`flows` is in the order of the policy's rules."""
 
-    def __init__(self, source: bytes) -> None:
-        log = Log("")
-        top = _fields(document.parse(source, log))
-        catalogue = Catalogue(top.get("services"), log)
+    def __init__(self, policy: Policy) -> None:
+        top = _fields(document.parse(policy.source, Log(policy.file)))
         self.flows: list[Words] = []
         for flow in map(_fields, values.items(top.get("flows"))):
-            services = values.words(flow["services"])
-            named = {values.text(word, ""): catalogue.read(word) for word in services}
+            named = {word: policy.catalogue.look_up(word) for word in _texts(flow["services"])}
             self.flows.append(Words(_texts(flow["from"]), _texts(flow["to"]), named))
         self.legacy_lines: dict[str, int] = {}
         for item in values.words(top.get("legacy")):
