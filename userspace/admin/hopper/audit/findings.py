@@ -22,14 +22,17 @@ _LOOSENINGS = {
 }
 # Half of a handful is no news.
 _WIDE_REACH = 10
+_WARNINGS_SHOWN = 5
 
 
 def find(plant: Plant, audit: Audit) -> list[Finding]:
     found = [*_of_state(plant), *_of_exceptions(plant, audit), *_of_zones(audit), *_of_flows(audit)]
     found += [_finding(MEDIUM, "key_plan", f"Weak key plan: {text}.") for text in audit.strength.warnings]
-    if warnings := plant.policy.warnings:
-        text = f"'hopper check' has {plural(len(warnings), 'warning')} about the policy."
-        found.append(_finding(NOTE, "policy_warnings", text, lines=(one.line for one in warnings)))
+    warnings, others = plant.policy.warnings[:_WARNINGS_SHOWN], plant.policy.warnings[_WARNINGS_SHOWN:]
+    found += [_finding(NOTE, "policy_warning", f"Warning: {one.message}.", lines=[one.line]) for one in warnings]
+    if others:
+        text = f"'hopper check' has {plural(len(others), 'further warning')}."
+        found.append(_finding(NOTE, "policy_warning", text, lines=(one.line for one in others)))
     return sorted(found, key=lambda one: SEVERITIES.index(one.severity))
 
 

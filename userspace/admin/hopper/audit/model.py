@@ -78,10 +78,11 @@ class Reach:
     zone: str
     direct: int
     onward: int
+    zones: int
     through: list[str]
     services: list[str]
     direct_names: list[str]
-    onward_zones: list[str]
+    zone_names: list[str]
 
 
 @dataclass(slots=True)

@@ -34,6 +34,7 @@ def render(audit: Audit) -> bytes:
         picture=picture.draw(audit),
         reach=_alike(audit.reach),
         by_line=by_line,
+        redundant={one.line for one in audit.unused if one.kind == "redundant"},
         zone_count=sum(zone.name not in (NO_ZONE, NETWORK) for zone in audit.zones) if audit.zoned_by == ZONE else 0,
         conduit_count=sum(one.from_zone != one.to_zone for one in audit.conduits),
         version=__version__,
@@ -67,6 +68,8 @@ def _alike(reach: list[Reach]) -> list[tuple[list[str], Reach]]:
     """Devices of one zone that reach the same share a row."""
     rows: dict[object, tuple[list[str], Reach]] = {}
     for one in reach:
-        lists = one.through, one.services, one.direct_names, one.onward_zones
-        rows.setdefault((one.zone, one.direct, one.onward, *map(tuple, lists)), ([], one))[0].append(one.name)
+        lists = one.through, one.services, one.direct_names, one.zone_names
+        rows.setdefault((one.zone, one.direct, one.onward, one.zones, *map(tuple, lists)), ([], one))[0].append(
+            one.name
+        )
     return list(rows.values())

@@ -177,7 +177,7 @@ def _width(text: str, size: float) -> int:
     """A generous guess, since the reader's browser picks the font."""
 
     def ems(character: str) -> float:
-        if unicodedata.east_asian_width(character) in "WF" or character in "mwMW@%":
+        if unicodedata.east_asian_width(character) in "WF" or character in "mwMW@%<>=+#&~":
             return 1
         return 0.34 if character in "iljtfr.,:-/() " else 0.72 if character.isupper() else 0.6
 

@@ -1,6 +1,6 @@
 """What a compromised device or class reaches: at once, and if all that it reaches is compromised in turn."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import cache
 from itertools import islice
 
@@ -50,8 +50,8 @@ class Graph:
             # What everyone reaches says least about this device, so it comes last.
             names = (listed(direct & ~unguarded) + listed(direct & unguarded))[:MAX_REACH_NAMES]
             touched = [zone for zone, members in zones.items() if members & onward]
-            counts = direct.bit_count(), onward.bit_count()
-            found.append(Reach(name, zone_of[name], *counts, through, list(self._services[name]), names, touched))
+            counts, services = (direct.bit_count(), onward.bit_count(), len(touched)), list(self._services[name])
+            found.append(Reach(name, zone_of[name], *counts, through, services, names, touched[:MAX_REACH_NAMES]))
         return sorted(found, key=lambda one: (-one.onward, -one.direct))
 
     def classes(self) -> list[ClassReach]:
@@ -123,7 +123,7 @@ class Graph:
 def _closure(direct: list[int]) -> list[int]:
     """For each device, all that paths lead to. A device that is already done brings its whole result along."""
     onward, done = list(direct), 0
-    for start in sorted(range(len(direct)), key=lambda at: -direct[at].bit_count()):
+    for start in _ends_first(direct):
         reached, followed = direct[start], 1 << start
         while pending := reached & ~followed:
             at = (pending & done or pending).bit_length() - 1
@@ -131,3 +131,14 @@ def _closure(direct: list[int]) -> list[int]:
             followed |= 1 << at | (onward[at] if done >> at & 1 else 0)
         onward[start], done = reached, done | 1 << start
     return onward
+
+
+def _ends_first(direct: list[int]) -> Iterator[int]:
+    """Each device after those that it leads to, as far as cycles allow."""
+    unseen, path = (1 << len(direct)) - 1, list[int]()
+    while unseen or path:
+        if ahead := unseen & direct[path[-1]] if path else unseen:
+            path.append(ahead.bit_length() - 1)
+            unseen ^= 1 << path[-1]
+        else:
+            yield path.pop()

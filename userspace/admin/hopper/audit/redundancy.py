@@ -1,13 +1,14 @@
 """The rules that could go without any flow going with them."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterator
 
 from hopper import channels
 from hopper.audit import bits
 from hopper.channels import Channels
 from hopper.policy.model import Host, Rule
-from hopper.policy.services import openings
+from hopper.policy.services import Service, openings
 
 
 def find(rules: dict[int, Rule]) -> Iterator[tuple[int, list[int]]]:
@@ -19,6 +20,7 @@ def find(rules: dict[int, Rule]) -> Iterator[tuple[int, list[int]]]:
             for host in hosts:
                 table[host.name] = table.get(host.name, 0) | 1 << at
     opened = {at: _opened(rule) for at, rule in rules.items()}
+    related = _related(rules)
     kept = bits.union(1 << at for at in rules)
 
     def cover(at: int) -> set[int]:
@@ -29,7 +31,7 @@ def find(rules: dict[int, Rule]) -> Iterator[tuple[int, list[int]]]:
                 if len(some) == 1 and some == others:
                     continue
                 left = opened[at]
-                for other in bits.members(from_rules & to_rules & kept & ~(1 << at)):
+                for other in bits.members(from_rules & to_rules & related[at] & kept & ~(1 << at)):
                     less = tuple(map(channels.difference, left, map(channels.with_every_port, opened[other])))
                     if less != left and _end(rules[other]) >= _end(rule):
                         left = less
@@ -45,6 +47,26 @@ def find(rules: dict[int, Rule]) -> Iterator[tuple[int, list[int]]]:
         if used := cover(at):
             kept &= ~(1 << at)
             yield at, sorted(used)
+
+
+def _related(rules: dict[int, Rule]) -> dict[int, int]:
+    """For each rule, those that may share a port with it. A pair of hosts can have thousands that do not."""
+    by_port: dict[tuple[int, int | None], int] = defaultdict(int)
+    by_protocol: dict[int, int] = defaultdict(int)
+    for at, rule in rules.items():
+        for service in rule.services:
+            by_port[service.protocol, _port(service)] |= 1 << at
+            by_protocol[service.protocol] |= 1 << at
+
+    def near(service: Service) -> int:
+        protocol, port = service.protocol, _port(service)
+        return by_protocol[protocol] if port is None else by_port[protocol, port] | by_port[protocol, None]
+
+    return {at: bits.union(map(near, rule.services)) for at, rule in rules.items()}
+
+
+def _port(service: Service) -> int | None:
+    return service.first if service.first == service.last and not service.flags else None
 
 
 def _end(rule: Rule) -> float:
