@@ -11,7 +11,6 @@ import pytest
 from generated_plant import policy
 
 from hopper.audit import picture, sheets
-from hopper.commands.auditing import report
 
 DEMO = (Path(__file__).parents[2] / "examples/hydro-plant.yaml").read_text()
 MARKUP = "</text></svg><script>alert(1)</script>"
@@ -114,7 +113,7 @@ def test_one_csv_file_has_the_flows(operator, options):
 
 def test_json_alone_writes_nothing(operator):
     Path("p.yaml").write_text(DEMO)
-    assert report("p.yaml", [], False, None, None, as_json=True).data["files"] == []
+    assert json.loads(operator.run("report p.yaml --json").out)["files"] == []
     assert [path.name for path in Path().iterdir()] == ["p.yaml"]
 
 

@@ -2,6 +2,7 @@
 
 import gc
 import importlib
+import inspect
 import io
 import json
 import os
@@ -17,6 +18,8 @@ def _run(options: dict[str, Any]) -> int:
     as_json, (module, name) = options.pop("json", False), options.pop("handler")
     # Imported late, so that --help and --version answer at once.
     handler = getattr(importlib.import_module(f"hopper.commands.{module}"), name)
+    if "as_json" in inspect.signature(handler).parameters:
+        options["as_json"] = as_json
     if name == "controller":
         gc.enable()
     try:

@@ -16,7 +16,7 @@ from hopper.report import plural
 
 
 def report(
-    file: str | None, captures: list[str], csv: bool, state: Path | None, output: Path | None, as_json: bool = False
+    file: str | None, captures: list[str], csv: bool, state: Path | None, output: Path | None, as_json: bool
 ) -> Result:
     subject = plant.read(file, state)
     if not output and (csv or not as_json):

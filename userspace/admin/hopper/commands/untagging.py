@@ -11,8 +11,10 @@ from hopper.commands import Result
 from hopper.errors import HopperError
 
 
-def untag(file: str, output: Path) -> Result:
+def untag(file: str, output: Path, as_json: bool) -> Result:
     source, counts, piped = Capture(file, progress=True), Counter[str](), str(output) == "-"
+    if piped and as_json:
+        raise HopperError("the capture and --json would share standard output; give -o a file")
     if output.exists() and Path(file).exists() and output.samefile(file):
         raise HopperError(f"{output}: this is the capture itself, whose tags would be lost; give -o another name")
     with nullcontext(sys.stdout.buffer) if piped else files.replacing(output) as target:
