@@ -1,4 +1,4 @@
-"""Real plant traffic, tagged with a real domain's keys, across a bridge that checks."""
+"""Real plant traffic under the policy that is learned from it, across a bridge that checks."""
 
 import random
 from pathlib import Path
@@ -7,23 +7,15 @@ import pytest
 from scapy.layers.inet import IP, TCP
 from scapy.utils import rdpcap
 
-from hopper import layer
-from hopper.protocol import REPLY
+from hopper import channels, layer, policy
+from hopper.cli import main
+from hopper.protocol import REPLY, address_text
 from lab import ROOT
 from lab.domain import Domain
 from support import flipped
 from topology import bridge
 
 CAPTURES = Path(ROOT).parent / "shared/captures"
-POLICY = """
-version: 1
-domain: capture
-hosts:
-  client: {{addresses: [{client}]}}
-  server: {{addresses: [{server}]}}
-forwarders: {{bridge: {{class: bridges}}}}
-flows: [{{from: client, to: server, services: [tcp/{port}]}}]
-"""
 
 
 @pytest.mark.parametrize(
@@ -37,11 +29,17 @@ flows: [{{from: client, to: server, services: [tcp/{port}]}}]
 def test_every_packet_crosses_and_none_with_a_bit_changed(native, tmp_path, name, client, server, port, count):
     if not CAPTURES.is_dir():
         pytest.skip("the captures are not part of the project, and ../shared/captures is absent")
-    domain = Domain(tmp_path, POLICY.format(client=client, server=server, port=port))
-    secrets = {client: domain.secrets_of("client"), server: domain.secrets_of("server")}
+    capture, file = str(CAPTURES / f"{name}.pcapng"), tmp_path / "learned.yaml"
+    assert main(["learn", capture, "-o", str(file)]) == main(["check", str(file)]) == 0
+    learned = policy.load(file)
+    grants = {tuple(map(address_text, pair)): channels.describe(granted) for pair, granted in learned.grants.items()}
+    assert grants == {(server, client): f"tcp/{port}", (client, server): f"tcp/{port} reply"}
+
+    domain = Domain(tmp_path, file.read_text() + "forwarders: {bridge: {class: bridges}}")
+    secrets = {address_text(host.addresses[0]): domain.secrets_of(host.name) for host in learned.hosts.values()}
     middle, near, far = bridge(native)
     middle.load(domain.bundle("bridge"))
-    packets, frames = rdpcap(str(CAPTURES / f"{name}.pcapng")), []
+    packets, frames = rdpcap(capture), []
     assert len(packets) == count
 
     for packet in packets:

@@ -2,6 +2,7 @@
 
 import syslog
 import time
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -10,26 +11,34 @@ from hopper.channels import NONE, Run, difference, pack, with_every_port
 from hopper.control.messages import Drop
 from hopper.control.status import Sighting
 from hopper.domain import Domain
-from hopper.protocol import Flow, address_text
+from hopper.drafting.known import is_fixed
+from hopper.protocol import REPLY, TCP, UDP, Flow, address_text
 
 # Nodes report replays only of a flow that brings nothing else.
 ALARMING = ("bad_tag", "replay")
 MAX_SIGHTINGS = 1000
+# Below `enforce`, every flow of the plant is reported from each node on its way, and `learn` needs them.
+MAX_SPARED = 4000
+_PORTS_A_PAIR = 16
 _LINES_A_SECOND = 20
+
+_Table = dict[tuple[str | bool, ...], Sighting]
 
 
 class Alarms:
     def __init__(self, known: list[Sighting], say: Callable[[str, int], None]) -> None:
-        # Apart, so that a flood of ordinary drops pushes no alarm out.
-        self._tables: dict[bool, dict[tuple[str | bool, ...], Sighting]] = {False: {}, True: {}}
+        # Apart, so that a flood of ordinary drops pushes out no alarm, and nothing that was observed.
+        self._drops: _Table = {}
+        self._alarms: _Table = {}
+        self._spared: _Table = {}
         for one in known:
-            self._tables[one.alarm][_key(one)] = one
+            self._table_of(one)[_key(one)] = one
         self.changed = False
         self._say = say
         self._second, self._lines, self._unsaid = 0, 0, 0
 
     def sightings(self) -> list[Sighting]:
-        return [one for table in self._tables.values() for one in table.values()]
+        return [one for table in (self._drops, self._spared, self._alarms) for one in table.values()]
 
     def add(self, domain: Domain, node: str, drop: Drop, now: float) -> None:
         # A node that asks for a flow which the policy has is only waiting for its bundle.
@@ -38,6 +47,8 @@ class Alarms:
         flow, alarm = describe(domain, drop.flow) if drop.flow else "other flows", drop.reason in ALARMING
         seen = Sighting(node, drop.interface, drop.reason, flow, alarm, drop.packets, let_through=drop.let_through)
         self._count(replace(seen, packed=pack_flow(drop.flow).hex()) if drop.flow else seen)
+        if len(self._spared) > MAX_SPARED:
+            self._forget_noise(domain)
         if alarm:
             place = f"{node} on {drop.interface}" if drop.interface else node
             fate = ", let through" * drop.let_through
@@ -47,11 +58,32 @@ class Alarms:
         self._count(Sighting(node, "", "bypass", "all flows", alarm=True))
         self._raise(f"bypass at {node}: it lets everything through until that ends", 1, now)
 
+    def _table_of(self, one: Sighting) -> _Table:
+        return self._alarms if one.alarm else self._spared if one.let_through else self._drops
+
+    def _forget_noise(self, domain: Domain) -> None:
+        """Makes room for a tenth more. Scans and clients' ports go first, then flows that the policy has."""
+        flows = {key: flow for key, one in self._spared.items() if (flow := one.claimed())}
+        ports = Counter((key[:3], flow[:2]) for key, flow in flows.items())
+
+        def worth(key: tuple[str | bool, ...]) -> tuple[int, ...]:
+            if not (flow := flows.get(key)):
+                return ()
+            is_fixed_port = flow.protocol not in (TCP, UDP) or is_fixed(flow.protocol, flow.port)
+            is_crowded = ports[key[:3], flow[:2]] > _PORTS_A_PAIR and (
+                not is_fixed_port or self._spared[key].packets < 10
+            )
+            is_ours = bool(domain.name_of(flow.sender) and domain.name_of(flow.receiver))
+            return not is_crowded, not _is_granted(domain, flow), is_ours, is_fixed_port, self._spared[key].packets
+
+        for key in sorted(self._spared, key=worth)[: MAX_SPARED // 10]:
+            del self._spared[key]
+
     def _count(self, new: Sighting) -> None:
-        table, key = self._tables[new.alarm], _key(new)
+        table, key = self._table_of(new), _key(new)
         one = table[key] = table.pop(key, replace(new, packets=0, first=time.time()))
         one.packets, one.last, self.changed = one.packets + new.packets, time.time(), True
-        if len(table) > MAX_SIGHTINGS:
+        if len(table) > MAX_SIGHTINGS and table is not self._spared:
             del table[next(iter(table))]
 
     def _raise(self, text: str, packets: int, now: float) -> None:
@@ -82,5 +114,5 @@ def describe(domain: Domain, flow: Flow) -> str:
 
 
 def _is_granted(domain: Domain, flow: Flow) -> bool:
-    asked = pack([Run(flow.protocol, 0, flow.port, flow.port)])
+    asked = pack([Run(flow.protocol, flow.flags & REPLY, flow.port, flow.port)])
     return not difference(asked, with_every_port(domain.grants.get((flow.receiver, flow.sender), NONE)))

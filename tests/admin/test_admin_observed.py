@@ -1,0 +1,60 @@
+"""What the controller keeps of the nodes' samples, and what `learn --observed` makes of it."""
+
+from contextlib import closing
+from ipaddress import ip_address
+from pathlib import Path
+
+from hopper import store
+from hopper.control import alarms
+from hopper.control.messages import Drop
+from hopper.control.status import Board
+from hopper.protocol import ICMP, REPLY, TCP, UDP, Flow
+
+POLICY = """\
+version: 1
+domain: plant
+stage: observe
+hosts: {scada: {addresses: 10.0.0.1}, plc: {addresses: 10.0.0.2}, laptop: {addresses: 10.0.0.3}}
+flows: []
+"""
+SCADA, PLC, LAPTOP = (ip_address(f"10.0.0.{last}").packed for last in (1, 2, 3))
+
+
+def test_noise_pushes_no_flow_out_and_gets_none(operator, monkeypatch):
+    monkeypatch.setattr(alarms, "MAX_SPARED", 100)
+    operator.apply(POLICY)
+    with store.transaction(Path("state")) as opened:
+        domain = opened.require()
+    table = alarms.Alarms([], print)
+
+    def report(sender, receiver, protocol, port, flags=0, packets=1, reason="no_flow"):
+        table.add(domain, "node", Drop(Flow(receiver, sender, protocol, port, flags), reason, packets, "", True), 0)
+
+    report(SCADA, PLC, TCP, 502, packets=20)
+    report(PLC, SCADA, TCP, 502, REPLY, packets=20)
+    report(SCADA, PLC, TCP, 22, packets=20)
+    report(PLC, SCADA, UDP, 514)
+    report(SCADA, LAPTOP, ICMP, 8)
+    report(LAPTOP, SCADA, ICMP, 0)
+    report(b"\2" * 6, b"\xff" * 6, 0, 0x0806)
+    for port in range(1, 500):
+        # A client that connects again and again to a higher port, and a scan.
+        report(SCADA, PLC, TCP, 2100 + port, REPLY, packets=50)
+        report(PLC, SCADA, TCP, 2100 + port, packets=50)
+        report(LAPTOP, PLC, TCP, port, reason="untagged")
+    assert len(table.sightings()) <= 100
+    with closing(Board(Path("state"))) as board:
+        board.write([], {"sightings": table.sightings()})
+
+    said = operator.json("learn --observed")
+    flows = [line.partition(", reason")[0] for line in said["diff"].split("\n") if "from:" in line]
+    assert flows == [
+        "+  - {from: scada, to: plc, services: [modbus]",
+        "+  - {from: scada, to: laptop, services: [ping]",
+        "+  - {from: plc, to: scada, services: [iec-104]",
+        "+  - {from: plc, to: scada, services: [syslog], reply: false",
+    ]
+    assert [one["subject"] for one in said["review"] if "client's port" in one["cause"]] == ["plc -> scada tcp/2404"]
+    assert "+  - arp" in said["diff"]
+    causes = " ".join(one["cause"] for one in said["left_out"])
+    assert "never answered" in causes and "seems to be the client's" in causes

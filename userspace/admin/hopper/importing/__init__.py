@@ -1,0 +1,1 @@
+"""Reads flow matrices and MUD files."""

@@ -1,0 +1,1 @@
+"""Finds flows in captures, and in what nodes report."""

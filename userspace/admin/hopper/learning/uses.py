@@ -1,0 +1,115 @@
+"""Who has used which service, in a table of bounded size."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from hopper.protocol import ETHERNET, ICMP, ICMPV6, UDP
+
+MAX_USES = 40_000
+
+# What became of a conversation. Of several, the best counts.
+ORPHANED, UNANSWERED, REFUSED, ABANDONED, ONE_WAY, IDLE, ANSWERED = range(7)
+
+# The weakest grounds for a guess.
+LOWER_PORT = "the lower port alone"
+
+ICMP_REQUESTS = {(ICMP, 0): 8, (ICMP, 14): 13, (ICMPV6, 129): 128}
+
+_LEGACY_PROTOCOLS = {2: "igmp", 112: "vrrp"}
+_LEGACY_TYPES = {
+    **{(ETHERNET, 0x0806): "arp", (ETHERNET, 0x88CC): "lldp", (ETHERNET, 0x88F7): "ptp"},
+    # Between switches: LACP, 802.1X, MRP, and the supervision of PRP and HSR.
+    **{(ETHERNET, number): f"ether/{number:#06x}" for number in (0x8809, 0x888E, 0x88E3, 0x88FB)},
+    **{(ICMP, number): "icmp-errors" for number in (3, 11, 12)},
+    **{(ICMPV6, number): "icmp-errors" for number in (1, 2, 3, 4)},
+    **{(ICMPV6, number): "mld" for number in (130, 131, 132, 143)},
+    **{(ICMPV6, number): "nd" for number in (133, 134, 135, 136)},
+}
+_DHCP_PORTS = {4: (67, 68), 16: (546, 547)}
+
+
+class Target(NamedTuple):
+    client: bytes
+    server: bytes
+    protocol: int
+    port: int
+
+
+@dataclass(slots=True)
+class Use:
+    """`guess` says how the server's side was guessed, and is empty if it is known."""
+
+    outcome: int
+    packets: int
+    conversations: int = 1
+    first: int = 0
+    last: int = 0
+    guess: str = ""
+    any_port: bool = False
+
+    def add(self, other: "Use") -> None:
+        self.outcome, self.guess = max(self.outcome, other.outcome), self.guess and other.guess
+        self.packets += other.packets
+        self.conversations += other.conversations
+        self.first, self.last = min(self.first, other.first), max(self.last, other.last)
+        self.any_port |= other.any_port
+
+    @property
+    def is_probe(self) -> bool:
+        """Whether a scan would leave the same trace."""
+        return self.outcome < ONE_WAY or (self.outcome == ONE_WAY and self.packets <= 3)
+
+
+@dataclass
+class Traffic:
+    """`forgotten` counts, by client, the probes that found no room; `lost` all that was no probe."""
+
+    uses: dict[Target, Use] = field(default_factory=dict)
+    forgotten: Counter[bytes] = field(default_factory=Counter)
+    lost: int = 0
+    legacy: dict[str, int] = field(default_factory=dict)  # the most packets in a second from one sender
+    members: set[tuple[bytes, bytes]] = field(default_factory=set)  # group and member
+    broadcasts: set[bytes] = field(default_factory=set)
+    arp: dict[bytes, bytes] = field(default_factory=dict)  # an IP address for each MAC address
+    names: dict[tuple[int, int], str] = field(default_factory=dict)  # of ports that gave their protocol away
+    unfit: Counter[str] = field(default_factory=Counter)  # packets that no flow can carry, by cause
+
+    def add(self, target: Target, use: Use) -> None:
+        if held := self.uses.get(target):
+            held.add(use)
+            return
+        self.uses[target] = use
+        if len(self.uses) > MAX_USES:
+            self._make_room()
+
+    def probes(self) -> tuple[Counter[bytes], Counter[tuple[bytes, int]]]:
+        """How many targets each client has probed, and by how many clients each server's port was."""
+        probed = [target for target, use in self.uses.items() if use.is_probe]
+        by_client = Counter(target.client for target in probed)
+        by_client.update(self.forgotten)
+        return by_client, Counter((target.server, target.port) for target in probed)
+
+    def _make_room(self) -> None:
+        """Scans and floods go first, so that they cannot push out a lone datagram of somebody else."""
+        by_client, by_server = self.probes()
+
+        def worth(target: Target) -> tuple[int, int]:
+            use = self.uses[target]
+            return -max(by_client[target.client], by_server[target.server, target.port]) * use.is_probe, use.packets
+
+        for target in sorted(self.uses, key=worth)[: MAX_USES // 2]:
+            if self.uses.pop(target).is_probe:
+                self.forgotten[target.client] += 1
+            else:
+                self.lost += 1
+        self.forgotten = Counter(dict(self.forgotten.most_common(MAX_USES // 40)))
+
+
+def legacy_kind(receiver: bytes, protocol: int, port: int, to_group: bool) -> str | None:
+    """The legacy rule that is meant for a packet to this port, or of this ICMP type or EtherType."""
+    if protocol == UDP:
+        return "dhcp" if port in _DHCP_PORTS[len(receiver)] else "ptp" if to_group and port in (319, 320) else None
+    if protocol == ETHERNET and not port:
+        return "stp" if receiver.startswith(b"\x01\x80\xc2\0\0") else None
+    return _LEGACY_PROTOCOLS.get(protocol) or _LEGACY_TYPES.get((protocol, port))
