@@ -56,6 +56,7 @@ def joined(separator):
         joined("\t").encode("utf-16"),
         ("sep=;\nPlant, north; flows, 2026\n;;;\n\n" + joined(" ; ").replace("\r\n", "\n;;;\n")).encode("utf-8-sig"),
         MATRIX.replace("TCP", "tcp").replace("allow", "ALLOW").replace("Source", "SRC").replace("502", "502.0"),
+        f"Source,Export of the firewall\n{MATRIX}".replace("10.0.1.10", "\uff110.0.1.10\u200b"),
         MATRIX.replace("Action", "Verdict").replace("Source IP", "Source IP in the plant"),
         MATRIX.replace(",".join(ROWS[0]), "Quelle,Quell-IP,Ziel,Ziel-IP,Protokoll,Zielport,Aktion,Zweck"),
         MATRIX.replace(",".join(ROWS[0]), "Source,,Destination,,,,,\nName,IP,Name,IP,Protocol,Port,Action,Purpose"),

@@ -144,8 +144,9 @@ def test_a_scan_gains_nothing_and_pushes_nothing_out_of_full_tables(operator, mo
     monkeypatch.setattr(conversations, "MAX_CONVERSATIONS", 40)
     monkeypatch.setattr(uses, "MAX_USES", 80)
     packets = [udp(C, 50000, B, 162), *tcp(A, 1025, B, 51000), *tcp(SCANNER, 40000, B, 502)]
-    for port in range(1, 150):
+    for port in range(1, 80):
         packets += [*tcp(SCANNER, 40000, C, port, "S ra"), udp(SCANNER, 53, B, 1000 + port)]
+        packets += [udp(SCANNER, 53, C, 40000 + port), *tcp(SCANNER, 80, A, 2000 + port, "A r")]
     found = Learned(operator, [*packets, *tcp(A, 1025, B, 51000, "pa PA")])
     assert found.grants == {(C, B): "udp/162", (A, B): "tcp/51000", (B, A): "tcp/51000 reply"}
     assert f"{SCANNER}: looks like a scan" in found.left_out

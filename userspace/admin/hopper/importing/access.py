@@ -102,6 +102,9 @@ def _flows(
         return []
     doubts = [*rule.doubts, *senders.doubts, *receivers.doubts]
     families = [{len(at) for one in side.parties for at in one.addresses} - {6} for side in (senders, receivers)]
+    if senders.parties == receivers.parties[:1] == receivers.parties:
+        draft.leave_out(rule.place, rule, "it leads from a host to itself only, and that needs no flow")
+        return []
     if rule.family and rule.family not in families[0] & families[1]:
         draft.leave_out(rule.place, rule, f"it is for {FAMILY_NAMES[rule.family]}, which one side has no address in")
         return []
@@ -109,7 +112,8 @@ def _flows(
         doubts.append(f"the rule is for {FAMILY_NAMES[rule.family]} alone, and the flow is for both families")
     for group in receivers.parties:
         if group.new and group.members == []:
-            group.members = [one for one in senders.parties if one.members is None]
+            size = len(group.addresses[0])
+            group.members = [one for one in senders.parties if one.members is None and size in map(len, one.addresses)]
             group.review.append("the files do not say who listens, so the members are only its senders; add the others")
 
     whole = Proposal(senders.parties, receivers.parties, rule.services, rule.reply, rule.reason, doubts, rule.place)

@@ -14,6 +14,7 @@ from hopper.policy.addresses import is_mac
 from hopper.policy.problems import quote
 from hopper.protocol import address_text
 
+_MOST_COMPARED = 500
 _ADDRESS_LIKE = re.compile(r"[0-9]{1,3}\.[0-9x*]{1,3}\.[0-9x*./ -]+|[0-9a-f]*:[0-9a-f]*:[0-9a-f:./]*", re.IGNORECASE)
 
 
@@ -150,6 +151,8 @@ class Directory:
     def find(self, reference: Reference, denied: bool = False) -> Side:
         """Raises Unclear. A network in which no host is known is nobody if it is `denied`."""
         name, addresses, zone = reference
+        if reference.is_anybody and zone and not reference._replace(name=zone, addresses=()).is_anybody:
+            return self.find(Reference(zone=zone))._replace(doubts=[f"'any' was narrowed to the hosts known in {zone}"])
         if reference.is_anybody:
             raise Unclear("a flow names its hosts, and 'any' names none; list them")
         if addresses:
@@ -159,7 +162,7 @@ class Directory:
             return side._replace(doubts=[f"{name} has several addresses in the files, and all were taken"] * several)
         if inside := self._zones.get(values.fold(name or zone)):
             return Side(inside, list(dict.fromkeys(one.zone or one.name for one in inside)), [])
-        match = closest(name or zone, self._names)
+        match = closest(name or zone, self._names) if len(self._names) < _MOST_COMPARED else None
         advice = f"give --host {quote(f'{name or zone}=ADDRESS')}" + f", or did you mean {match!r}?" * bool(match)
         raise Unclear(f"no address is known for {quote(name or zone)}; {advice}")
 
@@ -183,6 +186,8 @@ class Directory:
             doubts.append(f"{text} was narrowed to the hosts that are known in it")
         parties = list(dict.fromkeys(parties))
         for party in parties:
+            if party.new and party.members is None and party.addresses[0][3:] == b"\xff":
+                doubts.append(f"if {party.name} is a broadcast address, move it under multicast")
             if others := [address_text(at) for at in party.addresses if at not in named and len(at) != 6]:
                 doubts.append(f"{party.name} also has {', '.join(others)}, which the flow takes in")
         if (side := self._named(name)) and named and set(side.parties).isdisjoint(parties):

@@ -114,7 +114,8 @@ def find(table: Table) -> Header | None:
     rows, found = list(islice(table.rows.items(), SEARCHED_ROWS)), []
     for (number, cells), (below, lower) in zip(rows, [*rows[1:], (0, [])], strict=False):
         header = _header(number, cells)
-        if any(map(sides_in, cells)) and len(_header(below, lower).columns) > 1:
+        alone = _header(below, lower)
+        if any(map(sides_in, cells)) and len(alone.columns) > 1 and not alone.lists_flows:
             # A CSV file keeps a merged cell's text only in its first column.
             spread = [""]
             for upper, under in zip_longest(cells, lower, fillvalue=""):

@@ -101,7 +101,9 @@ class Matrix:
         permits = _permits(cells)
         senders, receivers = _references(cells, "from "), _references(cells, "to ")
         services = Services(self._draft.services)
-        rule = Access(place, senders, receivers, [], permits, reason=cell("reason") or _source(place))
+        rule = Access(
+            place, senders, receivers, [], permits, reason=cell("reason").replace("\n", "; ") or _source(place)
+        )
         direction = _direction(cell("direction"), cell("both ways"))
         if direction == "back":
             rule.senders, rule.receivers = receivers, senders
@@ -129,8 +131,8 @@ class Matrix:
             said = "the corner does not say which side sends, so rows were taken for senders; write 'from \\ to' there"
             self._draft.warnings.append(f"warning: {table.at(top)}: {said}")
         for number, row in table.rows.items():
-            for column in range(left + 1, len(row)) if number > top else ():
-                name, title = row[left], "".join(titles[column : column + 1])
+            for column in (at for at in range(len(row)) if number > top and at != left):
+                name, title = "".join(row[left : left + 1]), "".join(titles[column : column + 1])
                 if (word := ports.tidy(row[column])) in ("", *_NO.split(), *_DENIES.split()) or row[column] == name:
                     continue
                 pair = [_parse(name), _parse(title)][:: -1 if sides[:1] == ["to"] else 1]
@@ -159,6 +161,9 @@ def _grid_corner(table: Table) -> tuple[int, int] | None:
     rows = list(islice(table.rows.items(), headers.SEARCHED_ROWS))
     for at, (number, cells) in enumerate(rows[:-1]):
         body = [row for _, row in rows[at + 1 :]]
+        corners = [column for column, text in enumerate(cells) if len(headers.sides_in(text)) == 2]
+        if len(corners) == 1 and len({*cells} - {""}) > 1 and "\\" in cells[corners[0]]:
+            return number, corners[0]
         left = min(next(column for column, text in enumerate(row) if text) for row in body)
         titles = cells[left + 1 :]
         if not any(titles) or cells[left] in titles and cells[left] or any(map(headers.sides_in, titles[:1])):

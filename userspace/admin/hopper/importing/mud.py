@@ -69,6 +69,7 @@ class _Entry:
 def _bare(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     """Without the modules' prefixes, which changed from draft to draft."""
     found = {key.rpartition(":")[2].strip().lower(): value for key, value in pairs}
+    found |= {key: value.strip() for key, value in found.items() if isinstance(value, str)}
     if len(found) < len(pairs):
         keys = [key.rpartition(":")[2].strip().lower() for key, _ in pairs]
         raise ValueError(f"the key {quote(next(key for at, key in enumerate(keys) if key in keys[:at]))} is repeated")
@@ -155,6 +156,8 @@ class Description:
                 entry.family = {(True, False): 4, (False, True): 16}.get(("ipv4" in kind, "ipv6" in kind), 0)
                 actions = _get(ace, "actions")
                 forwarding = str(_get(actions, "forwarding")).lower().rpartition(":")[2]
+                if forwarding not in ("accept", "drop", "reject", "none"):
+                    draft.warnings.append(f"warning: {entry.place}: the action {quote(forwarding)} is taken to deny")
                 entry.permits = forwarding == "accept" or _get(actions, "permit") not in (None, False, "false")
                 _match(entry, _get(ace, "matches") or {}, "matches")
                 entry.protocol = ICMPV6 if (entry.protocol, entry.family) == (ICMP, 16) else entry.protocol
@@ -201,7 +204,7 @@ def _match_one(entry: _Entry, key: str, value: Any) -> None:
     elif is_peers and what in ("ipv4-network", "ipv6-network", "mac-address"):
         entry.peer = Reference("", (str(value),))
     elif (is_peers and what in ("dnsname", "hostname")) or key in _NAMED_CLASSES or key in _CLASSES:
-        name = key if key in _CLASSES else str(value).strip().removeprefix("urn:ietf:params:mud:")
+        name = key if key in _CLASSES else str(value).removeprefix("urn:ietf:params:mud:").rstrip(".")
         if entry.peer.is_anybody or entry.peer.name == "local-networks":
             entry.peer = Reference(name)
         elif key != "local-networks":

@@ -19,6 +19,8 @@ MAX_CELLS = 2_000_000
 MAX_ROWS = 200_000
 
 _MARKS = {codecs.BOM_UTF32_LE: "utf-32", codecs.BOM_UTF16_LE: "utf-16", codecs.BOM_UTF16_BE: "utf-16"}
+_INVISIBLE = re.compile("[\xad\u200b\u200e\u200f\u202a-\u202e\u2060-\u2069\ufeff]")
+_FULL_WIDTH = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}
 _MERGED = re.compile(rb"mergeCell\s+ref=.([A-Z]{1,3}[0-9]{1,7}:[A-Z]{1,3}[0-9]{1,7})")
 
 
@@ -46,7 +48,8 @@ def text_of(data: bytes) -> str:
 
 
 def _clean(text: str) -> str:
-    text = "".join(c for c in unicodedata.normalize("NFC", text) if unicodedata.category(c) != "Cf")
+    if not text.isascii():
+        text = _INVISIBLE.sub("", unicodedata.normalize("NFC", text)).translate(_FULL_WIDTH)
     return "\n".join(filter(None, (" ".join(line.split()) for line in text.splitlines())))
 
 

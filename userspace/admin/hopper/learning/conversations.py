@@ -132,6 +132,8 @@ class Conversations:
         held = [bool(use and use.outcome >= uses.IDLE) for use in earlier]
         if held[0] != held[1] and not fixed[held[0]]:
             return held[0], (earlier[held[1]] or Use(0, 0)).guess
+        if protocol == TCP and not (forth | back) & DATA and back in (0, RESET):
+            return forth != RESET, ""
         if protocol == UDP and not back & DATA:
             return not (fixed[1] and not fixed[0] and port >= FIRST_EPHEMERAL), ""
 
@@ -168,9 +170,9 @@ def _outcome(protocol: int, port: int, client: int | None, server: int | None) -
     client, server = client or 0, server or 0
     if server == RESET:
         return uses.REFUSED
-    # Data from one side is enough, since a mirror port may show only one direction.
+    # A mirror port may show only one direction.
     if (client | server) & DATA and (client & ACK or not client):
-        return uses.ANSWERED
+        return uses.ANSWERED if client and server else uses.HALF_SEEN
     if client & ACK and server & (ACK | ANSWERS) and not client & RESET:
         return uses.IDLE
     return uses.ABANDONED if server else uses.UNANSWERED

@@ -9,7 +9,7 @@ from hopper.protocol import ETHERNET, ICMP, ICMPV6, UDP
 MAX_USES = 40_000
 
 # What became of a conversation. Of several, the best counts.
-ORPHANED, UNANSWERED, REFUSED, ABANDONED, ONE_WAY, IDLE, ANSWERED = range(7)
+ORPHANED, UNANSWERED, REFUSED, ABANDONED, ONE_WAY, HALF_SEEN, IDLE, ANSWERED = range(8)
 
 # The weakest grounds for a guess.
 LOWER_PORT = "the lower port alone"
@@ -58,7 +58,11 @@ class Use:
     @property
     def is_probe(self) -> bool:
         """Whether a scan would leave the same trace."""
-        return self.outcome < ONE_WAY or (self.outcome == ONE_WAY and self.packets <= 3)
+        return self.outcome < ONE_WAY or (self.outcome < IDLE and self.packets <= 3)
+
+    def prober(self, target: Target) -> bytes:
+        """A scan from a well-known port looks like answers."""
+        return target.server if self.outcome == ORPHANED else target.client
 
 
 @dataclass
@@ -86,7 +90,7 @@ class Traffic:
     def probes(self) -> tuple[Counter[bytes], Counter[tuple[bytes, int]]]:
         """How many targets each client has probed, and by how many clients each server's port was."""
         probed = [target for target, use in self.uses.items() if use.is_probe]
-        by_client = Counter(target.client for target in probed)
+        by_client = Counter(self.uses[target].prober(target) for target in probed)
         by_client.update(self.forgotten)
         return by_client, Counter((target.server, target.port) for target in probed)
 
@@ -96,11 +100,13 @@ class Traffic:
 
         def worth(target: Target) -> tuple[int, int]:
             use = self.uses[target]
-            return -max(by_client[target.client], by_server[target.server, target.port]) * use.is_probe, use.packets
+            return -max(
+                by_client[use.prober(target)], by_server[target.server, target.port]
+            ) * use.is_probe, use.packets
 
         for target in sorted(self.uses, key=worth)[: MAX_USES // 2]:
-            if self.uses.pop(target).is_probe:
-                self.forgotten[target.client] += 1
+            if (use := self.uses.pop(target)).is_probe:
+                self.forgotten[use.prober(target)] += 1
             else:
                 self.lost += 1
         self.forgotten = Counter(dict(self.forgotten.most_common(MAX_USES // 40)))

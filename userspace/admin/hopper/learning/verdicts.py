@@ -76,7 +76,7 @@ class Judge:
     def _report(self) -> None:
         for client, count in self._traffic.forgotten.items():
             if count >= _SCAN:
-                self._left[address_text(client), self._scan(client)] |= set()
+                self._note(client, self._scan(client))
         # Scans come first, since they explain the rest.
         left = sorted(self._left.items(), key=lambda item: ("->" in item[0][0], item[0]))
         for (subject, cause), services in left[:_MOST_LISTED]:
@@ -109,12 +109,12 @@ class Judge:
             return False
         if use.outcome < uses.ONE_WAY and self._draft.grants(server, client, pack([_service(target)])):
             return False
-        if self._by_client[client] >= _SCAN and (use.outcome in range(uses.ONE_WAY) or self._is_slight(target, use)):
-            self._left[address_text(client), self._scan(client)] |= set()
+        if self._by_client[prober := use.prober(target)] >= _SCAN and (use.is_probe or self._is_slight(target, use)):
+            self._note(prober, self._scan(prober))
+            if not use.is_probe and not self._is_granted(target):
+                self._leave(target, "its client seems to scan, and said little here")
         elif use.is_probe and (count := self._by_server[server, port]) >= _FLOOD:
-            self._left[address_text(server), f"looks like the target of a flood, from {count:,} addresses or more"] |= {
-                self._shown(target)
-            }
+            self._note(server, f"looks like the target of a flood, from {count:,} addresses or more")
         elif cause := self._objection(target, use):
             if use.outcome < uses.ONE_WAY or not self._is_granted(target):
                 self._leave(target, cause)
@@ -166,6 +166,7 @@ class Judge:
             "it connected, and sent no data": use.outcome == uses.IDLE,
             "never answered, so taken to be one-way": use.outcome == uses.ONE_WAY
             and not (to_group or name in known.ONE_WAY or target.protocol == ETHERNET),
+            "only one direction was seen": use.outcome == uses.HALF_SEEN,
             "answers come from another port": use.any_port,
             "discovery that most plants can do without": name in known.CHATTER,
             "an unusual protocol": unusual,
@@ -177,7 +178,8 @@ class Judge:
 
     def _party(self, address: bytes) -> Party:
         draft = self._draft
-        if address not in draft.owners and is_usable(ip := self._traffic.arp.get(address) or bytes(4)):
+        ip = self._traffic.arp.get(address)
+        if ip and address not in draft.owners and is_usable(address) and is_usable(ip) and not self._is_group(ip):
             host = draft.party(ip)
             if not host.new:
                 return host
@@ -209,6 +211,9 @@ class Judge:
         if self._may_be_ephemeral(target):
             return f"{'tcp' if target.protocol == TCP else 'udp'} on a high port"
         return spelled(_service(target))
+
+    def _note(self, address: bytes, cause: str) -> None:
+        self._left.setdefault((address_text(address), cause), set())
 
     def _leave(self, target: Target, cause: str) -> None:
         owners = [(self._draft.owners.get(address), address) for address in target[:2]]
