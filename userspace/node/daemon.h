@@ -33,6 +33,7 @@ struct daemon {
 	bool enrolled; /* and so the client runs */
 	struct transport transport;
 	struct hopper_client client;
+	u64 last_contact; /* when the controller last spoke, or else when the client started */
 	struct buffer incoming;
 	bool incoming_was_used;
 	char refusal[FAILURE_SIZE];
@@ -61,5 +62,9 @@ const char *daemon_problem(const struct daemon *daemon);
 void follow_identity(struct daemon *daemon);
 /* Takes what waits on one of the transport's sockets. */
 void follow_receive(struct daemon *daemon, int which);
+/* Whether the controller answers. */
+bool follow_is_answered(const struct daemon *daemon);
+/* What the controller is told as this node's problem, or null. */
+const char *follow_problem(const struct daemon *daemon);
 
 #endif

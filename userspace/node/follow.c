@@ -7,6 +7,8 @@
 
 /* After this many packets, the timers get their turn. */
 enum { RECEIVE_BURST = 64 };
+/* Fewer unanswered reports than this may just have been lost. */
+enum { SILENT_REPORTS = 4 };
 
 static void send_datagram(struct hopper_client *client, const u8 *datagram, size_t len, bool hello_retry)
 {
@@ -94,6 +96,7 @@ void follow_identity(struct daemon *daemon)
 		hopper_client_start(&daemon->client, &ops, daemon, &identity, daemon->incoming.bytes,
 				    HOPPER_BUNDLE_MAX);
 		daemon->enrolled = true;
+		daemon->last_contact = boot_time();
 		warnx("following the controller as installation %u of \"%s\"", identity.number, daemon->summary.node);
 	}
 	explicit_bzero(&identity, sizeof(identity));
@@ -103,7 +106,8 @@ static void take_reply(struct daemon *daemon, const struct reply *reply)
 {
 	u32 generation = daemon->client.identity.generation;
 
-	hopper_client_receive(&daemon->client, reply->message, reply->len, boot_time());
+	if (hopper_client_receive(&daemon->client, reply->message, reply->len, boot_time()))
+		daemon->last_contact = boot_time();
 	/* Hellos take turns in the control epochs. Stay in the one that was answered. */
 	if (generation != daemon->client.identity.generation)
 		daemon->transport.epoch = reply->epoch;
@@ -123,4 +127,14 @@ void follow_receive(struct daemon *daemon, int which)
 		else if (arrival.verdict == HOPPER_BAD_TAG || arrival.verdict == HOPPER_WRONG_PORT)
 			alarms_add(&daemon->alarms, &arrival.reply.packet.flow, arrival.verdict, arrival.ifindex);
 	}
+}
+
+bool follow_is_answered(const struct daemon *daemon)
+{
+	return daemon->enrolled && daemon->client.associated && daemon->client.unanswered < SILENT_REPORTS;
+}
+
+const char *follow_problem(const struct daemon *daemon)
+{
+	return daemon->client.key_problem ?: daemon->client.refusal ?: daemon_problem(daemon);
 }

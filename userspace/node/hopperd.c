@@ -11,29 +11,42 @@
 #include <unistd.h>
 
 #include "daemon.h"
+#include "http.h"
+#include "metrics.h"
+#include "pulse.h"
 #include "rtnl.h"
 #include "stand_in.h"
 
+#define DEFAULT_METRICS "127.0.0.1:9253"
+
 enum { TICK = 1000, SAVE_INTERVAL = 30000, EXIT_USAGE = 2 };
-enum source { CONTROL_IPV4, CONTROL_IPV6, SIGNALS, NETWORK, STATE, KEY_FRAMES, SOURCES };
+enum source {
+	CONTROL_IPV4,
+	CONTROL_IPV6,
+	SIGNALS,
+	NETWORK,
+	STATE,
+	KEY_FRAMES,
+	PULSE,
+	HTTP,
+	SOURCES = HTTP + HTTP_SOURCES
+};
 
 static const char usage[] =
-	"Usage: hopperd [--bundle FILE] [--bpf] [--object FILE] [--state DIR]\n"
+	"Usage: hopperd [--bundle FILE] [--bpf] [--metrics ADDRESS:PORT] [--object FILE] [--state DIR]\n"
 	"\n"
-	"  --bundle FILE  load this bundle or enrolment, and again on SIGHUP; otherwise the last good bundle\n"
-	"  --bpf          on a host, tag in BPF even if the module could be loaded\n"
-	"  --object FILE  the XDP object for a router or bridge (the one installed with this program)\n"
-	"  --state DIR    where this node keeps its files (" DEFAULT_STATE ")\n"
+	"  --bundle FILE           load this bundle or enrolment, and again on SIGHUP; otherwise the last good bundle\n"
+	"  --bpf                   on a host, tag in BPF even if the module could be loaded\n"
+	"  --metrics ADDRESS:PORT  where to serve Prometheus metrics, or off (" DEFAULT_METRICS ")\n"
+	"  --object FILE           the XDP object for a router or bridge (the one installed with this program)\n"
+	"  --state DIR             where this node keeps its files (" DEFAULT_STATE ")\n"
 	"  --help, --version\n";
 
 static const struct option options[] = {
-	{ "bundle", required_argument, NULL, 'b' },
-	{ "object", required_argument, NULL, 'o' },
-	{ "state", required_argument, NULL, 's' },
-	{ "help", no_argument, NULL, 'h' },
-	{ "version", no_argument, NULL, 'V' },
-	{ "bpf", no_argument, NULL, 'B' },
-	{},
+	{ "bundle", required_argument, NULL, 'b' }, { "metrics", required_argument, NULL, 'm' },
+	{ "object", required_argument, NULL, 'o' }, { "state", required_argument, NULL, 's' },
+	{ "help", no_argument, NULL, 'h' },	    { "version", no_argument, NULL, 'V' },
+	{ "bpf", no_argument, NULL, 'B' },	    {},
 };
 
 static int open_signals(void)
@@ -78,12 +91,24 @@ static int keep_time(struct daemon *daemon)
 	return MAX(MIN(MIN(next, links_next), next_tick), now) - now;
 }
 
-static int run(struct daemon *daemon)
+static void answer_doctor(const struct daemon *daemon, int listener)
 {
-	int signals = open_signals(), network = rtnl_open();
+	struct pulse pulse = { .follows = daemon->enrolled,
+			       .answered = follow_is_answered(daemon),
+			       .silence = (boot_time() - daemon->last_contact) / 1000 };
+
+	snprintf(pulse.problem, sizeof(pulse.problem), "%s", follow_problem(daemon) ?: "");
+	pulse_answer(listener, &pulse);
+}
+
+static int run(struct daemon *daemon, struct http *http)
+{
+	int signals = open_signals(), network = rtnl_open(), pulse = pulse_listen();
 	struct pollfd sources[SOURCES];
 	struct signalfd_siginfo received;
 
+	/* A low port takes a privilege that daemon_start() drops. */
+	http_listen(http);
 	if (signals < 0 || network < 0 || daemon_start(daemon))
 		return EXIT_FAILURE;
 	sources[CONTROL_IPV4] = (struct pollfd){ daemon->transport.sockets[0], POLLIN, 0 };
@@ -92,9 +117,13 @@ static int run(struct daemon *daemon)
 	sources[NETWORK] = (struct pollfd){ network, POLLIN, 0 };
 	sources[STATE] = (struct pollfd){ daemon->watcher, POLLIN, 0 };
 	sources[KEY_FRAMES] = (struct pollfd){ daemon->site_links.socket, POLLIN, 0 };
+	sources[PULSE] = (struct pollfd){ pulse, POLLIN, 0 };
 
 	for (;;) {
-		if (poll(sources, SOURCES, keep_time(daemon)) <= 0)
+		int patience = keep_time(daemon);
+
+		http_prepare(http, sources + HTTP);
+		if (poll(sources, SOURCES, patience) <= 0)
 			continue;
 		if (sources[STATE].revents)
 			daemon_check_state(daemon);
@@ -105,6 +134,9 @@ static int run(struct daemon *daemon)
 		for (int which = CONTROL_IPV4; which <= CONTROL_IPV6; which++)
 			if (sources[which].revents)
 				follow_receive(daemon, which);
+		if (sources[PULSE].revents)
+			answer_doctor(daemon, pulse);
+		http_serve(http, sources + HTTP);
 		if (!sources[SIGNALS].revents || read(signals, &received, sizeof(received)) < 0)
 			continue;
 		if (received.ssi_signo != SIGHUP)
@@ -117,6 +149,8 @@ static int run(struct daemon *daemon)
 int main(int argc, char **argv)
 {
 	static struct daemon daemon = { .state = DEFAULT_STATE };
+	static struct http http = { .path = "/metrics", .write_page = metrics_write, .subject = &daemon };
+	const char *metrics = DEFAULT_METRICS;
 	int option;
 
 	while ((option = getopt_long(argc, argv, "h", options, NULL)) != -1) {
@@ -126,6 +160,8 @@ int main(int argc, char **argv)
 			return fputs(option == 'h' ? usage : "hopperd " HOPPER_RELEASE "\n", stdout) < 0;
 		if (option == 'B')
 			stand_in_preferred = true;
+		else if (option == 'm')
+			metrics = optarg;
 		else
 			*(option == 'b' ? &daemon.bundle_path :
 			  option == 'o' ? &daemon.object_path :
@@ -133,10 +169,13 @@ int main(int argc, char **argv)
 	}
 	if (optind < argc)
 		errx(EXIT_USAGE, "unexpected argument \"%s\"; see 'hopperd --help'", argv[optind]);
+	if (strcmp(metrics, "off") && !http_set_address(&http, metrics))
+		errx(EXIT_USAGE, "--metrics takes off, or an address and port such as %s or [::1]:9253, not \"%s\"",
+		     DEFAULT_METRICS, metrics);
 	if (geteuid())
 		errx(EXIT_FAILURE, "needs root");
 	/* A core file would hold keys. */
 	if (prctl(PR_SET_DUMPABLE, 0, 0, 0, 0))
 		err(EXIT_FAILURE, "cannot turn core files off");
-	return run(&daemon);
+	return run(&daemon, &http);
 }

@@ -12,12 +12,12 @@
 #include "offloads.h"
 #include "platform.h"
 
-static const char *const harmful[] = { "rx-lro", "rx-gro-hw", "rx-vlan-hw-parse", "rx-vlan-stag-hw-parse" };
+const char *const offload_names[OFFLOADS] = { "rx-lro", "rx-gro-hw", "rx-vlan-hw-parse", "rx-vlan-stag-hw-parse" };
 
-enum { HARMFUL = sizeof(harmful) / sizeof(*harmful), MAX_BLOCKS = 8 };
+enum { MAX_BLOCKS = 8 };
 
 /* The kernel numbers its features as it likes, but alike for all interfaces. */
-static u32 bits[HARMFUL], blocks;
+static u32 bits[OFFLOADS], blocks;
 
 static int ask(const char *interface, void *command)
 {
@@ -42,9 +42,9 @@ static void learn_bits(const char *interface)
 	names = grow(NULL, 0, sizeof(*names) + 32 * size.size * ETH_GSTRING_LEN);
 	*names = (struct ethtool_gstrings){ .cmd = ETHTOOL_GSTRINGS, .string_set = ETH_SS_FEATURES };
 	if (!ask(interface, names)) {
-		for (int i = 0; i < HARMFUL; i++)
-			while (bits[i] < names->len &&
-			       strncmp((char *)names->data + bits[i] * ETH_GSTRING_LEN, harmful[i], ETH_GSTRING_LEN))
+		for (int i = 0; i < OFFLOADS; i++)
+			while (bits[i] < names->len && strncmp((char *)names->data + bits[i] * ETH_GSTRING_LEN,
+							       offload_names[i], ETH_GSTRING_LEN))
 				bits[i]++;
 		blocks = size.size;
 	}
@@ -74,20 +74,25 @@ static void turn_off(const char *interface, u32 bit)
 	ask(interface, &command);
 }
 
+bool offload_is_on(const char *interface, enum offload offload)
+{
+	if (!blocks)
+		learn_bits(interface);
+	return is_on(interface, bits[offload]);
+}
+
 const char *offloads_turn_off(const char *interface)
 {
 	const char *stuck = NULL;
 
-	if (!blocks)
-		learn_bits(interface);
-	for (int i = 0; i < HARMFUL; i++) {
-		if (!is_on(interface, bits[i]))
+	for (int i = 0; i < OFFLOADS; i++) {
+		if (!offload_is_on(interface, i))
 			continue;
 		turn_off(interface, bits[i]);
 		if (is_on(interface, bits[i]))
-			stuck = stuck ?: harmful[i];
+			stuck = stuck ?: offload_names[i];
 		else
-			warnx("turned %s off on %s", harmful[i], interface);
+			warnx("turned %s off on %s", offload_names[i], interface);
 	}
 	return stuck;
 }

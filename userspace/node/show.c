@@ -4,6 +4,8 @@
 
 #include "address.h"
 #include "bypass.h"
+#include "json.h"
+#include "reasons.h"
 #include "show.h"
 
 struct status {
@@ -18,7 +20,6 @@ struct status {
 	u64 trial_left; /* seconds */
 };
 
-static const char *const verdict_names[] = { HOPPER_VERDICTS(HOPPER_AS_NAME) };
 static const char *const rule_names[] = HOPPER_RULE_NAMES;
 static const char *const stage_names[] = HOPPER_STAGE_NAMES;
 
@@ -179,16 +180,6 @@ static void print_text(const struct status *status)
 		printf("sent: %" PRIu64 "\n", status->counters[HOPPER_SENT]);
 	print_drops("dropped", status->counters, true);
 	print_drops("would drop at enforce", status->spared, false);
-}
-
-static void json_string(const char *before, const char *text)
-{
-	printf("%s%s", before, text ? "\"" : "null");
-	if (!text)
-		return;
-	for (; *text; text++)
-		printf(*text == '"' || *text == '\\' || (u8)*text < ' ' ? "\\u%04x" : "%c", (u8)*text);
-	putchar('"');
 }
 
 static const char *comma(u32 index)
