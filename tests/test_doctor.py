@@ -3,17 +3,18 @@
 import lzma
 import os
 import signal
+import socket
 import time
 from pathlib import Path
 
 import pytest
 
 from cells import Floor
-from control_support import enrolment
+from control_support import control_epoch, controlled, enrolment
 from doctor_support import POLICY, doctor, mend, problems
 from lab import ROOT
 from lab.machine import wait_until
-from support import encode, epoch, flipped, tagged, udp
+from support import A4, encode, epoch, flipped, packed, tagged, udp
 from test_hopperd import HELD, Site, start
 from topology import Plant, Wire, bridge
 
@@ -243,3 +244,16 @@ def test_drops_that_rise_are_told_with_their_cause(native):
 def test_wrong_usage(native, arguments, words):
     status, output = native.root.attempt(f"hopperctl {arguments}")
     assert (status, words in output) == (2, True)
+
+
+@pytest.mark.parametrize("has_keys", [True, False])
+def test_the_controllers_own_machine_must_let_strangers_in(native, has_keys):
+    node = Wire(native, is_b=False).host
+    node.run(f"nft '{DROPS_FORWARDED.replace('forward', 'input')}'")
+    node.run("nft add rule inet filter input ct state established accept")
+    assert doctor(node)["firewall"]["status"] == "ok"
+    if has_keys:
+        node.load(controlled(epoch(addresses=[A4]), source=packed(A4), control=[control_epoch(held=(), source=A4)]))
+    else:
+        node.socket(A4, socket.SOCK_RAW, protocol=253)
+    assert "control channel's packets on their way in" in mend(node, "firewall")

@@ -75,30 +75,44 @@ static void add_transit(const struct exam *exam, bool is_ipv6)
 							       PROBLEM };
 }
 
-/* A node's own call lets the answer in, but a controller is called by strangers. */
-static void add_control(const struct hopper_controller *controller, enum grade worst)
+/* A controller needs no keys in the kernel, and then only its raw socket for protocol 253 shows that it is here. */
+static bool is_controller(const struct exam *exam, const struct hopper_controller *controller)
 {
-	struct hopper_address address = { .family = controller->family };
-	bool is_ipv6 = controller->family == HOPPER_IPV6;
 	struct interface_names holders = {};
+	struct hopper_address address = {};
+	char *sockets;
+	bool found;
 
-	memcpy(address.bytes, controller->address, sizeof(address.bytes));
-	if (address.family)
-		host_holders(&address, 1, false, &holders);
-	seen.paths[seen.path_count++] = (struct path){ "the control channel's packets on their way out",
-						       { "output", "postrouting" },
-						       holders.count ? "established" : "new",
-						       is_ipv6,
-						       true,
-						       false,
-						       worst };
-	seen.paths[seen.path_count++] = (struct path){ "the control channel's packets on their way in",
-						       { "prerouting", "input" },
-						       holders.count ? "new" : "established",
-						       is_ipv6,
-						       true,
-						       false,
-						       worst };
+	if (controller) {
+		address.family = controller->family;
+		memcpy(address.bytes, controller->address, sizeof(address.bytes));
+		return !host_holders(&address, 1, false, &holders) && holders.count;
+	}
+	sockets = exam->summary ? NULL : capture_file("/proc/net/raw", NULL);
+	found = sockets && strstr(sockets, text_of(":%04X ", HOPPER_IP_PROTOCOL));
+	free(sockets);
+	return found;
+}
+
+/* A node's own call lets the answer in, but a controller is called by strangers. */
+static void add_control(const struct exam *exam, const struct hopper_controller *controller)
+{
+	bool is_called = is_controller(exam, controller);
+	struct path path = { .is_ipv6 = controller && controller->family == HOPPER_IPV6,
+			     .is_routed = true,
+			     .worst = exam->enrolled || is_called ? PROBLEM : WARNING };
+
+	path.packets = "the control channel's packets on their way out";
+	path.hooks[0] = "output";
+	path.hooks[1] = "postrouting";
+	path.state = is_called ? "established" : "new";
+	seen.paths[seen.path_count++] = path;
+
+	path.packets = "the control channel's packets on their way in";
+	path.hooks[0] = "prerouting";
+	path.hooks[1] = "input";
+	path.state = is_called ? "new" : "established";
+	seen.paths[seen.path_count++] = path;
 }
 
 static void look(const struct exam *exam)
@@ -121,7 +135,7 @@ static void look(const struct exam *exam)
 		if (exam->node.forwards || (!exam->summary && probe->interface_count > 1))
 			add_transit(exam, is_ipv6);
 	if (controller || !exam->summary)
-		add_control(controller ?: &(struct hopper_controller){}, exam->enrolled ? PROBLEM : WARNING);
+		add_control(exam, controller);
 	if (!seen.path_count)
 		return;
 
