@@ -133,9 +133,13 @@ def encode(*epochs, node="node", serial=1, legacy=None, mtu=1500, domain="plant"
     return bundle.encode(bundle.Bundle(domain, domain_id, node, serial, mtu, legacy or {}, list(epochs), **settings))
 
 
-def store_lease(node, instance, start, name="node"):
+def lease_record(instance, start):
     record = struct.pack(">4sHxxHQ", b"HOPL", 1, instance, start)
-    node.write(lease_path(name), record + struct.pack(">I", zlib.crc32(record)))
+    return record + struct.pack(">I", zlib.crc32(record))
+
+
+def store_lease(node, instance, start, name="node"):
+    node.write(lease_path(name), lease_record(instance, start))
 
 
 def lease_path(name="node"):

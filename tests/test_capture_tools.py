@@ -124,6 +124,14 @@ def test_untag_loses_no_file(tmp_path, capsys):
     assert (source.read_bytes(), len(list(tmp_path.iterdir()))) == (before, 2)
 
 
+def test_untag_keeps_what_came_before_damage(tmp_path, capsys):
+    source = write(tmp_path / "in", [tagged(udp(V6))] * 2)
+    source.write_bytes(source.read_bytes() + b"\xff" * 16)
+    assert main(["untag", str(source), "-o", str(tmp_path / "out")]) == 1
+    assert "damaged after packet 2" in capsys.readouterr().err
+    assert [record.frame for record in Capture(tmp_path / "out")] == [udp(V6)] * 2
+
+
 @needs_tshark
 def test_every_kind_of_file_gives_the_same_frames(tmp_path):
     frames = [udp(), udp(V6)]

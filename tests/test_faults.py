@@ -1,4 +1,4 @@
-"""Staged faults, each named by `hopper why`:  scada ── router ── plc, with the controller on a third port."""
+"""Staged faults, and the command that names each:  scada ── router ── plc, with the controller on a third port."""
 
 import contextlib
 import json
@@ -8,9 +8,12 @@ import socket
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
+import doctor_support
 from lab.domain import Domain
 from lab.fleet import CONTROLLER, Fleet
 from lab.machine import wait_until
+from support import lease_record
+from topology import Plant
 
 ADDRESSES = {"admin": "10.0.0.5", "scada": "10.0.1.5", "plc": "10.0.2.5"}
 POLICY = """\
@@ -119,6 +122,22 @@ def test_a_clone_and_a_stale_epoch(fleet):
     }
     assert (samples["epoch",], samples["nodes", "silent"], samples["node_state", "scada", "silent"]) == (2, 1, 1)
     assert samples["node_dropped_packets_total", "router", "unknown_epoch"] == 1
+
+
+def test_a_cloned_bundle_is_named_at_the_receiver(native, tmp_path):
+    plant = Plant(native, tmp_path, doctor_support.POLICY)
+    receiver = plant.server.socket(plant.SERVER[0], port=5683)
+    findings = []
+    for instance in (1, 2):
+        plant.client.run("hopperctl unload")
+        [lease] = plant.client.run("ls /var/lib/hopper/*.lease").split()
+        plant.client.write(lease, lease_record(instance, 1))
+        plant.load("client")
+        plant.client.socket(plant.CLIENT[0]).sendto(b"reading", (plant.SERVER[0], 5683))
+        assert receiver.receive_all(1) == [b"reading"]
+        findings.append(doctor_support.doctor(plant.server)["clones"])
+    assert [finding["status"] for finding in findings] == ["ok", "warning"]
+    assert "two machines have sent as 10.0.1.10 in epoch 1: a cloned bundle" in findings[1]["message"]
 
 
 def test_metrics_at_a_place_that_cannot_be_had(native, tmp_path):

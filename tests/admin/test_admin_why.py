@@ -48,6 +48,8 @@ def why(operator):
         ("scada plc-2 tcp/80-82", [22, 23]),
         ("plc-1 scada icmp/echo-reply", [16]),
         ("plc-1 scada icmp/unreachable", []),
+        ("10.0.1.10 10.0.2.21 profinet", []),
+        ("02:00:00:00:01:10 02:00:00:00:02:21 modbus", [16]),
         ("02-00-00-00-01-10 plc-1 profinet", []),
     ],
 )
@@ -58,12 +60,10 @@ def test_what_is_allowed_has_its_rules(why, question, lines):
     assert lines or answer["legacy"]
 
 
-def test_a_rule_is_shown_as_written(why):
+def test_a_rule_is_shown_in_the_policys_words(why):
     assert why("no plc-1 udp/161", 0).out.splitlines() == [
         "Allowed: no (10.0.1.11) -> plc-1 (10.0.2.21) udp/161",
-        "  p.yaml:17: - from: control",
-        "               to: plc-1",
-        "               services: udp/any",
+        "  p.yaml:17: {from: control, to: plc-1, services: udp/any}",
     ]
 
 
@@ -90,6 +90,20 @@ def test_what_is_denied_is_allowed_by_the_lines_to_add(why, question, remark):
         text = text.replace(f"\n{section}:\n", f"\n{section}:\n" + "".join(f"  {line}\n" for line in lines))
     Path("p.yaml").write_text(text)
     why(question, 0)
+
+
+def test_a_line_that_the_policy_would_refuse_comes_with_the_objection(why):
+    Path("p.yaml").write_text(POLICY + "tests: {from: vendor, to: scada, service: ping, expect: deny}")
+    assert "would then say: test failed: 'vendor' can reach 'scada'" in why("vendor scada ping", 1).out
+    assert "would then say" not in why("vendor scada tcp/22", 1).out
+    assert "{broadcast: 255.255.255.255," in why("vendor 255.255.255.255 udp/67", 1).out
+
+
+def test_members_reply_only_in_their_groups_family(why):
+    policy = POLICY.replace("[10.0.2.21]", '[10.0.2.21, "fd00::21"]').replace("udp/2222", "ip/ospf")
+    Path("p.yaml").write_text(policy)
+    why("10.0.2.21 10.0.1.10 ip/ospf", 0)
+    why("fd00::21 fd00::10 ip/ospf", 1)
 
 
 def test_hosts_that_cannot_carry_the_service_are_denied(why):

@@ -26,6 +26,7 @@ static const struct check {
 	{ "mtu", check_mtu },
 	{ "firewall", check_firewall },
 	{ "nat", check_nat },
+	{ "clones", check_clones },
 	{ "drops", check_drops },
 	{ "hopperd", check_daemon },
 	{ "controller", check_controller },

@@ -75,6 +75,7 @@ void check_state(struct exam *exam);
 void check_bypass(struct exam *exam);
 void check_daemon(struct exam *exam);
 void check_controller(struct exam *exam);
+void check_clones(struct exam *exam);
 void check_drops(struct exam *exam);
 
 #endif

@@ -5,6 +5,7 @@
 local IP_PROTOCOL, ETHER_TYPE = 253, 0x88b5
 local HEADER_SIZE, PIECE_SIZE, VERSION = 16, 8, 1
 local FRAGMENT, FIRST_CONTROL_EPOCH = 44, 128
+local PATIENCE = 30
 local PROTOCOLS = { [0] = "Ethernet mode", [1] = "ICMP", [6] = "TCP", [17] = "UDP", [44] = "Piece", [58] = "ICMPv6" }
 
 local hopper = Proto("hopper", "HOPPER")
@@ -48,8 +49,9 @@ local function hand_on(dissectors, number, buffer, pinfo, root)
 	pcall(dissectors.try, dissectors, number, buffer, pinfo, root)
 end
 
-local function join(key, offset, bytes, more)
-	local pieces = waiting[key] or {}
+local function join(key, now, offset, bytes, more)
+	-- Identifications come round again, so what has waited as long as a receiver would is forgotten.
+	local pieces = waiting[key] and now - waiting[key].since < PATIENCE and waiting[key] or { since = now }
 	local whole = ByteArray.new()
 
 	waiting[key], pieces[offset] = pieces, bytes
@@ -75,7 +77,7 @@ local function dissect_piece(buffer, pinfo, root, tree)
 	if not pinfo.visited and not pinfo.in_error_pkt then
 		local key = table.concat({ tostring(pinfo.src), tostring(pinfo.dst), protocol, id }, " ")
 
-		joined[pinfo.number] = join(key, offset, content:bytes(), position % 2 == 1)
+		joined[pinfo.number] = join(key, pinfo.rel_ts, offset, content:bytes(), position % 2 == 1)
 	end
 	if joined[pinfo.number] then
 		return hand_on(by_protocol, protocol, joined[pinfo.number]:tvb("Joined pieces"), pinfo, root)

@@ -88,6 +88,7 @@ def with_every_port(channels: Channels) -> Channels:
     return union(channels, pack(wide))
 
 
+@lru_cache(_CACHE_SIZE)
 def permitted(asked: Channels, granted: Channels) -> Channels:
     """The part of `asked` on which a sender can start traffic. `any` on either side meets every port of the other."""
     if not granted:

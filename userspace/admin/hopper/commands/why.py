@@ -61,7 +61,7 @@ def _answer(policy: Policy, question: Question, verdict: Verdict) -> Result:
         lines.append(f"It lacks {report.names(lacking, _SHOWN)}. The rest is allowed:")
     for rule, text in rules:
         place = f"line {rule.line} of {_IN_FORCE}" if policy.file == _IN_FORCE else f"{policy.file}:{rule.line}"
-        lines.append(f"  {place}: " + text.replace("\n", "\n" + " " * (len(place) + 4)))
+        lines.append(f"  {place}: {text}")
     lines += [f"  untagged, by the legacy rule {kind!r}" for kind in verdict.legacy]
     for section, added in verdict.additions.items():
         lines += [f"To allow it, add under {section}:", *(f"  {line}" for line in added)]

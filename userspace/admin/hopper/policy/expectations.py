@@ -43,7 +43,7 @@ class Expectation:
                     advice = "add a flow, or expect deny"
                     raise self._failure(sender, "cannot", receiver, f"on {channels.describe(missing)}; {advice}")
                 if not self._allow and (found := channels.permitted(asked, granted)):
-                    culprit = next(rule for rule in rules if granted_by(rule, pair, asked))
+                    culprit = next(rule for rule in rules if any(granted_by(rule, {pair: asked})))
                     advice = f"narrow the flow on line {culprit.line}, or expect allow"
                     raise self._failure(sender, "can", receiver, f"on {channels.describe(found)}; {advice}")
 

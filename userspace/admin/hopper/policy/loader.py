@@ -56,20 +56,26 @@ def load(path: str | os.PathLike[str], now: float | None = None) -> Policy:
     return parse(data, log.file, time.time() if now is None else now)
 
 
-def parse(source: bytes, file: str, now: float) -> Policy:
-    """The policy as it stands at the time `now`."""
+def parse(source: bytes, file: str, now: float, additions: bytes = b"") -> Policy:
+    """The policy as it stands at the time `now`. `additions` are sections, to be tried out together with its own."""
     log = Log(file)
     with log:
-        return _read(source, now, log)
+        return _read(source, now, additions, log)
     raise PolicyError(log.errors)
 
 
-def _read(source: bytes, now: float, log: Log) -> Policy:
+def _read(source: bytes, now: float, additions: bytes, log: Log) -> Policy:
     root = document.parse(source, log)
-    top = _sections(root, log)
+    top = sections(root, log)
+    for key, more in values.entries(document.parse(additions, log), "", "") if additions else ():
+        own = top.get(key.text)
+        if isinstance(more, document.Mapping):
+            top[key.text] = document.Mapping(more.line, values.entries(own, key.text, "") + more.entries)
+        else:
+            top[key.text] = document.Sequence(more.line, values.items(own) + values.items(more))
 
-    def line_of(*sections: str) -> int:
-        return next((top[section].line for section in sections if section in top), root.line)
+    def line_of(*names: str) -> int:
+        return next((top[name].line for name in names if name in top), root.line)
 
     domain = ""
     with log:
@@ -154,7 +160,7 @@ def _warn_of_unresolvable(hosts: dict[str, Host], settings: Settings, line: int,
             )
 
 
-def _sections(root: Node, log: Log) -> dict[str, Node]:
+def sections(root: Node, log: Log) -> dict[str, Node]:
     if isinstance(root, document.Mapping):
         # A key that starts with "x-" is a place to keep anchors.
         root.entries = [entry for entry in root.entries if not entry[0].text.startswith("x-")]

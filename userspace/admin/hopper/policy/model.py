@@ -117,6 +117,10 @@ class Profile:
     outside: str | None = None
     routers: list[Attachment] = field(default_factory=list)
 
+    def has(self, address: bytes) -> bool:
+        """As its source, or on an interface of a forwarder."""
+        return address == self.source or any(address == one.address for one in self.attachments)
+
 
 @dataclass(frozen=True)
 class Controller:

@@ -109,20 +109,11 @@ def address_pairs(sender: Host, receiver: Host) -> list[tuple[bytes, bytes]]:
     return [(to, source) for to in receiver.addresses for source in sender.addresses if len(to) == len(source)]
 
 
-def granted_by(rule: Rule, pair: tuple[bytes, bytes], asked: Channels) -> Channels:
-    """What this rule grants of `asked` to a (receiver, sender) pair of addresses, by itself or by its replies."""
-
-    def among(address: bytes, hosts: tuple[Host, ...]) -> bool:
-        return any(address in host.addresses for host in hosts)
-
-    opening = openings(rule.services, rule.reply).get(len(pair[0]), (channels.NONE, channels.NONE))
-    found = channels.NONE
-    for (to, source), receivers, granted in zip(
-        (pair, pair[::-1]), (rule.receivers, rule.listeners), opening, strict=True
-    ):
-        if (part := channels.permitted(asked, granted)) and among(source, rule.senders) and among(to, receivers):
-            found = channels.union(found, part)
-    return found
+def granted_by(rule: Rule, asked: Grants) -> Iterator[tuple[tuple[bytes, bytes], Channels]]:
+    """What a valid rule grants of `asked`, by itself or by its replies."""
+    for pair, granted in _grants_of(rule, Log("")):
+        if pair in asked and (part := channels.permitted(asked[pair], granted)):
+            yield pair, part
 
 
 def expand(rules: list[Rule], log: Log) -> Grants:

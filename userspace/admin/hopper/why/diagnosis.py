@@ -115,7 +115,7 @@ class Diagnosis:
         sender = self._domain.name_of(flow.sender) or address_text(flow.sender)
         holders = self._holders(sender)
         if seen.reason in ("no_flow", "untagged") and not self._is_granted(flow):
-            if flow.flags & REPLY:
+            if flow.flags & REPLY or (flow.receiver, flow.sender) not in self._question.asked:
                 return Finding("missing_flow", seen.node, "the flow has no replies", "remove its 'reply: false'", seen)
             return Finding("missing_flow", seen.node, "the policy has no such flow", "add it, and apply", seen)
         if seen.reason == "unknown_epoch":
@@ -149,8 +149,7 @@ class Diagnosis:
 
     def _forwarder_at(self, address: bytes) -> str | None:
         for name, profile in self._domain.nodes.items():
-            own = (profile.source, *(one.address for one in profile.attachments))
-            if address in own and (name in self._domain.forwarders or profile.outside):
+            if profile.has(address) and (name in self._domain.forwarders or profile.outside):
                 return name
         return None
 

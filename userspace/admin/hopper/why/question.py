@@ -1,6 +1,7 @@
 """The three words of a question, as hosts, addresses and services."""
 
 import re
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -12,7 +13,7 @@ from hopper.policy.model import Host
 from hopper.policy.problems import Problem, quote
 from hopper.policy.rules import MAX_ADDRESS_PAIRS, address_pairs
 from hopper.policy.services import NO_REPLY, Service, openings
-from hopper.protocol import address_text
+from hopper.protocol import ETHERNET, address_text
 
 Pair = tuple[bytes, bytes]
 
@@ -41,6 +42,10 @@ class Question:
     services: tuple[Service, ...]
 
     @cached_property
+    def framed(self) -> bool:
+        return any(service.protocol == ETHERNET for service in self.services)
+
+    @cached_property
     def host_pairs(self) -> list[tuple[Host, Host]]:
         return [(one, other) for one in self.sender.hosts for other in self.receiver.hosts if one.name != other.name]
 
@@ -58,7 +63,9 @@ class Question:
 
 def read(policy: Policy, sender: str, receiver: str, service: str) -> Question:
     try:
-        question = Question(_side(policy, sender), _side(policy, receiver), service, policy.catalogue.look_up(service))
+        services = policy.catalogue.look_up(service)
+        sizes = openings(services, NO_REPLY).keys()
+        question = Question(_side(policy, sender, sizes), _side(policy, receiver, sizes), service, services)
     except Problem as problem:
         raise HopperError(problem.message) from None
     if any(host.members for host in question.sender.hosts):
@@ -70,7 +77,8 @@ def read(policy: Policy, sender: str, receiver: str, service: str) -> Question:
     return question
 
 
-def _side(policy: Policy, word: str) -> Side:
+def _side(policy: Policy, word: str, sizes: Collection[int]) -> Side:
+    """An address stands for itself, unless the service needs its host's MAC address in place of IP, or the reverse."""
     known = dict(policy.hosts)
     for address, group in policy.groups.items():
         known[group.name] = Host(group.name, 0, (address,), members=tuple(map(policy.hosts.__getitem__, group.members)))
@@ -79,7 +87,12 @@ def _side(policy: Policy, word: str) -> Side:
     if is_mac(word) or re.fullmatch(r"[0-9./]+|.*:.*", word):
         address = any_address(word)
         if owner := next((host for host in known.values() if address in host.addresses), None):
-            return Side(owner.name, (replace(owner, addresses=(address,)),))
+            usable = len(address) in sizes or (len(address) != 6 and 6 not in sizes)
+            return Side(owner.name, (replace(owner, addresses=(address,)) if usable else owner,))
+        if node := next((name for name, profile in policy.profiles.items() if profile.has(address)), None):
+            raise HopperError(
+                f"{word} belongs to {quote(node)}; to send or receive on it, give it that address under hosts"
+            )
         name = "host-" + re.sub("[.:]+", "-", address_text(address))
         return Side(name, (Host(name, 0, (address,)),), stranger=True)
     if word in policy.profiles:

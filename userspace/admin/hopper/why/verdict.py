@@ -1,24 +1,30 @@
 """What a policy says to a question."""
 
 import ipaddress
+import json
 import math
+import re
 from dataclasses import dataclass, field
 
 import yaml
 
 from hopper import channels, report, times
-from hopper.channels import NONE, Channels, Run
-from hopper.policy import Policy, document
+from hopper.channels import NONE, Grants, Run
+from hopper.policy import Policy, PolicyError, document, parse, values
+from hopper.policy.loader import sections
 from hopper.policy.model import Host, Rule
 from hopper.policy.problems import Log
 from hopper.policy.rules import granted_by, is_tunnel
+from hopper.policy.services import openings
 from hopper.protocol import ETHERNET, ICMP, ICMPV6, REPLY, UDP, address_text
 from hopper.stages import ENFORCE, NAMES
-from hopper.why.question import Pair, Question, Side
+from hopper.why.question import Question, Side
 
+_MEMBERS, _DELEGATE = "ITS-MEMBERS", "ITS-DELEGATE"
 # Only the rules that admit all of a service. The others also look at addresses, TTL or contents.
 _WHOLLY_LEGACY = {"icmp-errors": channels.pack([Run(ICMP, 0, 3, 3), Run(ICMP, 0, 11, 12), Run(ICMPV6, 0, 1, 4)])}
 _PARTLY_LEGACY = {
+    "arp": channels.pack([Run(ETHERNET, 0, 0x0806, 0x0806)]),
     "dhcp": channels.pack([Run(UDP, 0, 67, 68), Run(UDP, 0, 546, 547)]),
     "ptp": channels.pack([Run(UDP, 0, 319, 320), Run(ETHERNET, 0, 0x88F7, 0x88F7)]),
     "lldp": channels.pack([Run(ETHERNET, 0, 0x88CC, 0x88CC)]),
@@ -43,49 +49,57 @@ def judge(policy: Policy, question: Question, now: float) -> Verdict:
     """`policy` still has the rules that have expired."""
     verdict, left = Verdict(), dict(question.asked)
     expired = [rule for rule in policy.rules if rule.expires is not None and rule.expires <= now]
-    verdict.rules = [rule for rule in policy.rules if rule not in expired and _take(rule, question.asked, left)]
+    verdict.rules = _granting([rule for rule in policy.rules if rule not in expired], question.asked, left)
     verdict.legacy = [kind for kind in policy.settings.legacy if _take_legacy(policy, kind, left)]
     unable = []
     for sender, receiver in question.host_pairs:
         pairs = question.asked_of(sender, receiver)
         if lacking := channels.union(*(left[pair] for pair in pairs)):
             verdict.missing[sender.name, receiver.name] = channels.describe(lacking)
-        if not pairs or (_is_framed(question) and all(len(pair[0]) != 6 for pair in pairs)):
+        if not pairs or (question.framed and all(len(pair[0]) != 6 for pair in pairs)):
             verdict.missing[sender.name, receiver.name] = question.word
             unable.append((sender, receiver))
     if verdict.missing:
         verdict.additions = _additions(question)
         verdict.notes = [*_near_misses(policy, question, expired, left), *_loopholes(policy, question, left)]
+        verdict.notes[:0] = [] if unable else _objections(policy, verdict.additions)
     if unable:
-        lack = "a 'mac'" if _is_framed(question) else "an address of a family that carries it"
+        lack = "a 'mac'" if question.framed else "an address of a family that carries it"
         verdict.notes.insert(0, f"First give both {unable[0][0].name} and {unable[0][1].name} {lack}.")
     return verdict
 
 
 def text_of(policy: Policy, rules: list[Rule]) -> list[str]:
-    """As written. One in block style goes on while the lines are indented deeper."""
-    lines, found = document.decode(policy.source, Log(policy.file)).split("\n"), []
+    """In the policy's own words, each on one line whatever its layout."""
+
+    def spell(node: document.Node) -> str:
+        if isinstance(node, document.Scalar):
+            return (
+                node.text if re.fullmatch(r"\w[\w ./()+-]*", node.text) else json.dumps(node.text, ensure_ascii=False)
+            )
+        if isinstance(node, document.Sequence):
+            return f"[{', '.join(map(spell, node.items))}]"
+        return "{" + ", ".join(f"{key.text}: {spell(value)}" for key, value in node.entries) + "}"
+
+    log = Log(policy.file)
+    items = values.items(sections(document.parse(policy.source, log), log).get("flows")) if rules else []
+    wanted = set(map(id, rules))
+    return [spell(item) for rule, item in zip(policy.rules, items, strict=False) if id(rule) in wanted]
+
+
+def _granting(rules: list[Rule], asked: Grants, left: Grants) -> list[Rule]:
+    """Those that grant some of `asked`, which is taken out of `left`."""
+    found, wanted = [], channels.union(*set(asked.values()))
     for rule in rules:
-        taken = [lines[rule.line - 1]]
-        depth = len(taken[0]) - len(taken[0].lstrip())
-        for line in lines[rule.line : rule.line + 20]:
-            if len(line) - len(line.lstrip()) <= depth:
-                break
-            taken.append(line)
-        found.append("\n".join(line[depth:] for line in taken))
+        opened = (part for opening in openings(rule.services, rule.reply).values() for part in opening)
+        parts = list(granted_by(rule, asked)) if channels.permitted(wanted, channels.union(*opened)) else []
+        for pair, part in parts:
+            left[pair] = channels.difference(left[pair], part)
+        found += [rule] * bool(parts)
     return found
 
 
-def _take(rule: Rule, asked: dict[Pair, Channels], left: dict[Pair, Channels]) -> bool:
-    """Takes out of `left` what the rule grants, and says whether it grants any of `asked`."""
-    ends = {address for host in (*rule.senders, *rule.receivers, *rule.listeners) for address in host.addresses}
-    parts = {pair: granted_by(rule, pair, asked[pair]) for pair in asked if ends.issuperset(pair)}
-    for pair, part in parts.items():
-        left[pair] = channels.difference(left[pair], part)
-    return any(parts.values())
-
-
-def _take_legacy(policy: Policy, kind: str, left: dict[Pair, Channels]) -> bool:
+def _take_legacy(policy: Policy, kind: str, left: Grants) -> bool:
     number = int(kind.removeprefix("ether/"), 16) if kind.startswith("ether/") else None
     admitted = channels.pack([Run(ETHERNET, 0, number, number)]) if number else _WHOLLY_LEGACY.get(kind, NONE)
     senders, before = policy.settings.legacy_senders.get(kind), dict(left)
@@ -93,10 +107,6 @@ def _take_legacy(policy: Policy, kind: str, left: dict[Pair, Channels]) -> bool:
         if senders is None or pair[1] in senders:
             left[pair] = channels.difference(left[pair], admitted)
     return left != before
-
-
-def _is_framed(question: Question) -> bool:
-    return any(service.protocol == ETHERNET for service in question.services)
 
 
 def _additions(question: Question) -> dict[str, list[str]]:
@@ -115,24 +125,34 @@ def _additions(question: Question) -> dict[str, list[str]]:
     return found | {"flows": [f"- {line(flow | unchecked)}"]}
 
 
+def _objections(policy: Policy, additions: dict[str, list[str]]) -> list[str]:
+    text = "".join(f"{section}:\n" + "".join(f"  {line}\n" for line in lines) for section, lines in additions.items())
+    if _MEMBERS in text or _DELEGATE in text:
+        return ["Fill in the names in capitals."]
+    try:
+        parse(policy.source, policy.file, 0, text.encode())
+    except PolicyError as error:
+        return [f"But 'hopper check' would then say: {note.message}." for note in error.notes[:3]]
+    return []
+
+
 def _entry_for(side: Side) -> tuple[str, dict[str, object]]:
     address = side.hosts[0].addresses[0]
     text = address_text(address)
+    if address == b"\xff" * 4:
+        return "multicast", {"broadcast": text, "members": [_MEMBERS]}
     if address[0] & 1 if len(address) == 6 else ipaddress.ip_address(address).is_multicast:
-        return "multicast", {"address": text, "members": ["ITS-MEMBERS"]}
-    return "hosts", {"mac": text, "via": "ITS-DELEGATE"} if len(address) == 6 else {"addresses": [text]}
+        return "multicast", {"address": text, "members": [_MEMBERS]}
+    return "hosts", {"mac": text, "via": _DELEGATE} if len(address) == 6 else {"addresses": [text]}
 
 
-def _near_misses(policy: Policy, question: Question, expired: list[Rule], left: dict[Pair, Channels]) -> list[str]:
+def _near_misses(policy: Policy, question: Question, expired: list[Rule], left: Grants) -> list[str]:
     notes = [
         f"The flow on line {rule.line} granted it until {times.describe_moment(rule.expires or 0)}."
-        for rule in expired
-        if _take(rule, left, dict(left))
+        for rule in _granting(expired, left, dict(left))
     ]
     backwards = {(sender, receiver): asked for (receiver, sender), asked in left.items()}
-    if rule := next(
-        (one for one in policy.rules if one not in expired and _take(one, backwards, dict(backwards))), None
-    ):
+    for rule in _granting([rule for rule in policy.rules if rule not in expired], backwards, dict(backwards))[:1]:
         notes.append(f"The flow on line {rule.line} grants it the other way round.")
     others = (
         channels.union(*(policy.grants.get(pair, NONE) for pair in left)) if len(question.host_pairs) == 1 else NONE
@@ -142,7 +162,7 @@ def _near_misses(policy: Policy, question: Question, expired: list[Rule], left: 
     return notes
 
 
-def _loopholes(policy: Policy, question: Question, left: dict[Pair, Channels]) -> list[str]:
+def _loopholes(policy: Policy, question: Question, left: Grants) -> list[str]:
     """Ways in which what the policy denies may arrive all the same."""
 
     def level(host: Host) -> int:
@@ -152,6 +172,10 @@ def _loopholes(policy: Policy, question: Question, left: dict[Pair, Channels]) -
     for kind, admitted in _PARTLY_LEGACY.items():
         if kind in policy.settings.legacy and channels.permitted(lacking, admitted):
             notes.append(f"The legacy rule {kind!r} admits that protocol's own packets untagged.")
+    controller = policy.settings.controller
+    control = channels.pack([Run(UDP, 0, controller.port, controller.port)]) if controller else NONE
+    if controller and question.receiver.word == controller.host and channels.permitted(lacking, control):
+        notes.append("hopperd's own packets to the controller have keys of their own, and need no flow.")
     denied = [pair for pair in question.host_pairs if any(left[one] for one in question.asked_of(*pair))]
     if shared := {name for sender, receiver in denied for name in sender.via if name in receiver.via}:
         notes.append(f"Behind {report.names(shared)}, devices reach each other unchecked all the same.")
