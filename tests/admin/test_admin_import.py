@@ -126,11 +126,14 @@ def test_what_cannot_be_expressed_is_listed_by_row(operator):
 
 
 def test_what_differs_from_its_row_is_marked(operator):
-    rows = "10.0.0.0/30,c,,102,,\nc,a,>1023,tcp/22,<-,\nb,a,,udp/514,one-way,Mondays"
+    rows = "10.0.0.0/30,c,,102,,\nc,a,>1023,tcp/22,<-,\nb,a,,udp/514,one-way,Mondays\nb,c,,s7,one-way,"
     found = Imported(operator, f"from,to,src port,port,direction,schedule\n{rows}", HOSTS)
     assert found.flows == {("a", "c"): "tcp/22, tcp/102", ("b", "c"): "tcp/102", ("b", "a"): "udp/514"}
     assert ("a", "b") not in found.replies
-    assert all(word in found.warnings for word in ("narrowed", "has no protocol", "permits any", "'schedule'"))
+    assert all(
+        word in found.warnings
+        for word in ("narrowed", "TCP needs replies", "has no protocol", "permits any", "'schedule'")
+    )
 
 
 def test_a_denial_takes_its_part_from_later_rows(operator):

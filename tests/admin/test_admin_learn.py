@@ -69,7 +69,7 @@ class Learned:
         (800, 2049, "pa PA pa", None),
         (50000, 502, "pa pa pa", None),
         (50000, 7001, "pa PA pa", "the range of its port"),
-        (40000, 50001, "a PA pa", "who spoke first"),
+        (7002, 7001, "a PA pa", "who spoke first"),
     ],
 )
 def test_the_servers_side(operator, client_port, port, script, guess):
@@ -89,8 +89,9 @@ def test_a_port_with_many_peers_is_the_servers_and_a_poller_of_many_is_none(oper
     assert (found.grants[A, B], found.grants[C, "10.0.0.12"]) == ("tcp/50001", "udp/40001")
 
 
-def test_two_high_ports_with_no_clue_are_left_out(operator):
-    found = Learned(operator, tcp(A, 40000, B, 50001, "pa A pa A"))
+@pytest.mark.parametrize("script", ["pa A pa A", "pa PA pa"])
+def test_two_high_ports_with_no_clue_are_left_out(operator, script):
+    found = Learned(operator, tcp(A, 40000, B, 50001, script))
     assert not found.grants and "nothing shows that this port is a server's" in found.left_out
     assert "40000" not in found.text and "50001" not in found.text
 

@@ -48,8 +48,7 @@ def _from_captures(paths: list[str], draft: Draft) -> int:
     reader, packets = Reader(), 0
     for path in paths:
         capture = Capture(path, progress=True)
-        for record in capture:
-            reader.read(record)
+        reader.read(capture)
         packets += capture.packets
         draft.warnings += capture.warnings
     Judge(reader.finish(), draft).fill("seen in a capture")

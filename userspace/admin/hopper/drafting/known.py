@@ -8,6 +8,8 @@ from hopper.protocol import TCP, UDP
 # Where Linux starts to draw its clients' ports. Windows starts higher, and many a PLC at 1024.
 FIRST_EPHEMERAL = 32768
 FIRST_UNPRIVILEGED = 1024
+# Windows up to XP, which plants still run, draws from 1025 to here.
+LAST_OLD_EPHEMERAL = 5000
 
 _TCP = """
     ftp 21, ssh 22, telnet 23, smtp 25, dns-tcp 53, http 80, kerberos 88, s7 102, portmap 111, ms-rpc 135,
@@ -39,7 +41,7 @@ NAMES = {
 ONE_WAY = ("syslog", "snmp-trap", "ethernet-ip-io", "opc-ua-pubsub", "ge-egd", "synchrophasor-udp", "profinet-rt")
 CHATTER = ("netbios-name", "netbios-datagram", "ssdp", "ws-discovery", "mdns", "llmnr")
 # Each tells its client of another port, which differs the next time.
-BROKERS = ("ftp", "tftp", "ms-rpc", "portmap", "portmap-udp")
+BROKERS = ("ftp", "tftp", "ms-rpc", "portmap", "portmap-udp", "profinet-rpc")
 
 
 def _bare(name: str) -> str:

@@ -47,7 +47,7 @@ class Output:
             if any(os.path.exists(name) and self._path.samefile(name) for name in read):
                 raise HopperError(f"{self._path}: this is one of the files to read; give -o another")
             if not force:
-                raise HopperError(f"{self._path}: exists; give --force to replace it, or --policy to propose additions")
+                raise HopperError(f"{self._path}: exists; give -o another name, or --force to replace it")
         if self._path and not self._path.parent.is_dir():
             raise HopperError(f"{self._path}: no such directory; give -o a file in one that exists")
         self._file = base.file if base else str(self._path or "policy.yaml")

@@ -28,6 +28,7 @@ _KINDS = {
     "aktion erlaubt aktiv accion",
     "denied": "deny denied block blocked",
     "direction": "direction directions richtung sens",
+    "reply": "reply replies response responses antwort",
     "both ways": "bidirectional",
     "expires": "expires expiry expiration until ablauf bis",
     "name": "name names host hosts hostname device devices asset system equipment node gerat nom",

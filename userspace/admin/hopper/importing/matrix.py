@@ -16,7 +16,7 @@ from hopper.importing.ports import ANY, Services, Unclear
 from hopper.importing.tables import Table
 from hopper.policy import values
 from hopper.policy.problems import quote
-from hopper.policy.services import NO_REPLY
+from hopper.policy.services import ANY_PORT_REPLY, NO_REPLY
 from hopper.protocol import TCP, UDP
 
 _YES = "yes y true 1 x ja j wahr oui vrai si on \u2713 \u2714"
@@ -113,7 +113,14 @@ class Matrix:
             rule.services = services.read(cell("protocol"), cell("port"), cell("service"))
             rule.doubts = services.doubts + _source_port(cell("source port"))
             rule.expires = _expiry(cell("expires"))
-            rule.reply = NO_REPLY if direction == "one-way" else rule.reply
+            if (reply := ports.tidy(cell("reply"))) == ANY_PORT_REPLY:
+                rule.reply = reply
+            elif reply not in ("", *_YES.split(), *_NO.split()):
+                raise Unclear(f"its reply is {quote(reply)}; write yes, no or any-port")
+            elif direction == "one-way" or reply in _NO.split():
+                has_tcp = any(run.protocol == TCP for run in rule.services)
+                rule.reply = rule.reply if has_tcp else NO_REPLY
+                rule.doubts += ["it is one-way, but TCP needs replies, so the flow has them"] * has_tcp
             rule.doubts += ["both ways, so each side may connect to the other"] * (direction == "both")
         else:
             # What cannot be read of a denial is taken at its widest.

@@ -25,6 +25,7 @@ _LAYERS = {"tcp": TCP, "udp": UDP, "icmp": ICMP}
 _CONTAINERS = ("ipv4", "ipv6", "eth", "mud", "l2", "l3", "l4", *_LAYERS)
 _CLASSES = ("my-controller", "local-networks", "same-manufacturer")
 _NAMED_CLASSES = ("controller", "manufacturer", "model")
+_EVERYONE = "ff:ff:ff:ff:ff:ff"
 _ENDS = {"src": "source", "dst": "destination"}
 
 
@@ -202,7 +203,12 @@ def _match_one(entry: _Entry, key: str, value: Any) -> None:
     elif end in _ENDS.values() and what.startswith("port"):
         entry.ports[end == "destination"] = _ports(value)
     elif is_peers and what in ("ipv4-network", "ipv6-network", "mac-address"):
-        entry.peer = Reference("", (str(value),))
+        # Beside an IP address, the broadcast MAC address says nothing more.
+        if str(value).lower() == _EVERYONE and entry.peer.addresses:
+            return
+        if not entry.peer.is_anybody and str(entry.peer) not in ("local-networks", _EVERYONE):
+            raise Unclear(f"the peer is both {entry.peer} and {value}")
+        entry.peer = Reference("", (str(value).lower(),))
     elif (is_peers and what in ("dnsname", "hostname")) or key in _NAMED_CLASSES or key in _CLASSES:
         name = key if key in _CLASSES else str(value).removeprefix("urn:ietf:params:mud:").rstrip(".")
         if entry.peer.is_anybody or entry.peer.name == "local-networks":
@@ -236,6 +242,8 @@ def _ports(node: Any) -> Ports:
 def _services(entry: _Entry) -> list[Run]:
     if entry.lacking:
         raise Unclear(entry.lacking[0])
+    if entry.protocol == UDP and entry.ports[1] in ((67, 67), (68, 68), (546, 546), (547, 547)):
+        raise Unclear("DHCP cannot be tagged; add 'dhcp' under legacy")
     if entry.protocol in (TCP, UDP):
         if entry.ports[0] != _EVERY:
             raise Unclear("a flow cannot hold a client to a source port")

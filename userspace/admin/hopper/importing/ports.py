@@ -42,6 +42,7 @@ def port_range(protocol: int, first: int, last: int) -> tuple[Run, ...]:
 def tidy(cell: str) -> str:
     text = re.sub(r"[\u2010-\u2015\u2212]", "-", values.fold(cell).lstrip("'").removesuffix("."))
     text = re.sub(r"(?<=[0-9]) *(?:-|\.\.+|to|bis) *(?=[0-9])", "-", text)
+    text = re.sub(r"^([0-9]+):([0-9]+)$", r"\1-\2", text)
     text = re.sub(r"^([0-9]+)[.,]00?$", r"\1", text)
     return "" if text in ("-", "--", "n/a") else text
 

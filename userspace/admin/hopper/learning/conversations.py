@@ -126,7 +126,7 @@ class Conversations:
         if asks != answers:
             return asks, ""
         if protocol not in (TCP, UDP) or port == its_port or self._is_group(targets[0].server):
-            return True, "who spoke first" * (protocol == TCP)
+            return True, uses.FIRST_WORD * (protocol == TCP)
         fixed = is_fixed(protocol, port), is_fixed(protocol, its_port)
         earlier = [self._traffic.uses.get(target) for target in targets]
         held = [bool(use and use.outcome >= uses.IDLE) for use in earlier]
@@ -148,7 +148,7 @@ class Conversations:
         if ranks[0] != ranks[1]:
             return ranks[0] < ranks[1], "the range of its port"
         if forth & back & DATA:
-            return bool(talk.opens), "who spoke first"
+            return bool(talk.opens), uses.FIRST_WORD
         return port < its_port, uses.LOWER_PORT
 
 

@@ -2,6 +2,7 @@
 
 import struct
 from collections import Counter
+from collections.abc import Iterable
 
 from hopper.capture import ETHERNET as ETHERNET_LINK
 from hopper.capture import Record
@@ -50,7 +51,15 @@ class Reader:
         self._conversations.conclude()
         return self._traffic
 
-    def read(self, record: Record) -> None:
+    def read(self, capture: Iterable[Record]) -> None:
+        first = record = None
+        for record in capture:
+            first = first or record
+            self._frame(record)
+        if first and record:
+            self._traffic.duration = max(self._traffic.duration, record.nanoseconds - first.nanoseconds)
+
+    def _frame(self, record: Record) -> None:
         try:
             frame, at = record.frame, 14
             while (ether_type := frame[at - 2] << 8 | frame[at - 1]) in _VLAN_TYPES:

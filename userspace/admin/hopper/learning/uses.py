@@ -12,7 +12,7 @@ MAX_USES = 40_000
 ORPHANED, UNANSWERED, REFUSED, ABANDONED, ONE_WAY, HALF_SEEN, IDLE, ANSWERED = range(8)
 
 # The weakest grounds for a guess.
-LOWER_PORT = "the lower port alone"
+LOWER_PORT, FIRST_WORD = "the lower port alone", "who spoke first"
 
 ICMP_REQUESTS = {(ICMP, 0): 8, (ICMP, 14): 13, (ICMPV6, 129): 128}
 
@@ -67,11 +67,13 @@ class Use:
 
 @dataclass
 class Traffic:
-    """`forgotten` counts, by client, the probes that found no room; `lost` all that was no probe."""
+    """What found no room: `forgotten` and `flooded` count probes, by client and by server, and `lost` the rest."""
 
     uses: dict[Target, Use] = field(default_factory=dict)
     forgotten: Counter[bytes] = field(default_factory=Counter)
+    flooded: Counter[tuple[bytes, int]] = field(default_factory=Counter)
     lost: int = 0
+    duration: int = 0  # of the longest capture
     legacy: dict[str, int] = field(default_factory=dict)  # the most packets in a second from one sender
     members: set[tuple[bytes, bytes]] = field(default_factory=set)  # group and member
     broadcasts: set[bytes] = field(default_factory=set)
@@ -91,8 +93,7 @@ class Traffic:
         """How many targets each client has probed, and by how many clients each server's port was."""
         probed = [target for target, use in self.uses.items() if use.is_probe]
         by_client = Counter(self.uses[target].prober(target) for target in probed)
-        by_client.update(self.forgotten)
-        return by_client, Counter((target.server, target.port) for target in probed)
+        return by_client + self.forgotten, Counter((target.server, target.port) for target in probed) + self.flooded
 
     def _make_room(self) -> None:
         """Scans and floods go first, so that they cannot push out a lone datagram of somebody else."""
@@ -107,9 +108,11 @@ class Traffic:
         for target in sorted(self.uses, key=worth)[: MAX_USES // 2]:
             if (use := self.uses.pop(target)).is_probe:
                 self.forgotten[use.prober(target)] += 1
+                self.flooded[target.server, target.port] += 1
             else:
                 self.lost += 1
         self.forgotten = Counter(dict(self.forgotten.most_common(MAX_USES // 40)))
+        self.flooded = Counter(dict(self.flooded.most_common(MAX_USES // 40)))
 
 
 def legacy_kind(receiver: bytes, protocol: int, port: int, to_group: bool) -> str | None:

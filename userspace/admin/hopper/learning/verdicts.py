@@ -35,8 +35,6 @@ class Judge:
     def __init__(self, traffic: Traffic, draft: Draft, sampled: bool = False) -> None:
         self._traffic, self._draft, self._sampled = traffic, draft, sampled
         self._by_client, self._by_server = traffic.probes()
-        seen = traffic.uses.values()
-        self._span = max((use.last for use in seen), default=0) - min((use.first for use in seen), default=0)
         working = [target for target, use in traffic.uses.items() if sampled or use.outcome >= uses.ONE_WAY]
         self._brokered = {
             (frozenset(one[:2]), one.protocol) for one in working if known.NAMES.get(one[2:]) in known.BROKERS
@@ -109,11 +107,12 @@ class Judge:
             return False
         if use.outcome < uses.ONE_WAY and self._draft.grants(server, client, pack([_service(target)])):
             return False
+        is_faint = use.is_probe or (use.outcome < uses.IDLE and use.packets <= _FEW_PACKETS)
         if self._by_client[prober := use.prober(target)] >= _SCAN and (use.is_probe or self._is_slight(target, use)):
             self._note(prober, self._scan(prober))
             if not use.is_probe and not self._is_granted(target):
                 self._leave(target, "its client seems to scan, and said little here")
-        elif use.is_probe and (count := self._by_server[server, port]) >= _FLOOD:
+        elif is_faint and (count := self._by_server[server, port]) >= _FLOOD:
             self._note(server, f"looks like the target of a flood, from {count:,} addresses or more")
         elif cause := self._objection(target, use):
             if use.outcome < uses.ONE_WAY or not self._is_granted(target):
@@ -147,15 +146,17 @@ class Judge:
         elif self._may_be_ephemeral(target):
             if is_brokered or (use.conversations < _SEVERAL_PORTS and self._odd_ports[target[:3]] >= _SEVERAL_PORTS):
                 return changing
-            if use.guess == uses.LOWER_PORT or (use.outcome == uses.ONE_WAY and use.packets < _FEW_PACKETS):
+            # On an open connection, the first data may as well be an answer or a notification.
+            is_weak = use.guess == uses.LOWER_PORT or (use.guess == uses.FIRST_WORD and protocol == TCP)
+            if is_weak or (use.outcome == uses.ONE_WAY and use.packets < _FEW_PACKETS):
                 return "nothing shows that this port is a server's; capture for longer, or while the client connects"
-        elif is_brokered and use.conversations == 1 and not known.is_fixed(protocol, port):
-            return None if target[2:] in self._traffic.names else changing
+        elif is_brokered and use.conversations < _SEVERAL_PORTS and port <= known.LAST_OLD_EPHEMERAL:
+            return None if known.is_fixed(protocol, port) or target[2:] in self._traffic.names else changing
         return None
 
     def _doubts(self, target: Target, use: Use) -> list[str]:
         name, to_group = known.NAMES.get(target[2:]), self._is_group(target.server)
-        brief = (use.last - use.first) * 20 < self._span and not self._sampled
+        brief = (use.last - use.first) * 20 < self._traffic.duration
         unusual = target.protocol not in (TCP, UDP) and _service(target) not in _ORDINARY
         doubts = {
             f"the server's side is a guess, from {use.guess}": use.guess,
