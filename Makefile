@@ -1,10 +1,12 @@
 # make            hopper, hopperd, hopperctl and the XDP object, in build/
 # make module     hopper.ko for the running kernel, or for KERNEL=release
-# make install    both, but for the Python package
+# make install    both, with units, man pages and completion, under DESTDIR and PREFIX; also install-node, uninstall
+# make deb        Debian packages, in build/deb
 # make deps       install the Debian packages that building needs
 # make demo       the hydro plant in a QEMU guest
 # make test       every test; PYTEST='-k name' picks some
 # make test-firmware HOPPER_FIRMWARE=image
+# make test-packages  the packages, in guests made with debootstrap
 # make bench      the benchmarks, into build/bench/results; BENCH=--help has options
 # make lint       the linters; make format mends the layout
 # make menuconfig the options in Kconfig
@@ -40,12 +42,12 @@ HOPPERCTL += $(patsubst %,userspace/node/%.c,coverage gate macsec offloads pulse
 BENCH_BPF := $(wildcard scripts/bench/*.bpf.c)
 BENCH_C := $(filter-out $(BENCH_BPF),$(wildcard scripts/bench/*.c))
 BENCH_PARTS := build/bench/bench.so build/bench/nodes build/bench/costs $(BENCH_BPF:scripts/%.c=build/%.o)
-C_FILES := $(wildcard $(addsuffix /*.[ch],common kernel bpf bpf/endpoint userspace/node tests/core tests/cortex_m scripts/bench scripts/bench/control))
+C_FILES := $(wildcard $(addsuffix /*.[ch],common kernel bpf bpf/endpoint userspace/node packaging tests/core tests/cortex_m scripts/bench scripts/bench/control))
 C_FILES += $(wildcard zephyr-app/*/*.[ch] zephyr-app/*/*/*.[ch])
 CORTEX_M := build/tests/cortex-m.elf build/tests/cortex-m-minimal.elf
 AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo)
 
-.PHONY: always all node module install deps lab demo test test-firmware bench lint format menuconfig clean
+.PHONY: always all node module deps lab demo test test-firmware test-packages bench lint format menuconfig clean
 .DELETE_ON_ERROR:
 .SECONDARY:
 
@@ -80,10 +82,10 @@ build/bpf/%.bpf.o: bpf/%.bpf.c $(wildcard bpf/*.h bpf/*/*) $(COMMON)
 	@mkdir -p $(@D)
 	$(CLANG) $(BPF_OPTIONS) -c -o $@ $<
 
-build/bin/hopper: userspace/admin/pyproject.toml
+build/bin/hopper: pyproject.toml
 	@echo "Installing the hopper package and what it needs from PyPI into $(VENV)"
 	$(PYTHON) -m venv $(VENV)
-	$(VENV)/bin/pip install -q -e userspace/admin
+	$(VENV)/bin/pip install -q -e .
 	@mkdir -p $(@D)
 	ln -sf ../venv/bin/hopper $@ && touch $@
 
@@ -105,20 +107,12 @@ build/module/$(KERNEL)/hopper.ko: $(wildcard kernel/*) $(COMMON)
 	$(call kbuild,/lib/modules/$(KERNEL)/build,$(@D))
 	scripts/add-btf $@ /boot/vmlinuz-$(KERNEL)
 
-# The module goes in only if `make module` has built it: a router can do without.
-install: node
-	install -D -t $(DESTDIR)$(PREFIX)/sbin build/bin/hopperd build/bin/hopperctl
-	install -D -m 644 -t $(DESTDIR)$(PREFIX)/lib/hopper $(OBJECTS)
-ifneq ($(wildcard build/module/$(KERNEL)/hopper.ko),)
-	install -D -m 644 -t $(DESTDIR)/lib/modules/$(KERNEL)/updates build/module/$(KERNEL)/hopper.ko
-	$(if $(DESTDIR),,depmod $(KERNEL))
-endif
+include packaging/install.mk
 
 build/kernels/%/release:
 	@scripts/fetch-kernel $* $(@D)
 
-# 6.12 brings the tool that gives a module for 6.1 its BTF.
-build/kernels/%/module/hopper.ko: build/kernels/%/release build/kernels/6.12/release $(wildcard kernel/*) $(COMMON)
+build/kernels/%/module/hopper.ko: build/kernels/%/release $(wildcard kernel/*) $(COMMON)
 	$(call kbuild,$(<D)/headers,$(@D))
 	scripts/add-btf $@ $(<D)/vmlinuz
 	install -D -m 644 -t $(<D)/lib/modules/$$(cat $<)/updates $@
@@ -159,13 +153,17 @@ demo: NEEDS = build/kernels/6.12/module/hopper.ko
 demo: lab
 	@PYTHONPATH=scripts $(VENV)/bin/python -m demo
 
-test: NEEDS = build/tests/core.so $(CORTEX_M) $(BENCH_PARTS) $(SERIES:%=build/kernels/%/module/hopper.ko)
+test: NEEDS = build/tests/core.so $(CORTEX_M) $(BENCH_PARTS) installable $(SERIES:%=build/kernels/%/module/hopper.ko)
 test: lab
 	$(AS_ROOT) $(VENV)/bin/python -B -m pytest -n 2 --dist loadgroup $(PYTEST)
 
 test-firmware: lab
 	@test -f "$(HOPPER_FIRMWARE)" || { echo "Set HOPPER_FIRMWARE to an image of the sensor: see docs/firmware.md"; exit 1; }
 	@$(AS_ROOT) env HOPPER_FIRMWARE="$(abspath $(HOPPER_FIRMWARE))" $(VENV)/bin/python -B -m pytest tests/firmware $(PYTEST)
+
+test-packages: deb $(VENV)/tools
+	@scripts/install-packages guests
+	$(AS_ROOT) env HOPPER_PACKAGES="$(abspath build/deb)" $(VENV)/bin/python -B -m pytest -xv tests/packages $(PYTEST)
 
 bench: NEEDS = $(BENCH_PARTS) build/kernels/6.12/module/hopper.ko
 bench: lab
@@ -179,9 +177,9 @@ lint: lab
 	$(VENV)/bin/ruff format --check
 	$(VENV)/bin/mypy
 	$(CLANG_FORMAT) --dry-run -Werror $(C_FILES)
-	shellcheck .ci/run $$(grep -ls '^#!/bin/.*sh' scripts/* scripts/*/*)
+	shellcheck .ci/run $$(grep -ls '^#!/bin/.*sh' scripts/* scripts/*/* packaging/* debian/* tests/packages/*)
 	$(CC) $(NODE_OPTIONS) -Werror -fsyntax-only -Ikernel -Iuserspace/node common/*.c userspace/node/*.c \
-		tests/core/*.c $(BENCH_C) scripts/bench/control/*.c
+		packaging/*.c tests/core/*.c $(BENCH_C) scripts/bench/control/*.c
 	$(CLANG) $(BPF_OPTIONS) -Werror -fsyntax-only bpf/*.bpf.c $(BENCH_BPF)
 	$(call kbuild,build/kernels/6.12/headers,build/sparse,C=2 CF=-Wsparse-error KCFLAGS=-Werror)
 

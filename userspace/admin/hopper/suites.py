@@ -1,11 +1,13 @@
 """The two cipher suites: a block cipher in CBC-MAC, and a hash."""
 
+import ctypes
+import functools
 import hashlib
 import struct
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
-from blake3 import blake3
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 
 _WORD = 0xFFFFFFFF
@@ -71,8 +73,27 @@ def _sha256(data: bytes) -> bytes:
     return hashlib.sha256(data).digest()
 
 
+@functools.cache
+def _find_blake3() -> Callable[[bytes], bytes]:
+    """Debian has no blake3 module, so `make install` puts the nodes' own C beside this file."""
+    path = Path(__file__).with_name("libblake3.so")
+    if not path.exists():
+        from blake3 import blake3
+
+        return lambda data: blake3(data).digest()
+    function = ctypes.CDLL(str(path)).hopper_blake3
+
+    def digest(data: bytes) -> bytes:
+        out = ctypes.create_string_buffer(32)
+        if function(bytes(data), ctypes.c_size_t(len(data)), out):
+            raise ValueError(f"{len(data)} bytes are more than a packet can hold")
+        return out.raw
+
+    return digest
+
+
 def _blake3(data: bytes) -> bytes:
-    return blake3(data).digest()
+    return _find_blake3()(data)
 
 
 SUITES = {

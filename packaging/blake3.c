@@ -1,0 +1,17 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+/* For suites.py, where Python has no blake3 module. */
+#include "blake3.h"
+
+enum { LARGEST = 128 << 10 };
+
+int hopper_blake3(const u8 *bytes, size_t len, u8 *out)
+{
+	struct hopper_blake3_stream stream;
+
+	if (len > LARGEST)
+		return -1;
+	hopper_blake3_start(&stream);
+	hopper_blake3_update(&stream, bytes, len);
+	hopper_blake3_finish(&stream, out);
+	return 0;
+}

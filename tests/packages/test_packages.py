@@ -1,0 +1,211 @@
+"""The packages in HOPPER_PACKAGES, by the commands of docs/install.md. The tests share one plant, and go in order.
+
+admin 10.0.1.5 ──┐
+                 ├── br0 router eth2 ── plc 10.0.2.21
+scada 10.0.1.10 ─┘
+"""
+
+import os
+import re
+import socket
+import subprocess
+from contextlib import ExitStack
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+from guests import BASE, WORK, Guest, disk, in_root, overlay
+
+from lab import ROOT
+
+PACKAGES = Path(os.environ.get("HOPPER_PACKAGES", ""))
+pytestmark = pytest.mark.skipif(
+    "HOPPER_PACKAGES" not in os.environ, reason="the packages take minutes to test: run 'make test-packages'"
+)
+
+MANUAL = Path(ROOT, "docs/install.md").read_text()
+POLICY = re.search(r"```yaml\n(.*?)```", MANUAL, re.DOTALL)[1]
+STATE = "--state /var/lib/hopper-domain"
+SECTIONS = {"admin": "The controller", "router": "A router", "plc": "A host", "scada": "A host with no module"}
+ADDRESSES = {"admin": "10.0.1.5", "scada": "10.0.1.10", "plc": "10.0.2.21"}
+ROUTER = {
+    "br0.netdev": "[NetDev]\nName=br0\nKind=bridge\nMACAddress=02:00:00:00:01:01\n",
+    "br0.network": "[Match]\nName=br0\n[Network]\nAddress=10.0.1.1/24\nIPForward=ipv4\n",
+    "ports.network": "[Match]\nName=eth0 eth1\n[Network]\nBridge=br0\n",
+    "eth2.network": "[Match]\nName=eth2\n[Network]\nAddress=10.0.2.1/24\n",
+}
+# The other suite, and links of both kinds to a site that never answers.
+WIDER = POLICY.replace("forwarders:\n", "forwarders:\n  far: {class: far, address: 10.0.9.2}\n") + (
+    "crypto: {suite: speck-blake3}\nlinks:\n"
+    "  one: {ends: {router: {address: 10.0.2.1, inner: 10.0.9.1/30}, far: {address: 10.0.2.9, inner: 10.0.9.2/30}}}\n"
+    "  two: {kind: l2tp, ends: {router: {address: 10.0.2.1, inner: 10.0.9.5/30},"
+    " far: {address: 10.0.2.9, inner: 10.0.9.6/30}}}\n"
+)
+
+
+def commands(heading):
+    section = re.search(rf"^#+ {heading}\n(.*?)^#", MANUAL, re.MULTILINE | re.DOTALL)[1]
+    return re.findall(r"^    (\S.*)", section, re.MULTILINE)
+
+
+def reaches(guest, name, seconds=60):
+    return guest.attempt(f"timeout {seconds} sh -c 'until ping -c 1 -W 2 {ADDRESSES[name]}; do sleep 1; done'")[0] == 0
+
+
+def assert_enforced(plant):
+    assert reaches(plant.scada, "plc")
+    assert not reaches(plant.plc, "scada", 4)
+    host, bare, router = (guest.json("hopperctl show") for guest in (plant.plc, plant.scada, plant.router))
+    assert host["host"]["datapath"] == "module" and host["passed"]
+    assert bare["host"]["datapath"] == "bpf" and bare["passed"]
+    assert router["passed"]
+    paths = plant.router.run("hopperctl show")
+    assert all(re.search(rf"eth{number}\W+tuned", paths) for number in range(3)), paths
+
+
+@pytest.fixture(scope="module")
+def plant():
+    disks = {name: disk(PACKAGES, commands(heading)[0]) for name, heading in SECTIONS.items()}
+    with ExitStack() as stack:
+        cables = {name: [] for name in SECTIONS}
+        for number, name in enumerate(ADDRESSES):
+            for side, (owner, end) in enumerate(zip((name, "router"), socket.socketpair(), strict=True)):
+                cables[owner].append((stack.enter_context(end), f"02:00:00:00:1{side}:0{number}"))
+        guests = {name: Guest(name, disks[name], cables[name]) for name in SECTIONS}
+        for guest in guests.values():
+            stack.callback(guest.cut_power)
+            guest.start()
+        for name, guest in guests.items():
+            guest.wait_until_up()
+            files = ROUTER
+            if address := ADDRESSES.get(name):
+                settings = f"Address={address}/24\nGateway={address.rpartition('.')[0]}.1\n"
+                files = {"eth0.network": f"[Match]\nName=eth0\n[Network]\n{settings}"}
+            for file, text in files.items():
+                guest.write(f"/etc/systemd/network/{file}", text.encode())
+            guest.run("systemctl restart systemd-networkd")
+        yield SimpleNamespace(**guests, nodes=[guests[name] for name in ("router", "plc", "scada")])
+
+
+def test_lintian_has_no_complaint():
+    done = subprocess.run(["lintian", "--fail-on", "error,warning", *PACKAGES.glob("*.deb")], capture_output=True)
+    assert done.returncode == 0, done.stdout.decode()
+
+
+def test_installing_leaves_the_network_alone(plant):
+    assert reaches(plant.plc, "scada") and reaches(plant.admin, "plc")
+    for guest in plant.nodes:
+        assert guest.attempt("systemctl is-active hopperd")[1] == "inactive"
+    assert plant.admin.attempt("systemctl is-active hopper-controller")[1] == "inactive"
+    assert plant.scada.attempt("command -v python3 gcc")[1] == ""
+
+
+def test_dkms_has_built_and_signed_the_module(plant):
+    assert "has no BTF" not in (plant.plc.folder / "install.log").read_text()
+    assert "/updates/dkms/" in plant.plc.run("modinfo -n hopper")
+    assert "DKMS" in plant.plc.run("modinfo -F signer hopper")
+    assert plant.scada.attempt("grep ^hopper /proc/modules")[1] == "", "that is the TV card's driver"
+
+
+def test_the_manual_sets_up_a_plant(plant):
+    plant.admin.write("plant.yaml", POLICY.encode())
+    for guest in (plant.admin, *plant.nodes):
+        if guest is not plant.admin:
+            guest.write(f"{guest.name}.enrolment", plant.admin.read(f"enrolments/{guest.name}.enrolment"))
+        for command in commands(SECTIONS[guest.name])[1:]:
+            guest.run(command)
+    print(plant.admin.run(*commands("Checking")))
+    assert_enforced(plant)
+    before = plant.router.json("hopperctl show")["dropped"]["untagged"]
+    assert not reaches(plant.admin, "plc", 4)
+    assert plant.router.json("hopperctl show")["dropped"]["untagged"] > before
+
+
+def test_the_units_are_confined(plant):
+    for guest, unit, limit in ((plant.router, "hopperd", 45), (plant.admin, "hopper-controller", 25)):
+        print(guest.run(f"systemd-analyze security --threshold {limit} {unit}").splitlines()[-1])
+        assert guest.run(f"systemd-analyze verify --man=no {unit}.service") == ""
+        assert guest.run(f"systemctl show -P NRestarts {unit}") == "0"
+    assert plant.admin.run("stat -c %U /proc/$(systemctl show -P MainPID hopper-controller)") == "hopper-controller"
+
+
+def test_the_other_suite_and_site_links_work(plant):
+    plant.admin.write("plant.yaml", WIDER.encode())
+    plant.admin.run(f"hopper apply plant.yaml --wait 3m {STATE}; hopper rekey --control --wait 3m {STATE}")
+    assert {epoch["suite"] for epoch in plant.admin.json(f"hopper keys {STATE}")["epochs"]} == {"speck-blake3"}
+    states = {node["node"]: node["state"] for node in plant.admin.json(f"hopper status {STATE}")["nodes"]}
+    assert [states[guest.name] for guest in plant.nodes] == ["current"] * 3
+    assert plant.router.run("ip -o link show type macsec | wc -l") == "2"
+    assert_enforced(plant)
+
+
+def test_an_upgrade_loses_no_packet(plant):
+    plant.scada.run(f"ping -n -i 0.05 {ADDRESSES['plc']} >pings 2>&1 & echo $! >pinger")
+    for guest in (plant.admin, *plant.nodes):
+        package, unit = ("admin", "hopper-controller") if guest is plant.admin else ("node", "hopperd")
+        before = guest.run(f"systemctl show -P MainPID {unit}")
+        guest.run(f"dpkg -i hopper-{package}_*.deb; systemctl is-active {unit}")
+        assert guest.run(f"systemctl show -P MainPID {unit}") != before
+    output = plant.scada.run("sleep 3; kill $(cat pinger); cat pings")
+    answered = sorted(map(int, re.findall(r"bytes from .* icmp_seq=(\d+)", output)))
+    print(f"{len(answered)} pings during the upgrade")
+    assert len(answered) > 100 and answered == list(range(1, len(answered) + 1))
+    assert_enforced(plant)
+
+
+def test_nodes_come_back_with_the_controller_off(plant):
+    plant.admin.shut_down()
+    plant.plc.shut_down()
+    plant.scada.shut_down()
+    plant.router.cut_power()
+    for guest in plant.nodes:
+        guest.start()
+    for guest in plant.nodes:
+        guest.wait_until_up()
+        guest.run("systemctl is-system-running --wait")
+        ready = int(guest.run("systemctl show -P ActiveEnterTimestampMonotonic hopperd"))
+        assert 0 < ready < int(guest.run("systemctl show -P InactiveExitTimestampMonotonic systemd-networkd"))
+    assert_enforced(plant)
+
+
+def test_the_controller_comes_back_and_rekeys(plant):
+    plant.admin.start()
+    plant.admin.wait_until_up()
+    plant.admin.run("systemctl is-system-running --wait; systemctl is-active hopper-controller")
+    (before,) = (epoch["epoch"] for epoch in plant.plc.json("hopperctl show")["epochs"][:1])
+    plant.admin.run(f"hopper rekey --wait 5m {STATE}")
+    assert plant.plc.json("hopperctl show")["epochs"][0]["epoch"] > before
+    assert_enforced(plant)
+
+
+def test_removing_leaves_the_network_working(plant):
+    (purge,) = commands("Removing")
+    # What a policy without ARP leaves, here with a wrong address, and a hopperd that died while a port was closed.
+    plant.router.run(
+        "systemctl stop hopperd; ip neighbour replace 10.0.2.21 dev eth2 lladdr 2:0:0:0:0:9 proto 72 nud permanent;"
+        "tc qdisc add dev eth2 clsact; tc filter add dev eth2 ingress pref 1 handle 0x6a7e bpf da bytecode '1,6 0 0 2'"
+    )
+    for guest in plant.nodes:
+        assert "still in the kernel" not in guest.run(purge)
+        assert not re.search("hopper|xdp|macsec", guest.run("ip -d link; ls -R /sys/fs/bpf /var/lib /usr/sbin"))
+        assert guest.attempt("systemctl is-active hopperd")[1] == "inactive"
+        if guest is plant.router:
+            assert reaches(plant.scada, "plc"), "hosts that still tag get through a plain router"
+    assert "/kernel/drivers/media/" in plant.plc.run("ls $(modinfo -n hopper)")
+    assert reaches(plant.scada, "plc") and reaches(plant.plc, "scada") and reaches(plant.admin, "plc")
+
+
+def test_purging_keeps_the_domain(plant):
+    assert "/var/lib/hopper-domain was kept" in plant.admin.run(*commands("Removing"))
+    assert plant.admin.attempt("systemctl is-active hopper-controller")[1] == "inactive"
+    plant.admin.run("test ! -e /usr/lib/python3/dist-packages/hopper; dpkg -i hopper-admin_*.deb")
+    assert plant.admin.json(f"hopper keys {STATE}")["domain"] == "plant"
+
+
+def test_a_module_that_cannot_have_btf_is_installed_with_a_warning():
+    folder = disk(PACKAGES, commands("A host")[0])
+    with overlay(f"{folder}/upper:{BASE}", WORK / "no-image") as root:
+        output = in_root(root, "rm /boot/vmlinuz-*; dpkg-reconfigure hopper-dkms")
+        assert re.search("has no BTF.*cannot read /boot/vmlinuz", output), output
+        assert in_root(root, "dkms status").strip().endswith("installed")
+        assert in_root(root, "ls /lib/modules/*/updates/dkms").split() == ["hopper.ko"]
