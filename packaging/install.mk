@@ -12,6 +12,7 @@ PYTHON_FILES = $(shell cd userspace/admin && find hopper -name __pycache__ -prun
 DOCS := $(wildcard docs/*.md)
 DATA := install -D -m 644
 MANUAL := build/manual/hopper.1
+SCHEMA := build/policy.schema.json
 SOURCES := Makefile Kconfig $(wildcard .config) LICENSE LICENSES bpf common debian docs examples kernel packaging scripts userspace
 
 # $(call fill,template,target,mode)
@@ -22,10 +23,13 @@ endef
 
 .PHONY: installable install install-node install-admin install-module install-dkms uninstall deb
 
-installable: node build/libblake3.so $(MANUAL)
+installable: node build/libblake3.so $(SCHEMA) $(MANUAL)
 
 build/libblake3.so: packaging/blake3.c $(COMMON)
 	$(CC) $(C_OPTIONS) $(CFLAGS) $(LDFLAGS) -shared -fPIC -o $@ $<
+
+$(SCHEMA): $(wildcard userspace/admin/hopper/*.py userspace/admin/hopper/*/*.py) | $(CONFIG)
+	PYTHONPATH=userspace/admin $(PYTHON) -B -m hopper schema >$@
 
 # It writes the other man pages and the completion beside this one.
 $(MANUAL): build/bin/hopperd build/bin/hopperctl userspace/admin/hopper/arguments.py $(DOCS) $(wildcard scripts/manual/*.py)
@@ -44,7 +48,7 @@ install-node: node $(MANUAL)
 	$(DATA) -t $(DESTDIR)$(ZSH_DIR) build/manual/_hopperctl
 	$(DATA) -t $(TO)/share/doc/hopper-node $(DOCS)
 
-install-admin: build/libblake3.so $(MANUAL)
+install-admin: build/libblake3.so $(SCHEMA) $(MANUAL)
 	$(call fill,hopper,$(TO)/bin/hopper,755)
 	@for file in $(PYTHON_FILES); do $(DATA) userspace/admin/$$file $(DESTDIR)$(PYTHON_DIR)/$$file || exit; done
 	$(DATA) -t $(DESTDIR)$(PYTHON_DIR)/hopper build/libblake3.so
@@ -56,8 +60,8 @@ install-admin: build/libblake3.so $(MANUAL)
 	$(DATA) -t $(DESTDIR)$(ZSH_DIR) build/manual/_hopper
 	$(DATA) -t $(TO)/share/doc/hopper-admin $(DOCS)
 	$(DATA) -t $(TO)/share/doc/hopper-admin/examples $(wildcard examples/*.yaml)
-	$(foreach file,$(wildcard userspace/admin/hopper/policy/schema.json),$(DATA) $(file) $(TO)/share/hopper/policy.schema.json)
-	$(foreach file,$(wildcard userspace/wireshark/hopper.lua),$(DATA) -t $(DESTDIR)$(WIRESHARK_DIR) $(file))
+	$(DATA) -t $(TO)/share/hopper $(SCHEMA)
+	$(DATA) -t $(DESTDIR)$(WIRESHARK_DIR) userspace/wireshark/hopper.lua
 
 install-module: module
 	$(DATA) -t $(MODULE_DIR) build/module/$(KERNEL)/hopper.ko

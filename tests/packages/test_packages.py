@@ -209,3 +209,15 @@ def test_a_module_that_cannot_have_btf_is_installed_with_a_warning():
         assert re.search("has no BTF.*cannot read /boot/vmlinuz", output), output
         assert in_root(root, "dkms status").strip().endswith("installed")
         assert in_root(root, "ls /lib/modules/*/updates/dkms").split() == ["hopper.ko"]
+
+
+def test_the_tools_work_on_debians_own_libraries():
+    folder = disk(PACKAGES, commands("The controller")[0])
+    with overlay(f"{folder}/upper:{BASE}", WORK / "tools") as root:
+        in_root(root, "hopper schema | cmp - /usr/share/hopper/policy.schema.json")
+        in_root(root, "hopper report /usr/share/doc/hopper-admin/examples/hydro-plant.yaml -o report.html")
+        assert "<svg" in (root / "root/report.html").read_text()
+        in_root(root, "apt-get install tshark python3-scapy")
+        assert "hopper.epoch" in in_root(root, "tshark -G fields | grep hopper")
+        modules = "[m.name for m in pkgutil.walk_packages(hopper.__path__, 'hopper.') if '__main__' not in m.name]"
+        in_root(root, f'python3 -c "import hopper, pkgutil; list(map(__import__, {modules}))"')
