@@ -84,6 +84,8 @@ def plant():
             for file, text in files.items():
                 guest.write(f"/etc/systemd/network/{file}", text.encode())
             guest.run("systemctl restart systemd-networkd")
+        for guest in guests.values():
+            guest.run("systemctl is-system-running --wait")
         yield SimpleNamespace(**guests, nodes=[guests[name] for name in ("router", "plc", "scada")])
 
 
@@ -127,6 +129,15 @@ def test_the_units_are_confined(plant):
         assert guest.run(f"systemd-analyze verify --man=no {unit}.service") == ""
         assert guest.run(f"systemctl show -P NRestarts {unit}") == "0"
     assert plant.admin.run("stat -c %U /proc/$(systemctl show -P MainPID hopper-controller)") == "hopper-controller"
+
+
+def test_the_sandboxes_let_operators_look_in(plant):
+    for guest, port in ((plant.router, 9253), (plant.admin, 9254)):
+        request = r"printf 'GET /metrics HTTP/1.0\r\n\r\n' >&5"
+        assert "\nhopper_" in guest.run(f"exec 5<>/dev/tcp/127.0.0.1/{port}; {request}; cat <&5")
+    assert "10.0.2.21" in plant.router.run("hopperctl drops")
+    for guest in plant.nodes:
+        print(guest.attempt("hopperctl doctor")[1])
 
 
 def test_the_other_suite_and_site_links_work(plant):
@@ -173,7 +184,7 @@ def test_the_controller_comes_back_and_rekeys(plant):
     plant.admin.wait_until_up()
     plant.admin.run("systemctl is-system-running --wait; systemctl is-active hopper-controller")
     (before,) = (epoch["epoch"] for epoch in plant.plc.json("hopperctl show")["epochs"][:1])
-    plant.admin.run(f"hopper rekey --wait 5m {STATE}")
+    plant.admin.run(f"hopper rekey --wait 3m {STATE}")
     assert plant.plc.json("hopperctl show")["epochs"][0]["epoch"] > before
     assert_enforced(plant)
 
