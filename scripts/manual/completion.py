@@ -61,7 +61,11 @@ def bash(program: Program) -> str:
 def _zsh_option(name: str, option: Option) -> str:
     purpose, value = (re.sub(r"([][:])", r"\\\1", text) for text in (option.purpose, option.value))
     action = {"DIR": "_files -/", "FILE": "_files", "TEXT": " "}[_kind(option)]
-    return f"*{name}" + (f"[{purpose}]" if purpose else "") + (f"{':' * option.optional}:{value}:{action}" if value else "")
+    return (
+        f"*{name}"
+        + (f"[{purpose}]" if purpose else "")
+        + (f"{':' * option.optional}:{value}:{action}" if value else "")
+    )
 
 
 def zsh(program: Program) -> str:

@@ -9,6 +9,7 @@ import shlex
 import shutil
 import socket
 import subprocess
+import time
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -19,6 +20,7 @@ HERE = Path(__file__).parent
 WORK = Path(ROOT, "build/packages")
 BASE = WORK / "base"
 PATIENCE = 400
+STARTED = time.time()
 
 # The tests' only way in. No network reaches it.
 _SHELL = """[Service]
@@ -61,12 +63,14 @@ def overlay(lower, folder):
 
 def disk(packages, command):
     """The folder of a disk on which `command` has installed from `packages`. It is kept until they change."""
-    if not BASE.with_suffix(".done").exists():
+    made = BASE.with_suffix(".done")
+    # Debian's newest headers must fit the kernel in it.
+    if not made.exists() or STARTED - made.stat().st_mtime > 24 * 3600:
         WORK.mkdir(parents=True, exist_ok=True)
         subprocess.run([HERE / "make-root", BASE], check=True)
     debs = [deb for pattern in re.findall(r"\./(\S+\.deb)", command) for deb in packages.glob(pattern)]
     folder = WORK / "+".join(deb.name.partition("_")[0] for deb in debs)
-    facts = f"{command} {_SHELL} {_MASKED} {BASE.with_suffix('.done').stat().st_mtime}".encode()
+    facts = f"{command} {_SHELL} {_MASKED} {made.stat().st_mtime}".encode()
     digest = hashlib.sha256(b"".join([facts, *(deb.read_bytes() for deb in debs)])).hexdigest()
     if not (folder / digest).exists():
         with overlay(BASE, folder) as root:
