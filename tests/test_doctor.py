@@ -191,6 +191,18 @@ def test_the_next_kernel_needs_its_module(native):
     assert disk.says("next_kernel").startswith("ok: Linux 99.1.0-10")
 
 
+def test_the_driver_for_a_tv_card_is_not_our_module(native):
+    disk, driver = Disk(native), "kernel/drivers/media/pci/mantis/hopper.ko"
+    for release in (RUNNING, "99.1.0"):
+        disk.node.write(f"/lib/modules/{release}/{driver}", f"\0vermagic={release} SMP".encode())
+        disk.node.write(f"/lib/modules/{release}/modules.dep", f"{driver}:\n".encode())
+    assert disk.says("module").startswith("warning: not installed")
+    disk.install(RUNNING)
+    assert disk.says("next_kernel").startswith("warning: Linux 99.1.0 is installed and has no module")
+    disk.node.write("/sys/module/hopper/taint", b"\n")
+    assert "driver for a TV card" in disk.says("module")
+
+
 def test_hopperd_and_the_controller(native):
     site = Site(native)
     site.offer(HELD, serial=3)

@@ -49,6 +49,17 @@ static bool file_has(const char *path, const char *text)
 	return found;
 }
 
+/* Linux's driver for a TV card is hopper.ko too. It lies under kernel/, and does not taint as out of tree. */
+static bool is_namesake_loaded(void)
+{
+	return exists(LOADED "/taint") && !file_has(LOADED "/taint", "O");
+}
+
+static bool is_loaded(void)
+{
+	return exists(LOADED) && !is_namesake_loaded();
+}
+
 static const char *listed_module(const char *release)
 {
 	char *list = capture_file(text_of("/lib/modules/%s/modules.dep", release), NULL), *rest = list, *line;
@@ -56,7 +67,8 @@ static const char *listed_module(const char *release)
 
 	while (!path && (line = strsep(&rest, "\n"))) {
 		line[strcspn(line, ":")] = 0;
-		if (!strncmp(basename(line), "hopper.ko", strlen("hopper.ko")))
+		if (!strncmp(basename(line), "hopper.ko", strlen("hopper.ko")) &&
+		    strncmp(line, "kernel/", strlen("kernel/")))
 			path = text_of("/lib/modules/%s/%s", release, line);
 	}
 	free(list);
@@ -179,7 +191,11 @@ void check_module(struct exam *exam)
 	if (is_for_another(&file, release))
 		finding(exam, PROBLEM, build_command(release), "%s was built for %s, not for %s", file.path,
 			file.built_for, release);
-	else if (exists(LOADED))
+	else if (is_namesake_loaded())
+		finding(exam, WARNING,
+			text_of("rmmod hopper && %s", file.path ? "modprobe hopper" : build_command(release)),
+			"the hopper that is loaded is Linux's driver for a TV card: %s", meanwhile);
+	else if (is_loaded())
 		check_loaded_module(exam, &file);
 	else if (file.path && exam->summary)
 		finding(exam, WARNING, "modprobe hopper && systemctl restart hopperd", "installed but not loaded: %s",
@@ -201,7 +217,7 @@ void check_secure_boot(struct exam *exam)
 		finding(exam, OK, NULL, "the kernel does not ask for signed modules");
 	else if (!file.path)
 		finding(exam, OK, NULL, "%s, and no module is installed: the BPF programs need no signature", demand);
-	else if (exists(LOADED) && !file.differs)
+	else if (is_loaded() && !file.differs)
 		finding(exam, OK, NULL, "%s, and the kernel has taken the module", demand);
 	else if (file.built_for && !file.is_signed)
 		finding(exam, exam->node.module.by_bpf || exam->node.forwards ? WARNING : PROBLEM,
@@ -246,7 +262,7 @@ void check_next_kernel(struct exam *exam)
 
 	if (!strcmp(next, running_release()))
 		finding(exam, OK, NULL, "no newer kernel is installed");
-	else if (!file.path && !exists(LOADED) && !listed_module(running_release()))
+	else if (!file.path && !is_loaded() && !listed_module(running_release()))
 		finding(exam, OK, NULL, "Linux %s is installed, and has no module, like the running one", next);
 	else if (!file.path || is_for_another(&file, next))
 		finding(exam, grade, build_command(next), "Linux %s is installed and has no module: after a reboot %s",
