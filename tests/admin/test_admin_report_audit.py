@@ -249,6 +249,15 @@ def test_the_state_shows_idle_revoked_and_bypassed_nodes(operator):
     assert "cannot tell whether a flow between busy hosts is used" in Path("r.html").read_text()
 
 
+def test_a_flow_that_a_capture_shows_is_not_unused_by_the_counters(operator):
+    operator.apply(text_of(CHAIN[:1]))
+    operator.json("enrol --all -o nodes")
+    hear({"admin": {}})
+    record([ip(1, 2) / TCP(dport=port) for port in (80, 443)])
+    data = audit(operator, options="--state state --capture c.pcap")
+    assert not data["unused"] and data["flows"][0]["unused"] is False
+
+
 def test_counters_say_nothing_of_hosts_that_do_not_tag(operator):
     operator.apply(text_of(CHAIN[:1]) + "stage: observe\n")
     operator.json("enrol --all -o nodes")

@@ -43,6 +43,12 @@ def find(plant: Plant, captures: Sequence[Capture]) -> Verdicts:
         if any(span.matched for span in spans):
             verdicts.found += [(at, one) for at in plant.live for one in _by_capture(plant, usage, at)]
             verdicts.used = {at for at, services in usage.services.items() if services}
+    # Counters start again with their node, and a node that was given its bundle by hand reports none.
+    verdicts.found = [
+        (at, one)
+        for at, one in verdicts.found
+        if not (at in verdicts.used and one.evidence == STATE and one.kind != "revoked")
+    ]
     verdicts.found.sort(key=lambda pair: pair[0])
     return verdicts
 
