@@ -8,6 +8,7 @@ from pathlib import Path
 import openpyxl
 import pytest
 from openpyxl.styles import Font
+from openpyxl.xml.constants import SHARED_STRINGS, SHEET_MAIN_NS
 
 from hopper import channels, policy
 from hopper.importing.ports import Services, Unclear
@@ -23,6 +24,7 @@ FLOWS = {
 }
 MUD = (SAMPLES / "level-sensor.json").read_text()
 HOSTS = "--host a=10.0.0.1 --host b=10.0.0.2 --host c=10.0.0.3"
+STRUCK = "struck out, wholly or in part"
 PEERS = "--device sensor=10.0.3.1 --host broker.example.com=10.0.1.30 --host my-controller=10.0.1.10"
 
 
@@ -82,6 +84,8 @@ def test_a_list_however_it_was_saved(operator, contents):
         (("TCP", "44,818", ""), "tcp/44818"),
         (("TCP", "80,443", ""), "tcp/80 tcp/443"),
         (("TCP", "any", ""), "tcp/any"),
+        (("TCP", "DNS (53)", ""), "tcp/53"),
+        (("TCP/UDP", "Modbus (502), SNMP (161)", ""), "tcp/502 udp/161"),
         (("ICMP", "-", ""), "ping ping"),
         (("GOOSE", "", ""), "goose"),
         (("TCP", "", ""), None),
@@ -136,6 +140,82 @@ def test_what_differs_from_its_row_is_marked(operator):
     )
 
 
+@pytest.mark.parametrize(
+    ("table", "services", "doubt"),
+    [
+        ("Source,Port,Destination,Port,Protocol\na,any,b,502,TCP", "tcp/502", None),
+        ("To,IP,Port,From,IP,Port\nb,10.0.0.2,tcp/502,a,10.0.0.1,any", "tcp/502", None),
+        ("From,To,Port (source),Port (destination),Protocol\na,b,any,502,TCP", "tcp/502", None),
+        ("From,To,TCP,UDP\na,b,102,", "tcp/102", None),
+        ("From,To,TCP ports,Ports (UDP)\na,b,80,502", "tcp/80, udp/502", None),
+        ("From,To,TCP,UDP,Port\na,b,,x,502", "udp/502", None),
+        ("From,To,Protocol,TCP port\na,b,UDP,502", "udp/502", None),
+        ("From,To,TCP,UDP,Action\na,b,23,23,deny\na,b,22-23,22-23,allow", "tcp/22, udp/22", None),
+        ("From,To,Service\na,b,ssh\nTO,FROM,SERVICE\nb,a,http", "tcp/22, tcp/80", None),
+        ("From,To,Protocol,Port,Application\na,b,TCP,any,Modbus", "tcp/502", "narrowed to that of modbus"),
+        ("From,To,Protocol,Port\na,b,Modbus TCP,any", "tcp/502", "narrowed"),
+        ("From,To,Protocol,Port,Application\na,b,TCP,any,our tool", "tcp/any", "any port was permitted"),
+        ("From;To;Protocol;Port\na;b;TCP, UDP;80, 161", "tcp/80, tcp/161, udp/80, udp/161", "taken for both"),
+        ("From,To,Service\na,b,S7 1500", "tcp/1500", "taken for a port"),
+        ("From,To,Protocol\na,b,102", "ip/102", "meant as a port"),
+        ("From;From IP;To;Service\nd, e;10.0.0.1;b;ssh", "tcp/22", "more names than addresses"),
+    ],
+)
+def test_a_row_permits_what_it_says_or_is_marked(operator, table, services, doubt):
+    found = Imported(operator, table, HOSTS)
+    assert found.flows.pop(("a", "b")) == services and (not found.flows or services == "ip/102")
+    assert doubt in found.review["m.csv:2"] if doubt else not found.review
+
+
+@pytest.mark.parametrize(
+    "cells", ["all except 10.0.0.1;", "10.0.0.0/30, not a;", ";! 10.0.0.1", "a;not 10.0.0.1", "10.0.0.1 to 10.0.0.3;"]
+)
+def test_an_address_among_words_is_not_taken_by_itself(operator, cells):
+    found = Imported(operator, f"From;From IP;To;Service\n{cells};b;ssh", HOSTS)
+    assert not found.flows and list(found.left_out) == ["m.csv:2"]
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        "From,To,Protocol,Local port,Remote port\na,b,TCP,any,502",
+        "From,To,Protocol,Port,Port\na,b,TCP,any,502",
+        "From,To,Service,Action\na,b,icmp,deny\na,b,icmp/13,allow",
+        "From,To,Service,Action,Direction\na,b,ssh,deny,sideways\na,b,ssh,allow,",
+    ],
+)
+def test_what_is_unclear_permits_nothing(operator, table):
+    found = Imported(operator, table, HOSTS)
+    assert not found.flows and len(found.left_out) == table.count("\n")
+
+
+def test_sides_of_several_hosts(operator):
+    rows = "10.0.0.1 and 10.0.0.3,,b,ssh\nNot-Aus (10.0.0.4),Cell,b,http\n,Cell,a,http"
+    found = Imported(operator, f"From,From zone,To,Service\n{rows}", HOSTS)
+    assert found.flows.keys() == {("a", "b"), ("c", "b"), ("Not-Aus", "b"), ("Not-Aus", "a")}
+    assert found.review == {"m.csv:4": "the row names no host in Cell, so the whole zone was taken"}
+
+
+def test_a_port_that_is_struck_out_among_others(operator):
+    book = openpyxl.Workbook()
+    for row in (["From", "To", "Service"], ["a", "b", "ssh, telnet"], ["a", "c", "ssh, http"]):
+        book.active.append(row)
+    book.save("plain.xlsx")
+    # As Excel saves it, with the texts in a part of their own.
+    words = {"telnet": "<strike/>", "http": '<strike val="0"/>'}
+    texts = "".join(f"<si><r><t>ssh,</t></r><r><rPr>{words[word]}</rPr><t>{word}</t></r></si>" for word in words)
+    part = f'<Override PartName="/xl/sharedStrings.xml" ContentType="{SHARED_STRINGS}"/></Types>'
+    with zipfile.ZipFile("plain.xlsx") as plain, zipfile.ZipFile("m.xlsx", "w") as rich:
+        rich.writestr("xl/sharedStrings.xml", f'<sst xmlns="{SHEET_MAIN_NS}">{texts}</sst>')
+        for name in {*plain.namelist()} - {"xl/sharedStrings.xml"}:
+            text = plain.read(name).decode().replace("</Types>", part)
+            for at, word in enumerate(words):
+                text = text.replace(f'"inlineStr"><is><t>ssh, {word}</t></is>', f'"s"><v>{at}</v>')
+            rich.writestr(name, text)
+    found = Imported(operator, None, HOSTS, "m.xlsx")
+    assert found.flows == {("a", "c"): "tcp/22, tcp/80"} and found.left_out == {"m.xlsx[Sheet]:2": STRUCK}
+
+
 def test_a_denial_takes_its_part_from_later_rows(operator):
     rows = [
         "a,c,tcp,23,deny",
@@ -183,7 +263,7 @@ def test_a_workbook(operator):
     book.save("m.xlsx")
     found = Imported(operator, None, name="m.xlsx")
     assert found.flows == {("a", "b"): "tcp/502", ("a", "c"): "tcp/102", ("b", "a"): "udp/514", ("c", "a"): "udp/514"}
-    assert found.left_out == {"m.xlsx[Sheet]:7": "struck out", "m.xlsx[Old]": "it is hidden; give --sheet to read it"}
+    assert found.left_out == {"m.xlsx[Sheet]:7": STRUCK, "m.xlsx[Old]": "it is hidden; give --sheet to read it"}
     assert list(Imported(operator, None, "--sheet old", "m.xlsx").flows.values()) == ["tcp/22"]
     assert "did you mean 'Hosts'" in operator.run("import m.xlsx --sheet host", 1).err
 
@@ -202,6 +282,7 @@ def test_a_workbook(operator):
         (b"", "empty"),
         (b"a,b\n1,2\n", "no header"),
         (b"from,to\na,b\n", "no column of services"),
+        (b'from,to,port,note\na,b,ssh,"x\na,b,http,y\nb,a,http,"z"\n', "f:2: a quote is not closed"),
         (b"PK\3\4 and no more", "cannot be read as a workbook"),
         (b"\xd0\xcf\x11\xe0\0\0", "save a workbook as xlsx"),
         (b'{"a": \n}', "f:2: invalid JSON"),
@@ -209,7 +290,7 @@ def test_a_workbook(operator):
         (b'{"a": 1}', "no MUD file"),
         (MUD.encode(), "--device 'level-sensor=ADDRESS'"),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_files_that_are_refused(operator, contents, cause):
     Path("f").write_bytes(contents)
@@ -240,6 +321,14 @@ def test_a_mud_file(operator, spell):
         ("sensor", "host-10-0-1-20"): "udp/514",
     }
     assert len(found.replies) == 2 and list(found.left_out) == ["s.json[out]:anywhere"] and not found.review
+
+
+def test_no_list_of_a_mud_file_is_lost_unsaid(operator):
+    assert (
+        "no 'aces'" in Imported(operator, MUD.replace('"aces"', '"rules"', 1), PEERS, "s.json").left_out["s.json[out]"]
+    )
+    Path("s.json").write_text(MUD.replace('"in"', '"out"'))
+    assert "two lists have the same name" in operator.run(f"import s.json {PEERS}", 1).err
 
 
 @pytest.mark.parametrize(

@@ -16,6 +16,7 @@ from hopper.protocol import address_text
 
 _MOST_COMPARED = 500
 _ADDRESS_LIKE = re.compile(r"[0-9]{1,3}\.[0-9x*]{1,3}\.[0-9x*./ -]+|[0-9a-f]*:[0-9a-f]*:[0-9a-f:./]*", re.IGNORECASE)
+EXCEPTING = re.compile(r"(?i)(^|[\s(,;])(!|(not|except|excluding|excl\.?|without|but|nicht|au(ss|ß)er|ohne|sauf)[\s:])")
 
 
 class Reference(NamedTuple):
@@ -162,6 +163,8 @@ class Directory:
             return side._replace(doubts=[f"{name} has several addresses in the files, and all were taken"] * several)
         if inside := self._zones.get(values.fold(name or zone)):
             return Side(inside, list(dict.fromkeys(one.zone or one.name for one in inside)), [])
+        if EXCEPTING.search(name):
+            raise Unclear("a flow cannot name all but some; list the hosts")
         match = closest(name or zone, self._names) if len(self._names) < _MOST_COMPARED else None
         advice = f"give --host {quote(f'{name or zone}=ADDRESS')}" + f", or did you mean {match!r}?" * bool(match)
         raise Unclear(f"no address is known for {quote(name or zone)}; {advice}")

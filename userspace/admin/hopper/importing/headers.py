@@ -59,7 +59,7 @@ class Header:
 
     @property
     def lists_flows(self) -> bool:
-        return self.has_sides and self.has("port", "protocol", "service")
+        return self.has_sides and self.has("port", "tcp port", "udp port", "protocol", "service")
 
     @property
     def lists_hosts(self) -> bool:
@@ -80,6 +80,9 @@ def _kind_of(title: str, strict: bool = True) -> str | None:
     """Unless `strict`, it may have words that mean nothing here."""
     bare = re.sub(r"\(.*\)|\[.*\]", "", title) or title
     words, sides = words_of(bare), sides_in(bare)
+    # As in "Port (source)".
+    if not sides and len(aside := sides_in(title)) == 1 and len(words_of(title)) == len(words) + 1:
+        sides = aside
     kinds = {_KIND_OF[word] for word in words if word in _KIND_OF}
     kind = next((kind for kind in _KINDS if kind in kinds), "name" if sides and strict else None)
     is_plain = all(word in _KIND_OF or word in _SIDE_OF or word in _FILLERS for word in words)
@@ -90,6 +93,10 @@ def _kind_of(title: str, strict: bool = True) -> str | None:
     if kind == "address" and "protocol" in kinds:
         return "protocol"
     if kind in ("port", "service", "protocol"):
+        transports = {"tcp", "udp"} & {*words_of(title)}
+        has_ports = kind == "port" or {word for word in words if word in _KIND_OF} == transports
+        if sides != ["from"] and len(transports) == 1 and has_ports:
+            return f"{transports.pop()} port"
         return "source port" if sides == ["from"] else kind
     if not sides:
         return None if kind == "name" and {"rule", "flow"} & {*words} else kind
@@ -103,11 +110,34 @@ def _header(row: int, titles: list[str]) -> Header:
             header.columns.setdefault(kind, []).append(column)
         elif title:
             header.unknown.append(column)
-    for column in list(header.unknown):
-        if (kind := _kind_of(titles[column][:100], strict=False)) and kind not in header.columns:
+    guesses = {column: _kind_of(titles[column][:100], strict=False) for column in header.unknown}
+    # Of "Local port" and "Remote port", either may be the client's.
+    is_ambiguous = [*guesses.values()].count("port") > 1
+    for column, kind in guesses.items():
+        if kind and kind not in header.columns and not (kind == "port" and is_ambiguous):
             header.columns[kind] = [column]
             header.unknown.remove(column)
+    _give_sides(header)
     return header
+
+
+def _give_sides(header: Header) -> None:
+    """In `Source, IP, Port, Destination, IP, Port`, a heading that both sides have is of the side before it."""
+    sides = [""]
+    for title in header.titles:
+        sides.append(own[0] if len(own := sides_in(title[:100])) == 1 else sides[-1])
+    for kind in ("name", "address", "mac", "zone", "port", "tcp port", "udp port"):
+        if {sides[at + 1] for at in header.columns.get(kind, ())} == _SIDES.keys():
+            for at in header.columns.pop(kind):
+                side = sides[at + 1]
+                sided = f"{side} {kind}" if "port" not in kind else "source port" if side == "from" else kind
+                header.columns.setdefault(sided, []).append(at)
+
+
+def repeated(header: Header, row: int, cells: list[str]) -> Header | None:
+    """A header further down, whose columns may be in another order."""
+    given, known = (sorted(title.casefold() for title in titles if title) for titles in (cells, header.titles))
+    return _header(row, cells) if given == known else None
 
 
 def find(table: Table) -> Header | None:

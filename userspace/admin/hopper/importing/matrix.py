@@ -10,13 +10,13 @@ from hopper.channels import Run
 from hopper.drafting.draft import Draft
 from hopper.importing import headers, ports
 from hopper.importing.access import Access
-from hopper.importing.directory import Directory, Reference, looks_like_address
+from hopper.importing.directory import EXCEPTING, Directory, Reference, looks_like_address
 from hopper.importing.headers import Header
 from hopper.importing.ports import ANY, Services, Unclear
 from hopper.importing.tables import Table
 from hopper.policy import values
 from hopper.policy.problems import quote
-from hopper.policy.services import ANY_PORT_REPLY, NO_REPLY
+from hopper.policy.services import ANY_PORT_REPLY, NO_REPLY, PING
 from hopper.protocol import TCP, UDP
 
 _YES = "yes y true 1 x ja j wahr oui vrai si on \u2713 \u2714"
@@ -27,6 +27,8 @@ _PERMITS = (
 _DENIES = "deny denied drop dropped reject rejected block blocked forbidden verboten verweigern gesperrt"
 _DISABLED = f"{_NO} disabled inactive deleted removed obsolete expired deaktiviert inaktiv"
 _REFUSALS = {*_DENIES.split(), *_DISABLED.split()} - {*_NO.split()}
+_STRUCK = "struck out, wholly or in part"
+_JOINERS = ("and", "und", "&", "+")
 _NUMBERINGS = ("#", "id", "no", "nr", "rule", "rule id", "flow id")
 _EVERY_PORT = ("", *ANY, "0-65535", "1-65535", "ephemeral", "dynamic", "random", "high", "dynamisch")
 _HIGH_PORTS = re.compile(r"(>=?|gt) *102[34]|(102[345]|32768|49152)(-6[0-9]{4}|\+)")
@@ -71,19 +73,19 @@ class Matrix:
         unread = [header.titles[at] for at in header.unknown]
         if said := ", ".join(quote(title) for title in unread if ports.tidy(title).strip(".") not in _NUMBERINGS):
             self._draft.warnings.append(f"warning: {table.at(header.row)}: these columns were not read: {said}")
-        essential = [at for kind, columns in header.columns.items() if kind != "reason" for at in columns]
         for number, row in table.rows.items():
-            cells = self._cells(header, row)
-            texts = {*row} - {""}
-            if number <= header.row or row == header.titles:
+            header = number > header.row and headers.repeated(header, number, row) or header
+            if number <= header.row:
                 continue
+            essential = [at for kind, columns in header.columns.items() if kind != "reason" for at in columns]
+            cells, texts = self._cells(header, row), {*row} - {""}
             subject = " | ".join(dict.fromkeys(row[at] for at in sorted(essential) if at < len(row) and row[at]))
             try:
                 if len(texts) == 1:
                     subject = texts.pop()
                     raise Unclear("a heading or a note, and no flow")
                 if any((number, at) in table.struck for at in essential):
-                    raise Unclear("struck out")
+                    raise Unclear(_STRUCK)
                 if next(filter(None, row)).startswith(("# ", "//")) or re.match(r"#\D", row[0]):
                     raise Unclear("commented out")
                 if any(row[len(header.titles) :]):
@@ -96,7 +98,7 @@ class Matrix:
 
     def _row(self, place: str, cells: dict[str, list[str]]) -> None:
         def cell(kind: str) -> str:
-            return "\n".join(filter(None, cells.get(kind, ())))
+            return _cell(cells, kind)
 
         permits = _permits(cells)
         senders, receivers = _references(cells, "from "), _references(cells, "to ")
@@ -104,14 +106,20 @@ class Matrix:
         rule = Access(
             place, senders, receivers, [], permits, reason=cell("reason").replace("\n", "; ") or _source(place)
         )
-        direction = _direction(cell("direction"), cell("both ways"))
+        try:
+            direction = _direction(cell("direction"), cell("both ways"))
+        except Unclear:
+            if permits:
+                raise
+            direction = "both"
         if direction == "back":
             rule.senders, rule.receivers = receivers, senders
         if permits:
             if not senders or not receivers:
                 raise Unclear(f"the {'destination' if senders else 'source'} is empty")
-            rule.services = services.read(cell("protocol"), cell("port"), cell("service"))
+            rule.services = [run for reading in _readings(cells) for run in services.read(*reading)]
             rule.doubts = services.doubts + _source_port(cell("source port"))
+            rule.doubts += _side_doubts(cells, "from ", senders) + _side_doubts(cells, "to ", receivers)
             rule.expires = _expiry(cell("expires"))
             if (reply := ports.tidy(cell("reply"))) == ANY_PORT_REPLY:
                 rule.reply = reply
@@ -125,7 +133,8 @@ class Matrix:
         else:
             # What cannot be read of a denial is taken at its widest.
             rule.senders, rule.receivers = rule.senders or [Reference("any")], rule.receivers or [Reference("any")]
-            rule.services = _denied(services, cell("protocol"), cell("port"), cell("service"))
+            denied = [_denied(services, *reading) for reading in _readings(cells)]
+            rule.services = [run for runs in denied for run in runs] * all(denied)
             self._draft.leave_out(place, rule, "a denial; whatever has no flow is denied")
         self._rules.append(rule)
         if direction == "both":
@@ -146,7 +155,7 @@ class Matrix:
                 services, place = Services(self._draft.services), table.at(number)
                 try:
                     if (number, column) in table.struck:
-                        raise Unclear("struck out")
+                        raise Unclear(_STRUCK)
                     if not all(pair):
                         raise Unclear("its row or column has no heading")
                     if word in _PERMITS.split():
@@ -157,6 +166,34 @@ class Matrix:
                 except Unclear as cause:
                     if name != title:
                         self._draft.leave_out(place, f"{name} | {title} | {row[column][:100]}", str(cause))
+
+
+def _cell(cells: dict[str, list[str]], kind: str) -> str:
+    return "\n".join(filter(None, cells.get(kind, ())))
+
+
+def _readings(cells: dict[str, list[str]]) -> list[tuple[str, str, str]]:
+    """The protocol, port and service of a row. A column headed TCP or UDP has ports of its own, or a mark."""
+    protocol, port, service = (_cell(cells, kind) for kind in ("protocol", "port", "service"))
+    own = {name: _cell(cells, f"{name} port") for name in ("tcp", "udp") if f"{name} port" in cells}
+    marked = [name for name, text in own.items() if ports.tidy(text) in _YES.split() and (port or text != "1")]
+    readings = [
+        (protocol if protocol and len(own) == 1 else name, text, service)
+        for name, text in own.items()
+        if name not in marked and ports.tidy(text) not in ("", *_NO.split())
+    ]
+    if marked or ports.tidy(port) or not readings:
+        readings.append(("/".join(marked) or protocol, port, service))
+    return readings
+
+
+def _side_doubts(cells: dict[str, list[str]], side: str, found: list[Reference]) -> list[str]:
+    if not found[0].name and not found[0].addresses and (side + "name" in cells or side + "address" in cells):
+        return [f"the row names no host in {found[0].zone}, so the whole zone was taken"]
+    named = _parse(next(filter(None, cells.get(side + "name", ())), ""))
+    if len(named) > max(len(found), sum(len(one.addresses) for one in found)):
+        return [f"{', '.join(map(str, named))} are more names than addresses, and only the addresses were taken"]
+    return []
 
 
 def _source(place: str) -> str:
@@ -191,18 +228,23 @@ def _is_service(text: str) -> bool:
 
 def _split(cell: str) -> list[str]:
     parts = [part.strip() for part in re.split(r"[,;\n](?![^(]*\))", cell)]
-    words = [part.split() if all(map(looks_like_address, part.split())) else [part] for part in parts]
+    pieces = [[word for word in part.split() if word not in _JOINERS] for part in parts]
+    words = [some if all(map(looks_like_address, some)) else [part] for part, some in zip(parts, pieces, strict=True)]
     return [word for listed in words for word in listed if word not in ("", "-")]
 
 
 def _parse(cell: str) -> list[Reference]:
     """Names, addresses, and names with their address as in `PLC 1 (10.0.2.21)`."""
+    if EXCEPTING.search(cell):
+        return [Reference(cell)]
     found: list[Reference] = []
     for part in _split(cell):
         both = re.fullmatch(r"(.*?) *[(\[](.*)[)\]]|(.*?)[ :/-]* (\S+)", part) if len(part) < 1000 else None
         name, inner = (both[1] or both[3] or "", _split(both[2] or both[4] or "")) if both else ("", [])
         if looks_like_address(part):
             found.append(Reference("", (part,)))
+        elif " " in name and not looks_like_address(name) and any(map(looks_like_address, name.split())):
+            found.append(Reference(part))
         elif inner and all(map(looks_like_address, inner)):
             found.append(Reference(name, tuple(inner)))
         elif looks_like_address(name):
@@ -219,6 +261,8 @@ def _references(cells: dict[str, list[str]], side: str) -> list[Reference]:
     def cell(kind: str) -> str:
         return next(filter(None, cells.get(side + kind, ())), "")
 
+    if excepting := next(filter(EXCEPTING.search, (cell("address"), cell("name"))), None):
+        return [Reference(excepting)]
     named, zone = _parse(cell("name")), cell("zone")
     addresses, macs = (
         tuple(word for text in cells.get(side + x, ()) for word in _split(text)) for x in ("address", "mac")
@@ -285,5 +329,6 @@ def _denied(services: Services, protocol: str, port: str, service: str) -> list[
             found = services.read(*attempt)
             # A port that has no protocol is denied in both.
             guessed = [run for run in found if services.doubts and run.protocol in (TCP, UDP)]
+            found += [run._replace(first=0, last=255) for run in found if services.doubts and run in PING]
             return found + [run._replace(protocol=other) for run in guessed for other in (TCP, UDP)]
     return []

@@ -137,6 +137,8 @@ class Description:
 
     def _entries(self, draft: Draft) -> Iterator[_Entry]:
         lists = {str(_get(one, "name", "acl-name")): one for one in self._lists}
+        if len(lists) < len(self._lists):
+            raise HopperError(f"{self._file}: two lists have the same name; give each its own")
         ways = [
             (str(_get(reference, "name", "acl-name")), way == "from-device")
             for way in ("from-device", "to-device")
@@ -152,7 +154,9 @@ class Description:
             if name not in lists:
                 raise HopperError(f"{self._file}: a policy names the list {quote(name)}, and the file has no such list")
             kind = str(_get(lists[name], "type", "acl-type")).lower()
-            for number, ace in enumerate(_listed(_get(_get(lists[name], "aces", "access-list-entries"), "ace")), 1):
+            if not (aces := _listed(_get(_get(lists[name], "aces", "access-list-entries"), "ace"))):
+                draft.leave_out(f"{self._file}[{name}]", "the whole list", "it has no 'aces' with an 'ace' in it")
+            for number, ace in enumerate(aces, 1):
                 entry = _Entry(f"{self._file}[{name}]:{_get(ace, 'name', 'rule-name') or number}", outbound)
                 entry.family = {(True, False): 4, (False, True): 16}.get(("ipv4" in kind, "ipv6" in kind), 0)
                 actions = _get(ace, "actions")

@@ -65,17 +65,28 @@ class Services:
             if protocol.startswith("icmp") and re.fullmatch("[0-9]+", port):
                 return [*spelled_out(f"{_PINGS[protocol.endswith('6')]}/{port}")]
             if port in ("", *ANY, *_PINGS, "ping", "echo") and not known.named(protocol):
+                if protocol.isdigit() and protocol in (str(number) for _, number in known.NAMES):
+                    self.doubts.append(f"{protocol} was taken for an IP protocol, and may be meant as a port")
                 return self._item(f"ip/{protocol}" if protocol.isdigit() else protocol, [])
             if not (meant := self._look_up(protocol)) or meant[0].protocol not in (TCP, UDP):
                 raise Unclear(f"unknown protocol {quote(protocol)} for a port; write TCP or UDP")
             transports, service = [meant[0].protocol], protocol
         elif not transports and port and (meant := self._look_up(service)):
             transports = [run.protocol for run in meant if run.protocol in (TCP, UDP)]
+        if port in ANY and (name := protocol if self._look_up(protocol) else service) not in ("", *ANY):
+            if self._look_up(name):
+                port, service = "", name
+            self.doubts.append(f"any port was {'permitted for' if port else 'narrowed to that of'} {name}")
         if not (text := port or service or (protocol if self._look_up(protocol) else "")):
             raise Unclear("no port is given; write it, or 'any' for every port")
         if text in ANY and (not transports or protocol in ANY):
             raise Unclear("no flow permits every protocol; list the services")
-        return [run for item, own in _items(text) for run in self._item(item, own or transports)]
+        items = _items(text, transports, self.doubts)
+        if len(transports) > 1 < sum(not own for _, own in items):
+            self.doubts.append("it does not say which port is TCP and which UDP, so each was taken for both")
+        if len(items) > 1 and any(item in ANY and not own for item, own in items):
+            raise Unclear("it has both ports and 'any'; write one of them, and a client's under 'Source port'")
+        return [run for item, own in items for run in self._item(item, own or transports)]
 
     def _look_up(self, name: str) -> tuple[Run, ...]:
         return self._named.get(name) or ((run,) if (run := known.named(name)) else ())
@@ -109,7 +120,7 @@ def _transports(text: str) -> list[int]:
     return [_TRANSPORTS[word] for word in dict.fromkeys(_TRANSPORT.findall(text))]
 
 
-def _items(text: str) -> list[tuple[str, list[int]]]:
+def _items(text: str, transports: Sequence[int], doubts: list[str]) -> list[tuple[str, list[int]]]:
     """Each port, range or name, with the protocols that stand beside it."""
     if grouped := re.fullmatch(r"([0-9]{1,2})[,.' ]([0-9]{3})", text):
         ports = {port for _, port in known.NAMES}
@@ -137,7 +148,10 @@ def _items(text: str) -> list[tuple[str, list[int]]]:
         if own and not _TRANSPORT.match(part):
             items = [(item, given or own) if _RANGE.fullmatch(item) else (item, given) for item, given in items]
         carried = own if _TRANSPORT.match(part) else [] if own else carried
-        items += [(number, own or ([meant.protocol] if meant else carried)) for number in numbers]
+        if meant and not own and numbers != [str(meant.first)]:
+            doubts.append(f"in {quote(part)}, {', '.join(numbers)} was taken for a port")
+        implied = [meant.protocol] if meant and (not transports or meant.protocol in transports) else carried
+        items += [(number, own or implied) for number in numbers]
     if not items:
         raise Unclear("no port is given; write it, or 'any' for every port")
     return items

@@ -22,6 +22,12 @@ _MARKS = {codecs.BOM_UTF32_LE: "utf-32", codecs.BOM_UTF16_LE: "utf-16", codecs.B
 _INVISIBLE = re.compile("[\xad\u200b\u200e\u200f\u202a-\u202e\u2060-\u2069\ufeff]")
 _FULL_WIDTH = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}
 _MERGED = re.compile(rb"mergeCell\s+ref=.([A-Z]{1,3}[0-9]{1,7}:[A-Z]{1,3}[0-9]{1,7})")
+_STRING = re.compile(rb"<(?:\w+:)?si[\s/>]")
+_STRIKE = re.compile(rb"<(?:\w+:)?strike\b(?!\s+val=.(?:0|false))")
+
+
+class _PartlyStruck(str):
+    __slots__ = ()
 
 
 @dataclass
@@ -70,11 +76,23 @@ def from_csv(file: str, text: str, is_understood: Callable[[Table], object]) -> 
             problem = problem or HopperError(f"{file}:{reader.line_num}: {error}; check the quotes, or save it as xlsx")
             continue
         if is_understood(table):
+            _refuse_open_quote(table, text, separator)
             return table
         tables.append(table)
     if problem:
         raise problem
     return tables[0]
+
+
+def _refuse_open_quote(table: Table, text: str, separator: str) -> None:
+    """It takes the rows that follow into its cell."""
+    for number, row in table.rows.items():
+        if any(line.count(separator) > 1 for cell in row for line in cell.split("\n")[1:]):
+            try:
+                list(csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True, strict=True))
+            except csv.Error:
+                raise HopperError(f"{table.at(number)}: a quote is not closed; close it, or take it out") from None
+            return
 
 
 def from_xlsx(file: str, data: bytes, only: str | None) -> list[Table]:
@@ -100,6 +118,8 @@ def _sheets(file: str, data: bytes, archive: zipfile.ZipFile, only: str | None) 
     if only and not (sheets := [sheet for sheet in sheets if sheet.title.casefold() == only.casefold()]):
         raise HopperError(f"{file}: no sheet {only!r}; {suggest(only, titles)}")
     too_large = HopperError(f"{file}: more than {MAX_CELLS:,} cells; save the matrix by itself, or give --sheet")
+    if sheets:
+        _mark_struck(sheets[0]._shared_strings, archive)
     for sheet in sheets:
         table = Table(f"{file}[{sheet.title}]", hidden=sheet.sheet_state != "visible" and not only)
         sheet.reset_dimensions()
@@ -108,7 +128,7 @@ def _sheets(file: str, data: bytes, archive: zipfile.ZipFile, only: str | None) 
                 raise too_large
             if any(cells := [_cell_text(cell.value) for cell in row]):
                 table.rows[number] = cells
-                table.struck |= {(number, at) for at, cell in enumerate(row) if cells[at] and cell.font.strike}
+                table.struck |= {(number, at) for at, cell in enumerate(row) if cells[at] and _is_struck(cell)}
         for merged in _MERGED.findall(archive.read(sheet._worksheet_path)):
             left, top, right, bottom = (bound or 1 for bound in range_boundaries(merged.decode()))
             if not (value := "".join(table.rows.get(top, [])[left - 1 : left])):
@@ -121,6 +141,19 @@ def _sheets(file: str, data: bytes, archive: zipfile.ZipFile, only: str | None) 
                 cells[left - 1 : right] = [value] * (right - left + 1)
                 table.struck |= {(number, left - 1)} if (top, left - 1) in table.struck else set()
         yield table
+
+
+def _mark_struck(strings: list[str], archive: zipfile.ZipFile) -> None:
+    """openpyxl drops the formats within a text, and with them that one port of several is struck out."""
+    for name in archive.namelist():
+        if name.lower().endswith("/sharedstrings.xml"):
+            for at, entry in enumerate(_STRING.split(archive.read(name))[1 : len(strings) + 1]):
+                if _STRIKE.search(entry):
+                    strings[at] = _PartlyStruck(strings[at])
+
+
+def _is_struck(cell: Any) -> bool:
+    return cell.font.strike or isinstance(cell.value, _PartlyStruck)
 
 
 def _cell_text(value: object) -> str:
