@@ -191,6 +191,25 @@ def test_groups_have_those_that_join_or_answer(operator):
     assert found.grants == {(A, "239.192.1.1"): "udp/2222", (A, "10.0.0.255"): "udp/44818", (C, A): "udp/44818 reply"}
 
 
+@pytest.mark.parametrize("room", [uses.MAX_USES, 400])
+def test_a_flood_that_changes_its_port_gets_no_flow_and_displaces_none(operator, monkeypatch, room):
+    monkeypatch.setattr(uses, "MAX_USES", room)
+    packets, first = [*tcp(A, 50000, B, 502), udp(A, 50000, B, 162), udp(C, 50000, A, 514)], bytes(udp(A, 50000, B, 9))
+    packets += [
+        first[:26] + struct.pack(">I", 11 << 24 | at) + first[30:36] + at.to_bytes(2) + first[38:]
+        for at in range(1000, 2500)
+    ]
+    found = Learned(operator, packets)
+    assert found.grants == {(A, B): "tcp/502, udp/162", (B, A): "tcp/502 reply", (C, A): "udp/514"}
+    assert f"{B}: looks like the target of a flood" in found.left_out
+
+
+def test_a_host_is_not_taken_for_a_broadcast_address(operator):
+    stray = link("ff:ff:ff:ff:ff:ff") / IP(src=A, dst=C) / UDP(sport=67, dport=68)
+    found = Learned(operator, [stray, *tcp(C, 50000, B, 502), *tcp(A, 50000, C, 102)])
+    assert (found.grants[C, B], found.grants[A, C]) == ("tcp/502", "tcp/102") and not found.policy.groups
+
+
 def test_ethernet_mode_and_legacy_rules(operator):
     trip = "01:0c:cd:01:00:01"
     packets = [link() / ARP(hwsrc=A_MAC, psrc=A, pdst=B), link(trip) / Dot1Q(type=0x88B8) / bytes(50)]

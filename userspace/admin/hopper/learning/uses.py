@@ -7,6 +7,7 @@ from typing import NamedTuple
 from hopper.protocol import ETHERNET, ICMP, ICMPV6, UDP
 
 MAX_USES = 40_000
+SCAN = 16  # targets that one client has probed
 
 # What became of a conversation. Of several, the best counts.
 ORPHANED, UNANSWERED, REFUSED, ABANDONED, ONE_WAY, HALF_SEEN, IDLE, ANSWERED = range(8)
@@ -65,13 +66,34 @@ class Use:
         return target.server if self.outcome == ORPHANED else target.client
 
 
+# A server and one of its ports, or None for all of them.
+Door = tuple[bytes, int | None]
+
+
+class Probes(NamedTuple):
+    """How many targets each client has probed, and how many clients each server. `steady` hosts did more than that."""
+
+    by_client: Counter[bytes]
+    by_server: Counter[Door]
+    steady: set[bytes]
+
+    def crowd(self, target: Target) -> int:
+        """Among how many it is. A flood that changes its port is told by its senders, which are seen nowhere else."""
+        strangers = 0 if target.client in self.steady else self.by_server[target.server, None]
+        return max(self.by_server[target.server, target.port], strangers)
+
+    def doors(self, target: Target, use: Use) -> list[Door]:
+        """What a probe counts for. One client that scans a server is no crowd."""
+        return [(target.server, target.port), (target.server, None)][: 1 + (self.by_client[use.prober(target)] < SCAN)]
+
+
 @dataclass
 class Traffic:
     """What found no room: `forgotten` and `flooded` count probes, by client and by server, and `lost` the rest."""
 
     uses: dict[Target, Use] = field(default_factory=dict)
     forgotten: Counter[bytes] = field(default_factory=Counter)
-    flooded: Counter[tuple[bytes, int]] = field(default_factory=Counter)
+    flooded: Counter[Door] = field(default_factory=Counter)
     lost: int = 0
     duration: int = 0  # of the longest capture
     legacy: dict[str, int] = field(default_factory=dict)  # the most packets in a second from one sender
@@ -89,26 +111,27 @@ class Traffic:
         if len(self.uses) > MAX_USES:
             self._make_room()
 
-    def probes(self) -> tuple[Counter[bytes], Counter[tuple[bytes, int]]]:
-        """How many targets each client has probed, and by how many clients each server's port was."""
-        probed = [target for target, use in self.uses.items() if use.is_probe]
-        by_client = Counter(self.uses[target].prober(target) for target in probed)
-        return by_client + self.forgotten, Counter((target.server, target.port) for target in probed) + self.flooded
+    def probes(self) -> Probes:
+        probed = [(target, use) for target, use in self.uses.items() if use.is_probe]
+        steady = {address for target, use in self.uses.items() if not use.is_probe for address in target[:2]}
+        found = Probes(self.forgotten.copy(), self.flooded.copy(), steady)
+        found.by_client.update(use.prober(target) for target, use in probed)
+        found.by_server.update(door for target, use in probed for door in found.doors(target, use))
+        return found
 
     def _make_room(self) -> None:
         """Scans and floods go first, so that they cannot push out a lone datagram of somebody else."""
-        by_client, by_server = self.probes()
+        probes = self.probes()
 
         def worth(target: Target) -> tuple[int, int]:
             use = self.uses[target]
-            return -max(
-                by_client[use.prober(target)], by_server[target.server, target.port]
-            ) * use.is_probe, use.packets
+            return -max(probes.by_client[use.prober(target)], probes.crowd(target)) * use.is_probe, use.packets
 
         for target in sorted(self.uses, key=worth)[: MAX_USES // 2]:
             if (use := self.uses.pop(target)).is_probe:
                 self.forgotten[use.prober(target)] += 1
-                self.flooded[target.server, target.port] += 1
+                for door in probes.doors(target, use):
+                    self.flooded[door] += 1
             else:
                 self.lost += 1
         self.forgotten = Counter(dict(self.forgotten.most_common(MAX_USES // 40)))

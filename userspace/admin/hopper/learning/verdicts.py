@@ -14,7 +14,6 @@ from hopper.report import names, plural
 
 MAX_FLOWS = 10_000
 
-_SCAN = 16  # targets that one client has probed
 _FLOOD = 1000  # clients that have probed one target
 _FEW_PACKETS = 10
 _SEVERAL_PORTS = 4
@@ -34,8 +33,11 @@ class Judge:
 
     def __init__(self, traffic: Traffic, draft: Draft, sampled: bool = False) -> None:
         self._traffic, self._draft, self._sampled = traffic, draft, sampled
-        self._by_client, self._by_server = traffic.probes()
+        self._probes = traffic.probes()
+        self._by_client = self._probes.by_client
         working = [target for target, use in traffic.uses.items() if sampled or use.outcome >= uses.ONE_WAY]
+        # A stray frame to everyone's MAC address, or a host at .255 in a larger network, makes no broadcast address.
+        traffic.broadcasts -= {one.client for one in working} | {one.server for one in working if one.protocol == TCP}
         self._brokered = {
             (frozenset(one[:2]), one.protocol) for one in working if known.NAMES.get(one[2:]) in known.BROKERS
         }
@@ -73,7 +75,7 @@ class Judge:
 
     def _report(self) -> None:
         for client, count in self._traffic.forgotten.items():
-            if count >= _SCAN:
+            if count >= uses.SCAN:
                 self._note(client, self._scan(client))
         # Scans come first, since they explain the rest.
         left = sorted(self._left.items(), key=lambda item: ("->" in item[0][0], item[0]))
@@ -108,11 +110,14 @@ class Judge:
         if use.outcome < uses.ONE_WAY and self._draft.grants(server, client, pack([_service(target)])):
             return False
         is_faint = use.is_probe or (use.outcome < uses.IDLE and use.packets <= _FEW_PACKETS)
-        if self._by_client[prober := use.prober(target)] >= _SCAN and (use.is_probe or self._is_slight(target, use)):
+        if self._by_client[prober := use.prober(target)] >= uses.SCAN and (
+            use.is_probe or self._is_slight(target, use)
+        ):
             self._note(prober, self._scan(prober))
             if not use.is_probe and not self._is_granted(target):
                 self._leave(target, "its client seems to scan, and said little here")
-        elif is_faint and (count := self._by_server[server, port]) >= _FLOOD:
+        elif is_faint and self._probes.crowd(target) >= _FLOOD:
+            count = max(self._probes.by_server[server, port], self._probes.by_server[server, None])
             self._note(server, f"looks like the target of a flood, from {count:,} addresses or more")
         elif cause := self._objection(target, use):
             if use.outcome < uses.ONE_WAY or not self._is_granted(target):
@@ -171,7 +176,7 @@ class Judge:
             "answers come from another port": use.any_port,
             "discovery that most plants can do without": name in known.CHATTER,
             "an unusual protocol": unusual,
-            "this client also seems to scan": self._by_client[target.client] >= _SCAN,
+            "this client also seems to scan": self._by_client[target.client] >= uses.SCAN,
             "a host that the policy did not have": self._draft.base
             and any(self._party(address).new for address in target[:2]),
         }
