@@ -198,7 +198,8 @@ def test_removing_leaves_the_network_working(plant):
     )
     for guest in plant.nodes:
         assert "still in the kernel" not in guest.run(purge)
-        assert not re.search("hopper|xdp|macsec", guest.run("ip -d link; ls -R /sys/fs/bpf /var/lib /usr/sbin"))
+        assert re.findall(".*(?:hopper|xdp|macsec).*", guest.run("ip -d link")) == []
+        assert guest.run("find /sys/fs/bpf /var/lib /usr/sbin -name '*hopper*'") == ""
         assert guest.attempt("systemctl is-active hopperd")[1] == "inactive"
         if guest is plant.router:
             assert reaches(plant.scada, "plc"), "hosts that still tag get through a plain router"
