@@ -7,6 +7,9 @@
 # make test       every test; PYTEST='-k name' picks some
 # make test-firmware HOPPER_FIRMWARE=image
 # make test-packages  the packages, in guests made with debootstrap
+# make test-debug the module's tests on a kernel with KASAN, UBSAN, lockdep and kmemleak
+# make soak       traffic, forgeries, rekeys and restarts, for DURATION seconds
+# make fuzz       every fuzzer, side by side, for DURATION seconds
 # make bench      the benchmarks, into build/bench/results; BENCH=--help has options
 # make lint       the linters; make format mends the layout
 # make menuconfig the options in Kconfig
@@ -16,6 +19,7 @@ CLANG_FORMAT ?= clang-format-19
 ARM_CC ?= arm-none-eabi-gcc
 PYTHON ?= /usr/bin/python3
 CFLAGS ?= -O2 -g -D_FORTIFY_SOURCE=2 -fstack-protector-strong
+DURATION ?= 3600
 PREFIX ?= /usr/local
 KERNEL ?= $(shell uname -r)
 export PATH := $(PATH):/usr/sbin:/sbin
@@ -42,12 +46,13 @@ HOPPERCTL += $(patsubst %,userspace/node/%.c,coverage gate macsec offloads pulse
 BENCH_BPF := $(wildcard scripts/bench/*.bpf.c)
 BENCH_C := $(filter-out $(BENCH_BPF),$(wildcard scripts/bench/*.c))
 BENCH_PARTS := build/bench/bench.so build/bench/nodes build/bench/costs $(BENCH_BPF:scripts/%.c=build/%.o)
-C_FILES := $(wildcard $(addsuffix /*.[ch],common kernel bpf bpf/endpoint userspace/node packaging tests/core tests/cortex_m scripts/bench scripts/bench/control))
+C_FILES := $(wildcard $(addsuffix /*.[ch],common kernel bpf bpf/endpoint userspace/node packaging tests/core tests/cortex_m tests/fuzz scripts/bench scripts/bench/control))
 C_FILES += $(wildcard zephyr-app/*/*.[ch] zephyr-app/*/*/*.[ch])
 CORTEX_M := build/tests/cortex-m.elf build/tests/cortex-m-minimal.elf
+FUZZERS := $(addprefix build/fuzz/,packet packet-coverage bundle channel netlink)
 AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo)
 
-.PHONY: always all node module deps lab demo test test-firmware test-packages bench lint format menuconfig clean
+.PHONY: always all node module deps lab demo test test-firmware test-packages test-debug soak fuzz bench lint format menuconfig clean
 .DELETE_ON_ERROR:
 .SECONDARY:
 
@@ -112,6 +117,11 @@ include packaging/install.mk
 build/kernels/%/release:
 	@scripts/fetch-kernel $* $(@D)
 
+build/kernels/debug/release: $(wildcard scripts/debug-kernel/*)
+	@scripts/install-packages debug
+	@scripts/debug-kernel/build $(@D)
+
+build/kernels/debug/module/hopper.ko: export KCOV_INSTRUMENT = y
 build/kernels/%/module/hopper.ko: build/kernels/%/release $(wildcard kernel/*) $(COMMON)
 	$(call kbuild,$(<D)/headers,$(@D))
 	scripts/add-btf $@ $(<D)/vmlinuz
@@ -130,6 +140,18 @@ $(CORTEX_M): $(wildcard tests/cortex_m/* zephyr-app/core/* common/*)
 	$(ARM_CC) -mcpu=cortex-m3 -mthumb -std=gnu11 -Os -g -Wall -Wextra -Werror -fno-strict-aliasing -nostartfiles \
 		--specs=nano.specs -Izephyr-app/core -Icommon -include $(OPTIONS) -T $(filter %.ld,$^) -o $@ \
 		$(filter-out common/%,$(filter %.c,$^)) $(FORMATS)
+
+# The netlink harness runs under emulation, and only the kernel is under test there.
+SANITIZERS = -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all
+build/fuzz/netlink: SANITIZERS = -fsanitize=fuzzer -fno-sanitize-coverage=inline-8bit-counters,trace-cmp,pc-table
+build/fuzz/packet-coverage: SANITIZERS = -fsanitize=fuzzer -fprofile-instr-generate -fcoverage-mapping
+build/fuzz/packet build/fuzz/packet-coverage: tests/fuzz/packet.c
+build/fuzz/bundle: tests/fuzz/bundle.c $(FORMATS)
+build/fuzz/channel: tests/fuzz/channel.c $(CHANNEL)
+build/fuzz/netlink: tests/fuzz/netlink.c common/bundle.c
+$(FUZZERS): tests/fuzz/fuzz.h $(filter %.h,$(COMMON))
+	@mkdir -p $(@D)
+	$(CLANG) $(C_OPTIONS) -std=gnu23 -Werror -O1 -g $(SANITIZERS) -o $@ $(filter %.c,$^) -lsodium -lmnl
 
 build/bench/bench.so: $(BENCH_C) $(wildcard scripts/bench/*.h kernel/aesni.*) $(COMMON)
 	@mkdir -p $(@D)
@@ -153,7 +175,7 @@ demo: NEEDS = build/kernels/6.12/module/hopper.ko
 demo: lab
 	@PYTHONPATH=scripts $(VENV)/bin/python -m demo
 
-test: NEEDS = build/tests/core.so $(CORTEX_M) $(BENCH_PARTS) installable $(SERIES:%=build/kernels/%/module/hopper.ko)
+test: NEEDS = build/tests/core.so $(CORTEX_M) $(FUZZERS) $(BENCH_PARTS) installable $(SERIES:%=build/kernels/%/module/hopper.ko)
 test: lab
 	$(AS_ROOT) $(VENV)/bin/python -B -m pytest -n 2 --dist loadgroup $(PYTEST)
 
@@ -164,6 +186,18 @@ test-firmware: lab
 test-packages: deb $(VENV)/tools
 	@scripts/install-packages guests
 	$(AS_ROOT) env HOPPER_PACKAGES="$(abspath build/deb)" $(VENV)/bin/python -B -m pytest -xv tests/packages $(PYTEST)
+
+test-debug: NEEDS = build/kernels/debug/module/hopper.ko
+test-debug: lab
+	$(AS_ROOT) env HOPPER_KERNELS=debug $(VENV)/bin/python -B -m pytest -m guest $(PYTEST)
+
+soak: NEEDS = build/kernels/6.12/module/hopper.ko
+soak: lab
+	$(AS_ROOT) env HOPPER_SOAK_SECONDS=$(DURATION) $(VENV)/bin/python -B -m pytest -s tests/test_soak.py $(PYTEST)
+
+fuzz: NEEDS = $(FUZZERS) build/kernels/debug/module/hopper.ko
+fuzz: lab
+	env HOPPER_FUZZ_SECONDS=$(DURATION) $(VENV)/bin/python -B -m pytest -n 8 --maxschedchunk 1 -rP tests/fuzz $(PYTEST)
 
 bench: NEEDS = $(BENCH_PARTS) build/kernels/6.12/module/hopper.ko
 bench: lab

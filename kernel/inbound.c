@@ -100,6 +100,7 @@ enum hopper_verdict hopper_inbound_accept(struct hopper_inbound_flow *flow, u16 
 	return verdict;
 }
 
+/* False when memory is short. An instance that finds its flow full needs no head, since it can get no window. */
 bool hopper_inbound_restore(struct hopper_inbound_flow *flow, u16 instance, u64 head)
 {
 	struct hopper_window *window;
@@ -109,5 +110,5 @@ bool hopper_inbound_restore(struct hopper_inbound_flow *flow, u16 instance, u64 
 	if (window)
 		hopper_window_restore(window, head);
 	spin_unlock_bh(&flow->lock);
-	return window;
+	return window || flow->instance_count == ARRAY_SIZE(flow->instances);
 }

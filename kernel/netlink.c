@@ -19,7 +19,7 @@ static const struct nla_policy policy[HOPPER_A_COUNT] = {
 	[HOPPER_A_BYPASS] = { .type = NLA_U32 },
 };
 
-/* Joins the bundle's pieces, and wipes them from the message. */
+/* Joins the bundle's pieces, and wipes them from the message even if that fails. */
 static struct hopper_keyring *read_keyring(struct genl_info *info, struct nlattr *attributes, int attributes_len)
 {
 	struct nlattr *attribute;
@@ -30,17 +30,16 @@ static struct hopper_keyring *read_keyring(struct genl_info *info, struct nlattr
 	nla_for_each_attr(attribute, attributes, attributes_len, left)
 		if (nla_type(attribute) == HOPPER_A_BUNDLE)
 			len += nla_len(attribute);
-	if (len > HOPPER_BUNDLE_MAX)
-		return ERR_PTR(-EFBIG);
-	bytes = kvmalloc(len, GFP_KERNEL);
-	if (!bytes)
-		return ERR_PTR(-ENOMEM);
+	bytes = len > HOPPER_BUNDLE_MAX ? NULL : kvmalloc(len, GFP_KERNEL);
 	nla_for_each_attr(attribute, attributes, attributes_len, left) {
 		if (nla_type(attribute) != HOPPER_A_BUNDLE)
 			continue;
-		done += nla_memcpy(bytes + done, attribute, nla_len(attribute));
+		if (bytes)
+			done += nla_memcpy(bytes + done, attribute, nla_len(attribute));
 		memzero_explicit(nla_data(attribute), nla_len(attribute));
 	}
+	if (!bytes)
+		return ERR_PTR(len > HOPPER_BUNDLE_MAX ? -EFBIG : -ENOMEM);
 	return hopper_keyring_create(bytes, len, &info->extack->_msg);
 }
 

@@ -4,6 +4,7 @@ import os
 
 import pytest
 
+import kernels
 from lab import boot
 from support import SERIES, Router
 from topology import Wire
@@ -21,6 +22,8 @@ def pytest_collection_modifyitems(items):
         series = next((one for value in values for one in SERIES if value.partition("-")[0] == one), None)
         if not series and "booted" in item.fixturenames and not hasattr(item, "callspec"):
             series = SERIES[-1]
+        if series:
+            item.add_marker(pytest.mark.guest)
         group = series or item.path.stem
         item.add_marker(pytest.mark.xdist_group(group))
         places[item] = LONGEST.index(group) if group in LONGEST else len(LONGEST)
@@ -46,7 +49,7 @@ def booted(session_stack):
 
     @functools.cache
     def boot_once(series):
-        machine = session_stack.enter_context(boot.guest(series, options=boot.DEBUG))
+        machine = session_stack.enter_context(kernels.checking(series))
         routers = {"portable": Router(machine), "endpoint": Wire(machine)}
         routers["endpoint"].load(options="--bpf")
         machine.root.run("modprobe hopper")

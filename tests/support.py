@@ -3,6 +3,7 @@
 import functools
 import ipaddress
 import json
+import os
 import random
 import re
 import struct
@@ -20,11 +21,13 @@ from lab import ROOT, bpf
 
 VECTORS = json.loads(Path(__file__).with_name("vectors.json").read_text())
 ROOTS = [bytes.fromhex(key) for key in VECTORS["root_keys"]] + [random.Random(i).randbytes(16) for i in range(22)]
-SERIES = ["6.1", "6.12"]
+SERIES = os.environ.get("HOPPER_KERNELS", "6.1 6.12").split()
 # For what only the module does, or what needs devices that this kernel may lack.
 in_guests = pytest.mark.parametrize("hosting", SERIES, indirect=True)
 # For what userspace does, whatever the kernel.
 in_one_guest = pytest.mark.parametrize("hosting", [SERIES[-1], "bpf"], indirect=True)
+# What a power cut leaves: the files as they were, and nothing in the kernel.
+CRASH = "cp -a /var/lib/hopper /var/lib/kept; hopperctl unload; rm -r /var/lib/hopper; mv /var/lib/kept /var/lib/hopper"
 EPOCH = 5
 SUITES = ["aes-sha256", "speck-blake3"]
 DEFAULT = Parameters()

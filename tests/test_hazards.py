@@ -7,7 +7,7 @@ import pytest
 from control_support import controlled
 from lab.domain import Domain
 from lab.machine import wait_until
-from support import flipped, tagged, udp
+from support import SERIES, flipped, tagged, udp
 from test_hopperd import HELD, Site, attached, soon, start
 from topology import bridge, without_ipv6
 
@@ -65,7 +65,7 @@ def test_ports_that_carry_no_tags_never_get_the_verifier(native):
 
 
 def test_vlans_and_bonds_are_checked_where_frames_enter(booted):
-    with booted("6.12")[0].scope() as guest:
+    with booted(SERIES[-1])[0].scope() as guest:
         node = guest.node("router")
         node.ip(
             *(f"link add bond{n} type bond" for n in (0, 1)),

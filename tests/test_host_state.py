@@ -6,15 +6,17 @@ import pytest
 from scapy.layers.inet import IP
 from scapy.layers.l2 import Ether
 
+import kernels
 from hopper.layer import Hopper
-from lab import boot
 from lab.machine import wait_until
 from support import (
     A4,
     B4,
     B6,
     B_MAC,
+    CRASH,
     ETHER,
+    SERIES,
     encode,
     epoch,
     flipped,
@@ -29,8 +31,6 @@ from topology import Wire
 
 FLOW = flow(B4, A4, 17, 9)
 LEASE = 2**44
-# What a power cut leaves: the files as they were, and nothing in the kernel.
-CRASH = "cp -a /var/lib/hopper /var/lib/kept; hopperctl unload; rm -r /var/lib/hopper; mv /var/lib/kept /var/lib/hopper"
 
 
 @pytest.fixture
@@ -143,9 +143,9 @@ def test_a_large_bundle_loads_whole(wire):
     assert send(wire)[1] == 1
 
 
-@pytest.mark.parametrize("series", ["6.1", "6.12"])
+@pytest.mark.parametrize("series", SERIES)
 def test_the_modules_life_on_a_kernel_without_ipv6(series):
-    with boot.guest(series, options=f"{boot.DEBUG} ipv6.disable=1") as machine:
+    with kernels.checking(series, "ipv6.disable=1") as machine:
         host, peer = machine.node("host"), machine.node("peer")
         host.connect("eth0", peer, "eth0", f"address {B_MAC}")
         host.ip(f"address add {B4}/24 dev eth0")

@@ -34,6 +34,11 @@ class Fleet:
     def signal(self, name: str, number: int) -> None:
         self.nodes[name].signal(self._pids[name], number)
 
+    def memory(self, name: str) -> int:
+        """The KiB that its program has in use, without its code."""
+        status = self.nodes[name].read(f"/proc/{self._pids[name]}/status").decode()
+        return int(status.partition("RssAnon:")[2].split()[0])
+
     def said(self, name: str = CONTROLLER) -> str:
         return self.nodes[name].output_of(self._pids[name])
 

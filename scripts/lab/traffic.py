@@ -16,6 +16,17 @@ def send_all(handle: int, packets: list[bytes], address: tuple[str, int] | None 
             socket_of(handle).send(packet)
 
 
+def flood(handle: int, packets: list[bytes], rate: int, seconds: float) -> int:
+    """Sends the packets over and over, `rate` a second, and returns how many that were."""
+    start, sent = time.monotonic(), 0
+    while (elapsed := time.monotonic() - start) < seconds:
+        while sent < rate * elapsed:
+            socket_of(handle).send(packets[sent % len(packets)])
+            sent += 1
+        time.sleep(0.005)
+    return sent
+
+
 def receive_all(handle: int, count: int, patience: float) -> list[bytes]:
     """Whatever has arrived, after waiting up to `patience` seconds for each of the first `count` packets."""
     packets: list[bytes] = []

@@ -1,0 +1,160 @@
+"""Sound inputs for each harness to start from."""
+
+import gzip
+import struct
+from pathlib import Path
+
+from scapy.layers.inet import ICMP, IP, TCP
+from scapy.layers.l2 import Ether
+
+import cases
+import legacy_cases
+from control_support import control_cases, controlled, enrolment
+from cortex_m_support import stored_flow
+from hopper import bundle
+from hopper.capture import Record, pcap_header, pcap_record
+from hopper.control import messages
+from hopper.protocol import Parameters
+from lab import ROOT
+from support import (
+    A4,
+    A6,
+    A_MAC,
+    B4,
+    B6,
+    B_MAC,
+    EPOCH,
+    V4,
+    V6,
+    changed,
+    encode,
+    epoch,
+    flow,
+    packed,
+    tagged,
+    tagged_frame,
+    udp,
+    vector_cases,
+)
+
+SMALL = Parameters(macs=2, mac_bytes=4)
+
+
+def part(data=b""):
+    return len(data).to_bytes(2) + data
+
+
+def _frames():
+    frames = [frame for _, frame, _ in cases.frame_cases()] + [frame for frame, _ in control_cases()]
+    frames += [frame for case in vector_cases(ethernet=True) for frame in case[2:] if len(frame) < 2000]
+    frames += [frame for good, bad in legacy_cases.frames().values() for frame in good + bad]
+    frames += [tagged(udp(Ether(src=A_MAC, dst="ff:ff:ff:ff:ff:ff") / IP(src=A4, dst="192.0.2.255")))]
+    frames += [tagged_frame(bytes(Ether(src=A_MAC, dst=B_MAC, type=0x88B8)) + bytes(1536), port=0)]
+    frames += [bytes(V4 / ICMP(type=12)), changed(udp(), 17, 19), *legacy_cases.sender_case()[1]]
+    return frames + [bytes(network / TCP(options=[("NOP", None), ("MSS", 1460)])) for network in (V4, V6)]
+
+
+def _bundles():
+    share = {"addresses": [B4, B6, B_MAC], "flows": [flow(B4, A4, 6, 502), flow(B_MAC, A_MAC, 0, 0x88B8)]}
+    share |= {"revoked": [flow(A6, B6, 17, 9)], "groups": {"239.1.1.1": [0]}}
+    epochs = epoch(SMALL, **share), epoch(Parameters("speck-blake3", 1, 8), EPOCH + 1, send=False, **share)
+    host = {"unready": [packed(A4)], "stage": "tag", "broadcasts": [packed("192.0.2.255")], "note": b"note"}
+    host |= {"neighbours": {packed(A4): packed(A_MAC)}, "routers": {packed(A4): 24}}
+    host |= {"legacy": {"arp": 100, "udp/4789": 5}, "legacy_senders": {"arp": [packed(A4)]}}
+    link = bundle.Link("link", "vxlan", 0, 1, 4789, 1400, packed(B4), packed(A4), "br0", packed(A6), 64)
+    router = {"interfaces": ["eth*"], "exempt": [packed(A4)], "links": [link]}
+    router |= {"devices": [bundle.Device(packed(B4), port="eth1")], "inside": ["eth1"], "outside": "eth0"}
+    return [encode(epochs[0]), controlled(*epochs, serial=2, **host), encode(epoch(SMALL, held=[0, 1]), **router)]
+
+
+def _packet():
+    return [b"\1" + frame for frame in _frames()] + [b"\x11" + udp()[14:]]
+
+
+def _bundle():
+    following = [*_bundles(), enrolment(), controlled(kept={EPOCH: True})]
+    return [b"\0" + part(old) + new for old in (b"", _bundles()[1]) for new in following]
+
+
+def _channel():
+    raw, greet, ring, seal, skip, wait, add_drops = (bytes([step]) for step in range(7))
+    start = greet + part() + seal + part(messages.acknowledgement(1, 5))
+    pieces = [seal + part(messages.piece(1, bytes(2100), number, 9)) for number in (2, 0, 1)]
+    return [
+        start + b"".join(pieces),
+        start + pieces[0] + (wait + part(b"\xff")) * 14 + ring + part() + greet + part(),
+        start + add_drops + part(bytes(range(1, 69))) + skip + part(b"\x7f") + pieces[0],
+        start + raw + part(b"\1\4identity\0\0\0\0\0\0\0\1" + bytes(30)),
+    ]
+
+
+def _netlink():
+    def attribute(kind, data):
+        return struct.pack("HH", 4 + len(data), kind) + data + bytes(-len(data) % 4)
+
+    def request(command, attributes=b"", choices=0, failing=0):
+        return bytes([command, choices, failing]) + part(attributes)
+
+    def lease(start):
+        return attribute(6, b"\1\0") + attribute(5, struct.pack("Q", start)) + attribute(7, struct.pack("Q", start + 9))
+
+    small, large, delegates = (attribute(2, one) for one in _bundles())
+    head = attribute(3, stored_flow(flow(A4, B4, 17, 9)) + struct.pack(">IH2xQ", EPOCH, 1, 100))
+    asking = request(2) + request(3, choices=2) + request(5, attribute(23, b"\1\0\0\0"))
+    first = small + lease(1) + head
+    return [
+        request(1, first) + asking + request(1, large + lease(50)) + asking + request(1, small + attribute(4, b"")),
+        request(1, delegates + lease(1)) + asking,
+        *(request(1, first, failing=number) for number in range(1, 30)),
+        *(request(1, first) + request(1, large, failing=number) for number in range(1, 20)),
+    ]
+
+
+def _capture():
+    def block(kind, body):
+        body += bytes(-len(body) % 4)
+        return struct.pack("<II", kind, len(body) + 12) + body + struct.pack("<I", len(body) + 12)
+
+    def pcapng(link, frame):
+        start = block(0x0A0D0D0A, struct.pack("<IHHq", 0x1A2B3C4D, 1, 0, -1))
+        start += block(1, struct.pack("<HxxIHHB3x", link, 0, 9, 1, 9))
+        return start + block(6, struct.pack("<5I", 0, 0, 1, len(frame), len(frame)) + frame)
+
+    talk = [bytes(V4 / TCP(sport=40000, dport=502, flags=flags) / b"x") for flags in ("S", "PA", "FA")]
+    talk.insert(
+        1, bytes(V4 / TCP(sport=502, dport=40000, flags="SA")).replace(packed(A4) + packed(B4), packed(B4) + packed(A4))
+    )
+    frames = _frames()
+    files = [
+        pcap_header() + b"".join(pcap_record(Record(at << 28, frame, len(frame))) for at, frame in enumerate(some))
+        for some in (talk, *(frames[at : at + 4] for at in range(0, len(frames), 4)))
+    ]
+    return [
+        *files,
+        gzip.compress(files[0], mtime=0),
+        pcapng(1, udp()),
+        pcapng(101, udp()[14:]),
+        pcapng(113, b"00" + udp()),
+    ]
+
+
+def _report():
+    records = {1: bytes(9), 2: bytes(6), 3: bytes(16), 4: b"text", 6: bytes(4)}
+    records[7] = stored_flow(flow(A4, B4, 17, 9)) + b"\6\0\0\0\1eth0"
+    return [b"\1" + bytes(8) + b"".join(kind.to_bytes(2) + part(value) for kind, value in records.items()), b"\4" * 11]
+
+
+def _files(*patterns):
+    return lambda: [path.read_bytes() for pattern in patterns for path in Path(ROOT).glob(pattern)]
+
+
+SEEDS = {
+    "packet": _packet,
+    "bundle": _bundle,
+    "channel": _channel,
+    "netlink": _netlink,
+    "capture": _capture,
+    "report": _report,
+    "table": _files("tests/admin/samples/*"),
+    "policy": _files("examples/*.yaml", "tests/released/*/*.yaml"),
+}
