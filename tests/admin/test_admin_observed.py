@@ -6,8 +6,8 @@ from pathlib import Path
 
 from hopper import store
 from hopper.control import alarms
+from hopper.control.board import Board
 from hopper.control.messages import Drop
-from hopper.control.status import Board
 from hopper.protocol import ICMP, REPLY, TCP, UDP, Flow
 
 POLICY = """\

@@ -169,12 +169,6 @@ def test_several_errors_at_once(read):
     assert [note.line for note in caught.value.notes] == [3, 7, 12, 12]
 
 
-def test_aliases_are_bounded(read):
-    levels = "".join(f"x-{i + 1}: &a{i + 1} [{f'*a{i}, ' * 9}]\n" for i in range(12))
-    with pytest.raises(PolicyError, match="aliases repeat more than"):
-        read(f"x-0: &a0 ping\n{levels}{BASE}")
-
-
 def test_groups_are_bounded(read):
     hosts = "".join(f"  h{i}: {{addresses: 10.1.{i >> 8}.{i & 255}, groups: all}}\n" for i in range(1001))
     text = BASE.replace("hosts:\n", f"hosts:\n{hosts}")

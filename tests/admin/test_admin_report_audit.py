@@ -13,7 +13,7 @@ from scapy.layers.l2 import Dot1Q, Ether
 
 from hopper import capture, frames, store
 from hopper.audit import gather, plant
-from hopper.control.status import Board, Heard
+from hopper.control.board import Board, Heard
 from hopper.policy import parse
 from hopper.protocol import REPLY, Parameters
 

@@ -7,10 +7,11 @@ from pathlib import Path
 
 import pytest
 
-from hopper import operations, rollout, store, transitions
+from hopper import operations, store, transitions
 from hopper.bundle import encode
-from hopper.export import Issuer
+from hopper.issuer import Issuer
 from hopper.policy import PolicyError, parse
+from hopper.staging import awaited
 
 STAGES = ("observe", "accept", "tag", "enforce")
 PLANT = """\
@@ -90,7 +91,7 @@ def test_no_mix_of_bundles_loses_a_packet(seed):
         domain = transitions.update(domain, random_policy(draws))
         for _ in range(draws.choice((1, 2, 3, 8))):
             # Lowering goes on without a silent node, and promises nothing to it.
-            for node in domain.nodes if domain.rollout.lowering else {"core", *rollout.awaited(domain)}:
+            for node in domain.nodes if domain.rollout.lowering else {"core", *awaited(domain)}:
                 held[node] = held[node][-1:]
             domain = transitions.step_stages(domain)
             for node, bundle in bundles(domain).items():
@@ -119,14 +120,14 @@ def test_a_roll_out_takes_four_steps_each_way():
 
 def test_raising_waits_only_for_those_concerned():
     domain = transitions.create(policy(plant("tag")))
-    assert rollout.awaited(transitions.update(domain, policy(plant("tag", hmi="enforce")))) == {"hmi", "cell"}
-    assert rollout.awaited(transitions.update(domain, policy(plant("tag", plc="enforce")))) == {"scada", "cell", "log"}
-    assert rollout.awaited(transitions.update(domain, policy(plant("accept")))) == set()
+    assert awaited(transitions.update(domain, policy(plant("tag", hmi="enforce")))) == {"hmi", "cell"}
+    assert awaited(transitions.update(domain, policy(plant("tag", plc="enforce")))) == {"scada", "cell", "log"}
+    assert awaited(transitions.update(domain, policy(plant("accept")))) == set()
 
 
 def test_a_forwarder_waits_for_the_hosts_that_it_would_not_exempt():
     domain = transitions.create(policy(plant("enforce", core="tag")))
-    assert rollout.awaited(transitions.update(domain, policy(plant("enforce")))) == {"scada", "hmi", "cell", "log"}
+    assert awaited(transitions.update(domain, policy(plant("enforce")))) == {"scada", "hmi", "cell", "log"}
 
 
 def test_what_bundles_say(operator):

@@ -1,3 +1,7 @@
-"""HOPPER's administration tools: policy, key plan, bundles and a scapy layer."""
+"""HOPPER's administration tools. The stable API is `layer`, `frames`, `protocol` and `bundle`; the rest is private.
+
+`cli` runs one of the `commands`. A `policy` becomes a `domain` through `transitions`, `store` keeps that, `issuer`
+makes each node's `bundle` from it, and `control` delivers those.
+"""
 
 __version__ = "0.1.0"

@@ -99,7 +99,7 @@ COMMANDS: dict[str, tuple[str, str, list[Option]]] = {
     ),
     "confirm": ("policy", "keep the policy that is on trial", [_STATE, _JSON, _WAIT]),
     "undo": ("policy", "go back from the policy that is on trial", [_STATE, _JSON, _WAIT]),
-    "controller": ("keeping", "keep the nodes in step with the state, until stopped", [_STATE, _METRICS]),
+    "controller": ("controller", "keep the nodes in step with the state, until stopped", [_STATE, _METRICS]),
     "enrol": (
         "nodes",
         "write the file with which a node reaches the controller",
@@ -179,12 +179,12 @@ COMMANDS: dict[str, tuple[str, str, list[Option]]] = {
     ),
     "log": ("status", "show every change to the domain", [_STATE, _JSON]),
     "backup": (
-        "keeping",
+        "backup",
         "write the state to an encrypted file",
         [_STATE, _JSON, _PASSPHRASE, _output("the file to write or replace", required=True)],
     ),
     "restore": (
-        "keeping",
+        "backup",
         "make a state directory from a backup",
         [
             _option(

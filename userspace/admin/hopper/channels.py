@@ -1,5 +1,7 @@
 """Sets of channels. A channel is a flow without its addresses: protocol, flags and port.
 
+The control channel is another thing, and is in hopper.control.
+
 A set is kept as packed runs of ports, in order. Equal sets are equal bytes, a port range costs six bytes, and the many
 address pairs that a rule covers share one object.
 """
@@ -14,8 +16,9 @@ from hopper.protocol import ANY_PORT, ETHER_NAMES, ETHERNET, ICMP, ICMPV6, REPLY
 Channels = bytes
 NONE: Channels = b""
 
-# What each (receiver address, sender address) may use.
-Grants = dict[tuple[bytes, bytes], Channels]
+# A receiver's address and a sender's, and what each such pair may use.
+Pair = tuple[bytes, bytes]
+Grants = dict[Pair, Channels]
 
 PROTOCOL_NAMES = {TCP: "tcp", UDP: "udp", ICMP: "icmp", ICMPV6: "icmpv6"}
 

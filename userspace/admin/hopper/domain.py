@@ -3,12 +3,12 @@
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from hopper.channels import NONE, Channels, Grants
+from hopper.channels import NONE, Channels, Grants, Pair, admits
+from hopper.control_keys import ControlKeys
 from hopper.errors import HopperError, suggest
-from hopper.forest import Forest
 from hopper.keyplan import Distribution, Plan
 from hopper.policy import Controller, Group, Profile, Settings
-from hopper.protocol import Parameters, family
+from hopper.protocol import Flow, Parameters, family
 from hopper.stages import Front, Rollout
 from hopper.subsets import Shares
 
@@ -99,7 +99,7 @@ class Domain:
     policy_digest: bytes
     next_expiry: float | None
     sending: int
-    control: Forest
+    control: ControlKeys
     revoked_nodes: list[str] = field(default_factory=list)
     narrowing: bool = False
     trial: Trial | None = None
@@ -165,6 +165,10 @@ class Domain:
         """The host or group that has it."""
         return self.groups[address].name if address in self.groups else self.owners.get(address)
 
+    def permits(self, flow: Flow) -> bool:
+        """Whether the policy has it."""
+        return admits(self.grants.get((flow.receiver, flow.sender), NONE), flow)
+
     def may_send(self, epoch: Epoch, address: bytes) -> bool:
         """False if the address has had another owner or delegate in this epoch, whose keys would be the very same."""
         host = self.owners.get(address)
@@ -174,7 +178,7 @@ class Domain:
             return host in self.nodes
         return any(node in epoch.carriers[host] for node in self.holders(host))
 
-    def in_force(self, epoch: Epoch, pair: tuple[bytes, bytes]) -> Channels:
+    def in_force(self, epoch: Epoch, pair: Pair) -> Channels:
         """What a (receiver, sender) pair of addresses may use in this epoch."""
         return self.grants.get(pair, NONE) if self.may_send(epoch, pair[1]) else NONE
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from hopper import channels, report
+from hopper import channels, prose
 from hopper.domain import Domain
 from hopper.protocol import address_text
 
@@ -79,26 +79,26 @@ def _behind(domain: Domain, node: str) -> list[str]:
 def describe(node: str, found: Exposure) -> Iterator[str]:
     yield f"{node} has no keys. For it, {' and '.join(found.via)} held:" if found.via else f"What {node} knows:"
     if found.addresses:
-        yield f"  the receiver keys of {report.names(found.addresses, 65)}"
+        yield f"  the receiver keys of {prose.names(found.addresses, 65)}"
     for host, services in found.reach.items():
         yield f"  flow keys to {host}: {services}"
     if found.root_keys:
-        shared = f", shared with {report.names(found.classmates)}" if found.classmates else ""
+        shared = f", shared with {prose.names(found.classmates)}" if found.classmates else ""
         yield f"  {found.root_keys} of the {found.macs} root keys{shared}"
     if found.groups:
-        yield f"  receiver keys of the groups {report.names(found.groups)}"
+        yield f"  receiver keys of the groups {prose.names(found.groups)}"
     if found.links:
-        yield f"  the keys of the links {report.names(found.links)}"
+        yield f"  the keys of the links {prose.names(found.links)}"
     if found.partners:
         yield (
-            f"Its devices go on through {report.names(found.partners)} with the same keys, so receivers "
+            f"Its devices go on through {prose.names(found.partners)} with the same keys, so receivers "
             f"cannot tell the two apart: for those devices, {node} is shut out only by the rekey."
         )
     yield "Who is cut off:"
     if found.peers:
-        yield f"  from {node}: {report.names(found.peers, 200)}"
+        yield f"  from {node}: {prose.names(found.peers, 200)}"
     if found.root_keys:
-        known = f", such as that of {report.names(found.behind)}" if found.behind else ""
+        known = f", such as that of {prose.names(found.behind)}" if found.behind else ""
         yield f"  whatever traffic has no way but through {node}{known}"
     elif found.behind:
-        yield f"  from everything: {report.names(found.behind, 200)}"
+        yield f"  from everything: {prose.names(found.behind, 200)}"

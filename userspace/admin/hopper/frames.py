@@ -7,9 +7,11 @@ from typing import NamedTuple, SupportsBytes
 
 from hopper.protocol import (
     ANY_PORT,
+    DATA_EPOCHS,
     ETHER_TYPE,
     FORBIDDEN_PROTOCOLS,
     FRAGMENT,
+    HEADER,
     HEADER_SIZE,
     ICMP,
     ICMPV6,
@@ -33,7 +35,6 @@ _DONT_FRAGMENT = 0x4000
 _MORE_FRAGMENTS = 0x2000
 _PROTOCOL_OFFSET = {_IPV4: 9, _IPV6: 6}
 _TRANSPORT_HEADER_SIZE = {TCP: 20, UDP: 8, ICMP: 8, ICMPV6: 8}
-_HEADER = struct.Struct(">BBBBHHQ")
 _FRAGMENT = struct.Struct(">BBHI")
 
 
@@ -132,7 +133,7 @@ def _parse(packet: _Packet) -> _Tagged:
     """Make every check that needs no epoch. ValueError means malformed."""
     body = packet.body
     _need(len(body) >= HEADER_SIZE and len(body) >= HEADER_SIZE + body[3], "cut short")
-    first, epoch, protocol, tag_length, port, _, _ = _HEADER.unpack_from(body)
+    first, epoch, protocol, tag_length, port, _, _ = HEADER.unpack_from(body)
     flags, payload = first & 0xF, body[HEADER_SIZE + tag_length :]
     _need(first >> 4 == VERSION, "wrong version")
 
@@ -199,7 +200,7 @@ def tag(
     """Tag a frame with its flow keys. `epoch` is the byte on the wire."""
     packet = _split_ip(frame)
     port = _port(packet.protocol, flags, packet.body)
-    header = _HEADER.pack(VERSION << 4 | flags, epoch, packet.protocol, parameters.tag_length, port, instance, sequence)
+    header = HEADER.pack(VERSION << 4 | flags, epoch, packet.protocol, parameters.tag_length, port, instance, sequence)
     return _wrap(packet, parameters, keys, header, packet.body)
 
 
@@ -223,7 +224,7 @@ def tag_fragments(
     pieces = []
     for number, offset in enumerate(range(0, len(packet.body) or 1, step), sequence):
         more = offset + step < len(packet.body)
-        header = _HEADER.pack(VERSION << 4 | flags, epoch, FRAGMENT, parameters.tag_length, port, instance, number)
+        header = HEADER.pack(VERSION << 4 | flags, epoch, FRAGMENT, parameters.tag_length, port, instance, number)
         payload = (
             _FRAGMENT.pack(packet.protocol, 0, offset | more, identification) + packet.body[offset : offset + step]
         )
@@ -293,7 +294,7 @@ def verify(frame: Frame, epochs: Mapping[int, tuple[Parameters, Mapping[int, byt
     if not roots:
         return "no_key"
     # No control flow is configured here, so nothing is valid under a control epoch.
-    if epoch >= 128 or (transport is not None and flow.port != _port(flow.protocol, flow.flags, transport)):
+    if epoch >= DATA_EPOCHS or (transport is not None and flow.port != _port(flow.protocol, flow.flags, transport)):
         return "wrong_port"
     expected = _macs(parameters, flow_keys(parameters.suite, roots.values(), flow), header, payload)
     found = b"".join(wire_tag[index * size : (index + 1) * size] for index in roots)

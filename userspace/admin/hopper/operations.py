@@ -5,12 +5,12 @@ import time
 from collections import Counter
 from dataclasses import replace
 
-from hopper import changes, note, report, transitions
+from hopper import changes, describe, note, transitions
 from hopper.bundle import Enrolment, encode
 from hopper.control import kiss
 from hopper.domain import Domain, Trial
 from hopper.errors import HopperError
-from hopper.export import Issuer
+from hopper.issuer import Issuer
 from hopper.policy import Policy, parse
 from hopper.store import Installation, Store
 
@@ -28,7 +28,7 @@ def put_in_force(
     if old and not new.trial:
         for node in sorted({one.node for one in state.installations()} - new.nodes.keys()):
             new = end_installations(state, new, node, note.REMOVED)
-    state.save(old, new, action, [line.strip() for line in report.changes(found)])
+    state.save(old, new, action, [line.strip() for line in describe.changes(found)])
     if policy:
         state.add_policy(policy.source)
     return new, found

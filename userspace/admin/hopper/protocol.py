@@ -12,7 +12,9 @@ from hopper.suites import SUITES
 VERSION = 1
 IP_PROTOCOL = 253
 ETHER_TYPE = 0x88B5
-HEADER_SIZE = 16
+# Version and flags, epoch, next protocol, tag length, port, instance, sequence number.
+HEADER = struct.Struct(">BBBBHHQ")
+HEADER_SIZE = HEADER.size
 KEY_SIZE = 16
 MAX_MACS = 32
 
@@ -92,6 +94,13 @@ def family(address: bytes) -> int:
 
 def address_text(address: bytes) -> str:
     return address.hex(":") if len(address) == 6 else str(ipaddress.ip_address(address))
+
+
+def is_group(address: bytes) -> bool:
+    """Whether it is a multicast address of any family, or 255.255.255.255."""
+    if len(address) == 4:
+        return address[0] >> 4 == 0xE or address == b"\xff" * 4
+    return address[0] == 0xFF if len(address) == 16 else bool(address[0] & 1)
 
 
 def link_key(roots: Sequence[bytes], identifier: int) -> bytes:

@@ -125,6 +125,10 @@ class Store:
             return domain
         raise _no_domain(self.directory)
 
+    def outline(self) -> Domain:
+        """The domain without its flows, which are most of a large one. It must not be saved."""
+        return self.require("")
+
     def save(self, old: Domain | None, new: Domain, action: str, details: Iterable[str] = ()) -> None:
         """Replaces `old`, as `load` returned it, with `new`, and logs that."""
         if self._empty:
@@ -170,9 +174,9 @@ class Store:
         row = one.identifier, one.node, one.number, one.spare, one.generation, one.key
         self._db.execute("INSERT INTO installations VALUES (?, ?, ?, ?, ?, ?)", row)
 
-    def end_installations(self, node: str, spares_too: bool) -> int:
+    def end_installations(self, node: str, spares_too: bool) -> None:
         query = "UPDATE installations SET key = NULL WHERE node = ? AND key NOT NULL AND spare <= ?"
-        return self._db.execute(query, (node, spares_too)).rowcount
+        self._db.execute(query, (node, spares_too))
 
     def move_keys_on(self, installations: Iterable[Installation]) -> None:
         query = "UPDATE installations SET generation = ?, key = ? WHERE identifier = ? AND key NOT NULL"

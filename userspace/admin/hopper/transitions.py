@@ -6,7 +6,7 @@ from collections import Counter
 from dataclasses import replace
 from hashlib import sha256
 
-from hopper import bundle, channels, forest, keyplan, subsets
+from hopper import bundle, channels, control_keys, keyplan, subsets
 from hopper.channels import NONE, Grants
 from hopper.domain import LEARN, RETIRE, SWITCH, Domain, Epoch, Trial
 from hopper.policy import Note, Policy, PolicyError
@@ -31,7 +31,7 @@ def create(policy: Policy) -> Domain:
         policy_digest=sha256(policy.source).digest(),
         next_expiry=policy.next_expiry,
         sending=1,
-        control=forest.plant(settings.parameters, settings.distribution, policy.forwarders),
+        control=control_keys.create(settings.parameters, settings.distribution, policy.forwarders),
         groups=policy.groups,
         rollout=Rollout(policy.levels, policy.levels),
         grants=policy.grants,
@@ -56,7 +56,7 @@ def update(old: Domain, policy: Policy, trial: Trial | None = None, rollout: Rol
         forwarders=policy.forwarders,
         profiles=policy.profiles,
         groups=policy.groups,
-        rollout=rollout or carry_rollout(old, old.rollout, policy),
+        rollout=rollout or _carry_rollout(old, policy),
         grants=policy.grants,
     )
     # There is nothing to try out in a policy that changes nothing.
@@ -72,12 +72,12 @@ def update(old: Domain, policy: Policy, trial: Trial | None = None, rollout: Rol
     return start_what_is_due(new)
 
 
-def carry_rollout(old: Domain, rollout: Rollout, policy: Policy) -> Rollout:
+def _carry_rollout(old: Domain, policy: Policy) -> Rollout:
     """With no controller to take the steps, stages hold as written."""
     if not policy.settings.controller:
         return Rollout(policy.levels, policy.levels)
     transit = {DOMAIN, *(old.forwarders.keys() & policy.forwarders.keys())}
-    return rollout.toward(policy.levels, old.addresses.keys() & policy.hosts.keys(), transit)
+    return old.rollout.toward(policy.levels, old.addresses.keys() & policy.hosts.keys(), transit)
 
 
 def step_stages(domain: Domain) -> Domain:

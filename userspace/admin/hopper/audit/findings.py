@@ -2,23 +2,23 @@
 
 from collections.abc import Iterable, Iterator
 
-from hopper.audit import exceptions, zones
+from hopper.audit import loosenings, zones
 from hopper.audit.model import HIGH, MEDIUM, NOTE, SEVERITIES, Audit, Finding
 from hopper.audit.plant import Plant
 from hopper.audit.reach import ROOT_KEYS
-from hopper.commands.status import SILENT, UNENROLLED, UNHEARD
-from hopper.report import plural
+from hopper.prose import plural
+from hopper.survey import SILENT, UNENROLLED, UNHEARD
 
 # For each kind of exception: how bad it is, what is counted, and what to say.
 _LOOSENINGS = {
-    exceptions.BYPASS: (HIGH, "node", "Bypassed, so that everything passes: {}."),
-    exceptions.STAGE: (HIGH, "host", "Not enforced, so that any device can reach them: {}."),
-    exceptions.FORWARDER_STAGE: (MEDIUM, "forwarder", "Not enforced, so that only receivers drop: {}."),
-    exceptions.TUNNEL: (MEDIUM, "flow", "Tunnels whose contents nobody checks: {}."),
-    exceptions.WIDE: (MEDIUM, "flow", "Open on every port: {}."),
-    exceptions.FORGEABLE: (MEDIUM, "multicast group", "Members can pose as any sender: {}."),
-    exceptions.WIDE_REPLY: (NOTE, "flow", "Answered from any port: {}."),
-    exceptions.LEGACY: (NOTE, "legacy rule", "Untagged traffic is admitted: {}."),
+    loosenings.BYPASS: (HIGH, "node", "Bypassed, so that everything passes: {}."),
+    loosenings.STAGE: (HIGH, "host", "Not enforced, so that any device can reach them: {}."),
+    loosenings.FORWARDER_STAGE: (MEDIUM, "forwarder", "Not enforced, so that only receivers drop: {}."),
+    loosenings.TUNNEL: (MEDIUM, "flow", "Tunnels whose contents nobody checks: {}."),
+    loosenings.WIDE: (MEDIUM, "flow", "Open on every port: {}."),
+    loosenings.FORGEABLE: (MEDIUM, "multicast group", "Members can pose as any sender: {}."),
+    loosenings.WIDE_REPLY: (NOTE, "flow", "Answered from any port: {}."),
+    loosenings.LEGACY: (NOTE, "legacy rule", "Untagged traffic is admitted: {}."),
 }
 # Half of a handful is no news.
 _WIDE_REACH = 10
@@ -68,12 +68,12 @@ def _of_exceptions(plant: Plant, audit: Audit) -> Iterator[Finding]:
         if found := [one for one in audit.exceptions if one.kind == kind]:
             lines = [one.line for one in found if one.line]
             names = [] if noun == "flow" else [name for one in found for name in one.names]
-            names = list(plant.policy.settings.legacy) if kind == exceptions.LEGACY else names
+            names = list(plant.policy.settings.legacy) if kind == loosenings.LEGACY else names
             yield _finding(severity, kind, text.format(plural(len(names or lines), noun)), names, lines)
     if shared := {name: devices for name, devices in plant.cells.items() if len(devices) > 1}:
         count = plural(len({name for devices in shared.values() for name in devices}), "device")
         text = f"Unchecked among their neighbours: {count} behind {plural(len(shared), 'delegate')}."
-        yield _finding(NOTE, exceptions.CELL, text, shared)
+        yield _finding(NOTE, loosenings.CELL, text, shared)
 
 
 def _of_zones(audit: Audit) -> Iterator[Finding]:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from hashlib import sha256
 
 from hopper import times
-from hopper.audit import exceptions, findings, unused, zones
+from hopper.audit import findings, loosenings, unused, zones
 from hopper.audit.model import Audit, Device, Flow
 from hopper.audit.plant import Plant
 from hopper.audit.reach import Graph
@@ -36,7 +36,7 @@ def audit(plant: Plant, file: str | None, captures: Sequence[Capture]) -> Audit:
         classes=graph.classes(),
         evidence=verdicts.evidence,
         unused=[one for _, one in verdicts.found],
-        exceptions=exceptions.find(plant),
+        exceptions=loosenings.find(plant),
     )
     found.findings = findings.find(plant, found)
     return found

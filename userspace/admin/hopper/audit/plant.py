@@ -9,8 +9,7 @@ from pathlib import Path
 
 from hopper import store, strength
 from hopper.audit.wording import Wording
-from hopper.commands.status import REVOKED, Row, survey
-from hopper.control import status as board
+from hopper.control import board
 from hopper.domain import Domain
 from hopper.errors import HopperError
 from hopper.operations import stored_policy
@@ -18,6 +17,7 @@ from hopper.policy import Policy, load
 from hopper.policy.delegates import cells
 from hopper.policy.model import Rule
 from hopper.stages import ENFORCE, Levels
+from hopper.survey import REVOKED, Row, survey
 
 
 @dataclass
@@ -107,7 +107,7 @@ def read(file: str | None, state: Path | None) -> Plant:
         return Plant(policy, now)
 
     with store.transaction(state) as opened:
-        domain = opened.require("")
+        domain = opened.outline()
         plant = Plant(policy or stored_policy(opened, domain.policy_digest, -math.inf), now, domain)
         rows, installations = survey(opened, domain), opened.installations()
     if plant.policy.domain != domain.name:

@@ -11,8 +11,8 @@ from hopper.audit.traffic import Span, Usage
 from hopper.capture import Capture
 from hopper.policy.model import Host, Rule
 from hopper.policy.services import NO_REPLY
+from hopper.prose import plural
 from hopper.protocol import TCP
-from hopper.report import plural
 from hopper.stages import TAG
 
 POLICY, STATE, CAPTURE = "policy", "state", "capture"

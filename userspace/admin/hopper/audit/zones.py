@@ -3,7 +3,7 @@
 import ipaddress
 from itertools import permutations
 
-from hopper.audit.exceptions import of_rule
+from hopper.audit.loosenings import of_rule
 from hopper.audit.model import Conduit, Zone
 from hopper.audit.plant import Plant
 from hopper.policy.model import Host

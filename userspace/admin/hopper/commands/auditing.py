@@ -12,7 +12,7 @@ from hopper.capture import Capture
 from hopper.commands import Result
 from hopper.errors import HopperError
 from hopper.files import write_secret
-from hopper.report import plural
+from hopper.prose import plural
 
 
 def report(

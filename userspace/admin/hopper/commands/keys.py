@@ -3,13 +3,13 @@
 from dataclasses import asdict
 from pathlib import Path
 
-from hopper import changes, files, report, store, strength, transitions
+from hopper import changes, describe, files, store, strength, transitions
 from hopper.bundle import encode
 from hopper.commands import Result, summary
-from hopper.commands.status import delivery
+from hopper.commands.delivery import delivery
 from hopper.domain import LEARN, RETIRE
 from hopper.errors import HopperError
-from hopper.export import Issuer
+from hopper.issuer import Issuer
 
 
 def bundle(node: str, state: Path, output: Path) -> Result:
@@ -37,11 +37,11 @@ def rekey(state: Path, control: bool, step: bool, wait: float | None) -> Result:
         else:
             new = transitions.request_rekey(old, "it was asked for", control)
             steps = [LEARN] * (new.step != old.step)
-        opened.save(old, new, f"rekey: {' and '.join(steps) or 'queued'}", [report.epochs(new)])
+        opened.save(old, new, f"rekey: {' and '.join(steps) or 'queued'}", [describe.epochs(new)])
     result = Result([], {**summary(new), "steps": steps})
     if LEARN in steps:
         plan = strength.of_epoch(new.epochs[-1])
-        result.lines += [*report.strength(plan), ""]
+        result.lines += [*describe.strength(plan), ""]
         result.warnings += [f"warning: {message}" for message in plan.warnings]
     if RETIRE in steps:
         result.lines.append(f"Rekey step 3 of 3, retire: the keys of epoch {old.epochs[0].number} are wiped.")
@@ -52,21 +52,21 @@ def rekey(state: Path, control: bool, step: bool, wait: float | None) -> Result:
         )
     if control:
         result.lines.append("The control keys change too. Nodes that miss this, and spares, must be issued again.")
-    result.lines += report.rekey_status(new)
+    result.lines += describe.rekey_status(new)
     return delivery(result, state, new, wait)
 
 
 def keys(state: Path, reveal: bool) -> Result:
     with store.transaction(state) as opened:
         domain = opened.require()
-    result = Result([f"Domain {domain.name}, serial {domain.serial}.", *report.rekey_status(domain)], summary(domain))
+    result = Result([f"Domain {domain.name}, serial {domain.serial}.", *describe.rekey_status(domain)], summary(domain))
     result.data["epochs"] = []
     for epoch in domain.epochs:
         plan, send = strength.of_epoch(epoch), epoch.number == domain.sending
         entry = {"epoch": epoch.number, **asdict(epoch.parameters), "send": send, "strength": asdict(plan)}
         use = "sending" if send else "accepted"
         result.lines += ["", f"Epoch {epoch.number} ({use}): {changes.describe_crypto(epoch.parameters)}."]
-        result.lines += report.strength(plan)
+        result.lines += describe.strength(plan)
         result.warnings += [f"warning: epoch {epoch.number}: {message}" for message in plan.warnings]
         if reveal:
             held = {

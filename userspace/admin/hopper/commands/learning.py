@@ -6,7 +6,7 @@ from pathlib import Path
 from hopper import store
 from hopper.capture import Capture
 from hopper.commands import Result
-from hopper.control import status
+from hopper.control import board
 from hopper.drafting.draft import Draft
 from hopper.drafting.output import Output
 from hopper.errors import HopperError
@@ -32,7 +32,7 @@ def learn(
     base = load(policy) if policy else None
     if state:
         with store.transaction(state) as opened:
-            in_force = opened.require("")
+            in_force = opened.outline()
             base = base or parse(opened.policy(in_force.policy_digest), "policy.yaml", time.time())
         if base.domain != in_force.name:
             raise HopperError(f"{base.file} is for the domain {base.domain!r}, and {state} holds {in_force.name!r}")
@@ -56,10 +56,10 @@ def _from_captures(paths: list[str], draft: Draft) -> int:
 
 
 def _from_nodes(state: Path, draft: Draft) -> int:
-    spared = [one for one in status.read(state, nodes=False).sightings if one.let_through]
+    spared = [one for one in board.read(state, nodes=False).sightings if one.let_through]
     if not spared:
         draft.warnings.append("warning: no node has reported traffic; only enrolled nodes below 'enforce' do")
-    elif not status.is_running(state):
+    elif not board.is_running(state):
         draft.warnings.append("warning: the controller is not running, so this is what it heard before it stopped")
     traffic = traffic_of(spared, draft)
     packets = sum(use.packets for use in traffic.uses.values())

@@ -3,13 +3,14 @@
 from dataclasses import asdict
 from pathlib import Path
 
-from hopper import exposure, files, note, operations, report, store, transitions
+from hopper import describe, exposure, files, note, operations, prose, store, transitions
 from hopper.commands import Result, summary
-from hopper.commands.status import CURRENT, UPDATING, delivery, survey
+from hopper.commands.delivery import delivery
 from hopper.domain import Domain
 from hopper.errors import HopperError
-from hopper.export import Issuer
+from hopper.issuer import Issuer
 from hopper.store import Store
+from hopper.survey import CURRENT, UPDATING, survey
 
 _ADVICE = "On the node, run 'hopperctl enrol FILE' and start hopperd. Then delete every copy of the file."
 
@@ -81,7 +82,7 @@ def revoke(node: str, state: Path, dry_run: bool, wait: float | None) -> Result:
         stranded = [] if found.via else stranded
         if stranded:
             result.lines.append(
-                f"  from the controller, unless they are heard from during the rekey: {report.names(stranded)}"
+                f"  from the controller, unless they are heard from during the rekey: {prose.names(stranded)}"
             )
         if not (found.peers or found.root_keys or found.behind or stranded):
             result.lines.append("  nobody")
@@ -90,7 +91,7 @@ def revoke(node: str, state: Path, dry_run: bool, wait: float | None) -> Result:
     result.data = {**summary(domain), "node": node, "dry_run": dry_run, **asdict(found), "stranded": stranded}
     if dry_run:
         return Result([*result.lines, "Nothing was written."], result.data)
-    result.lines += [f"Revoked {node}, at serial {domain.serial}.", *report.rekey_status(domain)]
+    result.lines += [f"Revoked {node}, at serial {domain.serial}.", *describe.rekey_status(domain)]
     if domain.settings.controller and not found.via:
         result.lines.append("The control keys change too. Issue spares again, and take a new backup.")
     return delivery(result, state, domain, wait)
@@ -109,7 +110,7 @@ def replace(node: str, state: Path, output: Path | None, wait: float | None) -> 
         result.lines.append(f"The machine that was {node} is out, at serial {domain.serial}.")
         if partners:
             result.lines.append(
-                f"For the devices that {report.names(partners)} also serves, only the rekey shuts it out."
+                f"For the devices that {prose.names(partners)} also serves, only the rekey shuts it out."
             )
         if domain.settings.controller and node in domain.nodes:
             written = _places([node], output, ".enrolment")
@@ -117,7 +118,7 @@ def replace(node: str, state: Path, output: Path | None, wait: float | None) -> 
             result.lines += [f"Wrote {written[node]} for the new one.", _ADVICE]
         elif output:
             raise HopperError("with no controller there is no enrolment; leave out -o, and then run 'hopper bundle'")
-    result.lines += report.rekey_status(domain)
+    result.lines += describe.rekey_status(domain)
     if (
         domain.settings.controller
         and domain.settings.links_of(node)
@@ -138,7 +139,7 @@ def _distrust(opened: Store, old: Domain, node: str, kind: int, result: Result) 
     revoking = kind == note.REVOKED
     new = transitions.distrust(old, node, f"{node} was {'revoked' if revoking else 'replaced'}", for_good=revoking)
     new = operations.end_installations(opened, new, node, kind)
-    opened.save(old, new, "revoke" if revoking else "replace", [node, report.epochs(new)])
+    opened.save(old, new, "revoke" if revoking else "replace", [node, describe.epochs(new)])
     return new
 
 

@@ -4,9 +4,9 @@ import json
 from dataclasses import asdict, replace
 from pathlib import Path
 
-from hopper import changes, channels, operations, recovery, report, stages, store, strength, transitions
+from hopper import changes, channels, describe, operations, prose, recovery, stages, store, strength, transitions
 from hopper.commands import Result, summary
-from hopper.commands.status import delivery
+from hopper.commands.delivery import delivery
 from hopper.domain import Domain
 from hopper.errors import HopperError
 from hopper.policy import Note, Policy, load
@@ -26,19 +26,19 @@ def check(file: str) -> Result:
         "flows": sum(map(channels.count, policy.grants.values())),
         "tests": policy.tests_passed,
     }
-    said = {key: report.plural(count, key.removesuffix("s")) for key, count in counts.items()}
+    said = {key: prose.plural(count, key.removesuffix("s")) for key, count in counts.items()}
     lines = [
         f"Domain {policy.domain} is valid: {said['hosts']}, {said['forwarders']}, "
         f"{said['rules']} making {said['flows']}, {said['tests']} passed.",
         f"Crypto: {changes.describe_crypto(policy.settings.parameters)}.",
-        *report.strength(plan),
+        *describe.strength(plan),
     ]
     unchecked = {
         name: sorted(one.name for one in devices) for name, devices in sorted(cells(policy.hosts.values()).items())
     }
     if unchecked:
         lines += ["", "Behind a delegate, devices reach each other and the delegate unchecked:"]
-        lines += [f"  {name}: {report.names(devices, 200)}" for name, devices in unchecked.items()]
+        lines += [f"  {name}: {prose.names(devices, 200)}" for name, devices in unchecked.items()]
     data = {"domain": policy.domain, **counts, **asdict(policy.settings.parameters), "strength": asdict(plan)}
     data["unchecked"] = [{"delegate": name, "devices": devices} for name, devices in unchecked.items()]
     return Result(lines, data, _warnings(policy, plan))
@@ -83,12 +83,12 @@ def apply(
     result = Result([], warnings=_warnings(policy, plan) + _controller_moved(old, new) + _stages_skipped(old, new))
     if changed:
         verb = ("Would update" if old else "Would create") if dry_run else ("Updated" if old else "Created")
-        result.lines += [f"{verb} domain {new.name}, serial {new.serial}:", *report.changes(found), ""]
-        result.lines += [*report.strength(plan), ""] if old is None or started else []
+        result.lines += [f"{verb} domain {new.name}, serial {new.serial}:", *describe.changes(found), ""]
+        result.lines += [*describe.strength(plan), ""] if old is None or started else []
         result.lines += _after_apply(old, new, reasons, dry_run)
     else:
-        result.lines += [f"Domain {new.name} is unchanged, at serial {new.serial}.", *report.rekey_status(new)]
-    result.lines += report.stage_status(new)
+        result.lines += [f"Domain {new.name} is unchanged, at serial {new.serial}.", *describe.rekey_status(new)]
+    result.lines += describe.stage_status(new)
     result.data = {
         **summary(new),
         "dry_run": dry_run,
@@ -106,13 +106,13 @@ def _after_apply(old: Domain | None, domain: Domain, reasons: list[str], dry_run
         reasons = reasons or domain.rekey_reasons()
         return [f"This would {action} a rekey: {', '.join(reasons)}."] * bool(reasons) + ["Nothing was written."]
     lines = [f"This starts a rekey: {', '.join(reasons)}."] if reasons else []
-    lines += report.rekey_status(domain)
+    lines += describe.rekey_status(domain)
     if not domain.settings.controller:
         return lines or ["Write each node's bundle with 'hopper bundle', and load it there with 'hopperctl load'."]
     if not old or not old.settings.controller:
         return [*lines, "Start 'hopper controller', and give each node the file that 'hopper enrol' writes for it."]
     if newcomers := domain.nodes.keys() - old.nodes.keys():
-        lines.append(f"Run 'hopper enrol' for {report.names(newcomers)}.")
+        lines.append(f"Run 'hopper enrol' for {prose.names(newcomers)}.")
     return lines
 
 
@@ -130,7 +130,7 @@ def _stages_skipped(old: Domain | None, new: Domain) -> list[str]:
     if not (names := stages.jumps(old.rollout.at, new.rollout.at, hosts, forwarders)):
         return []
     return [
-        f"warning: this skips a stage for {report.names(names)}, so packets are lost until every node has its bundle; "
+        f"warning: this skips a stage for {prose.names(names)}, so packets are lost until every node has its bundle; "
         "go one stage at a time to lose none"
     ]
 
@@ -141,14 +141,18 @@ def confirm(state: Path, wait: float | None) -> Result:
         if not old.trial:
             raise HopperError("no policy is on trial; if its time ran out, 'hopper log' shows when it was undone")
         new, _ = operations.put_in_force(opened, old, transitions.confirm(old), "confirm")
-    lines = [f"Confirmed, at serial {new.serial}.", *report.rekey_status(new)]
+    lines = [f"Confirmed, at serial {new.serial}.", *describe.rekey_status(new)]
     return delivery(Result(lines, summary(new)), state, new, wait)
 
 
 def undo(state: Path, wait: float | None) -> Result:
     with store.transaction(state, write=True) as opened:
         new, found = operations.undo(opened, opened.require(), "undo")
-    lines = [f"Back to the earlier policy, at serial {new.serial}:", *report.changes(found), *report.rekey_status(new)]
+    lines = [
+        f"Back to the earlier policy, at serial {new.serial}:",
+        *describe.changes(found),
+        *describe.rekey_status(new),
+    ]
     data = {**summary(new), "changes": [change._asdict() for change in found]}
     return delivery(Result(lines, data), state, new, wait)
 

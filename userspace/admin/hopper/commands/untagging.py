@@ -5,7 +5,7 @@ from collections import Counter
 from contextlib import nullcontext
 from pathlib import Path
 
-from hopper import capture, files, frames, report
+from hopper import capture, files, frames, prose
 from hopper.capture import Capture, Record
 from hopper.commands import Result
 from hopper.errors import HopperError
@@ -36,8 +36,8 @@ def untag(file: str, output: Path, as_json: bool) -> Result:
             status = 1
     warnings = list(source.warnings)
     if counts["malformed"]:
-        warnings.append(f"warning: left {report.plural(counts['malformed'], 'packet')} with a malformed tag unchanged")
-    line = f"Wrote {output}: {report.plural(counts.total(), 'packet')}, {counts['stripped']:,} of them untagged here."
+        warnings.append(f"warning: left {prose.plural(counts['malformed'], 'packet')} with a malformed tag unchanged")
+    line = f"Wrote {output}: {prose.plural(counts.total(), 'packet')}, {counts['stripped']:,} of them untagged here."
     data = {"packets": counts.total(), "stripped": counts["stripped"], "malformed": counts["malformed"]}
     return Result([] if piped else [line], data, warnings, status)
 

@@ -4,12 +4,12 @@ import time
 from pathlib import Path
 from typing import Any
 
-from hopper import report, store, times
+from hopper import prose, store, times
 from hopper.commands import Result
-from hopper.commands.status import survey
-from hopper.control import status as board
+from hopper.control import board
 from hopper.errors import HopperError
 from hopper.policy import Policy, load, parse
+from hopper.survey import survey
 from hopper.why import question as questions
 from hopper.why.diagnosis import RECENT_SECONDS, Diagnosis, Finding
 from hopper.why.question import Question
@@ -58,7 +58,7 @@ def _answer(policy: Policy, question: Question, verdict: Verdict) -> Result:
     rules = list(zip(verdict.rules, text_of(policy, verdict.rules), strict=True))
     if verdict.missing and (rules or verdict.legacy):
         lacking = [f"{sender} -> {receiver} {what}" for (sender, receiver), what in verdict.missing.items()]
-        lines.append(f"It lacks {report.names(lacking, _SHOWN)}. The rest is allowed:")
+        lines.append(f"It lacks {prose.names(lacking, _SHOWN)}. The rest is allowed:")
     for rule, text in rules:
         place = f"line {rule.line} of {_IN_FORCE}" if policy.file == _IN_FORCE else f"{policy.file}:{rule.line}"
         lines.append(f"  {place}: {text}")
@@ -80,7 +80,7 @@ def _answer(policy: Policy, question: Question, verdict: Verdict) -> Result:
 def _describe(finding: Finding) -> list[str]:
     if not (seen := finding.drops):
         return ["", f"{finding.node}: {finding.explanation}.", f"  To do: {finding.remedy}."]
-    verb, packets = "would drop" if seen.let_through else "dropped", report.plural(seen.packets, "packet")
+    verb, packets = "would drop" if seen.let_through else "dropped", prose.plural(seen.packets, "packet")
     place, ago = (
         f" on {seen.interface}" * bool(seen.interface),
         times.describe_duration(max(time.time() - seen.last, 0)),

@@ -7,12 +7,12 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from hopper.bundle.layout import pack_flow
-from hopper.channels import NONE, Run, difference, pack, with_every_port
+from hopper.channels import Run
+from hopper.control.board import Sighting
 from hopper.control.messages import Drop
-from hopper.control.status import Sighting
 from hopper.domain import Domain
 from hopper.drafting.known import is_fixed
-from hopper.protocol import REPLY, TCP, UDP, Flow, address_text
+from hopper.protocol import TCP, UDP, Flow, address_text
 
 # Nodes report replays only of a flow that brings nothing else.
 ALARMING = ("bad_tag", "replay")
@@ -42,9 +42,9 @@ class Alarms:
 
     def add(self, domain: Domain, node: str, drop: Drop, now: float) -> None:
         # A node that asks for a flow which the policy has is only waiting for its bundle.
-        if drop.reason == "no_flow" and drop.flow and _is_granted(domain, drop.flow):
+        if drop.reason == "no_flow" and drop.flow and domain.permits(drop.flow):
             return
-        flow, alarm = describe(domain, drop.flow) if drop.flow else "other flows", drop.reason in ALARMING
+        flow, alarm = _describe(domain, drop.flow) if drop.flow else "other flows", drop.reason in ALARMING
         seen = Sighting(node, drop.interface, drop.reason, flow, alarm, drop.packets, let_through=drop.let_through)
         self._count(replace(seen, packed=pack_flow(drop.flow).hex()) if drop.flow else seen)
         if len(self._spared) > MAX_SPARED:
@@ -74,7 +74,7 @@ class Alarms:
                 not is_fixed_port or self._spared[key].packets < 10
             )
             is_ours = bool(domain.name_of(flow.sender) and domain.name_of(flow.receiver))
-            return not is_crowded, not _is_granted(domain, flow), is_ours, is_fixed_port, self._spared[key].packets
+            return not is_crowded, not domain.permits(flow), is_ours, is_fixed_port, self._spared[key].packets
 
         for key in sorted(self._spared, key=worth)[: MAX_SPARED // 10]:
             del self._spared[key]
@@ -105,14 +105,9 @@ def _key(one: Sighting) -> tuple[str | bool, ...]:
     return one.node, one.interface, one.reason, one.flow, one.let_through
 
 
-def describe(domain: Domain, flow: Flow) -> str:
+def _describe(domain: Domain, flow: Flow) -> str:
     def name(address: bytes) -> str:
         text, owner = address_text(address), domain.name_of(address)
         return f"{owner} ({text})" if owner else text
 
     return f"{name(flow.sender)} -> {name(flow.receiver)} {Run(flow.protocol, flow.flags, flow.port, flow.port)}"
-
-
-def _is_granted(domain: Domain, flow: Flow) -> bool:
-    asked = pack([Run(flow.protocol, flow.flags & REPLY, flow.port, flow.port)])
-    return not difference(asked, with_every_port(domain.grants.get((flow.receiver, flow.sender), NONE)))

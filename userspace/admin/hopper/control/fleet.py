@@ -13,7 +13,7 @@ from hopper.control.ladder import Crowd, next_share
 from hopper.control.messages import Fetch, Report, Share
 from hopper.control.peer import Offer, Peer, Target
 from hopper.control.wire import Sender
-from hopper.export import Issuer
+from hopper.issuer import Issuer
 from hopper.store import Installation
 
 REPORT_SECONDS = 30

@@ -1,8 +1,8 @@
 """Tells when the stages may take their next step."""
 
-from hopper import rollout
 from hopper.control.fleet import Fleet
 from hopper.domain import Domain
+from hopper.staging import awaited
 
 
 class Pacer:
@@ -17,7 +17,7 @@ class Pacer:
         if self._fleet.lagging:
             return False
         if domain is not self._domain:
-            self._domain, self._awaited, self._blocker = domain, rollout.awaited(domain), None
+            self._domain, self._awaited, self._blocker = domain, awaited(domain), None
         # The wait can last for days, so while the same node holds it up the others are not looked at.
         if self._blocker is None or self._fleet.node_is_current(self._blocker):
             self._blocker = next((node for node in self._awaited if not self._fleet.node_is_current(node)), None)

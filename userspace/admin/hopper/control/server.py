@@ -9,8 +9,8 @@ from contextlib import ExitStack, closing
 from dataclasses import replace
 from pathlib import Path
 
-from hopper import note, operations, recovery, report, store, transitions
-from hopper.control import messages, status
+from hopper import describe, note, operations, recovery, store, transitions
+from hopper.control import board, messages
 from hopper.control.alarms import Alarms
 from hopper.control.doorman import Doorman
 from hopper.control.fleet import Fleet
@@ -21,7 +21,7 @@ from hopper.control.publisher import Publisher
 from hopper.control.wire import Wire
 from hopper.domain import Domain
 from hopper.errors import HopperError
-from hopper.export import Issuer
+from hopper.issuer import Issuer
 from hopper.stages import ENFORCE
 
 _TICK = 0.05
@@ -43,7 +43,7 @@ class Server:
         syslog.openlog("hopper", syslog.LOG_PID, syslog.LOG_DAEMON)
         self.stopping = False
         self._state = stack.enter_context(closing(store.connect(directory, write=True)))
-        stack.enter_context(status.lock(directory))
+        stack.enter_context(board.lock(directory))
         with self._state.transaction():
             self._issuer, self._fingerprint = Issuer(self._state.require()), self._state.fingerprint()
         self._doorman = Doorman(Wire(self.domain.require_controller()))
@@ -217,7 +217,7 @@ class Server:
             self._take_up(Issuer(new))
             self._fleet.register(installations, self._publisher.recall)
         if new.serial != old.serial:
-            say(f"serial {new.serial}: {report.epochs(new)}")
+            say(f"serial {new.serial}: {describe.epochs(new)}")
 
     def _may_step_control(self) -> bool:
         """If it is our own link that is down, going on would lock every node out."""
@@ -231,17 +231,17 @@ class Server:
 
     def _advance(self) -> Domain:
         new, steps = transitions.advance(self.domain, self._may_step_control())
-        self._state.save(self.domain, new, f"rekey: {' and '.join(steps) or 'control keys'}", [report.epochs(new)])
+        self._state.save(self.domain, new, f"rekey: {' and '.join(steps) or 'control keys'}", [describe.epochs(new)])
         return new
 
     def _step_stages(self) -> Domain:
         new = transitions.step_stages(self.domain)
-        self._state.save(self.domain, new, "stages", report.stage_status(new))
+        self._state.save(self.domain, new, "stages", describe.stage_status(new))
         return new
 
     def _rekey_on_schedule(self) -> Domain:
         new = transitions.request_rekey(self.domain, "it was time")
-        self._state.save(self.domain, new, "rekey on schedule", [report.epochs(new)])
+        self._state.save(self.domain, new, "rekey on schedule", [describe.epochs(new)])
         return new
 
     def _has_heard_enough(self, now: float) -> bool:

@@ -11,12 +11,11 @@ from functools import lru_cache, partial
 from typing import NamedTuple
 
 from hopper.control.tagger import tagger
+from hopper.control_keys import ControlEpoch
 from hopper.errors import HopperError
-from hopper.forest import ControlEpoch
 from hopper.policy import Controller
-from hopper.protocol import DATA_EPOCHS, HEADER_SIZE, IP_PROTOCOL, REPLY, UDP, VERSION, Flow, flow_keys
+from hopper.protocol import DATA_EPOCHS, HEADER, HEADER_SIZE, IP_PROTOCOL, REPLY, UDP, VERSION, Flow, flow_keys
 
-_HEADER = struct.Struct(">BBBBHHQ")
 _UDP = struct.Struct(">HHHH")
 _SEND_BYTES = 32 << 20
 # About a thousand datagrams. In a longer queue they wait until both sides repeat themselves, and it never drains.
@@ -103,7 +102,7 @@ class Wire:
                 yield Sender(address, packet[1]), packet[HEADER_SIZE + packet[3] + _UDP.size :]
 
     def _check(self, flow: Flow, packet: bytes) -> str | None:
-        first, epoch, protocol, tag_length, port, _, _ = _HEADER.unpack_from(packet)
+        first, epoch, protocol, tag_length, port, _, _ = HEADER.unpack_from(packet)
         tag, payload = packet[HEADER_SIZE:][:tag_length], packet[HEADER_SIZE + tag_length :]
         if first >> 4 != VERSION or len(payload) < _UDP.size:
             return "malformed"
@@ -130,9 +129,7 @@ class Wire:
         derived = keys.flows[flow] = keys.of(flow)
         self._sequence += 1
         tag_length = keys.epoch.parameters.tag_length
-        header = _HEADER.pack(
-            VERSION << 4 | REPLY, to.epoch, UDP, tag_length, self.port, self._instance, self._sequence
-        )
+        header = HEADER.pack(VERSION << 4 | REPLY, to.epoch, UDP, tag_length, self.port, self._instance, self._sequence)
         payload = _udp(flow, datagram)
         try:
             one.sendto(

@@ -13,7 +13,7 @@ from hopper.drafting.editing import Entry, listed, one_line, scalar
 from hopper.policy import Policy, document, values
 from hopper.policy.problems import Log
 from hopper.policy.services import PING, SAME_PORT_REPLY, TUNNEL_PROTOCOLS, Catalogue, openings
-from hopper.protocol import ICMP, ICMPV6, Parameters, address_text
+from hopper.protocol import ICMP, ICMPV6, Parameters, address_text, is_group
 
 
 class Remark(NamedTuple):
@@ -81,10 +81,9 @@ def spelled(service: Run) -> str:
     return str(service)
 
 
-def is_group(address: bytes) -> bool:
-    if len(address) == 4:
-        return address[0] >> 4 == 0xE or address == b"\xff" * 4
-    return address[0] == 0xFF if len(address) == 16 else bool(address[0] & 1)
+def name_for(address: bytes, kind: str = "host") -> str:
+    """For an address that has none."""
+    return f"{kind}-{re.sub('[.:]+', '-', address_text(address))}"
 
 
 def is_usable(address: bytes) -> bool:
@@ -141,7 +140,7 @@ class Draft:
         """Whoever has this address. A new one is written only if a flow comes to name it."""
         if address not in self.owners:
             group = group or is_group(address)
-            name = name or f"{'group' if group else 'host'}-{re.sub('[.:]+', '-', address_text(address))}"
+            name = name or name_for(address, "group" if group else "host")
             self.owners[address] = Party(self.free_name(name), [address], members=[] if group else None)
         return self.owners[address]
 

@@ -9,12 +9,12 @@ from pathlib import Path
 
 from hopper.commands import Result
 from hopper.drafting import editing
-from hopper.drafting.draft import Draft, Item, Legacy, Proposal, Remark
+from hopper.drafting.draft import Draft, Item, Remark
 from hopper.drafting.editing import Editor, one_line, scalar
 from hopper.errors import HopperError
 from hopper.files import write_secret
 from hopper.policy import Policy, PolicyError, parse
-from hopper.report import plural
+from hopper.prose import plural
 
 _SKELETON = """\
 # Drafted by hopper {command}. Read every flow before you apply it, first those that are marked.
@@ -111,7 +111,7 @@ class Output:
         half = len(rest) // 2
         return self._valid(draft, self._valid(draft, good, rest[:half]), rest[half:])
 
-    def _refusal(self, draft: Draft, items: list[Proposal | Legacy]) -> str | None:
+    def _refusal(self, draft: Draft, items: list[Item]) -> str | None:
         text = self._editor.adding(draft.sections(items))
         self._budget -= len(text)
         try:

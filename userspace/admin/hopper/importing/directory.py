@@ -6,13 +6,13 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import NamedTuple
 
-from hopper.drafting.draft import Draft, Party, is_group, is_usable
+from hopper.drafting.draft import Draft, Party, is_usable
 from hopper.errors import HopperError, closest
 from hopper.importing.ports import ANY, Unclear
 from hopper.policy import values
 from hopper.policy.addresses import is_mac
 from hopper.policy.problems import quote
-from hopper.protocol import address_text
+from hopper.protocol import address_text, is_group
 
 _MOST_COMPARED = 500
 _ADDRESS_LIKE = re.compile(r"[0-9]{1,3}\.[0-9x*]{1,3}\.[0-9x*./ -]+|[0-9a-f]*:[0-9a-f]*:[0-9a-f:./]*", re.IGNORECASE)

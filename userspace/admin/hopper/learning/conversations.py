@@ -3,11 +3,10 @@
 from collections import Counter
 from itertools import islice
 
-from hopper.drafting.draft import is_group
 from hopper.drafting.known import FIRST_EPHEMERAL, FIRST_UNPRIVILEGED, NAMES, is_fixed
 from hopper.learning import uses
 from hopper.learning.uses import Target, Traffic, Use
-from hopper.protocol import ICMP, ICMPV6, TCP, UDP
+from hopper.protocol import TCP, UDP, is_group
 
 MAX_CONVERSATIONS = 40_000
 
@@ -164,8 +163,7 @@ def _outcome(protocol: int, port: int, client: int | None, server: int | None) -
         if client is None:
             return uses.ORPHANED
         if server is None:
-            is_request = protocol in (ICMP, ICMPV6) and port in uses.ICMP_REQUESTS.values()
-            return uses.UNANSWERED if is_request else uses.ONE_WAY
+            return uses.without_answer(protocol, port)
         return uses.ANSWERED if server & DATA else uses.REFUSED
     client, server = client or 0, server or 0
     if server == RESET:

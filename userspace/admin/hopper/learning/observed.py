@@ -8,12 +8,12 @@ from collections.abc import Iterable
 
 from hopper import channels
 from hopper.channels import NONE, Run
-from hopper.control.status import Sighting
-from hopper.drafting.draft import Draft, is_group
+from hopper.control.board import Sighting
+from hopper.drafting.draft import Draft
 from hopper.drafting.known import is_fixed
 from hopper.learning import uses
 from hopper.learning.uses import ICMP_REQUESTS, Target, Traffic, Use, legacy_kind
-from hopper.protocol import FORBIDDEN_PROTOCOLS, ICMP, ICMPV6, REPLY, TCP, UDP, Flow
+from hopper.protocol import FORBIDDEN_PROTOCOLS, REPLY, TCP, UDP, Flow, is_group
 
 # The fewest that a TCP client sends on a connection which works. A refused one gets as many answers as it tries.
 _HANDSHAKE = 3
@@ -66,7 +66,4 @@ def _outcome(target: Target, asked: int, answered: int) -> int:
         return uses.UNANSWERED if not answered else uses.ABANDONED if asked + answered <= _HANDSHAKE else uses.ANSWERED
     if not asked:
         return uses.ORPHANED
-    if answered:
-        return uses.ANSWERED
-    is_request = target.protocol in (ICMP, ICMPV6) and target.port in ICMP_REQUESTS.values()
-    return uses.UNANSWERED if is_request else uses.ONE_WAY
+    return uses.ANSWERED if answered else uses.without_answer(target.protocol, target.port)

@@ -6,7 +6,6 @@ from collections.abc import Iterable
 
 from hopper.capture import ETHERNET as ETHERNET_LINK
 from hopper.capture import Record
-from hopper.drafting.draft import is_group
 from hopper.drafting.known import NAMES
 from hopper.learning.conversations import ACK, ANSWERS, ASKS, DATA, RESET, Conversations
 from hopper.learning.uses import ICMP_REQUESTS, MAX_USES, Traffic, legacy_kind
@@ -24,6 +23,7 @@ from hopper.protocol import (
     TCP,
     UDP,
     VERSION,
+    is_group,
 )
 
 _IPV4 = struct.Struct(">BxHxxHxBxx4s4s")

@@ -138,6 +138,11 @@ class Traffic:
         self.flooded = Counter(dict(self.flooded.most_common(MAX_USES // 40)))
 
 
+def without_answer(protocol: int, port: int) -> int:
+    """The outcome for anything but TCP. Only an ICMP request is known to want an answer."""
+    return UNANSWERED if protocol in (ICMP, ICMPV6) and port in ICMP_REQUESTS.values() else ONE_WAY
+
+
 def legacy_kind(receiver: bytes, protocol: int, port: int, to_group: bool) -> str | None:
     """The legacy rule that is meant for a packet to this port, or of this ICMP type or EtherType."""
     if protocol == UDP:

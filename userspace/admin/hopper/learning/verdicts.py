@@ -4,13 +4,13 @@ from collections import Counter, defaultdict
 
 from hopper.channels import Run, pack
 from hopper.drafting import known
-from hopper.drafting.draft import Draft, Legacy, Party, Proposal, is_group, is_usable, spelled
+from hopper.drafting.draft import Draft, Legacy, Party, Proposal, is_usable, spelled
 from hopper.learning import uses
 from hopper.learning.uses import Target, Traffic, Use
 from hopper.policy.legacy import DEFAULT_RATE
 from hopper.policy.services import ANY_PORT_REPLY, NO_REPLY, SAME_PORT_REPLY
-from hopper.protocol import ETHER_NAMES, ETHERNET, ICMP, ICMPV6, REPLY, TCP, UDP, address_text
-from hopper.report import names, plural
+from hopper.prose import names, plural
+from hopper.protocol import ETHER_NAMES, ETHERNET, ICMP, ICMPV6, REPLY, TCP, UDP, address_text, is_group
 
 MAX_FLOWS = 10_000
 

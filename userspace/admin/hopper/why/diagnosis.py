@@ -3,14 +3,14 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from hopper import channels, report
-from hopper.channels import NONE
-from hopper.commands.status import REVOKED, SILENT, UNENROLLED, UNHEARD, UPDATING, Row
-from hopper.control.status import OUTDATED_KEY, Sighting
+from hopper import channels, prose
+from hopper.channels import NONE, Pair
+from hopper.control.board import OUTDATED_KEY, Sighting
 from hopper.domain import Domain
 from hopper.policy.services import SAME_PORT_REPLY, openings
 from hopper.protocol import REPLY, Flow, address_text
-from hopper.why.question import Pair, Question
+from hopper.survey import REVOKED, SILENT, UNENROLLED, UNHEARD, UPDATING, Row
+from hopper.why.question import Question
 
 RECENT_SECONDS = 300
 
@@ -104,9 +104,6 @@ class Diagnosis:
         ends = (flow.receiver, flow.sender), (flow.sender, flow.receiver)
         return [pair for pair, channel in zip(ends, opening, strict=True) if channels.admits(channel, flow)]
 
-    def _is_granted(self, flow: Flow) -> bool:
-        return channels.admits(self._domain.grants.get((flow.receiver, flow.sender), NONE), flow)
-
     def _of_sighting(self, seen: Sighting) -> Finding | None:
         if not (flow := seen.claimed()):
             return None
@@ -114,7 +111,7 @@ class Diagnosis:
             return self._translated(seen, flow) if seen.reason in ("bad_tag", "no_key") else None
         sender = self._domain.name_of(flow.sender) or address_text(flow.sender)
         holders = self._holders(sender)
-        if seen.reason in ("no_flow", "untagged") and not self._is_granted(flow):
+        if seen.reason in ("no_flow", "untagged") and not self._domain.permits(flow):
             if flow.flags & REPLY or (flow.receiver, flow.sender) not in self._question.asked:
                 return Finding("missing_flow", seen.node, "the flow has no replies", "remove its 'reply: false'", seen)
             return Finding("missing_flow", seen.node, "the policy has no such flow", "add it, and apply", seen)
@@ -126,12 +123,12 @@ class Diagnosis:
         if seen.reason not in _USUAL:
             return None
         cause, *texts = _USUAL[seen.reason]
-        names = {"sender": sender, "holder": report.names(holders) or sender, "node": seen.node}
+        names = {"sender": sender, "holder": prose.names(holders) or sender, "node": seen.node}
         return Finding(cause, seen.node, texts[0].format(**names), texts[1].format(**names), seen)
 
     def _translated(self, seen: Sighting, flow: Flow) -> Finding | None:
         """A wrong tag on the service asked about, with one address as asked and the other one foreign to it."""
-        if not (pairs := self._pairs(flow)) or self._is_granted(flow):
+        if not (pairs := self._pairs(flow)) or self._domain.permits(flow):
             return None
         receiver, sender = pairs[0]
         for to, source in self._question.asked:

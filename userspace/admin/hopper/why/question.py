@@ -5,7 +5,8 @@ from collections.abc import Collection
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from hopper.channels import Channels
+from hopper.channels import Channels, Pair
+from hopper.drafting.draft import name_for
 from hopper.errors import HopperError, suggest
 from hopper.policy import Policy
 from hopper.policy.addresses import any_address, is_mac
@@ -14,8 +15,6 @@ from hopper.policy.problems import Problem, quote
 from hopper.policy.rules import MAX_ADDRESS_PAIRS, address_pairs
 from hopper.policy.services import NO_REPLY, Service, openings
 from hopper.protocol import ETHERNET, address_text
-
-Pair = tuple[bytes, bytes]
 
 
 @dataclass(frozen=True)
@@ -93,7 +92,7 @@ def _side(policy: Policy, word: str, sizes: Collection[int]) -> Side:
             raise HopperError(
                 f"{word} belongs to {quote(node)}; to send or receive on it, give it that address under hosts"
             )
-        name = "host-" + re.sub("[.:]+", "-", address_text(address))
+        name = name_for(address)
         return Side(name, (Host(name, 0, (address,)),), stranger=True)
     if word in policy.profiles:
         raise HopperError(f"{quote(word)} only forwards; to send or receive, it must be under hosts too")

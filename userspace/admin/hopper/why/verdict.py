@@ -1,6 +1,5 @@
 """What a policy says to a question."""
 
-import ipaddress
 import json
 import math
 import re
@@ -8,7 +7,7 @@ from dataclasses import dataclass, field
 
 import yaml
 
-from hopper import channels, report, times
+from hopper import channels, prose, times
 from hopper.channels import NONE, Grants, Run
 from hopper.policy import Policy, PolicyError, document, parse, values
 from hopper.policy.loader import sections
@@ -16,7 +15,7 @@ from hopper.policy.model import Host, Rule
 from hopper.policy.problems import Log
 from hopper.policy.rules import granted_by, is_tunnel
 from hopper.policy.services import openings
-from hopper.protocol import ETHERNET, ICMP, ICMPV6, REPLY, UDP, address_text
+from hopper.protocol import ETHERNET, ICMP, ICMPV6, REPLY, UDP, address_text, is_group
 from hopper.stages import ENFORCE, NAMES
 from hopper.why.question import Question, Side
 
@@ -141,7 +140,7 @@ def _entry_for(side: Side) -> tuple[str, dict[str, object]]:
     text = address_text(address)
     if address == b"\xff" * 4:
         return "multicast", {"broadcast": text, "members": [_MEMBERS]}
-    if address[0] & 1 if len(address) == 6 else ipaddress.ip_address(address).is_multicast:
+    if is_group(address):
         return "multicast", {"address": text, "members": [_MEMBERS]}
     return "hosts", {"mac": text, "via": _DELEGATE} if len(address) == 6 else {"addresses": [text]}
 
@@ -178,7 +177,7 @@ def _loopholes(policy: Policy, question: Question, left: Grants) -> list[str]:
         notes.append("hopperd's own packets to the controller have keys of their own, and need no flow.")
     denied = [pair for pair in question.host_pairs if any(left[one] for one in question.asked_of(*pair))]
     if shared := {name for sender, receiver in denied for name in sender.via if name in receiver.via}:
-        notes.append(f"Behind {report.names(shared)}, devices reach each other unchecked all the same.")
+        notes.append(f"Behind {prose.names(shared)}, devices reach each other unchecked all the same.")
     if lax := {host.name: level(host) for _, host in denied if host.name in policy.hosts and level(host) != ENFORCE}:
-        notes.append(f"At the stage {NAMES[min(lax.values())]}, {report.names(lax)} still accepts it.")
+        notes.append(f"At the stage {NAMES[min(lax.values())]}, {prose.names(lax)} still accepts it.")
     return notes

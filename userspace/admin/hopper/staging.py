@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from functools import cached_property
 
 from hopper.bundle import MAX_EXEMPT
+from hopper.channels import Pair
 from hopper.domain import Domain
 from hopper.stages import ACCEPT, DOMAIN, ENFORCE, NAMES, TAG
 
@@ -36,7 +37,7 @@ class Staging:
     def exempt(self, node: str) -> list[bytes]:
         return self._lax if node in self._domain.forwarders and self.transit_stage(node) == NAMES[ENFORCE] else []
 
-    def unready(self, pairs: Iterable[tuple[bytes, bytes]]) -> list[bytes]:
+    def unready(self, pairs: Iterable[Pair]) -> list[bytes]:
         """The receivers among these (receiver, sender) pairs to which a sender at `tag` must not tag yet."""
         if not self._unready:
             return []

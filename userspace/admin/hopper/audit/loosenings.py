@@ -1,4 +1,4 @@
-"""Everything that is looser than "tagged, checked, and on a named port"."""
+"""The report's exceptions: everything that is looser than "tagged, checked, and on a named port"."""
 
 from collections.abc import Iterator
 

@@ -15,9 +15,9 @@ from prometheus_client import CollectorRegistry, MetricsHandler
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, InfoMetricFamily, Metric
 
 from hopper import __version__, store
-from hopper.commands.status import STATES, Row, survey
-from hopper.control import status as board
+from hopper.control import board
 from hopper.errors import HopperError
+from hopper.survey import STATES, Row, survey
 
 DEFAULT = "127.0.0.1:9254"
 _PREFIX = "hopper_controller_"
@@ -38,7 +38,7 @@ class _Collector:
 
     def collect(self) -> Iterator[Metric]:
         with store.transaction(self._state) as opened:
-            domain = opened.require("")
+            domain = opened.outline()
             rows = survey(opened, domain)
         heard, states = board.read(self._state, nodes=False), Counter(row.state for row in rows if not row.spare)
         yield InfoMetricFamily(

@@ -7,15 +7,13 @@ from functools import cached_property
 
 from hopper import channels, note
 from hopper.bundle import KEEP_ALL, Bundle, BundleEpoch, Device, Link, pack_keys
-from hopper.channels import Channels
+from hopper.channels import Channels, Pair
+from hopper.control_keys import ControlEpoch
 from hopper.domain import Domain, Epoch
-from hopper.forest import ControlEpoch
 from hopper.neighbours import Neighbourhood
 from hopper.protocol import UDP, Flow, flow_keys, link_key, receiver_keys, sender_keys
-from hopper.rollout import Staging
 from hopper.stages import NAMES
-
-Pair = tuple[bytes, bytes]
+from hopper.staging import Staging
 
 
 class Issuer:

@@ -1,21 +1,18 @@
-"""The text that the commands print."""
+"""The lines about a domain that several commands print, and that the change log keeps."""
 
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import groupby
 
 from hopper import times
 from hopper.changes import ADD, CHANGE, REMOVE, Change
 from hopper.domain import LEARN, Domain
+from hopper.prose import names
 from hopper.stages import LEVELS, NAMES, Levels
 from hopper.strength import EXPECTED, Strength
 
 _SIGNS = {ADD: "+", REMOVE: "-", CHANGE: "~"}
 _MAX_ADDITIONS_SHOWN = 50
-
-
-def plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
 def changes(found: Sequence[Change]) -> Iterator[str]:
@@ -59,30 +56,17 @@ def strength(found: Strength) -> Iterator[str]:
         )
 
 
-def names(listed: Collection[str], most: int = 20) -> str:
-    return ", ".join(sorted(listed)[:most]) + (f" and {len(listed) - most:,} more" if len(listed) > most else "")
-
-
-def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> Iterator[str]:
-    """Flush left, for text."""
-    widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
-    for row in (header, *rows):
-        yield "   ".join(map(str.ljust, row, widths)).rstrip()
-
-
 def epochs(domain: Domain) -> str:
-    def describe(kind: str, numbers: list[int], sending: int) -> str:
+    def live(kind: str, numbers: list[int], sending: int) -> str:
         return (
             f"{kind} {sending}"
             if len(numbers) == 1
             else f"{kind}s {numbers[0]} and {numbers[1]}, sending with {sending}"
         )
 
-    text = describe("epoch", [epoch.number for epoch in domain.epochs], domain.sending)
+    text = live("epoch", [epoch.number for epoch in domain.epochs], domain.sending)
     if domain.settings.controller:
-        text += "; " + describe(
-            "control epoch", [epoch.number for epoch in domain.control.epochs], domain.control.sending
-        )
+        text += "; " + live("control epoch", [epoch.number for epoch in domain.control.epochs], domain.control.sending)
     return text
 
 

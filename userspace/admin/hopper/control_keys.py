@@ -36,7 +36,7 @@ class ControlEpoch:
 
 
 @dataclass(frozen=True)
-class Forest:
+class ControlKeys:
     """The live control epochs, oldest first. `due` says that a rotation has been asked for and has not begun."""
 
     epochs: list[ControlEpoch]
@@ -47,7 +47,7 @@ class Forest:
     def rotating(self) -> bool:
         return len(self.epochs) > 1
 
-    def admit(self, distribution: Distribution, macs: int, forwarders: dict[str, str]) -> "Forest":
+    def admit(self, distribution: Distribution, macs: int, forwarders: dict[str, str]) -> "ControlKeys":
         """With a share for each new forwarder and class."""
         epochs = []
         for epoch in self.epochs:
@@ -55,21 +55,21 @@ class Forest:
             epochs.append(replace(epoch, members=forwarders | epoch.members, plan=plan))
         return replace(self, epochs=epochs)
 
-    def learn(self, parameters: Parameters, distribution: Distribution, forwarders: dict[str, str]) -> "Forest":
+    def learn(self, parameters: Parameters, distribution: Distribution, forwarders: dict[str, str]) -> "ControlKeys":
         """Begins a rotation. Classes keep their places in the tag if they can, so that older backups stay right."""
         (old,) = self.epochs
         new = replace(old.later(old.number + 1), members=forwarders)
         if (old.parameters, old.distribution) != (parameters, distribution):
             plan = keyplan.draw(distribution, parameters.macs, forwarders.values())
             new = replace(new, parameters=parameters, distribution=distribution, plan=plan)
-        return Forest([old, new], self.sending).admit(distribution, parameters.macs, forwarders)
+        return ControlKeys([old, new], self.sending).admit(distribution, parameters.macs, forwarders)
 
-    def step(self) -> "Forest":
+    def step(self) -> "ControlKeys":
         """Switches, or retires, if a rotation is under way."""
         newest = self.epochs[-1]
         return replace(self, epochs=[newest]) if self.sending == newest.number else replace(self, sending=newest.number)
 
 
-def plant(parameters: Parameters, distribution: Distribution, forwarders: dict[str, str]) -> Forest:
+def create(parameters: Parameters, distribution: Distribution, forwarders: dict[str, str]) -> ControlKeys:
     plan = keyplan.draw(distribution, parameters.macs, forwarders.values())
-    return Forest([ControlEpoch(1, parameters, distribution, secrets.token_bytes(32), plan, forwarders)], 1)
+    return ControlKeys([ControlEpoch(1, parameters, distribution, secrets.token_bytes(32), plan, forwarders)], 1)

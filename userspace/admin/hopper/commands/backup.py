@@ -1,37 +1,24 @@
-"""controller, backup and restore: keeping the domain alive."""
+"""backup and restore."""
 
 import getpass
-import signal
 import sys
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 from hopper import backup as sealed
 from hopper import files, journal, note, operations, recovery, store
 from hopper.commands import Result, summary
-from hopper.control.server import Server, say
 from hopper.domain import Domain
 from hopper.errors import HopperError
-from hopper.metrics import serving
 from hopper.store import Store
 
 MIN_PASSPHRASE = 12
 
 
-def controller(state: Path, metrics: str | None) -> Result:
-    with ExitStack() as stack:
-        server = Server(state, stack)
-        stack.enter_context(serving(state, metrics, say))
-        for number in (signal.SIGINT, signal.SIGTERM):
-            signal.signal(number, lambda *_: setattr(server, "stopping", True))
-        server.run()
-    return Result([])
-
-
 def backup(state: Path, output: Path, passphrase_file: Path | None) -> Result:
     with store.transaction(state) as opened:
-        opened.require("")
+        opened.outline()
     passphrase = _passphrase(passphrase_file, twice=True)
     if len(passphrase) < MIN_PASSPHRASE:
         raise HopperError(
