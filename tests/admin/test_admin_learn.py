@@ -15,6 +15,7 @@ from hopper.protocol import REPLY, Parameters, address_text
 
 A, B, C, SCANNER = "10.0.0.1", "10.0.0.2", "10.0.0.3", "10.0.0.66"
 A_MAC, B_MAC = "02:00:00:00:00:01", "02:00:00:00:00:02"
+DHCP = bytes(236) + bytes.fromhex("63825363")
 
 
 def link(to=B_MAC, sender=A_MAC, **fields):
@@ -215,12 +216,31 @@ def test_ethernet_mode_and_legacy_rules(operator):
     packets = [link() / ARP(hwsrc=A_MAC, psrc=A, pdst=B), link(trip) / Dot1Q(type=0x88B8) / bytes(50)]
     packets += [link(type=0x8892) / bytes(50), link(A_MAC, B_MAC, type=0x8892) / bytes(50)]
     packets += [Dot3(src=B_MAC, dst="01:80:c2:00:00:00") / LLC(dsap=0x42, ssap=0x42, ctrl=3) / bytes(35)]
-    packets += [link("01:80:c2:00:00:0e", type=0x88CC) / bytes(50), udp("0.0.0.0", 68, "255.255.255.255", 67)]
+    packets += [link("01:80:c2:00:00:0e", type=0x88CC) / bytes(50), udp("0.0.0.0", 68, "255.255.255.255", 67, DHCP)]
     packets += [ip("fe80::1", "ff02::1:ff00:2") / ICMPv6ND_NS(), *[bytes(link(type=0x88F7) / bytes(50))] * 150]
     found = Learned(operator, packets)
     assert found.grants == {(A_MAC, trip): "goose", (A_MAC, B_MAC): "profinet", (B_MAC, A_MAC): "profinet"}
     assert found.policy.settings.legacy == {"arp": 100, "nd": 100, "stp": 100, "lldp": 100, "dhcp": 100, "ptp": 300}
     assert found.policy.hosts["host-10-0-0-1"].mac and "needs a delegate" in found.review
+
+
+def test_stray_packets_bring_no_legacy_rule(operator):
+    packets = [udp(SCANNER, 40000, B, port, DHCP) for port in (67, 68)]
+    packets += [udp(SCANNER, 68, B, 67), udp(SCANNER, 68, B, 67, bytes(300)), udp("fd00::66", 40000, "fd00::2", 547)]
+    packets += [ip(SCANNER, B, proto=number) / bytes(20) for number in (2, 112)]
+    found = Learned(operator, [*packets, *tcp(A, 50000, B, 502)])
+    assert found.policy.settings.legacy == {"arp": 100}
+    assert "5 packets: they go to DHCP's ports" in found.left_out
+
+
+@pytest.mark.parametrize(
+    "packet",
+    [udp(B, 67, A, 68, DHCP), bytes(udp(B, 67, A, 68, DHCP))[:96], udp("fe80::1", 546, "ff02::1:2", 547)],
+    ids=["whole", "cut short", "IPv6"],
+)
+def test_dhcp_is_admitted_with_a_mark(operator, packet):
+    found = Learned(operator, [packet])
+    assert "dhcp" in found.policy.settings.legacy and "legacy rule dhcp: anyone can answer" in found.review
 
 
 def test_tagged_traffic_says_which_side_serves(operator):

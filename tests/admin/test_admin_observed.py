@@ -36,6 +36,7 @@ def test_noise_pushes_no_flow_out_and_gets_none(operator, monkeypatch):
     report(PLC, SCADA, UDP, 514)
     report(SCADA, LAPTOP, ICMP, 8)
     report(LAPTOP, SCADA, ICMP, 0)
+    report(LAPTOP, SCADA, UDP, 67)
     report(b"\2" * 6, b"\xff" * 6, 0, 0x0806)
     for port in range(1, 500):
         # A client that connects again and again to a higher port, and a scan.
@@ -55,6 +56,6 @@ def test_noise_pushes_no_flow_out_and_gets_none(operator, monkeypatch):
         "+  - {from: plc, to: scada, services: [syslog], reply: false",
     ]
     assert [one["subject"] for one in said["review"] if "client's port" in one["cause"]] == ["plc -> scada tcp/2404"]
-    assert "+  - arp" in said["diff"]
+    assert "+  - arp" in said["diff"] and "legacy rule dhcp" in [one["subject"] for one in said["review"]]
     causes = " ".join(one["cause"] for one in said["left_out"])
     assert "never answered" in causes and "seems to be the client's" in causes

@@ -8,7 +8,7 @@ from hopper.capture import ETHERNET as ETHERNET_LINK
 from hopper.capture import Record
 from hopper.drafting.known import NAMES
 from hopper.learning.conversations import ACK, ANSWERS, ASKS, DATA, RESET, Conversations
-from hopper.learning.uses import ICMP_REQUESTS, MAX_USES, Traffic, legacy_kind
+from hopper.learning.uses import DHCP_PORTS, ICMP_REQUESTS, MAX_USES, Traffic, legacy_kind
 from hopper.protocol import (
     DATA_EPOCHS,
     ETHER_TYPE,
@@ -32,6 +32,7 @@ _PORTS = struct.Struct(">HH")
 _VLAN_TYPES = (0x8100, 0x88A8, 0x9100)
 _EVERYONE = b"\xff" * 6
 _IGMP = 2
+_DHCP_MAGIC, _DHCP_MAGIC_AT = bytes.fromhex("63825363"), 8 + 236  # behind UDP's header and BOOTP's
 _SYN, _RST, _ACK = 2, 4, 16
 # OPC UA servers sit on any port. These are the types of Browse, Read, Write, Call and Publish; a response's is 3 more.
 _OPC_UA_SIGNS = {
@@ -170,8 +171,11 @@ class Reader:
         return ACK | DATA | side
 
     def _legacy(self, kind: str, record: Record, source: bytes, at: int) -> None:
-        self._admit(kind, source, record)
         frame = record.frame
+        if kind == "dhcp" and not _is_dhcp(frame[at:], len(source)):
+            self._traffic.unfit["they go to DHCP's ports, and are not DHCP"] += 1
+            return
+        self._admit(kind, source, record)
         if kind in ("igmp", "mld") and len(self._traffic.members) < MAX_USES:
             self._traffic.members.update((group, source) for group in _joined(frame[at:], len(source)))
         elif kind == "icmp-errors" and frame[at] == (3 if len(source) == 4 else 1):
@@ -189,6 +193,14 @@ class Reader:
             self._second, self._rates = second, Counter()
         self._rates[kind, sender] += 1
         self._traffic.legacy[kind] = max(self._traffic.legacy.get(kind, 0), self._rates[kind, sender])
+
+
+def _is_dhcp(datagram: bytes, size: int) -> bool:
+    """As a node tells, but that the capture may have cut off the magic number."""
+    source_port, port, length = struct.unpack_from(">HHH", datagram)
+    server, client = DHCP_PORTS[size]
+    is_marked = length >= _DHCP_MAGIC_AT + 4 and _DHCP_MAGIC.startswith(datagram[_DHCP_MAGIC_AT:][:4])
+    return (source_port == server or (source_port, port) == (client, server)) and (size == 16 or is_marked)
 
 
 def _joined(message: bytes, size: int) -> list[bytes]:

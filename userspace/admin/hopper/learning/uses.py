@@ -17,7 +17,7 @@ LOWER_PORT, FIRST_WORD = "the lower port alone", "who spoke first"
 
 ICMP_REQUESTS = {(ICMP, 0): 8, (ICMP, 14): 13, (ICMPV6, 129): 128}
 
-_LEGACY_PROTOCOLS = {2: "igmp", 112: "vrrp"}
+_GROUP_PROTOCOLS = {2: "igmp", 112: "vrrp"}
 _LEGACY_TYPES = {
     **{(ETHERNET, 0x0806): "arp", (ETHERNET, 0x88CC): "lldp", (ETHERNET, 0x88F7): "ptp"},
     # Between switches: LACP, 802.1X, MRP, and the supervision of PRP and HSR.
@@ -27,7 +27,7 @@ _LEGACY_TYPES = {
     **{(ICMPV6, number): "mld" for number in (130, 131, 132, 143)},
     **{(ICMPV6, number): "nd" for number in (133, 134, 135, 136)},
 }
-_DHCP_PORTS = {4: (67, 68), 16: (546, 547)}
+DHCP_PORTS = {4: (67, 68), 16: (547, 546)}  # the server's and the client's, by the size of an address
 
 
 class Target(NamedTuple):
@@ -146,7 +146,9 @@ def without_answer(protocol: int, port: int) -> int:
 def legacy_kind(receiver: bytes, protocol: int, port: int, to_group: bool) -> str | None:
     """The legacy rule that is meant for a packet to this port, or of this ICMP type or EtherType."""
     if protocol == UDP:
-        return "dhcp" if port in _DHCP_PORTS[len(receiver)] else "ptp" if to_group and port in (319, 320) else None
+        return "dhcp" if port in DHCP_PORTS[len(receiver)] else "ptp" if to_group and port in (319, 320) else None
     if protocol == ETHERNET and not port:
         return "stp" if receiver.startswith(b"\x01\x80\xc2\0\0") else None
-    return _LEGACY_PROTOCOLS.get(protocol) or _LEGACY_TYPES.get((protocol, port))
+    return (
+        _GROUP_PROTOCOLS[protocol] if to_group and protocol in _GROUP_PROTOCOLS else _LEGACY_TYPES.get((protocol, port))
+    )

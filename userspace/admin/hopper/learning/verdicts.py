@@ -25,6 +25,7 @@ _FAILURES = {
     uses.REFUSED: "refused",
     uses.ABANDONED: "broken off before any data",
 }
+_OPEN_DHCP = "anyone can answer as a server; name the servers under 'from', or take it out if addresses are fixed"
 _CHANGING = "the port seems to be drawn anew each time; fix it on the server, or permit {}/any"
 
 
@@ -70,7 +71,7 @@ class Judge:
             if rate > DEFAULT_RATE and (kind == "ptp" or "/" in kind):
                 draft.admit(Legacy(kind, 2 * rate, ["twice the highest rate that was seen"]))
             else:
-                draft.admit(Legacy(kind))
+                draft.admit(Legacy(kind, review=[_OPEN_DHCP] * (kind == "dhcp")))
         self._report()
 
     def _report(self) -> None:
