@@ -2,10 +2,12 @@
 
 import shutil
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 
 from hopper.bundle import Enrolment, decode
+from hopper.capture import pcap_header
 from hopper.protocol import ANY_PORT
 
 POLICY = """\
@@ -182,6 +184,23 @@ def test_a_restore_revives_nothing_and_reuses_no_number(op):
     assert Enrolment.decode(Path("file").read_bytes()).number > 1
 
 
+def test_untag_spares_the_state(op):
+    Path("empty.pcap").write_bytes(pcap_header())
+    assert "belongs to the domain's state" in op.run("untag empty.pcap -o state/state.db", 1).err
+    op.json("keys")
+
+
+def test_with_no_controller_status_does_not_wait(op):
+    op.apply(POLICY.replace("controller: admin\n", ""))
+    assert "nothing to wait for" in op.json("status --wait 0.1s")["warnings"][0]
+
+
+def test_the_end_of_input_at_the_passphrase_is_a_refusal(op, monkeypatch):
+    monkeypatch.setattr("sys.stdin", Mock())
+    monkeypatch.setattr("getpass.getpass", Mock(side_effect=EOFError))
+    assert "no passphrase" in op.run("backup -o out --state state", 1).err
+
+
 def test_a_backup_taken_on_trial_comes_back_without_it(op):
     op.apply(MORE, "--confirm-within 1h")
     op.json(f"backup -o backup {SECRET}")
@@ -197,6 +216,7 @@ def test_a_backup_taken_on_trial_comes_back_without_it(op):
         ("enrol plx", "did you mean 'plc'?"),
         ("enrol plc -o missing/file", "No such file"),
         ("enrol plc -o state/changes.log", "belongs to the domain's state"),
+        ("learn empty.pcap --force -o state/state.db", "belongs to the domain's state"),
         ("revoke admin", "runs the controller"),
         ("confirm", "no policy is on trial"),
         ("undo", "no policy is on trial"),
@@ -209,13 +229,15 @@ def test_a_backup_taken_on_trial_comes_back_without_it(op):
 )
 def test_refusals_change_nothing(op, command, message):
     Path("short").write_text("short")
+    Path("empty.pcap").write_bytes(pcap_header())
     before = Path("state/state.db").read_bytes(), Path("state/changes.log").read_bytes()
     assert message in op.run(f"{command} --state state", 1).err
     assert (Path("state/state.db").read_bytes(), Path("state/changes.log").read_bytes()) == before
 
 
 @pytest.mark.parametrize(
-    "damage", [lambda data: data[:-1], lambda data: data[:7] + b"\2" + data[8:], lambda data: b"x"]
+    "damage",
+    [lambda data: data[:-1], lambda data: data[:7] + b"\2" + data[8:], lambda data: b"x", lambda data: data[:60]],
 )
 def test_a_damaged_backup_leaves_no_state(op, damage):
     op.json(f"backup -o backup {SECRET}")

@@ -30,7 +30,8 @@ def check(data: bytes, name: str) -> None:
     _, version, passes, memory, _ = _HEADER.unpack_from(data)
     if version != FORMAT_VERSION:
         raise HopperError(f"{name}: backup format {version}, and this hopper reads {FORMAT_VERSION}; upgrade hopper")
-    if not (1 <= passes <= _MOST_PASSES and 8 <= memory <= _MOST_MEMORY_KIB):
+    is_cut_short = len(data) < _HEADER.size + Aead.NONCE_SIZE + Aead.MACBYTES
+    if is_cut_short or not (1 <= passes <= _MOST_PASSES and 8 <= memory <= _MOST_MEMORY_KIB):
         raise HopperError(f"{name}: the backup is damaged; use another copy")
 
 

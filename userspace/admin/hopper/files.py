@@ -13,17 +13,17 @@ from hopper.errors import HopperError
 _STATE_FILES = ("state.db", "status.db", "changes.log", "controller.lock")
 
 
-def write_secret(path: Path, data: bytes, state: Path | None = None) -> None:
-    with replacing(path, state) as file:
+def write_secret(path: Path, data: bytes, into_state: bool = False) -> None:
+    with replacing(path, into_state) as file:
         file.write(data)
 
 
 @contextmanager
-def replacing(path: Path, state: Path | None = None) -> Iterator[BinaryIO]:
-    """Replace `path` in one step with a file of mode 0600, unless it is a part of the directory `state`."""
-    if state and path.name.startswith(_STATE_FILES) and path.parent.resolve() == state.resolve():
-        raise HopperError(f"{path}: this name belongs to the domain's state; give -o another")
+def replacing(path: Path, into_state: bool = False) -> Iterator[BinaryIO]:
+    """Replace `path` in one step with a file of mode 0600. Any domain's state is spared, unless `into_state`."""
     try:
+        if not into_state and path.name.startswith(_STATE_FILES) and (path.parent / _STATE_FILES[0]).is_file():
+            raise HopperError(f"{path}: this name belongs to the domain's state; give -o another")
         with suppress(FileNotFoundError):
             # Renaming over a device or a link, such as /dev/stdout, would destroy it.
             if not stat.S_ISREG(path.lstat().st_mode):

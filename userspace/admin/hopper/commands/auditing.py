@@ -5,7 +5,6 @@ from dataclasses import asdict, fields
 from pathlib import Path
 from typing import Any
 
-from hopper import store
 from hopper.audit import gather, page, plant, sheets
 from hopper.audit.model import SEVERITIES, Audit
 from hopper.capture import Capture
@@ -30,9 +29,8 @@ def report(
     for path, table in targets.items():
         if path != output:
             _make_directory(path.parent)
-        # A map of a plant's weak spots is for few eyes. Any domain's state is spared, named by --state or not.
-        guarded = path.parent if (path.parent / store.FILE_NAME).is_file() else None
-        write_secret(path, sheets.render(audit, table) if table else page.render(audit), guarded)
+        # A map of a plant's weak spots is for few eyes.
+        write_secret(path, sheets.render(audit, table) if table else page.render(audit))
 
     warnings = [warning for capture in opened for warning in capture.warnings]
     warnings += [f"warning: {one.file}: {one.text}" for one in audit.evidence if one.file and not one.traffic]

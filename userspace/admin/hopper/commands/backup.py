@@ -26,7 +26,7 @@ def backup(state: Path, output: Path, passphrase_file: Path | None) -> Result:
         )
     with store.transaction(state) as opened:
         domain, image = opened.require(), opened.image()
-    files.write_secret(output, sealed.seal(image, passphrase), state)
+    files.write_secret(output, sealed.seal(image, passphrase))
     lines = [f"Wrote {output}: domain {domain.name}, serial {domain.serial}."]
     return Result([*lines, f"Keep a current copy of {state / journal.FILE_NAME} too."], summary(domain))
 
@@ -44,7 +44,7 @@ def restore(file: Path | None, state: Path, log: Path | None, passphrase_file: P
         if log:
             domain = _read_log(opened, domain, log, [str(entry.get("note")) for entry in entries])
             if not (state / journal.FILE_NAME).exists():
-                files.write_secret(state / journal.FILE_NAME, log.read_bytes())
+                files.write_secret(state / journal.FILE_NAME, log.read_bytes(), into_state=True)
         waits = recovery.obstacles(domain)
         domain = recovery.finish(domain) if finish or not waits else domain
         opened.save(old, domain, "restore" if file else "catch up", waits)
@@ -75,7 +75,7 @@ def _unpack(file: Path, state: Path, passphrase_file: Path | None) -> None:
     draft = state / f"{store.FILE_NAME}.restoring"
     store.make_private(state, touch=False)
     store.make_private(draft, touch=False)
-    files.write_secret(draft / store.FILE_NAME, image)
+    files.write_secret(draft / store.FILE_NAME, image, into_state=True)
     with store.transaction(draft, write=True) as opened:
         old = domain = opened.require()
         marked = recovery.begin(replace(domain, policy_digest=domain.trial.previous) if domain.trial else domain)
@@ -120,7 +120,10 @@ def _passphrase(path: Path | None, twice: bool = False) -> str:
             ) from None
     if not sys.stdin.isatty():
         raise HopperError("there is no terminal to ask for the passphrase; give --passphrase-file")
-    passphrase = getpass.getpass("Passphrase: ")
-    if twice and getpass.getpass("Again: ") != passphrase:
-        raise HopperError("the two passphrases differ; nothing was written")
+    try:
+        passphrase = getpass.getpass("Passphrase: ")
+        if twice and getpass.getpass("Again: ") != passphrase:
+            raise HopperError("the two passphrases differ; nothing was written")
+    except EOFError:
+        raise HopperError("no passphrase was given; nothing was written") from None
     return passphrase

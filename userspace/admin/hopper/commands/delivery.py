@@ -11,6 +11,8 @@ from hopper.domain import Domain
 from hopper.errors import HopperError
 from hopper.survey import SILENT, survey
 
+NOTHING_TO_AWAIT = "warning: the policy has no controller, so there is nothing to wait for"
+
 _POLL_SECONDS = 0.05
 
 
@@ -18,7 +20,7 @@ def delivery(result: Result, state: Path, domain: Domain, wait: float | None) ->
     """Adds to a command's result what becomes of its change."""
     if not domain.settings.controller:
         if wait:
-            result.warnings.append("warning: the policy has no controller, so there is nothing to wait for")
+            result.warnings.append(NOTHING_TO_AWAIT)
     elif domain.recovery:
         result.lines += [f"Restored, and waiting for {obstacle}." for obstacle in recovery.obstacles(domain)]
     elif wait:

@@ -16,7 +16,7 @@ def bundle(node: str, state: Path, output: Path) -> Result:
     with store.transaction(state) as opened:
         domain = opened.require(node)
     domain.require_issuable(node)
-    files.write_secret(output, encode(Issuer(domain).bundle(node)), state)
+    files.write_secret(output, encode(Issuer(domain).bundle(node)))
     epochs = " and ".join(str(epoch.number) for epoch in domain.epochs)
     result = Result([f"Wrote {output}: node {node}, serial {domain.serial}, epoch{'s' * bool(domain.step)} {epochs}."])
     if domain.settings.controller:

@@ -145,7 +145,7 @@ def _distrust(opened: Store, old: Domain, node: str, kind: int, result: Result) 
 
 def _issue(opened: Store, issuer: Issuer, node: str, path: Path, spare: bool = False) -> str:
     contents, number = operations.install(opened, issuer, node, spare)
-    files.write_secret(path, contents, opened.directory)
+    files.write_secret(path, contents)
     return f"{node}, installation {number}"
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from hopper import describe, journal, prose, recovery, store, times
 from hopper.commands import Result, summary
-from hopper.commands.delivery import await_nodes
+from hopper.commands.delivery import NOTHING_TO_AWAIT, await_nodes
 from hopper.control import board
 from hopper.control.board import Sighting
 from hopper.domain import Domain
@@ -19,7 +19,7 @@ _SIGHTINGS_SHOWN = 10
 
 
 def status(state: Path, wait: float | None) -> Result:
-    if wait:
+    if wait and _has_controller(state):
         await_nodes(state, wait)
     with store.transaction(state) as opened:
         domain = opened.outline()
@@ -61,7 +61,12 @@ def status(state: Path, wait: float | None) -> Result:
         "alarms": [one.as_json() for one in alarms],
         "drops": [one.as_json() for one in drops],
     }
-    return Result(lines, data)
+    return Result(lines, data, [NOTHING_TO_AWAIT] if wait and not domain.settings.controller else [])
+
+
+def _has_controller(state: Path) -> bool:
+    with store.transaction(state) as opened:
+        return bool(opened.outline().settings.controller)
 
 
 def _devices(domain: Domain) -> list[dict[str, Any]]:
