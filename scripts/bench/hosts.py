@@ -13,7 +13,7 @@ from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 from bench import probes
 from bench.workloads import AES, ROOTS, SPECK
 from hopper import bundle
-from hopper.protocol import Flow, Parameters, flow_keys, receiver_key
+from hopper.protocol import Flow, Parameters, flow_keys, receiver_keys
 from lab import boot
 from lab.machine import Machine, Node
 
@@ -72,7 +72,7 @@ def _hopper(suite: str, aesni: bool = True) -> SetUp:
         sender, receiver = (ipaddress.ip_address(f"10.0.0.{number}").packed for number in (1, 2))
         ours, flow = sender if end == 1 else receiver, Flow(receiver, sender, 17, PORT, 0)
         epoch = bundle.BundleEpoch(1, Parameters(suite), True)
-        epoch.receivers = {ours: [receiver_key(suite, root, ours) for root in ROOTS]}
+        epoch.receivers = {ours: receiver_keys(suite, ROOTS, ours)}
         epoch.flows = {flow: flow_keys(suite, ROOTS, flow)} if end == 1 else {}
         node.load(bundle.encode(bundle.Bundle("bench", bytes(16), "host", 1, 1500, {"arp": 100}, [epoch])))
         node.write("/sys/module/hopper/parameters/aesni", b"1" if aesni else b"0")

@@ -103,7 +103,7 @@ class Rig:
 
 
 def _best_in_turns(samplers: dict[Any, Sampler], rounds: int, rarely: set[Any]) -> dict[Any, float]:
-    """A neighbour can halve this machine's speed for a while, so all take turns and each keeps its best."""
+    """A neighbour can halve a virtual machine's speed for a while, so all take turns and each keeps its best."""
     best = dict.fromkeys(samplers, math.inf)
     for turn in range(rounds):
         for key, sample in samplers.items():
