@@ -32,5 +32,7 @@ def debugging(cpus=2, options=""):
         assert re.search(rb"debug_locks: +1", root.read("/proc/lockdep_stats"))
 
 
-def checking(series, options=""):
-    return debugging(options=options) if series == DEBUG else boot.guest(series, options=f"{boot.DEBUG} {options}")
+def checking(series, options="", cpus=1):
+    if series == DEBUG:
+        return debugging(options=options)
+    return boot.guest(series, cpus=cpus, options=f"{boot.DEBUG} {options}")

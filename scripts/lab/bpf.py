@@ -79,6 +79,17 @@ def judge(node: str, interface: str, frames: list[bytes]) -> list[tuple[bool, li
     return results
 
 
+def count_passes(node: str, interface: str, frames: list[bytes], numbers: int) -> int:
+    """Runs each tagged IPv4 frame with its own sequence number and those that follow, `numbers` in all."""
+    passes = 0
+    with attached_program(node, interface) as program:
+        for frame in frames:
+            first = int.from_bytes(frame[42:50])
+            for number in range(first, first + numbers):
+                passes += run_program(program, frame[:42] + number.to_bytes(8) + frame[50:]) == XDP_PASS
+    return passes
+
+
 def judge_on(cpu: int, node: str, interface: str, frames: list[bytes]) -> list[tuple[bool, list[int]]]:
     allowed = os.sched_getaffinity(0)
     os.sched_setaffinity(0, {cpu})

@@ -1,7 +1,7 @@
 """A real controller and a hopperd on each node."""
 
-import signal
 from collections.abc import Mapping
+from signal import SIGKILL
 from typing import Any
 
 from lab.domain import Domain
@@ -28,8 +28,8 @@ class Fleet:
         else:
             self._pids[name] = self.nodes[name].start("hopperd", "loaded")
 
-    def kill(self, name: str) -> None:
-        self.nodes[name].finish(self._pids.pop(name), signal.SIGKILL)
+    def kill(self, name: str, number: int = SIGKILL) -> None:
+        self.nodes[name].finish(self._pids.pop(name), number)
 
     def signal(self, name: str, number: int) -> None:
         self.nodes[name].signal(self._pids[name], number)

@@ -15,6 +15,8 @@ from hopper.store import Store
 
 MIN_PASSPHRASE = 12
 
+_START_SIZE = 4096
+
 
 def backup(state: Path, output: Path, passphrase_file: Path | None) -> Result:
     with store.transaction(state) as opened:
@@ -66,10 +68,12 @@ def _unpack(file: Path, state: Path, passphrase_file: Path | None) -> None:
     if store.exists(state):
         raise HopperError(f"{state}: holds a domain already; restore into a new directory")
     try:
-        data = file.read_bytes()
+        with file.open("rb") as opened:
+            # Its start first, since the wrong file can be of any size.
+            sealed.check(data := opened.read(_START_SIZE), str(file))
+            data += opened.read()
     except OSError as error:
         raise HopperError(f"{file}: {error.strerror}; give the path of a backup") from None
-    sealed.check(data, str(file))
     image = sealed.unseal(data, str(file), _passphrase(passphrase_file))
     # It is marked as restored before it gets the name under which anything would use it.
     draft = state / f"{store.FILE_NAME}.restoring"

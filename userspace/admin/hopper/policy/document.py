@@ -12,10 +12,12 @@ from typing import Any
 
 import yaml
 
-from hopper.policy.problems import Log, Problem, quote
+from hopper.policy.problems import Limit, Log, Problem, quote
 
 MAX_DEPTH = 32
-MAX_ALIASED_VALUES = 2_000_000
+VALUES = Limit(2_000_000, "values, with those that aliases repeat", "use groups and named services")
+# Longer text counts as several values.
+_VALUE_SIZE = 64
 
 _BYTE_ORDER_MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
@@ -124,7 +126,6 @@ class _Composer:
         self._log = log
         self._anchors: dict[str, tuple[Node, int]] = {}
         self._values = 0
-        self._aliased_values = 0
 
     def documents(self) -> list[Node]:
         found = []
@@ -140,7 +141,7 @@ class _Composer:
         if event.tag and not event.tag.startswith("tag:yaml.org,2002:"):
             self._log.error(line, f"{quote(event.tag)} is a YAML tag, and a policy has none; remove it or quote it")
         before = self._values
-        self._values += 1
+        self._add(line, 1 + len(getattr(event, "value", "")) // _VALUE_SIZE)
         node: Node
         if isinstance(event, yaml.ScalarEvent):
             node = Scalar(line, sys.intern(unicodedata.normalize("NFC", event.value).strip()))
@@ -160,15 +161,13 @@ class _Composer:
         if name not in self._anchors:
             raise Problem(line, f"unknown alias {quote('*' + name)}; mark a value above with '&{name}'")
         node, size = self._anchors[name]
-        self._values += size
-        self._aliased_values += size
-        if self._aliased_values > MAX_ALIASED_VALUES:
-            raise Problem(
-                line,
-                f"with {quote('*' + name)}, aliases repeat more than {MAX_ALIASED_VALUES:,} values; "
-                "use groups and named services instead",
-            )
+        self._add(line, size)
         return node
+
+    def _add(self, line: int, values: int) -> None:
+        self._values += values
+        if self._values > VALUES.most:
+            self._log.count(line, self._values, VALUES)
 
     def _mapping(self, line: int, children: list[Node]) -> Mapping:
         entries: dict[str, tuple[Scalar, Node]] = {}

@@ -6,9 +6,11 @@ from hopper.policy import values
 from hopper.policy.document import Node
 from hopper.policy.hosts import Inventory
 from hopper.policy.model import Host, Rule
-from hopper.policy.problems import Log, Problem, quote
+from hopper.policy.problems import Limit, Log, Problem, quote
 from hopper.policy.rules import address_pairs, granted_by, host_pairs
 from hopper.policy.services import NO_REPLY, Catalogue, openings
+
+TESTED_PAIRS = Limit(5_000_000, "pairs of hosts under tests", "test smaller groups")
 
 _EXAMPLE = "{from: printer, to: plc-1, service: tcp/502, expect: deny}"
 _KEYS = ("from", "to", "services", "expect")
@@ -21,6 +23,7 @@ class Expectation:
         self._line = line
         self._senders = inventory.resolve(fields["from"], "from")
         self._receivers = inventory.resolve(fields["to"], "to")
+        self.pairs = len(self._senders) * len(self._receivers)
         self._openings = openings(catalogue.read(fields["services"]), NO_REPLY)
         self._allow = values.choice(fields["expect"], "expect", ("allow", "deny")) == "allow"
 
@@ -58,4 +61,5 @@ def read_expectations(node: Node | None, inventory: Inventory, catalogue: Catalo
             fields = values.fields(item, log, "a test", _EXAMPLE, _KEYS, required=_KEYS)
             if len(fields) == len(_KEYS):
                 found.append(Expectation(item.line, fields, inventory, catalogue))
+                log.count(item.line, found[-1].pairs, TESTED_PAIRS)
     return found

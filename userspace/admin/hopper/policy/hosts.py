@@ -10,8 +10,10 @@ from hopper.policy.addresses import ip_address, ip_interface, mac_address
 from hopper.policy.document import Node, Scalar
 from hopper.policy.forwarders import exact_interface
 from hopper.policy.model import Attachment, Host
-from hopper.policy.problems import Log, Problem, quote
+from hopper.policy.problems import Limit, Log, Problem, quote
 from hopper.policy.stages import read_stage
+
+MENTIONS = Limit(3_000_000, "mentions of hosts, counting each member of a group", "use smaller groups")
 
 _EXAMPLE = "{addresses: [10.0.1.10], zone: control}"
 _KEYS = ("addresses", "mac", "zone", "groups", "stage", "via", "port", "router")
@@ -63,7 +65,7 @@ class Inventory:
     def resolve(self, node: Node, what: str) -> tuple[Host, ...]:
         """The hosts that a list names; under `to`, multicast groups too. Wrong names are logged and left out."""
         if isinstance(node, Scalar) and node.text in self._members and self._kinds[node.text][0] != _MULTICAST:
-            return self._members[node.text]
+            return self._mention(node)
         found: dict[str, Host] = {}
         items = values.words(node)
         if not items:
@@ -76,8 +78,13 @@ class Inventory:
                 if what != "to" and self._kinds[name][0] == _MULTICAST:
                     problem = f"{quote(name)} is a multicast group, which can only receive"
                     raise Problem(item.line, f"{problem}; under '{what}', name its members")
-                found.update((host.name, host) for host in self._members[name])
+                found.update((host.name, host) for host in self._mention(Scalar(item.line, name)))
         return tuple(found.values())
+
+    def _mention(self, name: Scalar) -> tuple[Host, ...]:
+        hosts = self._members[name.text]
+        self._log.count(name.line, len(hosts), MENTIONS)
+        return hosts
 
     def _advice(self, name: str) -> str:
         if name in self._other_nodes:

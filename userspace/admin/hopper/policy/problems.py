@@ -1,5 +1,6 @@
 """Errors and warnings that point at a line of the policy."""
 
+from collections import Counter
 from dataclasses import dataclass, field
 from types import TracebackType
 from typing import NamedTuple
@@ -7,6 +8,14 @@ from typing import NamedTuple
 from hopper.errors import HopperError
 
 MAX_ERRORS = 25
+
+
+class Limit(NamedTuple):
+    """On a sum over the whole policy. A small file can stand for a great deal, through aliases and names."""
+
+    most: int
+    what: str
+    advice: str
 
 
 class Note(NamedTuple):
@@ -42,6 +51,7 @@ class Log:
     file: str
     errors: list[Note] = field(default_factory=list)
     warnings: list[Note] = field(default_factory=list)
+    _sums: Counter[Limit] = field(default_factory=Counter)
 
     def error(self, line: int, message: str) -> None:
         note = Note(self.file, line, message)
@@ -52,6 +62,12 @@ class Log:
 
     def warn(self, line: int, message: str) -> None:
         self.warnings.append(Note(self.file, line, message))
+
+    def count(self, line: int, amount: int, limit: Limit) -> None:
+        self._sums[limit] += amount
+        if self._sums[limit] > limit.most:
+            self.error(line, f"by here the policy has more than {limit.most:,} {limit.what}; {limit.advice}")
+            self.stop_on_errors()
 
     def stop_on_errors(self) -> None:
         if self.errors:

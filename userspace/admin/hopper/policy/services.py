@@ -11,10 +11,11 @@ from hopper.errors import closest, suggest
 from hopper.policy import values
 from hopper.policy.document import Node
 from hopper.policy.ethernet import ether_type
-from hopper.policy.problems import Log, Problem, quote
+from hopper.policy.problems import Limit, Log, Problem, quote
 from hopper.protocol import ANY_PORT, ETHER_NAMES, ETHERNET, FORBIDDEN_PROTOCOLS, ICMP, ICMPV6, REPLY, TCP, UDP
 
 MAX_RANGE = 1024
+MENTIONS = Limit(1_000_000, "mentions of services, counting each part of a named one", "use port ranges")
 
 NO_REPLY = "false"
 SAME_PORT_REPLY = "true"
@@ -69,7 +70,9 @@ class Catalogue:
             self._log.error(node.line, f"no service is given; {_FORMS}")
         for item in items:
             with self._log:
-                found += self.look_up(values.text(item, "a service"), item.line)
+                services = self.look_up(values.text(item, "a service"), item.line)
+                self._log.count(item.line, len(services), MENTIONS)
+                found += services
         return tuple(dict.fromkeys(found))
 
     def look_up(self, text: str, line: int = 0) -> tuple[Service, ...]:
