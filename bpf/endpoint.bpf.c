@@ -213,7 +213,7 @@ int hopper_check(struct __sk_buff *skb)
 	if (verdict != HOPPER_PASSED)
 		return deliver(skb, verdict, settle_plain(work, verdict, stage, skb->ifindex));
 	if (hopper_is_control(packet->epoch)) {
-		verdict = check_control(work, &config->summary);
+		verdict = screen_control(work, &config->summary);
 		return verdict == HOPPER_PASSED || settle(verdict, stage, flow, skb->ifindex) ? GO_ON : TC_ACT_SHOT;
 	}
 

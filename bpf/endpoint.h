@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
 /* The maps of the endpoint object, which does for a delegate or a host what the module does. Shared with its loader. */
-#ifndef HOPPER_ENDPOINT_MAPS_H
-#define HOPPER_ENDPOINT_MAPS_H
+#ifndef HOPPER_ENDPOINT_H
+#define HOPPER_ENDPOINT_H
 
 #include <linux/bpf.h>
 

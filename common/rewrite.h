@@ -43,11 +43,31 @@ HOPPER_INLINE void hopper_write_ip(u8 *ip, u8 family, u8 protocol, u32 len, u16 
 	hopper_put_be(16, ip + 10, (u16)~hopper_fold(sum));
 }
 
-/* IPv4's fragment field for what is left of a tagged packet. */
-HOPPER_INLINE u16 hopper_fragment_field(const struct hopper_packet *packet)
+/* Whether it is less than a whole datagram. */
+HOPPER_INLINE bool hopper_is_partial(const struct hopper_packet *packet)
 {
-	return (packet->fragment_offset / 8 | (packet->more_pieces ? HOPPER_MORE_FRAGMENTS : 0)) ?:
-												   HOPPER_DONT_FRAGMENT;
+	return packet->fragment_offset || packet->more_pieces;
+}
+
+/*
+ * Makes the headers before ours describe the packet that was sent, or an IP fragment of it, and returns how much of the
+ * payload must go with our header and tag. IPv6 keeps our fragment header, which has its layout.
+ */
+HOPPER_INLINE u32 hopper_restore_headers(u8 *network, const struct hopper_packet *packet)
+{
+	bool partial = hopper_is_partial(packet), keeps_header = partial && packet->flow.family == HOPPER_IPV6;
+	u32 skipped = packet->in_pieces && !keeps_header ? HOPPER_FRAGMENT_LEN : 0;
+	u16 fragment = packet->fragment_offset / 8 | (packet->more_pieces ? HOPPER_MORE_FRAGMENTS : 0);
+
+	if (hopper_is_ethernet(packet->flow.family)) {
+		hopper_put_be(16, network - 2, hopper_original_type(packet));
+		return 2;
+	}
+	if (partial && !keeps_header)
+		hopper_put_be(16, network + 4, packet->fragment_id);
+	hopper_write_ip(network, packet->flow.family, keeps_header ? HOPPER_PROTO_FRAGMENT : packet->flow.protocol,
+			packet->payload_len - skipped, partial ? fragment : HOPPER_DONT_FRAGMENT);
+	return skipped;
 }
 
 /* The MSS with which full segments fit `mtu` under a tag of this length. */

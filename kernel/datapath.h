@@ -12,6 +12,7 @@
 
 #include "node.h"
 #include "rewrite.h"
+#include "roles.h"
 
 /* What a netfilter hook knows. */
 struct hopper_context {
@@ -43,8 +44,8 @@ void hopper_filter_stop(struct hopper_node *node);
 /* Both do nothing if it is so already. */
 int hopper_ethernet_start(struct hopper_node *node);
 void hopper_ethernet_stop(struct hopper_node *node);
-int hopper_protocol_init(void);
-void hopper_protocol_exit(void);
+int hopper_handler_init(void);
+void hopper_handler_exit(void);
 
 /* For out->packet: HOPPER_PASSED with the rest of `out` filled in, but for its MTU, or HOPPER_NO_FLOW. */
 enum hopper_verdict hopper_find_flow(const struct hopper_context *context, struct hopper_outbound *out);
@@ -113,15 +114,6 @@ static inline bool hopper_tags(const struct hopper_context *context, const struc
 static inline void hopper_fit_mss(const struct hopper_context *context, void *tcp, u32 mtu)
 {
 	hopper_clamp_mss(tcp, hopper_largest_mss(context->family, mtu, context->keyring->longest_tag));
-}
-
-/* Makes the IP header at skb->data describe the whole of the packet. `fragment` is IPv4's field. */
-static inline void hopper_finish_ip(struct sk_buff *skb, u8 family, u8 protocol, u16 fragment)
-{
-	skb_reset_network_header(skb);
-	skb_set_transport_header(skb, hopper_ip_header_len(family));
-	skb->ip_summed = CHECKSUM_NONE;
-	hopper_write_ip(skb->data, family, protocol, skb->len - hopper_ip_header_len(family), fragment);
 }
 
 #endif

@@ -135,6 +135,7 @@ static unsigned int ip_out(void *node, struct sk_buff *skb, const struct nf_hook
 /*
  * Connection tracking confirms at our priority, before or after us according to which came first. Either way it must
  * have the inner packet, so we run the hooks after ours before tagging. Returns 1 if they let the packet through.
+ * One that queues it to user space sends it on untagged, which the next node drops and reports.
  */
 static int run_later_hooks(struct sk_buff *skb, const struct nf_hook_state *state)
 {
@@ -183,25 +184,16 @@ static unsigned int ip_out(void *node, struct sk_buff *skb, const struct nf_hook
 	return out.packet.flow.protocol == IPPROTO_TCP ? NF_DROP_ERR(-ECONNREFUSED) : NF_DROP_ERR(-EPERM);
 }
 
-static unsigned int arp_in(void *node, struct sk_buff *skb, const struct nf_hook_state *state)
+static unsigned int arp_in_or_out(void *node, struct sk_buff *skb, const struct nf_hook_state *state)
 {
-	struct hopper_context context = hopper_context_of(node, state, state->in);
+	struct hopper_context context = hopper_context_of(node, state, state->in ?: state->out);
 	struct hopper_view view;
 
-	if (!is_protected(context.keyring, state->in))
+	if (!is_protected(context.keyring, context.dev))
 		return NF_ACCEPT;
-	hopper_read_view(&context, skb, state->in->type == ARPHRD_ETHER, &view);
-	return hopper_admit(&context, skb, &view);
-}
-
-static unsigned int arp_out(void *node, struct sk_buff *skb, const struct nf_hook_state *state)
-{
-	struct hopper_context context = hopper_context_of(node, state, state->out);
-	struct hopper_view view;
-
-	if (!is_protected(context.keyring, state->out))
-		return NF_ACCEPT;
-	hopper_read_view(&context, skb, state->out->type == ARPHRD_ETHER, &view);
+	hopper_read_view(&context, skb, context.dev->type == ARPHRD_ETHER, &view);
+	if (state->in)
+		return hopper_admit(&context, skb, &view);
 	return hopper_is_legacy(&context, &view) ? NF_ACCEPT : hopper_reject(&context, HOPPER_NO_FLOW, NULL);
 }
 
@@ -211,8 +203,8 @@ static const struct nf_hook_ops hooks[HOPPER_HOOKS] = {
 	{ .hook = ip_in, .pf = NFPROTO_IPV6, .hooknum = NF_INET_PRE_ROUTING, .priority = NF_IP_PRI_FIRST + 1 },
 	{ .hook = ip_out, .pf = NFPROTO_IPV4, .hooknum = NF_INET_POST_ROUTING, .priority = NF_IP_PRI_LAST },
 	{ .hook = ip_out, .pf = NFPROTO_IPV6, .hooknum = NF_INET_POST_ROUTING, .priority = NF_IP_PRI_LAST },
-	{ .hook = arp_in, .pf = NFPROTO_ARP, .hooknum = NF_ARP_IN, .priority = NF_IP_PRI_FIRST },
-	{ .hook = arp_out, .pf = NFPROTO_ARP, .hooknum = NF_ARP_OUT, .priority = NF_IP_PRI_LAST },
+	{ .hook = arp_in_or_out, .pf = NFPROTO_ARP, .hooknum = NF_ARP_IN, .priority = NF_IP_PRI_FIRST },
+	{ .hook = arp_in_or_out, .pf = NFPROTO_ARP, .hooknum = NF_ARP_OUT, .priority = NF_IP_PRI_LAST },
 };
 
 int hopper_filter_start(struct hopper_node *node)

@@ -56,7 +56,7 @@ static const struct inet6_protocol ipv6_protocol = {
 	.flags = INET6_PROTO_NOPOLICY | INET6_PROTO_FINAL,
 };
 
-int __init hopper_protocol_init(void)
+int __init hopper_handler_init(void)
 {
 	if (inet_add_protocol(&ipv4_protocol, HOPPER_IP_PROTOCOL))
 		goto err_taken;
@@ -68,7 +68,7 @@ err_taken:
 	return -EBUSY;
 }
 
-void hopper_protocol_exit(void)
+void hopper_handler_exit(void)
 {
 	inet6_del_protocol(&ipv6_protocol, HOPPER_IP_PROTOCOL);
 	inet_del_protocol(&ipv4_protocol, HOPPER_IP_PROTOCOL);

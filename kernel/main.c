@@ -14,19 +14,19 @@ static int __init hopper_init(void)
 	err = hopper_nodes_init();
 	if (err)
 		goto err_crypto;
-	err = hopper_protocol_init();
+	err = hopper_handler_init();
 	if (err)
 		goto err_nodes;
 	err = hopper_netlink_init();
 	if (err)
-		goto err_protocol;
+		goto err_handler;
 	/* A host does not need the kfuncs, and a router can do without. */
 	if (hopper_kfunc_init())
 		pr_notice("built without BTF, so XDP keeps to its portable path\n");
 	return 0;
 
-err_protocol:
-	hopper_protocol_exit();
+err_handler:
+	hopper_handler_exit();
 err_nodes:
 	hopper_nodes_exit();
 err_crypto:
@@ -37,7 +37,7 @@ err_crypto:
 static void __exit hopper_exit(void)
 {
 	hopper_netlink_exit();
-	hopper_protocol_exit();
+	hopper_handler_exit();
 	hopper_nodes_exit();
 	hopper_crypto_exit();
 }

@@ -68,11 +68,6 @@ static enum hopper_verdict check_flow(const struct sk_buff *skb, const struct ho
 	return flow ? hopper_inbound_accept(flow, packet->instance, packet->sequence) : HOPPER_NO_ROOM;
 }
 
-static bool has_no_type(const struct hopper_packet *packet)
-{
-	return packet->flow.family == HOPPER_ETHERNET && hopper_original_type(packet) < 0;
-}
-
 static enum hopper_verdict check_data(const struct hopper_context *context, struct sk_buff *skb,
 				      const struct hopper_view *view, const struct hopper_packet *packet)
 {
@@ -86,43 +81,31 @@ static enum hopper_verdict check_data(const struct hopper_context *context, stru
 				      hopper_epoch_share(epoch, &packet->flow, &share));
 	if (verdict != HOPPER_PASSED)
 		return verdict;
-	if (has_no_type(packet))
+	if (hopper_lacks_type(packet))
 		return HOPPER_WRONG_PORT;
 	if (!make_private(skb, view, packet))
 		return HOPPER_NO_ROOM;
 	verdict = check_flow(skb, view, packet, epoch, &share);
-	if (verdict == HOPPER_PASSED && packet->flow.flags & HOPPER_REPLY && hopper_shows_ports(packet) &&
+	if (verdict == HOPPER_PASSED && hopper_needs_request(packet) &&
 	    !hopper_requests_expect(&context->node->requests, packet))
 		return HOPPER_UNSOLICITED;
 	return verdict;
 }
 
-/* Control packets go on as they are to a raw socket, whose owner checks their tags. */
-static enum hopper_verdict check_control(const struct hopper_keyring *keyring, const struct hopper_head *head,
-					 const struct hopper_packet *packet)
-{
-	const struct hopper_summary *summary = &keyring->summary;
-	const struct hopper_flow *flow = &packet->flow;
-	bool to_us = hopper_keyring_has_address(keyring, flow->family, flow->receiver) ||
-		     hopper_address_is(&keyring->source, flow->family, flow->receiver);
-
-	/* The controller knows of epochs before its own host does, which could otherwise cut it off from every node. */
-	if (to_us && !packet->flow.flags && hopper_check_control(&summary->controllers, packet) == HOPPER_PASSED)
-		return HOPPER_PASSED;
-	for (u32 i = 0; i < summary->control_count; i++)
-		if (hopper_epoch_id(summary->control[i].number, true) == packet->epoch)
-			return hopper_check_fields(head, packet, &summary->control[i].params, to_us) ?:
-				       hopper_check_control(&summary->controllers, packet);
-	return HOPPER_UNKNOWN_EPOCH;
-}
-
 static enum hopper_verdict check(const struct hopper_context *context, struct sk_buff *skb,
 				 const struct hopper_view *view, const struct hopper_packet *packet)
 {
-	if (packet->claims_broadcast && !hopper_is_broadcast(&context->keyring->summary.broadcasts, &packet->flow))
+	const struct hopper_keyring *keyring = context->keyring;
+	const struct hopper_flow *flow = &packet->flow;
+	bool to_us;
+
+	if (packet->claims_broadcast && !hopper_is_broadcast(&keyring->summary.broadcasts, flow))
 		return HOPPER_MALFORMED;
-	return hopper_is_control(packet->epoch) ? check_control(context->keyring, &view->head, packet) :
-						  check_data(context, skb, view, packet);
+	if (!hopper_is_control(packet->epoch))
+		return check_data(context, skb, view, packet);
+	to_us = hopper_keyring_has_address(keyring, flow->family, flow->receiver) ||
+		hopper_address_is(&keyring->source, flow->family, flow->receiver);
+	return hopper_screen_control(&keyring->summary, &view->head, packet, to_us);
 }
 
 /* For a replay: whether its flow has brought anything else of late. */
@@ -147,44 +130,17 @@ static unsigned int count(const struct hopper_context *context, const struct hop
 }
 
 /* Leaves the frame as the driver would have handed it up, with any VLAN tags where they were. */
-static void strip_frame(struct sk_buff *skb, const struct hopper_view *view, const struct hopper_packet *packet)
+static void finish_frame(struct sk_buff *skb)
 {
-	u32 removed = HOPPER_HEADER_LEN + packet->tag_len + sizeof(__be16);
-	u8 *frame = __skb_push(skb, -view->offset);
-
-	hopper_put_be(16, frame + packet->header_at - sizeof(__be16), hopper_original_type(packet));
-	memmove(frame + removed, frame, packet->header_at);
-	__skb_pull(skb, removed);
 	skb_reset_mac_header(skb);
 	__skb_pull(skb, ETH_HLEN);
 	skb_reset_network_header(skb);
 	skb_reset_transport_header(skb);
-	skb->ip_summed = CHECKSUM_NONE;
 	skb->protocol = eth_hdr(skb)->h_proto;
 	/* Novell's raw 802.3 starts with 0xffff, where LLC has its addresses. */
 	if (!eth_proto_is_802_3(skb->protocol))
 		skb->protocol =
 			htons(skb->len >= 2 && hopper_get_be(16, skb->data) == 0xffff ? ETH_P_802_3 : ETH_P_802_2);
-}
-
-/* Leaves an ordinary IP packet or fragment. IPv6 keeps our fragment header, which has its layout. */
-static void strip_ip(struct sk_buff *skb, const struct hopper_packet *packet, bool partial)
-{
-	u8 family = packet->flow.family;
-	bool keeps_header = partial && family == HOPPER_IPV6;
-	u32 ip_len = hopper_ip_header_len(family), removed = HOPPER_HEADER_LEN + packet->tag_len;
-
-	if (packet->in_pieces && !keeps_header)
-		removed += HOPPER_FRAGMENT_LEN;
-	memmove(skb->data + removed, skb->data, ip_len);
-	__skb_pull(skb, removed);
-	if (partial && family == HOPPER_IPV4)
-		((struct iphdr *)skb->data)->id = htons(packet->fragment_id);
-	hopper_finish_ip(skb, family, keeps_header ? NEXTHDR_FRAGMENT : packet->flow.protocol,
-			 hopper_fragment_field(packet));
-	skb_mac_header_rebuild(skb);
-	skb_gso_reset(skb);
-	skb_clear_hash(skb);
 }
 
 /* Returns 0 when `skb` has become the whole datagram. Otherwise it is gone, with -EINPROGRESS into the queue. */
@@ -208,16 +164,25 @@ static int reassemble(const struct hopper_context *context, struct sk_buff *skb)
 static int strip(const struct hopper_context *context, struct sk_buff *skb, const struct hopper_view *view,
 		 const struct hopper_packet *packet)
 {
-	bool partial = packet->fragment_offset || packet->more_pieces;
+	u8 *front = __skb_push(skb, -view->offset);
+	u32 removed = HOPPER_HEADER_LEN + packet->tag_len + hopper_restore_headers(front + view->link.at, packet);
 
+	memmove(__skb_pull(skb, removed), front, packet->header_at);
+	skb->ip_summed = CHECKSUM_NONE;
 	if (packet->flow.family == HOPPER_ETHERNET) {
-		strip_frame(skb, view, packet);
+		finish_frame(skb);
 		return 0;
 	}
-	strip_ip(skb, packet, partial);
-	if (packet->flow.protocol == IPPROTO_TCP && !partial)
+	skb_reset_network_header(skb);
+	skb_set_transport_header(skb, packet->header_at);
+	skb_mac_header_rebuild(skb);
+	skb_gso_reset(skb);
+	skb_clear_hash(skb);
+	if (hopper_is_partial(packet))
+		return reassemble(context, skb);
+	if (packet->flow.protocol == IPPROTO_TCP)
 		hopper_fit_mss(context, tcp_hdr(skb), min(context->keyring->summary.mtu, READ_ONCE(context->dev->mtu)));
-	return partial ? reassemble(context, skb) : 0;
+	return 0;
 }
 
 unsigned int hopper_receive(const struct hopper_context *context, struct sk_buff *skb, const struct hopper_view *view,
@@ -230,7 +195,7 @@ unsigned int hopper_receive(const struct hopper_context *context, struct sk_buff
 		return verdict == HOPPER_PASSED ? NF_ACCEPT : count(context, packet, verdict);
 	if (verdict != HOPPER_PASSED) {
 		/* What is spared on its way to another node keeps its tag, for that node to check. */
-		if (context->stage == HOPPER_ENFORCE || !local || has_no_type(packet))
+		if (context->stage == HOPPER_ENFORCE || !local || hopper_lacks_type(packet))
 			return count(context, packet, verdict);
 		if (!make_private(skb, view, packet))
 			return hopper_drop(context, HOPPER_NO_ROOM, &packet->flow);

@@ -25,25 +25,20 @@ static bool read_packet(const struct sk_buff *skb, u8 family, struct hopper_pack
 	       hopper_read_ports(packet, transport, len);
 }
 
-/* The flags count up in the order that the protocol prefers them. */
-static bool find_flow(const struct hopper_epoch *epoch, struct hopper_outbound *out)
+static const struct hopper_entry *first_flow(const struct hopper_epoch *epoch, struct hopper_packet *packet)
 {
-	struct hopper_flow *flow = &out->packet.flow;
-	u8 last = hopper_has_ports(flow->protocol) ? HOPPER_FLAGS : 0;
+	const struct hopper_entry *entry = NULL;
 
-	for (flow->flags = 0; flow->flags <= last; flow->flags++) {
-		hopper_put_be(16, flow->port, hopper_port_field(&out->packet, flow->flags));
-		out->entry = hopper_index_find(&epoch->flows, flow);
-		if (out->entry)
-			return true;
-	}
-	return false;
+	for (u32 flags = 0; !entry && hopper_try_flags(packet, flags); flags++)
+		entry = hopper_index_find(&epoch->flows, &packet->flow);
+	return entry;
 }
 
 enum hopper_verdict hopper_find_flow(const struct hopper_context *context, struct hopper_outbound *out)
 {
 	hopper_for_each_epoch(epoch, context->keyring) {
-		if (!find_flow(epoch, out))
+		out->entry = first_flow(epoch, &out->packet);
+		if (!out->entry)
 			continue;
 		out->params = &epoch->summary->params;
 		out->packet.epoch = hopper_epoch_id(epoch->summary->number, false);
@@ -68,7 +63,7 @@ enum hopper_verdict hopper_choose_flow(const struct hopper_context *context, con
 
 void hopper_note_request(const struct hopper_context *context, const struct hopper_packet *packet)
 {
-	if (hopper_has_ports(packet->flow.protocol) && !(packet->flow.flags & HOPPER_REPLY))
+	if (hopper_is_request(packet))
 		hopper_requests_note(&context->node->requests, packet,
 				     hopper_is_to_group(&context->keyring->summary.broadcasts, &packet->flow));
 }
@@ -125,10 +120,13 @@ static void tag_and_send(const struct hopper_context *context, struct sk_buff *s
 	memmove(skb->data, skb->data + added, ip_len);
 	if (!hopper_seal(context, out, skb->data + ip_len, skb->len - ip_len - added))
 		return kfree_skb(skb);
-	hopper_finish_ip(skb, context->family, HOPPER_IP_PROTOCOL, IP_DF);
+	hopper_write_ip(skb->data, context->family, HOPPER_IP_PROTOCOL, skb->len - ip_len, HOPPER_DONT_FRAGMENT);
+	skb_reset_network_header(skb);
+	skb_set_transport_header(skb, ip_len);
 
 	/* Forget what would make the layers below treat it as the inner packet. */
 	memset(skb->cb, 0, sizeof(skb->cb));
+	skb->ip_summed = CHECKSUM_NONE;
 	skb->encapsulation = false;
 	nf_reset_ct(skb);
 	context->state->okfn(context->state->net, context->state->sk, skb);

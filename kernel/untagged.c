@@ -78,11 +78,9 @@ unsigned int hopper_refuse(const struct hopper_context *context, struct hopper_p
 	 * The search has left its last guess there. At `enforce` the plainest flow is the one to ask for; below it,
 	 * this may as well be the reply to a request that was spared.
 	 */
-	if (reason == HOPPER_NO_FLOW && context->stage != HOPPER_ENFORCE) {
+	if (reason == HOPPER_NO_FLOW && context->stage != HOPPER_ENFORCE)
 		hopper_guess_flow(packet);
-	} else if (reason == HOPPER_NO_FLOW) {
-		packet->flow.flags = 0;
-		hopper_put_be(16, packet->flow.port, packet->destination_port);
-	}
+	else if (reason == HOPPER_NO_FLOW)
+		hopper_try_flags(packet, 0);
 	return hopper_reject(context, reason, &packet->flow);
 }

@@ -1,11 +1,12 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
-#ifndef HOPPER_ENDPOINT_WORK_H
-#define HOPPER_ENDPOINT_WORK_H
+#ifndef HOPPER_ENDPOINT_MAPS_H
+#define HOPPER_ENDPOINT_MAPS_H
 
 #include "crypto.h"
 #include "endpoint.h"
 #include "plain.h"
 #include "rewrite.h"
+#include "roles.h"
 
 /* The payload lies here in `message`, so that our header and a fragment header fit before it. */
 enum { PAYLOAD_AT = HOPPER_HEADER_LEN + HOPPER_FRAGMENT_LEN, MESSAGE_LEN = PAYLOAD_AT + HOPPER_ENDPOINT_MTU };

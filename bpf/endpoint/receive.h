@@ -121,31 +121,19 @@ HOPPER_OUTLINE int check_packet(struct work *work, const struct hopper_config *c
 	verdict = hopper_check_fields(&work->head, packet, &work->params, share);
 	if (verdict != HOPPER_PASSED || !share)
 		return verdict;
-	if (packet->flow.family == HOPPER_ETHERNET && hopper_original_type(packet) < 0)
+	if (hopper_lacks_type(packet))
 		return HOPPER_WRONG_PORT;
 	verdict = check_flow(work, config, (const void *)share->indices, share->count, epoch);
-	if (verdict == HOPPER_PASSED && packet->flow.flags & HOPPER_REPLY && hopper_shows_ports(packet) &&
-	    !was_requested(packet))
+	if (verdict == HOPPER_PASSED && hopper_needs_request(packet) && !was_requested(packet))
 		return HOPPER_UNSOLICITED;
 	return verdict;
 }
 
-/* Control packets go on as they are to a raw socket, whose owner checks their tags. */
-HOPPER_OUTLINE int check_control(struct work *work, const struct hopper_summary *summary)
+HOPPER_OUTLINE int screen_control(struct work *work, const struct hopper_summary *summary)
 {
 	if (!work || !summary)
 		return HOPPER_UNKNOWN_EPOCH;
-	const struct hopper_packet *packet = &work->packet;
-	int use = hopper_check_control(&summary->controllers, packet);
-
-	/* The controller knows of epochs before its own host does. */
-	if (use == HOPPER_PASSED && !packet->flow.flags)
-		return HOPPER_PASSED;
-	HOPPER_UNROLL
-	for (u32 i = 0; i < HOPPER_LIVE_EPOCHS; i++)
-		if (i < summary->control_count && hopper_epoch_id(summary->control[i].number, true) == packet->epoch)
-			return (int)hopper_check_fields(&work->head, packet, &summary->control[i].params, true) ?: use;
-	return HOPPER_UNKNOWN_EPOCH;
+	return hopper_screen_control(summary, &work->head, &work->packet, true);
 }
 
 HOPPER_INLINE int load_message(struct __sk_buff *skb, struct work *work)
@@ -157,29 +145,17 @@ HOPPER_INLINE int load_message(struct __sk_buff *skb, struct work *work)
 	return load_payload(skb, work, hopper_payload_at(&work->packet), work->len);
 }
 
-/* A piece goes on as an IP fragment. IPv6 keeps our fragment header, which has its layout. */
+/* A piece goes on as an IP fragment. */
 HOPPER_OUTLINE int strip(struct __sk_buff *skb, struct work *work, const struct hopper_config *config, u32 link_mtu)
 {
 	HOPPER_NONNULL(work && config);
 	const struct hopper_packet *packet = &work->packet;
-	bool partial = packet->fragment_offset || packet->more_pieces;
-	bool keeps_header = partial && packet->flow.family == HOPPER_IPV6;
-	u32 skipped = packet->in_pieces && !keeps_header ? HOPPER_FRAGMENT_LEN : 0;
-	u8 *network = work->head.bytes + 2 + ((work->link.at - 2) & 0x1f);
+	u32 skipped;
 
-	if (packet->flow.family == HOPPER_ETHERNET) {
-		if (hopper_original_type(packet) < 0)
-			return -1;
-		hopper_put_be(16, network - 2, hopper_original_type(packet));
-		skipped = 2;
-	} else {
-		clamp_mss(work, config, link_mtu);
-		if (partial && !keeps_header)
-			hopper_put_be(16, network + 4, packet->fragment_id);
-		hopper_write_ip(network, packet->flow.family,
-				keeps_header ? HOPPER_PROTO_FRAGMENT : packet->flow.protocol,
-				packet->payload_len - skipped, hopper_fragment_field(packet));
-	}
+	if (hopper_lacks_type(packet))
+		return -1;
+	clamp_mss(work, config, link_mtu);
+	skipped = hopper_restore_headers(work->head.bytes + 2 + ((work->link.at - 2) & 0x1f), packet);
 	return rebuild(skb, work, packet->header_at, PAYLOAD_AT + skipped, packet->payload_len - skipped);
 }
 

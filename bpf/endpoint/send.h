@@ -37,21 +37,17 @@ HOPPER_OUTLINE int recall_ports(struct hopper_packet *packet)
 	return true;
 }
 
-/* The flags count up in the order that the protocol prefers them. */
 static __noinline struct hopper_entry *choose_flow(struct work *work, const struct hopper_config *config)
 {
 	struct hopper_packet *packet = &work->packet;
-	u8 last = hopper_has_ports(packet->flow.protocol) ? HOPPER_FLAGS : 0;
 
 	HOPPER_KEEP_LOOP
 	for (u32 i = 0; i < HOPPER_LIVE_EPOCHS * (HOPPER_FLAGS + 1); i++) {
 		const struct hopper_endpoint_epoch *epoch = &config->epochs[i / (HOPPER_FLAGS + 1)];
 		struct hopper_entry *entry;
 
-		packet->flow.flags = i & HOPPER_FLAGS;
-		if (packet->flow.flags > last || !epoch->params.macs)
+		if (!epoch->params.macs || !hopper_try_flags(packet, i & HOPPER_FLAGS))
 			continue;
-		hopper_put_be(16, packet->flow.port, hopper_port_field(packet, packet->flow.flags));
 		entry = find_flow(work, config, HOPPER_ENTRY_FLOW, i / (HOPPER_FLAGS + 1));
 		if (!entry)
 			continue;
@@ -251,7 +247,7 @@ HOPPER_OUTLINE int send_on_flow(struct __sk_buff *skb, struct work *work, const 
 	if (!entry)
 		return HOPPER_NO_FLOW;
 	/* Also when it leaves untagged, so that a connection outlasts a change of stage. */
-	if (hopper_has_ports(packet->flow.protocol) && !(packet->flow.flags & HOPPER_REPLY))
+	if (hopper_is_request(packet))
 		note_request(packet, hopper_is_to_group(&config->summary.broadcasts, &packet->flow));
 	if (stage > HOPPER_TAG || (stage == HOPPER_TAG && find_address(work, config, HOPPER_ENTRY_UNREADY, 0,
 								       packet->flow.family, packet->flow.receiver)))

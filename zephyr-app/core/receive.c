@@ -5,6 +5,7 @@
 #include "macs.h"
 #include "requests.h"
 #include "rewrite.h"
+#include "roles.h"
 #include "windows.h"
 
 static struct hopper_allowances allowances;
@@ -61,8 +62,7 @@ static enum hopper_verdict check(const struct hopper_packet *packet, bool in_tra
 		return verdict;
 	}
 	if (control ? hopper_check_control(&keyring->controllers, packet) != HOPPER_PASSED :
-		      !in_transit && hopper_is_ethernet(packet->flow.family) &&
-			      hopper_original_type(packet) < 0) {
+		      !in_transit && hopper_lacks_type(packet)) {
 		return HOPPER_WRONG_PORT;
 	}
 	verdict = hopper_check_tag(epoch, &share, packet);
@@ -72,7 +72,7 @@ static enum hopper_verdict check(const struct hopper_packet *packet, bool in_tra
 	/* A stack that cannot join pieces would take a later one for a whole packet, to any port.
 	 */
 	if (!HOPPER_HAS(IPV4_PIECES) && packet->flow.family == HOPPER_IPV4 &&
-	    (packet->fragment_offset || packet->more_pieces)) {
+	    hopper_is_partial(packet)) {
 		return HOPPER_TOO_BIG;
 	}
 	if (control) {
@@ -81,36 +81,24 @@ static enum hopper_verdict check(const struct hopper_packet *packet, bool in_tra
 									 HOPPER_UNSOLICITED;
 	}
 	verdict = hopper_check_sequence(epoch, packet, duplicate);
-	if (verdict == HOPPER_PASSED && packet->flow.flags & HOPPER_REPLY &&
-	    hopper_shows_ports(packet) && !hopper_was_requested(packet)) {
+	if (verdict == HOPPER_PASSED && hopper_needs_request(packet) &&
+	    !hopper_was_requested(packet)) {
 		return HOPPER_UNSOLICITED;
 	}
 	return verdict;
 }
 
-/* A piece goes on as an IP fragment. IPv6 keeps our fragment header, which has its layout. */
+/* A piece goes on as an IP fragment. */
 static size_t strip(const struct hopper_link *link, const struct hopper_packet *packet,
 		    const u8 **plain)
 {
-	bool partial = packet->fragment_offset || packet->more_pieces;
-	bool keeps_header = partial && packet->flow.family == HOPPER_IPV6;
-	u32 skipped = packet->in_pieces && !keeps_header ? HOPPER_FRAGMENT_LEN : 0;
-	u8 *frame = hopper_node.frame, *network = frame + link->at;
+	u8 *frame = hopper_node.frame;
+	u32 skipped;
 
-	if (hopper_is_ethernet(packet->flow.family)) {
-		if (hopper_original_type(packet) < 0) {
-			return 0;
-		}
-		hopper_put_be(16, network - 2, hopper_original_type(packet));
-		skipped = 2;
-	} else {
-		if (partial && !keeps_header) {
-			hopper_put_be(16, network + 4, packet->fragment_id);
-		}
-		hopper_write_ip(network, packet->flow.family,
-				keeps_header ? HOPPER_PROTO_FRAGMENT : packet->flow.protocol,
-				packet->payload_len - skipped, hopper_fragment_field(packet));
+	if (hopper_lacks_type(packet)) {
+		return 0;
 	}
+	skipped = hopper_restore_headers(frame + link->at, packet);
 	*plain = memmove(frame + HOPPER_HEADER_LEN + packet->tag_len + skipped, frame,
 			 packet->header_at);
 	return packet->header_at + packet->payload_len - skipped;

@@ -7,6 +7,7 @@
 #include "neighbours.h"
 #include "requests.h"
 #include "rewrite.h"
+#include "roles.h"
 
 struct choice {
 	const struct hopper_epoch *epoch;
@@ -192,7 +193,7 @@ enum hopper_verdict hopper_send(size_t len)
 	control = chosen && hopper_is_control(choice.epoch->id);
 	/* Also when it leaves untagged, so that a connection outlasts a change of stage. */
 	if ((chosen ? !control : readable && keyring->stage != HOPPER_ENFORCE) &&
-	    hopper_has_ports(packet.flow.protocol) && !(packet.flow.flags & HOPPER_REPLY)) {
+	    hopper_is_request(&packet)) {
 		hopper_note_request(&packet,
 				    hopper_is_to_group(&keyring->broadcasts, &packet.flow));
 	}
