@@ -1,5 +1,4 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
-#include <fnmatch.h>
 #include <stdio.h>
 
 #include "coverage.h"
@@ -8,19 +7,6 @@
 
 /* The kernel's limit is 8. A listing that a change has disturbed may have a loop. */
 enum { MAX_DEPTH = 10 };
-
-static bool matches(const struct link *link, struct hopper_records settings, enum hopper_record_type type)
-{
-	char pattern[HOPPER_MAX_PATTERN + 1];
-	const u8 *record;
-
-	while ((record = hopper_records_next(&settings, type))) {
-		snprintf(pattern, sizeof(pattern), "%.*s", (int)hopper_record_len(record), record);
-		if (!fnmatch(pattern, link->name, 0))
-			return true;
-	}
-	return false;
-}
 
 static bool is_bond(const struct link *link)
 {
@@ -78,7 +64,7 @@ static bool is_conduit(const struct links *links, const struct link *link)
 static bool carries_no_tags(const struct links *links, const struct link *link, struct hopper_records settings)
 {
 	return is_tunnel(link) || !strcmp(link->name, "hopper0") || !strcmp(link->name, "hopper1") ||
-	       matches(link, settings, HOPPER_RECORD_INSIDE) || is_conduit(links, link);
+	       link_is_named(link, settings, HOPPER_RECORD_INSIDE) || is_conduit(links, link);
 }
 
 enum cover *coverage_plan(const struct links *links, struct hopper_records settings)
@@ -88,7 +74,7 @@ enum cover *coverage_plan(const struct links *links, struct hopper_records setti
 	bool has_patterns = hopper_records_next(&rest, HOPPER_RECORD_INTERFACE);
 
 	for_each_link(link, links)
-		if (has_patterns ? matches(link, settings, HOPPER_RECORD_INTERFACE) : link->is_port)
+		if (has_patterns ? link_is_named(link, settings, HOPPER_RECORD_INTERFACE) : link->is_port)
 			mark(links, plan, link, COVER_CHECKED, 0);
 	/* The other end of a bond chooses the cable. */
 	for_each_link(bond, links) {

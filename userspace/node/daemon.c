@@ -7,9 +7,9 @@
 #include "daemon.h"
 #include "endpoint_maps.h"
 #include "neighbours.h"
-#include "object.h"
 #include "ports.h"
 #include "service.h"
+#include "xdp_object.h"
 
 const char *daemon_problem(const struct daemon *daemon)
 {
@@ -155,7 +155,7 @@ static int install_object(struct daemon *daemon, const struct held *held)
 	    hopper_bundle_succession(&held->bundle.summary, &current.bundle.summary) == HOPPER_SUCCEEDS)
 		held = &current;
 	failure_forget();
-	result = object_install(daemon->object_path, &held->bundle, &daemon->attachments);
+	result = xdp_object_install(daemon->object_path, &held->bundle, &daemon->attachments);
 	strcpy(daemon->object_problem, result ? failure_cause() : "");
 	held_wipe(&current);
 	store_close(&store);

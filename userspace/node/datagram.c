@@ -7,6 +7,7 @@
 
 #include "blake3.h"
 #include "datagram.h"
+#include "rewrite.h"
 #include "speck.h"
 
 static void hopper_cbc(u8 suite, const u8 *keys, u32 count, const struct hopper_input *input, u8 *out)
@@ -114,8 +115,7 @@ static u16 udp_checksum(const struct hopper_flow *flow, const u8 *udp, size_t le
 	u32 sum = sum_words(flow->sender, sizeof(flow->sender)) + sum_words(flow->receiver, sizeof(flow->receiver)) +
 		  HOPPER_PROTO_UDP + len + sum_words(udp, len);
 
-	while (sum >> 16)
-		sum = (sum & 0xffff) + (sum >> 16);
+	sum = hopper_fold(sum);
 	return sum == 0xffff ? sum : ~sum;
 }
 

@@ -1,7 +1,6 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 #include <bpf/bpf.h>
 #include <bpf/libbpf.h>
-#include <fcntl.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -27,20 +26,11 @@ static bool is_privileged(void)
 	return xdp_access == XDP_BY_ID || xdp_access == XDP_UPGRADING;
 }
 
-static struct bpf_map_info describe(int map)
-{
-	struct bpf_map_info info = {};
-	u32 len = sizeof(info);
-
-	bpf_obj_get_info_by_fd(map, &info, &len);
-	return info;
-}
-
 static struct hopper_endpoint *map_state(int map)
 {
 	void *state = MAP_FAILED;
 
-	if (map > 0 && describe(map).value_size == sizeof(struct hopper_endpoint))
+	if (map > 0 && objects_map_info(map).value_size == sizeof(struct hopper_endpoint))
 		state = mmap(NULL, sizeof(struct hopper_endpoint), PROT_READ | PROT_WRITE, MAP_SHARED, map, 0);
 	return state == MAP_FAILED ? NULL : state;
 }
@@ -54,11 +44,11 @@ static void unmap_state(void)
 
 static void adopt_map(int map)
 {
-	struct bpf_map_info info = describe(map);
+	struct bpf_map_info info = objects_map_info(map);
 
 	for (int kind = 0; kind < ENDPOINT_MAPS; kind++)
 		if (!strcmp(info.name, map_names[kind]) && !endpoint.maps[kind])
-			endpoint.maps[kind] = fcntl(map, F_DUPFD_CLOEXEC, 3);
+			endpoint.maps[kind] = objects_keep(map);
 	close(map);
 }
 
@@ -84,7 +74,7 @@ void endpoint_find(void)
 /* Entries mean nothing without the state whose generations they are of. */
 static bool fits(enum endpoint_map kind, const struct bpf_map *map)
 {
-	struct bpf_map_info old = describe(endpoint.maps[kind]);
+	struct bpf_map_info old = objects_map_info(endpoint.maps[kind]);
 
 	return endpoint.maps[kind] && (endpoint.state || kind > MAP_ENTRIES) && old.type == bpf_map__type(map) &&
 	       old.key_size == bpf_map__key_size(map) && old.value_size == bpf_map__value_size(map);
@@ -107,15 +97,12 @@ static int take(const struct bpf_object *object, const char *path)
 {
 	endpoint_forget();
 	for (int i = 0; i < ENDPOINT_PROGRAMS; i++) {
-		struct bpf_program *program = bpf_object__find_program_by_name(object, program_names[i]);
-
-		endpoint.programs[i] = program ? fcntl(bpf_program__fd(program), F_DUPFD_CLOEXEC, 3) : -1;
+		endpoint.programs[i] = objects_take_program(object, path, program_names[i]);
 		if (endpoint.programs[i] < 0)
-			return fail_errno("cannot find %s in %s", program_names[i], path);
+			return -1;
 	}
 	for (int kind = 0; kind < ENDPOINT_MAPS; kind++) {
-		endpoint.maps[kind] =
-			fcntl(bpf_object__find_map_fd_by_name(object, map_names[kind]), F_DUPFD_CLOEXEC, 3);
+		endpoint.maps[kind] = objects_keep(bpf_object__find_map_fd_by_name(object, map_names[kind]));
 		if (bpf_prog_bind_map(endpoint.programs[HOOK_TAG], endpoint.maps[kind], NULL))
 			return fail_errno("cannot keep the map %s", map_names[kind]);
 	}

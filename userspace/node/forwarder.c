@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "forwarder.h"
+#include "objects.h"
 #include "router.h"
 #include "tally.h"
 
@@ -136,17 +137,13 @@ int forwarder_prepare(const struct hopper_bundle *bundle)
 /* Goes by the map's own size, since it may be from another build. */
 static void wipe_keys(int fd)
 {
-	struct bpf_map_info info = {};
-	u32 len = sizeof(info);
-	void *bytes;
+	u32 size = objects_map_info(fd).value_size;
+	void *bytes = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
 
-	if (bpf_obj_get_info_by_fd(fd, &info, &len))
-		return;
-	bytes = mmap(NULL, info.value_size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
 	if (bytes == MAP_FAILED)
 		return;
-	explicit_bzero(bytes, info.value_size);
-	munmap(bytes, info.value_size);
+	explicit_bzero(bytes, size);
+	munmap(bytes, size);
 }
 
 int forwarder_point(int router, int prepared)

@@ -1,4 +1,5 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
+#include <fnmatch.h>
 #include <net/if.h>
 #include <net/if_arp.h>
 #include <stdio.h>
@@ -79,4 +80,17 @@ const struct link *link_by_name(const struct links *links, const char *name)
 		if (!strcmp(link->name, name))
 			return link;
 	return NULL;
+}
+
+bool link_is_named(const struct link *link, struct hopper_records settings, enum hopper_record_type type)
+{
+	char pattern[HOPPER_MAX_PATTERN + 1];
+	const u8 *record;
+
+	while ((record = hopper_records_next(&settings, type))) {
+		snprintf(pattern, sizeof(pattern), "%.*s", (int)hopper_record_len(record), record);
+		if (!fnmatch(pattern, link->name, 0))
+			return true;
+	}
+	return false;
 }

@@ -5,7 +5,7 @@
 
 #include <net/if.h>
 
-#include "platform.h"
+#include "bundle.h"
 
 struct link {
 	char name[IF_NAMESIZE];
@@ -35,6 +35,8 @@ int list_links(struct links *links);
 /* Null if there is none. */
 const struct link *link_by_index(const struct links *links, u32 index);
 const struct link *link_by_name(const struct links *links, const char *name);
+/* Whether one of the bundle's patterns of this type matches it. */
+bool link_is_named(const struct link *link, struct hopper_records settings, enum hopper_record_type type);
 
 static inline bool link_is(const struct link *link, const char *kind)
 {

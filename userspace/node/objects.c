@@ -1,5 +1,7 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
+#include <bpf/bpf.h>
 #include <bpf/libbpf.h>
+#include <fcntl.h>
 #include <libgen.h>
 #include <stdio.h>
 #include <unistd.h>
@@ -36,4 +38,36 @@ struct bpf_object *objects_open(const char *path, const char *what)
 	if (!object)
 		failure_tell(0, "%s is not an %s object", path, what);
 	return object;
+}
+
+int objects_take_program(const struct bpf_object *object, const char *path, const char *name)
+{
+	struct bpf_program *program = bpf_object__find_program_by_name(object, name);
+	int fd = program ? objects_keep(bpf_program__fd(program)) : -1;
+
+	return fd < 0 ? fail_errno("cannot find %s in %s", name, path) : fd;
+}
+
+/* Never 0, which libbpf's options take for no descriptor at all. */
+int objects_keep(int fd)
+{
+	return fcntl(fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+}
+
+struct bpf_map_info objects_map_info(int map)
+{
+	struct bpf_map_info info = {};
+	__u32 len = sizeof(info);
+
+	bpf_obj_get_info_by_fd(map, &info, &len);
+	return info;
+}
+
+struct bpf_prog_info objects_program_info(int program)
+{
+	struct bpf_prog_info info = {};
+	__u32 len = sizeof(info);
+
+	bpf_obj_get_info_by_fd(program, &info, &len);
+	return info;
 }

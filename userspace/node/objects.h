@@ -1,13 +1,22 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
-/* The files of BPF code that come with this program. */
+/* The files of BPF code that come with this program, and descriptors of what they load. */
 #ifndef HOPPER_OBJECTS_H
 #define HOPPER_OBJECTS_H
 
 #include <limits.h>
+#include <linux/bpf.h>
 
 /* Where `make` leaves the file, or else where `make install` does. */
 const char *objects_find(char path[PATH_MAX], const char *name);
 /* Opens it, and has libbpf print only its warnings. Null if that fails. */
 struct bpf_object *objects_open(const char *path, const char *what);
+/* A descriptor that outlives the loaded object. */
+int objects_take_program(const struct bpf_object *object, const char *path, const char *name);
+
+/* A copy of the descriptor that no program started from here inherits. On failure it only sets errno. */
+int objects_keep(int fd);
+/* All zeros if that fails. */
+struct bpf_map_info objects_map_info(int map);
+struct bpf_prog_info objects_program_info(int program);
 
 #endif

@@ -1,5 +1,4 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
-#include <fnmatch.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/param.h>
@@ -11,19 +10,6 @@
 #include "ports.h"
 
 enum role { NO_ROLE, INSIDE, OUTSIDE };
-
-static bool is_named(struct hopper_records settings, enum hopper_record_type type, const struct link *link)
-{
-	char pattern[HOPPER_MAX_PATTERN + 1];
-	const u8 *record;
-
-	while ((record = hopper_records_next(&settings, type))) {
-		snprintf(pattern, sizeof(pattern), "%.*s", (int)hopper_record_len(record), record);
-		if (!fnmatch(pattern, link->name, 0))
-			return true;
-	}
-	return false;
-}
 
 /* A VLAN device, or a bridge's port, has the MAC address of the interface that really holds it. */
 static bool holds_address(const struct hopper_config *config, const struct interface_names *holders,
@@ -48,9 +34,9 @@ static enum role role_of(struct hopper_records settings, const struct interface_
 		return NO_ROLE;
 	if (!config->summary.is_delegate)
 		return holds_address(config, holders, link) ? OUTSIDE : NO_ROLE;
-	return is_named(settings, HOPPER_RECORD_OUTSIDE, link) ? OUTSIDE :
-	       is_named(settings, HOPPER_RECORD_INSIDE, link)  ? INSIDE :
-								 NO_ROLE;
+	return link_is_named(link, settings, HOPPER_RECORD_OUTSIDE) ? OUTSIDE :
+	       link_is_named(link, settings, HOPPER_RECORD_INSIDE)  ? INSIDE :
+								      NO_ROLE;
 }
 
 static struct hopper_port *place_of(u32 ifindex)

@@ -10,6 +10,7 @@
 #include <sys/vfs.h>
 #include <unistd.h>
 
+#include "objects.h"
 #include "router.h"
 #include "xdp.h"
 
@@ -32,12 +33,18 @@ static int adopt_map(struct xdp *xdp, int fd)
 {
 	static const u32 value_sizes[XDP_MAPS] = { sizeof(u32), sizeof(struct hopper_counters),
 						   sizeof(struct hopper_drops), sizeof(u64) };
-	struct bpf_map_info info = {};
-	u32 len = sizeof(info), kind = 0;
+	struct bpf_map_info info;
 	struct map_set *set;
+	u32 kind = 0;
 
-	if (fd < 0 || bpf_obj_get_info_by_fd(fd, &info, &len))
+	if (fd < 0)
 		return fail_errno("cannot open a BPF map");
+	info = objects_map_info(fd);
+	if (!info.id) {
+		failure_tell(errno, "cannot open a BPF map");
+		close(fd);
+		return -1;
+	}
 	while (kind < XDP_MAPS && strcmp(info.name, xdp_map_names[kind]))
 		kind++;
 	if (kind == XDP_MAPS)
@@ -60,12 +67,11 @@ static int adopt_map(struct xdp *xdp, int fd)
 /* The verifier has cut out the path that is not in use, so the program itself tells which one is. */
 bool xdp_calls_kfuncs(int program)
 {
-	struct bpf_prog_info info = {};
-	u32 info_len = sizeof(info), len = bpf_obj_get_info_by_fd(program, &info, &info_len) ? 0 : info.xlated_prog_len;
+	u32 len = objects_program_info(program).xlated_prog_len, info_len = sizeof(struct bpf_prog_info);
 	struct bpf_insn *code = grow(NULL, len / sizeof(*code), sizeof(*code));
+	struct bpf_prog_info info = { .xlated_prog_len = len, .xlated_prog_insns = (uintptr_t)code };
 	bool found = false;
 
-	info = (struct bpf_prog_info){ .xlated_prog_len = len, .xlated_prog_insns = (uintptr_t)code };
 	if (!bpf_obj_get_info_by_fd(program, &info, &info_len) && info.xlated_prog_insns)
 		for (u32 i = 0; i < len / sizeof(*code); i++)
 			found |= code[i].code == (BPF_JMP | BPF_CALL) && code[i].src_reg == BPF_PSEUDO_KFUNC_CALL;
@@ -81,12 +87,12 @@ static bool is_ours(const struct bpf_prog_info *info)
 int xdp_open_program(u32 id, bool *frags)
 {
 	int program = bpf_prog_get_fd_by_id(id);
-	struct bpf_prog_info info = {};
-	u32 len = sizeof(info);
+	struct bpf_prog_info info;
 
 	if (program < 0)
 		return -1;
-	if (!bpf_obj_get_info_by_fd(program, &info, &len) && is_ours(&info)) {
+	info = objects_program_info(program);
+	if (is_ours(&info)) {
 		*frags = strcmp(info.name, PROGRAM_PREFIX);
 		return program;
 	}
@@ -120,7 +126,7 @@ static int adopt_remembered(struct xdp *xdp)
 {
 	for (const struct map_set *set = remembered.sets; set < remembered.sets + XDP_MAPS; set++)
 		for (u32 i = 0; i < set->count; i++)
-			if (adopt_map(xdp, dup(set->maps[i].fd)))
+			if (adopt_map(xdp, objects_keep(set->maps[i].fd)))
 				return -1;
 	return 0;
 }
@@ -177,8 +183,7 @@ int xdp_create_router(void)
 
 int xdp_open_keys(int router)
 {
-	struct bpf_map_info info = {};
-	u32 only_key = 0, len = sizeof(info), id;
+	u32 only_key = 0, id;
 	int fd;
 
 	if (bpf_map_lookup_elem(router, &only_key, &id))
@@ -186,7 +191,7 @@ int xdp_open_keys(int router)
 	if (xdp_access != XDP_BY_PIN)
 		return bpf_map_get_fd_by_id(id);
 	fd = bpf_obj_get(IP_PINS "/" KEYS_MAP);
-	if (fd < 0 || (!bpf_obj_get_info_by_fd(fd, &info, &len) && info.id == id))
+	if (fd < 0 || objects_map_info(fd).id == id)
 		return fd;
 	close(fd);
 	errno = ENOENT;

@@ -1,12 +1,10 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
-#include <bpf/bpf.h>
 #include <bpf/libbpf.h>
-#include <fcntl.h>
 #include <unistd.h>
 
 #include "forwarder.h"
-#include "object.h"
 #include "objects.h"
+#include "xdp_object.h"
 
 static const char *const program_names[PROGRAMS] = { "hopper_xdp", "hopper_xdp_frags" };
 
@@ -31,14 +29,13 @@ static int take_programs(const struct bpf_object *object, const char *path, stru
 	struct attachments taken = {};
 
 	for (int i = 0; i < PROGRAMS; i++) {
-		struct bpf_program *program = bpf_object__find_program_by_name(object, program_names[i]);
-		struct bpf_prog_info info = {};
-		u32 len = sizeof(info);
-
-		taken.programs[i] = program ? fcntl(bpf_program__fd(program), F_DUPFD_CLOEXEC, 3) : -1;
-		if (taken.programs[i] < 0 || bpf_obj_get_info_by_fd(taken.programs[i], &info, &len))
-			return fail_errno("cannot find %s in %s", program_names[i], path);
-		taken.ids[i] = info.id;
+		taken.programs[i] = objects_take_program(object, path, program_names[i]);
+		if (taken.programs[i] < 0) {
+			while (i--)
+				close(taken.programs[i]);
+			return -1;
+		}
+		taken.ids[i] = objects_program_info(taken.programs[i]).id;
 	}
 	*attachments = taken;
 	return 0;
@@ -59,7 +56,7 @@ static int change_over(const struct bpf_object *object, const char *path, const 
 	return result;
 }
 
-int object_install(const char *path, const struct hopper_bundle *bundle, struct attachments *attachments)
+int xdp_object_install(const char *path, const struct hopper_bundle *bundle, struct attachments *attachments)
 {
 	struct bpf_object *object;
 	char found[PATH_MAX];
