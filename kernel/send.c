@@ -151,12 +151,9 @@ static struct sk_buff *cut_piece(const struct sk_buff *skb, const struct hopper_
 		kfree_skb(piece);
 		return NULL;
 	}
-	piece->dev = skb->dev;
-	piece->protocol = skb->protocol;
-	piece->priority = skb->priority;
-	piece->mark = skb->mark;
-	skb_copy_hash(piece, skb);
-	skb_dst_copy(piece, skb);
+	/* All that routing and queueing go by, such as a launch time. Its offsets are into the other buffer. */
+	skb_copy_header(piece, skb);
+	skb_unset_mac_header(piece);
 	/* The socket pays for each piece, so a fast sender waits for the link as it would without us. */
 	if (skb->sk)
 		skb_set_owner_w(piece, skb->sk);

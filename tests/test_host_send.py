@@ -2,6 +2,8 @@
 
 import errno
 import socket
+import struct
+import time
 
 import pytest
 from scapy.layers.inet import ICMP, IP, TCP
@@ -38,7 +40,7 @@ from topology import Wire
 
 EPOCHS = {EPOCH: (DEFAULT, dict(enumerate(ROOTS[:10])))}
 UDP_FLOWS = [flow(A4, B4, 17, 5683), flow(A6, B6, 17, 5683)]
-UDP_SEGMENT = 103
+UDP_SEGMENT, SO_TXTIME = 103, 61
 BACK = Ether(src=B_MAC, dst=A_MAC)
 
 
@@ -130,6 +132,19 @@ def test_offloaded_segments_leave_with_whole_checksums(wire, ours, peer):
         assert bytes(datagram["UDP"].payload) == b"x" * size
         del datagram["UDP"].chksum
         assert bytes(datagram) == layer.untag(frame)
+
+
+@pytest.mark.parametrize(("ours", "peer"), [(A4, B4), (A6, B6)], ids=["ipv4", "ipv6"])
+@in_guests
+def test_pieces_keep_their_launch_time(wire, ours, peer):
+    """The qdisc drops what is due beyond its horizon, so only the datagram that is due now may leave."""
+    wire.host.run("tc qdisc add dev eth0 root fq")
+    sender = wire.host.socket(ours)
+    sender.setsockopt(socket.SOL_SOCKET, SO_TXTIME, struct.pack("iI", time.CLOCK_MONOTONIC, 0))
+    sender.sendmsg([bytes(2000)], [(socket.SOL_SOCKET, SO_TXTIME, struct.pack("Q", 1 << 62))], 0, (peer, 5683))
+    sender.sendto(b"now", (peer, 5683))
+    assert [frame[-3:] for frame in wire.sent(1)] == [b"now"]
+    assert wire.host.show()["sent"] == 3
 
 
 def test_takes_the_first_flow_that_it_holds(wire):
