@@ -123,6 +123,13 @@ def test_one_sender_cannot_use_up_anothers_room(wire):
     assert wire.judge([tagged(udp(ETHER / IP(src="192.0.2.7", dst=B4)))]) == {"passed": 1}
 
 
+def test_other_keys_under_the_same_epoch_number_start_with_all_their_room(wire):
+    assert wire.judge(tagged(udp(), instance=number) for number in range(16)) == {"passed": 16}
+    other = Parameters("speck-blake3")
+    wire.load(other, options="--force", settings={"domain_id": b"another domain.."})
+    assert wire.judge(tagged(udp(), other, instance=number) for number in range(16)) == {"passed": 16}
+
+
 def test_windows_last_as_long_as_their_epoch(wire):
     old, new = tagged(udp()), tagged(udp(), epoch=6)
     assert wire.judge([old]) == {"passed": 1}

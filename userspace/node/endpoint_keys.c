@@ -241,8 +241,11 @@ int endpoint_keys_replace(const struct hopper_bundle *bundle, const struct lease
 		return -1;
 	}
 	make_current(next);
-	if (foreign || (old && redefines_epoch(old, config)))
+	if (foreign || (old && redefines_epoch(old, config))) {
 		prune(MAP_WINDOWS, false, NULL);
+		/* Each flow counts its windows. Packets may be reading its keys, which therefore cannot be wiped. */
+		prune(MAP_INBOUND, false, NULL);
+	}
 	return 0;
 }
 
