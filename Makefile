@@ -8,6 +8,7 @@
 # make test-firmware HOPPER_FIRMWARE=image
 # make test-packages  the packages, in guests made with debootstrap
 # make test-debug the module's tests on a kernel with KASAN, UBSAN, lockdep and kmemleak
+# make test-mutants  takes each check out in turn, and expects a test to fail
 # make soak       traffic, forgeries, rekeys and restarts, for DURATION seconds
 # make fuzz       every fuzzer, side by side, for DURATION seconds
 # make bench      the benchmarks, into build/bench/results; BENCH=--help has options
@@ -52,7 +53,7 @@ CORTEX_M := build/tests/cortex-m.elf build/tests/cortex-m-minimal.elf
 FUZZERS := $(addprefix build/fuzz/,packet packet-coverage bundle channel netlink)
 AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo)
 
-.PHONY: always all node module deps lab demo test test-firmware test-packages test-debug soak fuzz bench lint format menuconfig clean
+.PHONY: always all node module deps lab demo test test-firmware test-packages test-debug test-mutants soak fuzz bench lint format menuconfig clean
 .DELETE_ON_ERROR:
 .SECONDARY:
 
@@ -190,6 +191,10 @@ test-packages: deb $(VENV)/tools
 test-debug: NEEDS = build/kernels/debug/module/hopper.ko
 test-debug: lab
 	$(AS_ROOT) env HOPPER_KERNELS=debug $(VENV)/bin/python -B -m pytest -m guest $(PYTEST)
+
+test-mutants: NEEDS = build/kernels/6.12/release
+test-mutants: lab
+	$(AS_ROOT) env HOPPER_MUTANTS=1 $(VENV)/bin/python -B -m pytest -vs tests/mutants $(PYTEST)
 
 soak: NEEDS = build/kernels/6.12/module/hopper.ko
 soak: lab

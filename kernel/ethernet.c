@@ -130,8 +130,7 @@ static void remove_port(struct hopper_node *node, const struct net_device *dev)
 {
 	struct port *port;
 
-	list_for_each_entry(port, &node->ports, list)
-	{
+	list_for_each_entry(port, &node->ports, list) {
 		if (port->hooks[0].dev != dev)
 			continue;
 		nf_unregister_net_hooks(node->net, port->hooks, ARRAY_SIZE(port->hooks));

@@ -8,7 +8,23 @@ from scapy.layers.l2 import Dot1AD, Dot1Q, Ether
 
 from hopper import layer
 from hopper.protocol import ANY_PORT, REPLY, Parameters
-from support import A4, A_MAC, B4, DEFAULT, ETHER, V4, V6, changed, flipped, flow, keys_of, pieces, tagged, udp
+from support import (
+    A4,
+    A_MAC,
+    B4,
+    DEFAULT,
+    ETHER,
+    V4,
+    V6,
+    changed,
+    flipped,
+    flow,
+    keys_of,
+    pieces,
+    tagged,
+    tagged_frame,
+    udp,
+)
 
 HEADER, TAG, PAYLOAD = 34, 50, 70  # where they start in a tagged IPv4 frame
 
@@ -61,6 +77,7 @@ def ip_cases():
         ("IPv4 options", rebuilt(good, options=[IPOption_NOP()] * 4), "malformed"),
         ("an IP fragment", rebuilt(good, flags="MF"), "malformed"),
         ("a later IP fragment", rebuilt(good, frag=8), "malformed"),
+        ("half a fragment header", rebuilt(changed(last, PAYLOAD + 2, 0, 8)[: PAYLOAD + 4]), "malformed"),
         ("a reserved fragment byte", resealed(changed(first, PAYLOAD + 1, 1)), "malformed"),
         ("a reserved fragment bit", resealed(flipped(first, PAYLOAD + 3, 2)), "malformed"),
         ("a piece of a piece", changed(first, PAYLOAD, 44), "malformed"),
@@ -93,6 +110,7 @@ def ip_cases():
 def frame_cases():
     """Those too that a host's own stack would take or discard before the module saw them."""
     good, datagram = tagged(udp()), IP(src=A4, dst=B4) / UDP()
+    framed = tagged_frame(good[:12] + b"\x88\x92cyclic")
     group = Ether(src=A_MAC, dst="01:00:5e:40:01:01") / IP(src=A4, dst="239.192.1.1")
     return [
         *ip_cases(),
@@ -103,7 +121,12 @@ def frame_cases():
         ("a bare Ethernet header", good[:14], "untagged"),
         ("less than the IP length", good[:-1], "malformed"),
         ("less than the IPv6 length", tagged(udp(V6))[:-1], "malformed"),
+        ("an IP length within the header", changed(good, 16, 0, 19), "malformed"),
+        ("IP version 7", changed(tagged(udp(V6)), 14, 0x70), "malformed"),
         ("IP version 5", changed(good, 14, 0x55), "malformed"),
+        ("flags in Ethernet mode", changed(framed, 14, 0x11), "malformed"),
+        ("a protocol in Ethernet mode", changed(framed, 16, 17), "malformed"),
+        ("less than the content's length", framed[:-1], "malformed"),
         ("a changed receiver", rebuilt(good, dst="192.0.2.9"), "bad_tag"),
     ]
 

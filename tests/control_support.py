@@ -71,6 +71,7 @@ def control_cases():
         (tagged(udp(sport=PORT + 1, dport=PORT), flags=REPLY, epoch=CONTROL), "wrong_port"),
         (tagged(udp(ETHER / IP(src="192.0.2.9", dst=B4), sport=PORT), flags=REPLY, epoch=CONTROL), "wrong_port"),
         (tagged(bytes(V4 / TCP(sport=PORT, dport=PORT)), flags=REPLY, epoch=CONTROL), "wrong_port"),
+        (tagged(udp(ETHER / IPv6(src="2001:db8::9", dst=B6), sport=PORT), flags=REPLY, epoch=CONTROL), "wrong_port"),
         (first_piece, "wrong_port"),
     ]
 

@@ -30,6 +30,8 @@ from support import (
     flipped,
     flow,
     packed,
+    tagged,
+    udp,
     vector_cases,
 )
 
@@ -85,6 +87,13 @@ def test_agrees_with_scapy_on_every_length(core, suite):
 def test_each_reason(core):
     table = cases.frame_cases()
     assert {name: verify(core, frame) for name, frame, _ in table} == {name: verdict for name, _, verdict in table}
+
+
+@pytest.mark.parametrize("parameters", [Parameters(macs=3, mac_bytes=11), Parameters(macs=2, mac_bytes=16)])
+def test_every_byte_of_a_tag_counts(core, parameters):
+    frame, used = tagged(udp(), parameters), parameters.macs * parameters.mac_bytes
+    verdicts = [verify(core, flipped(frame, cases.TAG + at), parameters) for at in range(parameters.tag_length)]
+    assert verdicts == ["bad_tag"] * used + ["malformed"] * (parameters.tag_length - used)
 
 
 def test_agrees_with_scapy_on_damaged_frames(core):

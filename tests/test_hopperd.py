@@ -265,7 +265,7 @@ def test_without_its_object_it_serves_what_is_attached_or_fails(native):
 
 
 def test_upgrades_lose_nothing_even_to_another_layout(native, tmp_path):
-    for name in ("Makefile", "Kconfig", "common", "bpf", "userspace"):
+    for name in ("Makefile", "Kconfig", "common", "bpf", "packaging", "userspace"):
         source = Path(ROOT, name)
         (shutil.copytree if source.is_dir() else shutil.copy)(source, tmp_path / name)
     (tmp_path / ".config").write_text("CONFIG_HOPPER_CACHE_KIB=1024\n")

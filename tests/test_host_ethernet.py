@@ -76,6 +76,25 @@ def test_vectors_arrive(hosting):
         assert sockets[name].receive_all() == [original]
 
 
+def test_a_receiver_takes_no_type_that_is_a_length_and_no_length_that_is_a_type(hosting):
+    wire = with_mac(hosting)
+    for node in (wire.host, wire.peer):
+        node.ip("link set dev eth0 mtu 3000")
+    wire.load()
+    assert wire.judge([tagged_frame(CYCLIC, port=46), tagged_frame(CYCLIC[:14] + bytes(0x800), port=0)]) == {
+        "wrong_port": 2
+    }
+
+
+@pytest.mark.parametrize("hosting", ["bpf"], indirect=True)
+def test_bpf_sends_no_frame_that_its_tag_makes_too_big(hosting):
+    wire, out = sender(hosting)
+    wire.load(flows=FLOWS)
+    largest = bytes(typed(PROFINET) / bytes(1500 - 38))
+    out.send_all([largest + b"x", largest])
+    assert (next_frame(wire.tap), wire.host.drops()["too_big"]) == (tagged_frame(largest), 1)
+
+
 def test_vectors_leave(hosting):
     wire, out = sender(hosting)
     for _, parameters, original, frame in VECTORS:

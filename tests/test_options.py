@@ -19,7 +19,7 @@ from support import V6, Router, encode, epoch, tagged, udp
     ],
 )
 def test_a_smaller_router_works_and_refuses_what_it_lacks(native, tmp_path, off, kept, left_out, ipv6):
-    for name in ("Makefile", "Kconfig", "common", "bpf", "userspace"):
+    for name in ("Makefile", "Kconfig", "common", "bpf", "packaging", "userspace"):
         source = Path(ROOT, name)
         (shutil.copytree if source.is_dir() else shutil.copy)(source, tmp_path / name)
     (tmp_path / ".config").write_text("".join(f"# CONFIG_HOPPER_{option} is not set\n" for option in off))

@@ -58,9 +58,9 @@ static void request_from(struct input *input)
 
 	memcpy(mnl_nlmsg_get_payload_tail(request), attributes.bytes, attributes.len);
 	request->nlmsg_len += attributes.len;
-	mnl_attr_for_each(attribute, request,
-			  GENL_HDRLEN) if (mnl_attr_get_type(attribute) == HOPPER_A_BUNDLE && !(choices & AS_IT_IS))
-		mend_bundle(mnl_attr_get_payload(attribute), mnl_attr_get_payload_len(attribute));
+	mnl_attr_for_each(attribute, request, GENL_HDRLEN)
+		if (mnl_attr_get_type(attribute) == HOPPER_A_BUNDLE && !(choices & AS_IT_IS))
+			mend_bundle(mnl_attr_get_payload(attribute), mnl_attr_get_payload_len(attribute));
 	if (failing)
 		fail_allocation(failing);
 	exchange(request);
@@ -82,8 +82,9 @@ int LLVMFuzzerInitialize(int *, char ***)
 	mnl_attr_put_strz(request, CTRL_ATTR_FAMILY_NAME, HOPPER_GENL_NAME);
 	exchange(request);
 	assert(request->nlmsg_type == GENL_ID_CTRL);
-	mnl_attr_for_each(attribute, request, GENL_HDRLEN) if (mnl_attr_get_type(attribute) == CTRL_ATTR_FAMILY_ID)
-		family = mnl_attr_get_u16(attribute);
+	mnl_attr_for_each(attribute, request, GENL_HDRLEN)
+		if (mnl_attr_get_type(attribute) == CTRL_ATTR_FAMILY_ID)
+			family = mnl_attr_get_u16(attribute);
 	return 0;
 }
 

@@ -79,8 +79,7 @@ static int put_shares(struct hopper_entry_key key, struct hopper_records records
 	const u8 *record;
 
 	key.kind = HOPPER_ENTRY_SHARE;
-	for_each_record(record, records, type)
-	{
+	for_each_record(record, records, type) {
 		hopper_share_read(&share, record, params);
 		entry.count = share.count;
 		memcpy(entry.indices, share.indices, share.count);
@@ -97,8 +96,7 @@ static int put_flows(struct hopper_entry_key key, struct hopper_records records,
 	const u8 *record;
 
 	key.kind = type == HOPPER_RECORD_FLOW ? HOPPER_ENTRY_FLOW : HOPPER_ENTRY_REVOKED;
-	for_each_record(record, records, type)
-	{
+	for_each_record(record, records, type) {
 		memcpy(&key.flow, record, sizeof(key.flow));
 		memcpy(entry.keys.bytes, record + sizeof(key.flow), hopper_record_len(record) - sizeof(key.flow));
 		if (put(&key, &entry))
@@ -137,16 +135,14 @@ static int put_settings(struct hopper_config *config, const struct hopper_bundle
 	config->laxest = config->strictest = bundle->summary.stage;
 	for (u32 i = 0; i < bundle->summary.legacy.sender_count; i++)
 		config->legacy_senders.all[i] = bundle->legacy_senders->all[i];
-	for_each_record(record, bundle->settings, HOPPER_RECORD_ADDRESS)
-	{
+	for_each_record(record, bundle->settings, HOPPER_RECORD_ADDRESS) {
 		memcpy(&config->addresses[count++], record, sizeof(struct hopper_address));
 		config->has_macs |= record[0] == HOPPER_ETHERNET;
 		entry = (struct hopper_entry){ .stage = bundle->summary.stage, .is_own = true };
 		if (put_address(key, record, &entry))
 			return -1;
 	}
-	for_each_record(record, bundle->settings, HOPPER_RECORD_DEVICE)
-	{
+	for_each_record(record, bundle->settings, HOPPER_RECORD_DEVICE) {
 		const struct hopper_device *device = (const void *)record;
 
 		config->laxest = MAX(config->laxest, device->stage);
@@ -159,8 +155,9 @@ static int put_settings(struct hopper_config *config, const struct hopper_bundle
 			return -1;
 	}
 	key.kind = HOPPER_ENTRY_UNREADY;
-	for_each_record(record, bundle->settings,
-			HOPPER_RECORD_UNREADY) if (put_address(key, record, &entry)) return -1;
+	for_each_record(record, bundle->settings, HOPPER_RECORD_UNREADY)
+		if (put_address(key, record, &entry))
+			return -1;
 	return 0;
 }
 
