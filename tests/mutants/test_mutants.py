@@ -42,13 +42,13 @@ def copy(tmp_path_factory):
 
 def failures(folder, suite):
     """The first test of the suite that fails, if any. A mutant that does not compile proves nothing."""
-    subprocess.run(["make", "-sj2", *suite.targets.split()], cwd=folder, check=True, capture_output=True)
+    subprocess.run(["make", "-sj2", "CFLAGS=-O0", *suite.targets.split()], cwd=folder, check=True, capture_output=True)
     command = [sys.executable, "-B", "-m", "pytest", "-xq", "--tb=line", *shlex.split(suite.tests)]
     environment = os.environ | {"PYTHONPATH": f"{folder}/userspace/admin"}
     done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True, errors="replace")
-    assert done.returncode in (0, 1) and not re.search("^ERROR ", done.stdout, re.MULTILINE), done.stdout[-3000:]
-    # The sanitizer ends the run with no summary.
-    return re.findall(r"^FAILED (\S+)", done.stdout, re.MULTILINE) or ["the sanitizer"] * done.returncode
+    assert done.returncode <= 1 and not re.search("^ERROR ", done.stdout, re.MULTILINE), done.stdout[-3000:]
+    # A crash, or the sanitizer, ends the run with no summary.
+    return re.findall(r"^FAILED (\S+)", done.stdout, re.MULTILINE) or ["a crash"] * bool(done.returncode)
 
 
 @functools.cache

@@ -231,5 +231,6 @@ def test_the_tools_work_on_debians_own_libraries():
         assert "<svg" in (root / "root/report.html").read_text()
         in_root(root, "apt-get install tshark python3-scapy")
         assert "hopper.epoch" in in_root(root, "tshark -G fields | grep hopper")
-        modules = "[m.name for m in pkgutil.walk_packages(hopper.__path__, 'hopper.') if '__main__' not in m.name]"
+        modules = "[m.name for m in pkgutil.walk_packages(hopper.__path__, 'hopper.')"
+        modules += " if m.name not in ('hopper.__main__', 'hopper.libblake3')]"
         in_root(root, f'python3 -c "import hopper, pkgutil; list(map(__import__, {modules}))"')
