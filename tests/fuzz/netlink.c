@@ -19,7 +19,7 @@
 enum choice { AS_IT_IS = 1, DUMP = 2 };
 enum { TRACE_WORDS = 1 << 18, MAX_REQUESTS = 8 };
 
-static __attribute__((section("__libfuzzer_extra_counters"))) u8 edges[1 << 14];
+static __attribute__((used, section("__libfuzzer_extra_counters"))) u8 edges[1 << 14];
 static u8 message[1 << 17] __attribute__((aligned(8)));
 static struct mnl_socket *netlink;
 static unsigned long *trace;

@@ -42,6 +42,7 @@ def options(name):
 def tell(name, output):
     (done,) = re.findall(r"^#\d+\s+DONE.*", output, re.MULTILINE)
     print(f"{name}: {done}")
+    assert re.search(r"ft: \d\d", done), "the fuzzer saw no coverage"
 
 
 def branch_coverage(corpus, tmp_path):
