@@ -18,6 +18,7 @@ from control_support import control_epoch, enrolment
 from hopper.layer import Hopper
 from lab import ROOT
 from lab.domain import Domain
+from lab.machine import wait_until
 from support import A4, B4, CRASH, encode, epoch, flow, packed
 from topology import Wire
 
@@ -107,6 +108,16 @@ def test_a_running_host_goes_on_with_a_full_or_read_only_disk(hosting, spoil):
     status, said = wire.host.attempt("hopperctl save")
     assert status == 1 and re.search("No space left|Read-only", said)
     assert (number_sent(wire), wire.host.show()["serial"]) == ((instance, sequence + 1), 2)
+
+
+@natively
+def test_hopperd_does_without_inotify(hosting):
+    host = Wire(hosting).host
+    host.load(encode(share(5)))
+    daemon = host.start("strace -Do /dev/null -e inject=inotify_init1:error=EMFILE hopperd", ready="loaded")
+    host.load(encode(share(6), serial=2))
+    assert wait_until(lambda: "noticed a new bundle" in host.output_of(daemon))
+    assert "reads it each second" in host.output_of(daemon)
 
 
 def ports_in_force(domain):

@@ -135,7 +135,7 @@ def test_windows_last_as_long_as_their_epoch(wire):
     assert wire.judge([old]) == {"passed": 1}
     both = epoch(addresses=[B4]), epoch(number=6, send=False, addresses=[B4])
     wire.host.load(encode(*both, serial=2))
-    assert wire.judge([old, new]) == {"replay": 1, "passed": 1}
+    assert wire.judge([old, new, tagged(udp(), epoch=7)]) == {"replay": 1, "passed": 1, "unknown_epoch": 1}
     wire.load(number=6, serial=3)
     assert wire.judge([old, new]) == {"unknown_epoch": 1, "replay": 1}
 

@@ -86,8 +86,10 @@ def test_vlan_tags(plant, tags):
         (plant.router, "to-client", ("10.0.1.1", "fd00:1::1")),
     ):
         node.run(f"ethtool -K {port} txvlan off tx-vlan-stag-hw-insert off; ip address flush dev {port} scope global")
+        node.ip(f"link set dev {port} mtu 1504")
         for place, tag in enumerate(tags):
-            node.ip(f"link add link {port} name {(port := f'vlan{place}')} up type vlan protocol {tag}")
+            node.ip(f"link add link {port} name vlan{place} up mtu 1500 type vlan protocol {tag}")
+            port = f"vlan{place}"
         node.ip(f"address add {addresses[0]}/24 dev {port}", f"address add {addresses[1]}/64 dev {port}")
     plant.client.ip("route replace default via 10.0.1.1", "route replace default via fd00:1::1")
     streams_cross([plant.connect(family, 502) for family in FAMILIES])

@@ -68,7 +68,6 @@ COMMON = {
     ],
     "common/legacy.h": [
         ("no rule admits a fragment", "hopper_get_be(16, ip + 6) & HOPPER_IPV4_FRAGMENT_BITS", OFF),
-        ("the policy has the rule", " || !legacy->rates[kind]", ""),
         ("a rule's senders", "!(legacy->restricted >> kind & 1)", ON),
     ],
     "common/allowance.h": [("a rule's rate", "next > now + HOPPER_SECOND", OFF)],
@@ -76,8 +75,7 @@ COMMON = {
 
 FIRMWARE = {
     "common/packet.h": [
-        ("keys for some MAC", "if (!has_keys)", "if (0)"),
-        ("only a listed address is for broadcast", "== hopper_get_le(32, flow->receiver)", "!= 0"),
+        ("keys for some MAC", "if (!has_keys)", "if (!has_keys && 0)"),
         ("an Ethernet-mode port is an EtherType", "type >= HOPPER_TYPE_MIN ?", "type ?"),
     ],
     "common/control.h": [
@@ -91,11 +89,12 @@ FIRMWARE = {
         ("control has its address", "hopper_get_le(64, address) != hopper_get_le(64, controller->address)", OFF),
         ("all of it", "hopper_get_le(64, address + 8) != hopper_get_le(64, controller->address + 8)", OFF),
     ],
+    "common/legacy.h": [("the policy has the rule", " || !legacy->rates[kind]", "")],
     "common/roles.h": [
         ("a reply is no request", " && !(packet->flow.flags & HOPPER_REPLY)", ""),
         ("a reply needs a request", "packet->flow.flags & HOPPER_REPLY && hopper_shows_ports(packet)", "!packet"),
     ],
-    "zephyr-app/core/keyring.c": [("unknown_epoch", " && keyring->epochs[i].id == id", "")],
+    "zephyr-app/core/keyring.c": [("unknown_epoch", "keyring->epochs[i].id == id", "id")],
     "zephyr-app/core/receive.c": [
         ("untagged", "verdict = admit(&link, port);", "verdict = admit(&link, port) ? HOPPER_LEGACY : 0;"),
         ("broadcast", "&& packet.claims_broadcast &&", "&& 0 &&"),
@@ -123,6 +122,7 @@ FIRMWARE = {
 }
 
 ROUTER = {
+    "common/packet.h": [("only a listed address is for broadcast", "== hopper_get_le(32, flow->receiver)", "!= 0")],
     "bpf/hopper.bpf.c": [
         (
             "untagged",
@@ -155,10 +155,10 @@ ENDPOINT = {
         ("too_big", "added + work->len > link_mtu ?", "0 ?"),
     ],
     "common/packet.h": [("802.3's length is no EtherType", "content_len < HOPPER_TYPE_MIN ?", "1 ?")],
-    "common/roles.h": [("the control flow alone", "to_us) ?: use;", "to_us);")],
 }
 
 MODULE = {
+    "common/roles.h": [("the control flow alone", "to_us) ?: use;", "to_us);")],
     "kernel/untagged.c": [("untagged", "verdict = HOPPER_UNTAGGED;", "verdict = HOPPER_LEGACY;")],
     "kernel/receive.c": [
         ("broadcast", "if (packet->claims_broadcast &&", "if (0 &&"),
@@ -186,13 +186,17 @@ CONTROLLER = {
     ],
 }
 
-_HOSTS = " ".join(f"tests/test_host_{name}.py" for name in ("receive", "groups", "send", "ethernet", "control"))
+_HOSTS = " ".join(
+    f"tests/test_host_{name}.py" for name in ("receive", "groups", "send", "ethernet", "control", "stages")
+)
 _QUICK = "not every_length and not vectors and not damaged_frames"
 SUITES = {
     "common": Suite("build/tests/core.so", "tests/test_core.py -k 'not every_length and not damaged_frames'", COMMON),
     "firmware": Suite(
         "build/tests/cortex-m.elf",
-        " ".join(f"tests/test_cortex_m_{name}.py" for name in ("receive", "send", "loader", "forward", "vectors"))
+        " ".join(
+            f"tests/test_cortex_m_{name}.py" for name in ("receive", "send", "loader", "forward", "vectors", "untagged")
+        )
         + " -k 'not damaged_frames'",
         FIRMWARE,
     ),

@@ -104,7 +104,7 @@ static bool state_has_changed(struct daemon *daemon)
 {
 	char events[4096] __attribute__((aligned(8)));
 	int watch = inotify_add_watch(daemon->watcher, daemon->state, IN_MOVED_TO | IN_DELETE);
-	bool changed = watch != daemon->watch;
+	bool changed = daemon->watcher < 0 || watch != daemon->watch;
 	const struct inotify_event *event;
 	ssize_t len;
 
@@ -184,8 +184,9 @@ int daemon_start(struct daemon *daemon)
 
 	daemon->watch = -1;
 	daemon->watcher = inotify_init1(IN_NONBLOCK | IN_CLOEXEC);
+	/* A small kernel may lack inotify, and a busy one have none left. That must not leave the node open. */
 	if (daemon->watcher < 0)
-		return fail_errno("cannot watch %s", daemon->state);
+		warn("warning: cannot watch %s, and so reads it each second", daemon->state);
 	if (transport_open(&daemon->transport) || buffer_reserve(&daemon->settings) ||
 	    buffer_reserve(&daemon->incoming))
 		return -1;

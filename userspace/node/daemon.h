@@ -22,7 +22,7 @@ struct daemon {
 	u32 checksum;
 	u64 trial_end;
 
-	int watcher; /* inotify, on the state folder */
+	int watcher; /* inotify, on the state folder, or -1 */
 	int watch;
 	struct attachments attachments;
 	struct site_links site_links;
