@@ -198,7 +198,8 @@ test-mutants: lab
 
 soak: NEEDS = build/kernels/6.12/module/hopper.ko
 soak: lab
-	$(AS_ROOT) env HOPPER_SOAK_SECONDS=$(DURATION) $(VENV)/bin/python -B -m pytest -s tests/test_soak.py $(PYTEST)
+	$(AS_ROOT) env HOPPER_SOAK_SECONDS=$(DURATION) $(VENV)/bin/python -B -m pytest -s tests/test_soak.py tests/test_host_edges.py \
+		-k 'soak or scan' $(PYTEST)
 
 fuzz: NEEDS = $(FUZZERS) build/kernels/debug/module/hopper.ko
 fuzz: lab

@@ -1,5 +1,6 @@
 """A host at the ends of its numbers and its tables."""
 
+import os
 import random
 import socket
 import struct
@@ -11,7 +12,8 @@ import cases
 from cortex_m_support import record, stored_flow
 from hopper import layer
 from hopper.layer import Hopper
-from lab import agent
+from hopper.protocol import ANY_PORT, REPLY
+from lab import agent, traffic
 from lab.machine import Socket
 from support import (
     A4,
@@ -128,3 +130,22 @@ def test_a_bundle_that_overfills_the_tables_leaves_the_keys_in_force(wire):
     assert status == 1 and "HOPPER_BPF_ENTRIES" in said
     assert wire.judge([tagged(udp())]) == {"passed": 1}
     wire.load(number=6, serial=3)
+
+
+@pytest.mark.skipif("HOPPER_SOAK_SECONDS" not in os.environ, reason="filling the reply state is slow: run 'make soak'")
+@with_the_module
+def test_a_scan_fills_the_reply_state_and_an_exchange_in_use_goes_on(wire):
+    def replies(port):
+        (asker := wire.host.socket(B4, port=port)).sendto(b"", (A4, 161))
+        return asker, *[tagged(udp(sport=161, dport=port), flags=REPLY, sequence=port + number) for number in (0, 1)]
+
+    # Below `enforce` the scan is noted all the same, and is quicker with no tags.
+    wire.load(flows=[flow(B4, A4, 17, 0, ANY_PORT)], settings={"stage": "accept"})
+    asker, before, after = replies(40000)
+    assert wire.judge([before]) == {"passed": 1}
+    scanner = wire.host.socket(B4, port=65535)
+    for peer in (f"192.0.2.{last}" for last in range(11, 16)):
+        wire.host.ip(f"neighbour add {peer} lladdr 02:00:00:00:00:09 dev eth0")
+        wire.host.machine.call(traffic.scan, scanner.handle, peer)
+        asker.sendto(b"", (A4, 161))
+    assert wire.judge([after, replies(50000)[1]]) == {"passed": 1, "spared unsolicited": 1}

@@ -27,6 +27,11 @@ def flood(handle: int, packets: list[bytes], rate: int, seconds: float) -> int:
     return sent
 
 
+def scan(handle: int, address: str) -> None:
+    for port in range(1, 1 << 16):
+        socket_of(handle).sendto(b"", (address, port))
+
+
 def receive_all(handle: int, count: int, patience: float) -> list[bytes]:
     """Whatever has arrived, after waiting up to `patience` seconds for each of the first `count` packets."""
     packets: list[bytes] = []
