@@ -122,9 +122,9 @@ build/kernels/debug/release: $(wildcard scripts/debug-kernel/*)
 	@scripts/install-packages debug
 	@scripts/debug-kernel/build $(@D)
 
-build/kernels/debug/module/hopper.ko: export KCOV_INSTRUMENT = y
+build/kernels/debug/module/hopper.ko: private KBUILD_OPTIONS = KCOV_INSTRUMENT=y
 build/kernels/%/module/hopper.ko: build/kernels/%/release $(wildcard kernel/*) $(COMMON)
-	$(call kbuild,$(<D)/headers,$(@D))
+	$(call kbuild,$(<D)/headers,$(@D),$(KBUILD_OPTIONS))
 	scripts/add-btf $@ $(<D)/vmlinuz
 	install -D -m 644 -t $(<D)/lib/modules/$$(cat $<)/updates $@
 	depmod -b $(<D) $$(cat $<)

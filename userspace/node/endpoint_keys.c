@@ -51,9 +51,20 @@ static bool is_live(const union key *key, const struct hopper_config *config)
 	return has_epoch(config, key->inbound.epoch);
 }
 
+/* The kernel takes new entries from a small cache that it refills in its own time, so ENOMEM may soon pass. */
+static int add(int map, const void *key, const void *value, u64 flags)
+{
+	enum { TRIES = 100, PAUSE_MICROSECONDS = 1000 };
+	int result;
+
+	for (int left = TRIES; (result = bpf_map_update_elem(map, key, value, flags)) == -ENOMEM && left; left--)
+		usleep(PAUSE_MICROSECONDS);
+	return result;
+}
+
 static int put(const struct hopper_entry_key *key, struct hopper_entry *entry)
 {
-	int result = bpf_map_update_elem(endpoint.maps[MAP_ENTRIES], key, entry, BPF_ANY);
+	int result = add(endpoint.maps[MAP_ENTRIES], key, entry, BPF_ANY);
 
 	explicit_bzero(entry, sizeof(*entry));
 	if (result && errno == E2BIG)
@@ -174,7 +185,7 @@ static int restore_heads(const struct hopper_config *config, const struct buffer
 		if (!has_epoch(config, key.epoch) || has_epoch(endpoint_config(), key.epoch))
 			continue;
 		hopper_window_restore(&value.window, hopper_get_be(64, head->sequence));
-		if (bpf_map_update_elem(endpoint.maps[MAP_WINDOWS], &key, &value, BPF_NOEXIST) && errno != EEXIST)
+		if (add(endpoint.maps[MAP_WINDOWS], &key, &value, BPF_NOEXIST) && errno != EEXIST)
 			return fail_errno("cannot restore the replay windows");
 	}
 	return 0;
