@@ -6,7 +6,7 @@ from scapy.layers.inet6 import IPv6
 from scapy.layers.l2 import Ether
 
 import cases
-from cortex_m_support import Board
+from cortex_m_support import Board, header_at
 from hopper import layer
 from hopper.protocol import ANY_PORT, REPLY, Parameters
 from support import (
@@ -22,6 +22,7 @@ from support import (
     ROOTS,
     V4,
     V6,
+    changed,
     encode,
     epoch,
     flipped,
@@ -67,6 +68,12 @@ def test_each_reason_with_the_flows_keys_cached(board):
         assert verdict == "passed" or board.verdicts([frame]) == [verdict], name
 
 
+def with_df(frame):
+    """The tag does not cover IPv4's flags, and a receiver writes them as every sender does."""
+    at = header_at(frame) - 20
+    return changed(frame, at + 6, 0x40) if frame[at - 2 : at + 1] == b"\x08\x00\x45" else frame
+
+
 def test_agrees_with_scapy_on_damaged_frames():
     board, judged = Board().load(groups={GROUP4: range(10)}), set()
     epochs, ours = {EPOCH: (DEFAULT, dict(enumerate(ROOTS[:10])))}, [*map(packed, (B4, B6, GROUP4))]
@@ -76,9 +83,8 @@ def test_agrees_with_scapy_on_damaged_frames():
             expected = ""
         elif expected in ("passed", "wrong_port", "bad_tag") and not any(address in frame[30:62] for address in ours):
             expected = "no_key"
-        assert (outcome.counted, outcome.result) == (expected, layer.untag(frame) if expected == "passed" else b""), (
-            frame.hex()
-        )
+        plain = layer.untag(with_df(frame)) if expected == "passed" else b""
+        assert (outcome.counted, outcome.result) == (expected, plain), frame.hex()
         judged.add(expected)
         if expected == "passed":
             board.restart()

@@ -82,7 +82,8 @@ def test_a_node_comes_back_from_a_fault_at_any_write(hosting, command, fault):
         wire.host.run("hopperctl unload; rm -rf /var/lib/hopper; hopperctl load /var/lib/old")
         numbers = [number_sent(wire)]
         wire.host.run(CRASH)
-        status, said = wire.host.attempt(f"strace -o /dev/null -e inject={write}:{fault} {change}")
+        status, said = wire.host.attempt(f"strace -o /var/lib/trace -e inject={write}:{fault} {change}")
+        assert b"INJECTED" in (traced := wire.host.read("/var/lib/trace")) or b"killed by SIGKILL" in traced, write
         assert status != 1 or "No space left" in said, write
         numbers += [number_sent(wire)] if wire.host.show()["epochs"] else []
         wire.host.run(CRASH)
@@ -117,7 +118,7 @@ def test_hopperd_does_without_inotify(hosting):
     daemon = host.start("strace -Do /dev/null -e inject=inotify_init1:error=EMFILE hopperd", ready="loaded")
     host.load(encode(share(6), serial=2))
     assert wait_until(lambda: "noticed a new bundle" in host.output_of(daemon))
-    assert "reads it each second" in host.output_of(daemon)
+    assert "looks at it each second" in host.output_of(daemon)
 
 
 def ports_in_force(domain):

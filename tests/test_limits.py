@@ -44,7 +44,7 @@ POLICIES = {
     "groups": (lambda: policy(hosts=3000, flows=FLOW.replace("b,", "[all, b],") * 20_000), "mentions of hosts"),
     "services": (named_services, "mentions of services"),
     "tests": (
-        lambda: policy(hosts=3000, after="tests: {from: all, to: all, service: ping, expect: deny}"),
+        lambda: policy(hosts=3000, after="tests:\n" + "- {from: all, to: all, service: ping, expect: deny}\n" * 6),
         "pairs of hosts under tests",
     ),
 }

@@ -98,6 +98,7 @@ FIRMWARE = {
     "zephyr-app/core/receive.c": [
         ("untagged", "verdict = admit(&link, port);", "verdict = admit(&link, port) ? HOPPER_LEGACY : 0;"),
         ("broadcast", "&& packet.claims_broadcast &&", "&& 0 &&"),
+        ("a frame's type", "!in_transit && hopper_lacks_type(packet)", OFF),
         ("the control flow alone", "hopper_check_control(&keyring->controllers, packet) != HOPPER_PASSED", OFF),
     ],
     "zephyr-app/core/macs.c": [
@@ -150,6 +151,10 @@ ENDPOINT = {
         ("unsolicited", "return HOPPER_UNSOLICITED;", "return HOPPER_PASSED;"),
         ("a frame's type", "return HOPPER_WRONG_PORT;", "return HOPPER_PASSED;"),
     ],
+    "bpf/endpoint/requests.h": [
+        ("a reply's remote port", "flow->flags & HOPPER_ANY_PORT ? ANY_REMOTE_PORT", "1 ? ANY_REMOTE_PORT"),
+        ("a reply's local port", "[port % BLOCK_PORTS / 64] >> port % 64 & 1)", "[port % BLOCK_PORTS / 64])"),
+    ],
     "bpf/endpoint/send.h": [
         ("no_flow", "if (!entry)\n\t\treturn HOPPER_NO_FLOW;", "if (!entry)\n\t\treturn HOPPER_PASSED;"),
         ("too_big", "added + work->len > link_mtu ?", "0 ?"),
@@ -179,8 +184,33 @@ MODULE = {
     "kernel/ethernet.c": [("too_big", "min_t(u32, READ_ONCE(context->dev->mtu), U16_MAX)", "U16_MAX")],
 }
 
+# Few tests bear on these, and naming them saves time.
+MODULE_STATE = {
+    "common/roles.h": [
+        ("a live control epoch", "hopper_epoch_id(summary->control[i].number, true) == packet->epoch", ON)
+    ],
+    "kernel/requests.c": [
+        ("a reply's remote port", "flow->flags & HOPPER_ANY_PORT ? ANY_REMOTE_PORT", "1 ? ANY_REMOTE_PORT"),
+        ("a reply's local port", "(test_bit(bit, block->ports[0]) ||", "(1 ||"),
+    ],
+    "kernel/send.c": [
+        ("the lease's end", "(u64)atomic64_read(out->entry->sequence) >= READ_ONCE(context->node->lease.end)", OFF),
+        ("too_big for a piece", "out->mtu < overhead(out) + HOPPER_FRAGMENT_LEN + HOPPER_MIN_PIECE", OFF),
+    ],
+}
+
+POLICY = {
+    "userspace/admin/hopper/policy/services.py": [("no key for a wrapper", "number in FORBIDDEN_PROTOCOLS", OFF)],
+    "userspace/admin/hopper/policy/rules.py": [
+        ("a tunnel needs saying", "next(filter(is_tunnel, services), None)", OFF)
+    ],
+}
+
 CONTROLLER = {
-    "userspace/admin/hopper/control/doorman.py": [("rate_limited", "whole_at > now + _BURST_SECONDS", OFF)],
+    "userspace/admin/hopper/control/doorman.py": [
+        ("rate_limited", "whole_at > now + _BURST_SECONDS", OFF),
+        ("a duplicate is free", "if one and one.expects(sealed))", "if one)"),
+    ],
     "userspace/admin/hopper/control/wire.py": [
         ("bad_tag", "if not hmac.compare_digest(", "if 0 and not hmac.compare_digest(")
     ],
@@ -203,6 +233,12 @@ SUITES = {
     "router": Suite("node", f"tests/test_router.py -k 'native and {_QUICK}'", ROUTER),
     "endpoint": Suite("node", f"{_HOSTS} -k 'bpf and {_QUICK}'", ENDPOINT),
     "module": Suite("node build/kernels/6.12/module/hopper.ko", f"{_HOSTS} -k '6.12 and {_QUICK}'", MODULE),
+    "module's state": Suite(
+        "node build/kernels/6.12/module/hopper.ko",
+        f"{_HOSTS} tests/test_host_edges.py -k '6.12 and (reverse or raw_socket or end_of_its or narrow)'",
+        MODULE_STATE,
+    ),
+    "policy": Suite("node", "tests/admin/test_admin_policy.py -k errors", POLICY),
     "controller": Suite(
         "node", "tests/admin/test_admin_doorman.py tests/test_controller.py -k 'doorman or allowance'", CONTROLLER
     ),

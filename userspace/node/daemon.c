@@ -1,7 +1,9 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
+#include <dirent.h>
 #include <malloc.h>
 #include <stdio.h>
 #include <sys/inotify.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "daemon.h"
@@ -99,15 +101,33 @@ static bool is_watched(const char *name)
 		     !strcmp(name, LAST_BUNDLE);
 }
 
+/* In place of inotify. Files are replaced whole, which gives them another inode and time. */
+static bool files_have_changed(struct daemon *daemon)
+{
+	DIR *folder = opendir(daemon->state);
+	u64 before = daemon->files;
+	struct stat file;
+
+	daemon->files = 0;
+	for (struct dirent *entry; folder && (entry = readdir(folder));)
+		if (is_watched(entry->d_name) && !fstatat(dirfd(folder), entry->d_name, &file, 0))
+			daemon->files += file.st_ino + file.st_mtim.tv_sec * 1000000000ull + file.st_mtim.tv_nsec;
+	if (folder)
+		closedir(folder);
+	return daemon->files != before;
+}
+
 /* The watch is renewed each time, since the folder itself may have been replaced. */
 static bool state_has_changed(struct daemon *daemon)
 {
 	char events[4096] __attribute__((aligned(8)));
 	int watch = inotify_add_watch(daemon->watcher, daemon->state, IN_MOVED_TO | IN_DELETE);
-	bool changed = daemon->watcher < 0 || watch != daemon->watch;
+	bool changed = watch != daemon->watch;
 	const struct inotify_event *event;
 	ssize_t len;
 
+	if (daemon->watcher < 0)
+		return files_have_changed(daemon);
 	daemon->watch = watch;
 	while ((len = read(daemon->watcher, events, sizeof(events))) > 0) {
 		for (char *at = events; at < events + len; at += sizeof(*event) + event->len) {
@@ -186,7 +206,7 @@ int daemon_start(struct daemon *daemon)
 	daemon->watcher = inotify_init1(IN_NONBLOCK | IN_CLOEXEC);
 	/* A small kernel may lack inotify, and a busy one have none left. That must not leave the node open. */
 	if (daemon->watcher < 0)
-		warn("warning: cannot watch %s, and so reads it each second", daemon->state);
+		warn("warning: cannot watch %s, and so looks at it each second", daemon->state);
 	if (transport_open(&daemon->transport) || buffer_reserve(&daemon->settings) ||
 	    buffer_reserve(&daemon->incoming))
 		return -1;

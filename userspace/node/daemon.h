@@ -24,6 +24,7 @@ struct daemon {
 
 	int watcher; /* inotify, on the state folder, or -1 */
 	int watch;
+	u64 files; /* a sum over the watched files, where there is no inotify */
 	struct attachments attachments;
 	struct site_links site_links;
 	struct alarms alarms;

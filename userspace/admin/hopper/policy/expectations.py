@@ -10,7 +10,7 @@ from hopper.policy.problems import Limit, Log, Problem, quote
 from hopper.policy.rules import address_pairs, granted_by, host_pairs
 from hopper.policy.services import NO_REPLY, Catalogue, openings
 
-TESTED_PAIRS = Limit(5_000_000, "pairs of hosts under tests", "test smaller groups")
+TESTED_PAIRS = Limit(50_000_000, "pairs of hosts under tests", "test a few hosts of each group")
 
 _EXAMPLE = "{from: printer, to: plc-1, service: tcp/502, expect: deny}"
 _KEYS = ("from", "to", "services", "expect")

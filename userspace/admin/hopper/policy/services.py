@@ -15,7 +15,7 @@ from hopper.policy.problems import Limit, Log, Problem, quote
 from hopper.protocol import ANY_PORT, ETHER_NAMES, ETHERNET, FORBIDDEN_PROTOCOLS, ICMP, ICMPV6, REPLY, TCP, UDP
 
 MAX_RANGE = 1024
-MENTIONS = Limit(1_000_000, "mentions of services, counting each part of a named one", "use port ranges")
+MENTIONS = Limit(3_000_000, "mentions of services, counting each part of a named one", "use port ranges")
 
 NO_REPLY = "false"
 SAME_PORT_REPLY = "true"
