@@ -158,4 +158,5 @@ def test_the_modules_life_on_a_kernel_without_ipv6(series):
         machine.root.run("rmmod hopper; modprobe hopper")
         assert wait_until(lambda: host.output_of(daemon).count("loaded") == 2)
         assert host.show()["serial"] == 1
-        assert machine.root.read("/proc/sys/kernel/tainted") == b"12288\n"  # only out-of-tree and unsigned
+        # Only out of tree, and unsigned where the kernel knows of signatures.
+        assert int(machine.root.read("/proc/sys/kernel/tainted")) & ~8192 == 4096
