@@ -15,12 +15,16 @@ from scapy.layers.inet import IP, UDP
 from scapy.layers.inet6 import IPv6
 from scapy.layers.l2 import Ether
 
-from hopper import bundle, layer, suites
-from hopper.protocol import Flow, Parameters, flow_keys, receiver_key
+from hopper import bundle, layer
+from hopper.protocol import HEADER_SIZE, NO_FREE_BITS, Flow, Parameters, cut, flow_keys, receiver_keys
 from lab import ROOT, bpf
 
 VECTORS = json.loads(Path(__file__).with_name("vectors.json").read_text())
 ROOTS = [bytes.fromhex(key) for key in VECTORS["root_keys"]] + [random.Random(i).randbytes(16) for i in range(22)]
+SEALED_VECTORS = json.loads(Path(__file__).with_name("vectors-sealed.json").read_text())
+SEALED_ROOTS = [bytes.fromhex(key) for key in SEALED_VECTORS["root_keys"]]
+# The listed broadcast address of those vectors.
+BROADCAST = bytes([192, 0, 2, 255])
 SERIES = os.environ.get("HOPPER_KERNELS", "6.1 6.12").split()
 # For what only the module does, or what needs devices that this kernel may lack.
 in_guests = pytest.mark.parametrize("hosting", SERIES, indirect=True)
@@ -30,7 +34,9 @@ in_one_guest = pytest.mark.parametrize("hosting", [SERIES[-1], "bpf"], indirect=
 CRASH = "cp -a /var/lib/hopper /var/lib/kept; hopperctl unload; rm -r /var/lib/hopper; mv /var/lib/kept /var/lib/hopper"
 EPOCH = 5
 SUITES = ["aes-sha256", "speck-blake3"]
+ALL_SUITES = [*SUITES, "siphash-chacha20"]
 DEFAULT = Parameters()
+SEALED = Parameters("siphash-chacha20")
 VERDICTS = re.findall(r"X\([A-Z_]+, (\w+)\)", Path(ROOT, "common/protocol.h").read_text())
 
 # The two ends of every frame in the vectors.
@@ -53,36 +59,44 @@ def udp(network=V4, payload=b"reading", sport=40000, dport=5683):
     return bytes(network / UDP(sport=sport, dport=dport) / payload)
 
 
+def keys_of(parameters, of_flow, free_bits=NO_FREE_BITS, roots=ROOTS):
+    return _keys_of(parameters, of_flow, tuple(free_bits), tuple(roots[: parameters.keys]))
+
+
 @functools.cache
-def keys_of(parameters, of_flow):
-    return flow_keys(parameters.suite, ROOTS[: parameters.macs], of_flow)
+def _keys_of(parameters, of_flow, free_bits, roots):
+    return flow_keys(parameters.suite, roots, of_flow, free_bits=free_bits)
 
 
-def tagged(frame, parameters=DEFAULT, flags=0, epoch=EPOCH, **header):
-    keys = keys_of(parameters, layer.flow_of(frame, flags))
-    return layer.tag(frame, parameters, keys, epoch=epoch, flags=flags, **header)
+def tagged(frame, parameters=DEFAULT, flags=0, epoch=EPOCH, free_bits=NO_FREE_BITS, roots=ROOTS, **header):
+    keys = keys_of(parameters, layer.flow_of(frame, flags), free_bits, roots)
+    return layer.tag(frame, parameters, keys, epoch=epoch, flags=flags, free_bits=free_bits, **header)
 
 
-def tagged_frame(frame, sequence=1, port=None):
+def tagged_frame(frame, sequence=1, port=None, parameters=DEFAULT, flags=0, epoch=EPOCH, roots=ROOTS, instance=1):
     """In Ethernet mode. `port` is the one to claim in place of the true one."""
-    at = 12
-    while frame[at : at + 2] in (b"\x81\x00", b"\x88\xa8"):
-        at += 4
-    kind, content = int.from_bytes(frame[at : at + 2]), frame[at + 2 :]
-    if kind < 0x600:
-        kind, content = 0, content[:kind]
-    port = kind if port is None else port
-    header = struct.pack(">BBBBHHQ", 0x10, EPOCH, 0, DEFAULT.tag_length, port, 1, sequence)
-    payload, keys = len(content).to_bytes(2) + content, keys_of(DEFAULT, Flow(frame[:6], frame[6:12], 0, port, 0))
-    tag = suites.SUITES[DEFAULT.suite].macs(keys, DEFAULT.mac_bytes, header + payload)
-    return frame[:at] + b"\x88\xb5" + header + tag + payload
+    claimed = layer.ethernet_flow_of(frame, flags)
+    keys = keys_of(parameters, claimed if port is None else claimed._replace(port=port), roots=roots)
+    made = layer.tag_ethernet(frame, parameters, keys, epoch=epoch, flags=flags, instance=instance, sequence=sequence)
+    if port is None:
+        return made
+    return layer.seal(changed(made, made.index(b"\x88\xb5", 12) + 6, *port.to_bytes(2)), parameters, keys)
 
 
-def pieces(frame, mtu=600, identification=7, flags=0, **header):
-    keys = keys_of(DEFAULT, layer.flow_of(frame, flags))
-    return layer.tag_fragments(
-        frame, DEFAULT, keys, mtu=mtu, identification=identification, epoch=EPOCH, flags=flags, **header
-    )
+def pieces(
+    frame,
+    mtu=600,
+    identification=7,
+    flags=0,
+    parameters=DEFAULT,
+    epoch=EPOCH,
+    free_bits=NO_FREE_BITS,
+    roots=ROOTS,
+    **header,
+):
+    keys = keys_of(parameters, layer.flow_of(frame, flags), free_bits, roots)
+    header |= {"mtu": mtu, "identification": identification, "epoch": epoch, "flags": flags, "free_bits": free_bits}
+    return layer.tag_fragments(frame, parameters, keys, **header)
 
 
 def changed(frame, at, *values):
@@ -94,41 +108,64 @@ def flipped(frame, at, bit=1):
     return changed(frame, at, frame[at] ^ bit)
 
 
-def vector_cases(ethernet=False):
+def vector_cases(ethernet=False, vectors=VECTORS):
     """(name, parameters, original, tagged) for each known answer."""
-    for case in VECTORS["frames"]:
+    for case in vectors["frames"]:
         if ethernet or not case["name"].startswith("ethernet"):
             parameters = Parameters(case["suite"], case["macs"], case["mac_bytes"])
             yield case["name"], parameters, bytes.fromhex(case["original"]), bytes.fromhex(case["tagged"])
 
 
+def sealed_cases(ethernet=True):
+    """The same for the sealed suite, under SEALED_ROOTS and with BROADCAST listed."""
+    return vector_cases(ethernet, SEALED_VECTORS)
+
+
 @functools.cache
-def every_length(suite):
+def every_length(suite, flags=0):
     """(original, tagged) for a random datagram of each size that fits the MTU, in each family."""
     chance, parameters = random.Random(suite), Parameters(suite)
     frames = [
         udp(network, chance.randbytes(size), sport=chance.randrange(1024, 65536))
         for network, header in ((V4, 20), (V6, 40))
-        for size in range(1500 - header - 36 - 8 + 1)
+        for size in range(1500 - header - HEADER_SIZE - parameters.tag_length - 8 + 1)
     ]
-    return [(frame, tagged(frame, parameters, sequence=i + 1)) for i, frame in enumerate(frames)]
+    return [(frame, tagged(frame, parameters, flags, sequence=i + 1)) for i, frame in enumerate(frames)]
 
 
-def epoch(parameters=DEFAULT, number=EPOCH, *, send=True, held=(), addresses=(), flows=(), revoked=(), groups=None):
-    """`groups` maps an address to the MACs that the node checks for it."""
-    roots = ROOTS[: parameters.macs]
+def epoch(
+    parameters=DEFAULT,
+    number=EPOCH,
+    *,
+    send=True,
+    held=(),
+    addresses=(),
+    flows=(),
+    revoked=(),
+    groups=None,
+    networks=(),
+    revoked_networks=(),
+    roots=ROOTS,
+):
+    """`groups` maps an address to the MACs that the node checks for it. `networks` are (address, free bits), and
+    `revoked_networks` (flow with cut addresses, (the receiver's free bits, the sender's)).
+    """
+
+    def keys(address, free_bits=0):
+        return receiver_keys(parameters.suite, roots[: parameters.keys], packed(address), free_bits=free_bits)
+
+    of_seal = range(parameters.macs, parameters.keys)
     return bundle.BundleEpoch(
         number,
         parameters,
         send,
         {index: roots[index] for index in held},
-        {packed(at): [receiver_key(parameters.suite, root, packed(at)) for root in roots] for at in addresses},
-        {one: keys_of(parameters, one) for one in flows},
+        {packed(at): keys(at) for at in addresses},
+        {one: keys_of(parameters, one, roots=roots) for one in flows},
         list(revoked),
-        groups={
-            packed(at): {index: receiver_key(parameters.suite, roots[index], packed(at)) for index in indices}
-            for at, indices in (groups or {}).items()
-        },
+        groups={packed(at): {i: keys(at)[i] for i in (*indices, *of_seal)} for at, indices in (groups or {}).items()},
+        networks={(cut(packed(at), bits), bits): keys(at, bits) for at, bits in networks},
+        revoked_networks=list(revoked_networks),
     )
 
 

@@ -4,4 +4,4 @@
 makes each node's `bundle` from it, and `control` delivers those.
 """
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"

@@ -1,190 +1,93 @@
-"""Tag, untag and verify Ethernet frames: the protocol's reference in Python, for tests and tools."""
+"""Tag, untag and verify Ethernet frames: the protocol's reference in Python, for tests and tools.
 
-import hmac
-import struct
-from collections.abc import Mapping, Sequence
-from typing import NamedTuple, SupportsBytes
+`keys` are a flow's, from hopper.protocol. `broadcasts` are the IPv4 broadcast addresses that the policy lists, packed.
+"""
 
+from collections.abc import Collection, Sequence
+
+from hopper.parsing import (
+    FIRST_ETHER_TYPE,
+    FRAGMENT_HEADER,
+    IPV4,
+    IPV6,
+    Frame,
+    Packet,
+    Tagged,
+    is_tagged,
+    link_layer,
+    need,
+    parse,
+    port_of,
+    split,
+    split_ip,
+)
 from hopper.protocol import (
-    ANY_PORT,
-    DATA_EPOCHS,
+    ENCRYPTED,
     ETHER_TYPE,
-    FORBIDDEN_PROTOCOLS,
+    ETHERNET,
     FRAGMENT,
     HEADER,
     HEADER_SIZE,
-    ICMP,
-    ICMPV6,
     IP_PROTOCOL,
-    REPLY,
-    TCP,
-    UDP,
+    NO_FREE_BITS,
+    SEAL_SIZE,
     VERSION,
     Flow,
+    FreeBits,
     Parameters,
-    flow_keys,
 )
-from hopper.suites import SUITES
+from hopper.tags import Envelope, free_bits_in
+from hopper.verdicts import envelope_of, receive, verify
 
-Frame = bytes | bytearray | SupportsBytes
+__all__ = [
+    "Frame",
+    "claim_of",
+    "decrypt",
+    "ethernet_flow_of",
+    "flow_of",
+    "is_tagged",
+    "receive",
+    "seal",
+    "tag",
+    "tag_ethernet",
+    "tag_fragments",
+    "untag",
+    "verify",
+]
 
-_IPV4 = 0x0800
-_IPV6 = 0x86DD
-_VLAN_TYPES = (0x8100, 0x88A8)
-_DONT_FRAGMENT = 0x4000
 _MORE_FRAGMENTS = 0x2000
-_PROTOCOL_OFFSET = {_IPV4: 9, _IPV6: 6}
-_TRANSPORT_HEADER_SIZE = {TCP: 20, UDP: 8, ICMP: 8, ICMPV6: 8}
-_FRAGMENT = struct.Struct(">BBHI")
 
 
-class _Packet(NamedTuple):
-    """A frame in parts. In Ethernet mode `ip` is empty and the addresses are MAC addresses."""
-
-    link: bytes
-    ip: bytes
-    receiver: bytes
-    sender: bytes
-    protocol: int
-    body: bytes
-
-    @property
-    def ipv4(self) -> bool:
-        return len(self.receiver) == 4
-
-    def rebuild(self, protocol: int, body: bytes, fragment_field: int = _DONT_FRAGMENT) -> bytes:
-        """The same frame around another IP payload."""
-        ip = bytearray(self.ip)
-        if len(body) + self.ipv4 * len(ip) > 0xFFFF:
-            raise ValueError("too big for one IP packet; use tag_fragments")
-        if self.ipv4:
-            struct.pack_into(">H", ip, 2, len(ip) + len(body))
-            struct.pack_into(">HBBH", ip, 6, fragment_field, ip[8], protocol, 0)
-            struct.pack_into(">H", ip, 10, -sum(struct.unpack(">10H", ip)) % 0xFFFF)
-        else:
-            struct.pack_into(">HB", ip, 4, len(body), protocol)
-        return self.link + bytes(ip) + body
+def _need_keys(parameters: Parameters, keys: Sequence[bytes]) -> None:
+    wanted = f"{parameters.macs} MACs" + " and a seal, which takes two" * parameters.sealed
+    need(len(keys) == parameters.keys, f"{len(keys)} keys for {wanted}")
 
 
-class _Tagged(NamedTuple):
-    """A well-formed tagged packet. `transport` is None where there is no transport header to judge."""
-
-    flow: Flow
-    epoch: int
-    header: bytes
-    tag: bytes
-    payload: bytes
-    transport: bytes | None
-
-
-def _need(condition: bool, problem: str) -> None:
-    if not condition:
-        raise ValueError(problem)
-
-
-def _link_layer(frame: bytes) -> tuple[int, int]:
-    """The EtherType behind up to two VLAN tags, and where its content starts."""
-    start = 14
-    while start < 22 and int.from_bytes(frame[start - 2 : start]) in _VLAN_TYPES:
-        start += 4
-    return int.from_bytes(frame[start - 2 : start]), start
-
-
-def is_tagged(frame: bytes) -> bool:
-    ether_type, start = _link_layer(frame)
-    if ether_type not in _PROTOCOL_OFFSET:
-        return ether_type == ETHER_TYPE
-    at = start + _PROTOCOL_OFFSET[ether_type]
-    return at < len(frame) and frame[at] == IP_PROTOCOL
-
-
-def _split(frame: bytes) -> _Packet:
-    ether_type, start = _link_layer(frame)
-    link, rest = frame[:start], frame[start:]
-    if ether_type == ETHER_TYPE:
-        return _Packet(link, b"", frame[:6], frame[6:12], 0, rest)
-    if ether_type == _IPV4:
-        _need(len(rest) >= 20 and rest[0] == 0x45, "not a plain IPv4 header")
-        length, _, fragment_field = struct.unpack_from(">HHH", rest, 2)
-        _need(20 <= length <= len(rest), "the IP length does not fit the frame")
-        _need(fragment_field & 0x3FFF == 0, "an IP fragment")
-        return _Packet(link, rest[:20], rest[16:20], rest[12:16], rest[9], rest[20:length])
-    _need(ether_type == _IPV6 and len(rest) >= 40 and rest[0] >> 4 == 6, "not an IP packet")
-    length = 40 + int.from_bytes(rest[4:6])
-    _need(length <= len(rest), "the IP length does not fit the frame")
-    return _Packet(link, rest[:40], rest[24:40], rest[8:24], rest[6], rest[40:length])
-
-
-def _split_ip(frame: Frame) -> _Packet:
-    packet = _split(bytes(frame))
-    _need(bool(packet.ip), "not an IP packet")
-    return packet
-
-
-def _port(protocol: int, flags: int, transport: bytes) -> int:
-    if protocol in (ICMP, ICMPV6):
-        return int.from_bytes(transport[:1])
-    if protocol not in (TCP, UDP) or flags & ANY_PORT:
-        return 0
-    return int.from_bytes(transport[:2] if flags & REPLY else transport[2:4])
-
-
-def _parse(packet: _Packet) -> _Tagged:
-    """Make every check that needs no epoch. ValueError means malformed."""
-    body = packet.body
-    _need(len(body) >= HEADER_SIZE and len(body) >= HEADER_SIZE + body[3], "cut short")
-    first, epoch, protocol, tag_length, port, _, _ = HEADER.unpack_from(body)
-    flags, payload = first & 0xF, body[HEADER_SIZE + tag_length :]
-    _need(first >> 4 == VERSION, "wrong version")
-
-    transport: bytes | None = None
-    if packet.ip:
-        multicast = packet.receiver[0] >> 4 == 0xE if packet.ipv4 else packet.receiver[0] == 0xFF
-        _need(multicast or not packet.link[0] & 1, "a group MAC address over a unicast IP address")
-        protocol, transport = _parse_piece(payload, packet.ipv4) if protocol == FRAGMENT else (protocol, payload)
-        _need(protocol not in FORBIDDEN_PROTOCOLS, "forbidden next protocol")
-    else:
-        size = 2 + int.from_bytes(payload[:2])
-        _need(protocol == 0 and size <= len(payload), "a next protocol in Ethernet mode, or cut short")
-        payload = payload[:size]
-
-    _need(not flags & ~(REPLY | ANY_PORT if protocol in (TCP, UDP) else 0), "a flag that is not valid here")
-    if transport is not None:
-        _need(len(transport) >= _TRANSPORT_HEADER_SIZE.get(protocol, 0), "the transport header is cut short")
-        _need(protocol != TCP or len(transport) >= 4 * (transport[12] >> 4), "the TCP options are cut short")
-    flow = Flow(packet.receiver, packet.sender, protocol, port, flags)
-    return _Tagged(flow, epoch, body[:HEADER_SIZE], body[HEADER_SIZE : HEADER_SIZE + tag_length], payload, transport)
-
-
-def _parse_piece(payload: bytes, ipv4: bool) -> tuple[int, bytes | None]:
-    """A piece's protocol and, for the first piece, its data."""
-    _need(len(payload) >= _FRAGMENT.size, "the fragment header is cut short")
-    protocol, reserved, field, identification = _FRAGMENT.unpack_from(payload)
-    offset, data = field & ~7, payload[_FRAGMENT.size :]
-    _need(not reserved and not field & 6 and not (ipv4 and identification >> 16), "reserved bits are set")
-    _need(offset + len(data) <= 0xFFFF, "the piece ends past 65,535")
-    _need(not field & 1 or len(data) % 8 == 0, "more follows a piece whose size is no multiple of 8")
-    return protocol, None if offset else data
-
-
-def _macs(parameters: Parameters, keys: Sequence[bytes], header: bytes, payload: bytes) -> bytes:
-    return SUITES[parameters.suite].macs(keys, parameters.mac_bytes, header + payload)
-
-
-def _whole_tag(parameters: Parameters, keys: Sequence[bytes], header: bytes, payload: bytes) -> bytes:
-    _need(len(keys) == parameters.macs, f"{len(keys)} keys for {parameters.macs} MACs")
-    return _macs(parameters, keys, header, payload)
-
-
-def _wrap(packet: _Packet, parameters: Parameters, keys: Sequence[bytes], header: bytes, payload: bytes) -> bytes:
-    macs = _whole_tag(parameters, keys, header, payload)
-    return packet.rebuild(IP_PROTOCOL, header + macs.ljust(parameters.tag_length, b"\0") + payload)
+def _envelope(
+    packet: Packet, parameters: Parameters, header: bytes, free_bits: FreeBits, broadcasts: Collection[bytes]
+) -> Envelope:
+    need(parameters.sealed or not any(free_bits), f"{parameters.suite} has no free bits")
+    return Envelope(parameters, header, packet.receiver, packet.sender, free_bits, packet.to_group(broadcasts))
 
 
 def flow_of(frame: Frame, flags: int = 0) -> Flow:
     """The flow that an untagged frame belongs to when it is sent with `flags`."""
-    packet = _split_ip(frame)
-    return Flow(packet.receiver, packet.sender, packet.protocol, _port(packet.protocol, flags, packet.body), flags)
+    packet = split_ip(frame)
+    return Flow(packet.receiver, packet.sender, packet.protocol, port_of(packet.protocol, flags, packet.body), flags)
+
+
+def ethernet_flow_of(frame: Frame, flags: int = 0) -> Flow:
+    """The same in Ethernet mode."""
+    data = bytes(frame)
+    ether_type, start = link_layer(data)
+    need(start <= len(data), "not an Ethernet frame")
+    return Flow(data[:6], data[6:12], ETHERNET, ether_type if ether_type >= FIRST_ETHER_TYPE else 0, flags)
+
+
+def claim_of(frame: Frame, *, broadcasts: Collection[bytes] = ()) -> tuple[int, Flow]:
+    """The epoch byte and the flow that a tagged frame claims."""
+    tagged = _parse_tagged(frame, broadcasts)[1]
+    return tagged.epoch, tagged.flow
 
 
 def tag(
@@ -196,12 +99,16 @@ def tag(
     flags: int = 0,
     instance: int = 1,
     sequence: int = 1,
+    free_bits: FreeBits = NO_FREE_BITS,
+    broadcasts: Collection[bytes] = (),
 ) -> bytes:
     """Tag a frame with its flow keys. `epoch` is the byte on the wire."""
-    packet = _split_ip(frame)
-    port = _port(packet.protocol, flags, packet.body)
+    packet = split_ip(frame)
+    _need_keys(parameters, keys)
+    port = port_of(packet.protocol, flags, packet.body)
     header = HEADER.pack(VERSION << 4 | flags, epoch, packet.protocol, parameters.tag_length, port, instance, sequence)
-    return _wrap(packet, parameters, keys, header, packet.body)
+    envelope = _envelope(packet, parameters, header, free_bits, broadcasts)
+    return packet.rebuild(IP_PROTOCOL, envelope.wrap(keys, packet.body))
 
 
 def tag_fragments(
@@ -215,87 +122,131 @@ def tag_fragments(
     flags: int = 0,
     instance: int = 1,
     sequence: int = 1,
+    free_bits: FreeBits = NO_FREE_BITS,
+    broadcasts: Collection[bytes] = (),
 ) -> list[bytes]:
     """Cut a frame into tagged pieces of at most `mtu` IP bytes. Even a frame that fits gets a fragment header."""
-    packet = _split_ip(frame)
-    port = _port(packet.protocol, flags, packet.body)
-    step = (mtu - len(packet.ip) - HEADER_SIZE - parameters.tag_length - _FRAGMENT.size) & ~7
-    _need(step > 0, f"an MTU of {mtu} leaves no room for data")
+    packet = split_ip(frame)
+    _need_keys(parameters, keys)
+    port = port_of(packet.protocol, flags, packet.body)
+    step = (mtu - len(packet.ip) - HEADER_SIZE - parameters.tag_length - FRAGMENT_HEADER.size) & ~7
+    need(step > 0, f"an MTU of {mtu} leaves no room for data")
     pieces = []
     for number, offset in enumerate(range(0, len(packet.body) or 1, step), sequence):
         more = offset + step < len(packet.body)
         header = HEADER.pack(VERSION << 4 | flags, epoch, FRAGMENT, parameters.tag_length, port, instance, number)
-        payload = (
-            _FRAGMENT.pack(packet.protocol, 0, offset | more, identification) + packet.body[offset : offset + step]
-        )
-        pieces.append(_wrap(packet, parameters, keys, header, payload))
+        start = FRAGMENT_HEADER.pack(packet.protocol, 0, offset | more, identification)
+        envelope = _envelope(packet, parameters, header, free_bits, broadcasts)
+        pieces.append(packet.rebuild(IP_PROTOCOL, envelope.wrap(keys, start + packet.body[offset : offset + step])))
     return pieces
 
 
-def seal(tagged_frame: Frame, parameters: Parameters, keys: Sequence[bytes]) -> bytes:
-    """Recompute the MACs and leave every other byte, right or wrong, as it is."""
+def tag_ethernet(
+    frame: Frame,
+    parameters: Parameters,
+    keys: Sequence[bytes],
+    *,
+    epoch: int,
+    flags: int = 0,
+    instance: int = 1,
+    sequence: int = 1,
+) -> bytes:
+    """Tag a frame in Ethernet mode. An 802.3 frame loses its padding."""
+    data, flow = bytes(frame), ethernet_flow_of(frame, flags)
+    _need_keys(parameters, keys)
+    ether_type, start = link_layer(data)
+    content = data[start:] if flow.port else data[start : start + ether_type]
+    header = HEADER.pack(VERSION << 4 | flags, epoch, ETHERNET, parameters.tag_length, flow.port, instance, sequence)
+    envelope = Envelope(parameters, header, flow.receiver, flow.sender, to_group=bool(flow.receiver[0] & 1))
+    return data[: start - 2] + ETHER_TYPE.to_bytes(2) + envelope.wrap(keys, len(content).to_bytes(2) + content)
+
+
+def seal(
+    tagged_frame: Frame,
+    parameters: Parameters,
+    keys: Sequence[bytes],
+    *,
+    broadcasts: Collection[bytes] = (),
+    macs_only: bool = False,
+) -> bytes:
+    """Recompute the seal and the MACs, and leave every other byte, right or wrong, as it is.
+
+    With `macs_only` the seal stays too, and its keys are not needed: that is all that forwarders' keys can do.
+    """
     frame = bytes(tagged_frame)
-    ether_type, start = _link_layer(frame)
-    _need(ether_type in (_IPV4, _IPV6), "not an IP packet")
-    if ether_type == _IPV4:
-        at = start + 4 * max(5, int.from_bytes(frame[start : start + 1]) & 0xF)
-        end = start + int.from_bytes(frame[start + 2 : start + 4])
+    packet, at = _split_leniently(frame)
+    need(len(packet.body) >= HEADER_SIZE, "no room for a header")
+    if not (macs_only and len(keys) == parameters.macs):
+        _need_keys(parameters, keys)
+    header, tag_at = packet.body[:HEADER_SIZE], at + HEADER_SIZE
+    old, payload = frame[tag_at : tag_at + header[3]], packet.body[HEADER_SIZE + header[3] :]
+    if not packet.ip:
+        payload = payload[: 2 + int.from_bytes(payload[:2])]
+    envelope = _envelope(packet, parameters, header, free_bits_in(parameters, old), broadcasts)
+    if macs_only:
+        new = old[: parameters.macs_at] + envelope.macs(keys[: parameters.macs], old[:SEAL_SIZE], payload)
     else:
-        at = start + 40
-        end = at + int.from_bytes(frame[start + 4 : start + 6])
-    tag_at = at + HEADER_SIZE
-    _need(tag_at <= len(frame), "no room for a header")
-    tag_length = frame[at + 3]
-    macs = _whole_tag(parameters, keys, frame[at:tag_at], frame[tag_at + tag_length : end])
-    macs = macs[: min(tag_length, len(frame) - tag_at)]
-    return frame[:tag_at] + macs + frame[tag_at + len(macs) :]
+        new = envelope.tag(keys, payload)
+    new = new[: len(old)]
+    return frame[:tag_at] + new + frame[tag_at + len(new) :]
 
 
-def untag(frame: Frame) -> bytes:
+def _split_leniently(frame: bytes) -> tuple[Packet, int]:
+    """The parts of a frame whose IP header may be wrong, and where our header starts."""
+    ether_type, start = link_layer(frame)
+    if ether_type == ETHER_TYPE:
+        return split(frame), start
+    need(ether_type in (IPV4, IPV6), "not an IP packet")
+    ip = frame[start:]
+    if ether_type == IPV4:
+        size, end, receiver, sender = (
+            4 * max(5, int.from_bytes(ip[:1]) & 0xF),
+            int.from_bytes(ip[2:4]),
+            ip[16:20],
+            ip[12:16],
+        )
+    else:
+        size, end, receiver, sender = 40, 40 + int.from_bytes(ip[4:6]), ip[24:40], ip[8:24]
+    body = ip[size : max(end, size + HEADER_SIZE)]
+    return Packet(frame[:start], ip[:size], receiver, sender, IP_PROTOCOL, body), start + size
+
+
+def _parse_tagged(frame: Frame, broadcasts: Collection[bytes]) -> tuple[Packet, Tagged]:
+    need(is_tagged(bytes(frame)), "not tagged")
+    packet = split(bytes(frame))
+    return packet, parse(packet, broadcasts)
+
+
+def untag(frame: Frame, *, broadcasts: Collection[bytes] = ()) -> bytes:
     """Strip the header and tag without checking the MACs. A piece becomes an IP fragment; a whole packet keeps DF."""
-    _need(is_tagged(bytes(frame)), "not tagged")
-    packet = _split(bytes(frame))
-    tagged = _parse(packet)
+    packet, tagged = _parse_tagged(frame, broadcasts)
+    need(not tagged.flow.flags & ENCRYPTED, "encrypted; use decrypt")
+    return _restore(packet, tagged, tagged.payload)
+
+
+def decrypt(
+    frame: Frame, parameters: Parameters, keys: Sequence[bytes], *, broadcasts: Collection[bytes] = ()
+) -> bytes:
+    """Like `untag`, but it checks the seal first, and then decrypts the payload if that is encrypted."""
+    packet, tagged = _parse_tagged(frame, broadcasts)
+    need(parameters.sealed, f"{parameters.suite} has no seal")
+    _need_keys(parameters, keys)
+    envelope = envelope_of(tagged, parameters)
+    need(envelope.seal_holds(keys, tagged.tag, tagged.payload), "the seal is wrong")
+    plain = envelope.crypt(keys, tagged.payload)
+    tagged.check_transport(plain)
+    return _restore(packet, tagged, plain)
+
+
+def _restore(packet: Packet, tagged: Tagged, plain: bytes) -> bytes:
     if not packet.ip:
         # An 802.3 frame has its length where others have their EtherType.
-        return (
-            packet.link[:-2]
-            + (tagged.flow.port.to_bytes(2) if tagged.flow.port else tagged.payload[:2])
-            + tagged.payload[2:]
-        )
+        return packet.link[:-2] + (tagged.flow.port.to_bytes(2) if tagged.flow.port else plain[:2]) + plain[2:]
     next_protocol = tagged.header[2]
     if not packet.ipv4:
-        return packet.rebuild(next_protocol, tagged.payload)
+        return packet.rebuild(next_protocol, plain)
     if next_protocol != FRAGMENT:
-        return packet.rebuild(next_protocol, tagged.payload, int.from_bytes(packet.ip[6:8]))
-    protocol, _, field, identification = _FRAGMENT.unpack_from(tagged.payload)
+        return packet.rebuild(next_protocol, plain, int.from_bytes(packet.ip[6:8]))
+    protocol, _, field, identification = FRAGMENT_HEADER.unpack_from(plain)
     packet = packet._replace(ip=packet.ip[:4] + identification.to_bytes(2) + packet.ip[6:])
-    return packet.rebuild(protocol, tagged.payload[_FRAGMENT.size :], field >> 3 | _MORE_FRAGMENTS * (field & 1))
-
-
-def verify(frame: Frame, epochs: Mapping[int, tuple[Parameters, Mapping[int, bytes]]]) -> str | None:
-    """A forwarder's verdict, with no legacy rules: None to pass, or the reason to drop.
-
-    `epochs` maps the epoch byte on the wire to the parameters and to the root keys held, by index.
-    """
-    data = bytes(frame)
-    if not is_tagged(data):
-        return "untagged"
-    try:
-        flow, epoch, header, wire_tag, payload, transport = _parse(_split(data))
-    except ValueError:
-        return "malformed"
-    if epoch not in epochs:
-        return "unknown_epoch"
-    parameters, roots = epochs[epoch]
-    size = parameters.mac_bytes
-    if len(wire_tag) != parameters.tag_length or any(wire_tag[parameters.macs * size :]):
-        return "malformed"
-    if not roots:
-        return "no_key"
-    # No control flow is configured here, so nothing is valid under a control epoch.
-    if epoch >= DATA_EPOCHS or (transport is not None and flow.port != _port(flow.protocol, flow.flags, transport)):
-        return "wrong_port"
-    expected = _macs(parameters, flow_keys(parameters.suite, roots.values(), flow), header, payload)
-    found = b"".join(wire_tag[index * size : (index + 1) * size] for index in roots)
-    return None if hmac.compare_digest(expected, found) else "bad_tag"
+    return packet.rebuild(protocol, plain[FRAGMENT_HEADER.size :], field >> 3 | _MORE_FRAGMENTS * (field & 1))

@@ -1,5 +1,7 @@
 """Scapy layers for IP mode. Importing this module makes scapy dissect tagged frames down to TCP, UDP or ICMP."""
 
+from typing import SupportsIndex
+
 from scapy.fields import (
     BitField,
     ByteEnumField,
@@ -16,9 +18,35 @@ from scapy.layers.inet6 import ICMPv6Unknown, IPv6, icmp6typescls
 from scapy.packet import Packet, Raw, bind_layers
 
 from hopper import protocol
-from hopper.frames import flow_of, seal, tag, tag_fragments, untag, verify
+from hopper.frames import (
+    claim_of,
+    decrypt,
+    ethernet_flow_of,
+    flow_of,
+    receive,
+    seal,
+    tag,
+    tag_ethernet,
+    tag_fragments,
+    untag,
+    verify,
+)
 
-__all__ = ["Hopper", "HopperFragment", "flow_of", "seal", "tag", "tag_fragments", "untag", "verify"]
+__all__ = [
+    "Hopper",
+    "HopperFragment",
+    "claim_of",
+    "decrypt",
+    "ethernet_flow_of",
+    "flow_of",
+    "receive",
+    "seal",
+    "tag",
+    "tag_ethernet",
+    "tag_fragments",
+    "untag",
+    "verify",
+]
 
 _PROTOCOL_NAMES = {
     protocol.ICMP: "icmp",
@@ -35,13 +63,20 @@ def _icmpv6_class(payload: bytes) -> type[Packet]:
     return layer if isinstance(layer, type) else ICMPv6Unknown
 
 
+class _FlagNames(list[str]):
+    """Release 0.1.0 called ENCRYPTED `RESERVED_4`, and programs may still."""
+
+    def index(self, name: str, *limits: SupportsIndex) -> int:
+        return super().index("ENCRYPTED" if name == "RESERVED_4" else name, *limits)
+
+
 class Hopper(Packet):
     """The header and tag."""
 
     name = "HOPPER"
     fields_desc = [
         BitField("version", protocol.VERSION, 4),
-        FlagsField("flags", 0, 4, ["REPLY", "ANY_PORT", "RESERVED_4", "RESERVED_8"]),
+        FlagsField("flags", 0, 4, _FlagNames(["REPLY", "ANY_PORT", "ENCRYPTED", "RESERVED_8"])),
         ByteField("epoch", 1),
         ByteEnumField("next_protocol", 59, _PROTOCOL_NAMES),
         FieldLenField("tag_length", None, length_of="tag", fmt="B"),
@@ -50,6 +85,10 @@ class Hopper(Packet):
         LongField("sequence", 1),
         XStrLenField("tag", bytes(protocol.Parameters().tag_length), length_from=lambda packet: packet.tag_length),
     ]
+
+    def guess_payload_class(self, payload: bytes) -> type[Packet]:
+        is_secret = self.flags & protocol.ENCRYPTED and self.next_protocol != protocol.FRAGMENT
+        return Raw if is_secret else super().guess_payload_class(payload)
 
     def default_payload_class(self, payload: bytes) -> type[Packet]:
         return _icmpv6_class(payload) if self.next_protocol == protocol.ICMPV6 else Raw
@@ -67,6 +106,10 @@ class HopperFragment(Packet):
         BitField("more", 0, 1),
         IntField("identification", 0),
     ]
+
+    def guess_payload_class(self, payload: bytes) -> type[Packet]:
+        is_secret = isinstance(self.underlayer, Hopper) and self.underlayer.flags & protocol.ENCRYPTED
+        return Raw if is_secret else super().guess_payload_class(payload)
 
     def default_payload_class(self, payload: bytes) -> type[Packet]:
         return _icmpv6_class(payload) if self.next_protocol == protocol.ICMPV6 and not self.offset else Raw

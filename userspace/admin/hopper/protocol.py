@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from hashlib import sha256
 from typing import NamedTuple
 
-from hopper.suites import SUITES
+from hopper.suites import SEALED_SUITE, SUITES
 
 VERSION = 1
 IP_PROTOCOL = 253
@@ -17,18 +17,27 @@ HEADER = struct.Struct(">BBBBHHQ")
 HEADER_SIZE = HEADER.size
 KEY_SIZE = 16
 MAX_MACS = 32
+# A sealed tag starts with the seal and two bytes of free bits, and the seal takes two more keys.
+SEAL_SIZE = 16
+SEALED_MACS_AT = SEAL_SIZE + 2
+SEAL_KEYS = 2
 
 DATA_EPOCHS = 128
 
 # In the order of every table of counters.
 VERDICTS = (
     *("passed", "untagged", "malformed", "unknown_epoch", "no_key", "wrong_port", "bad_tag", "revoked", "replay"),
-    *("no_room", "unsolicited", "no_flow", "too_big", "rate_limited", "legacy", "sent"),
+    *("no_room", "unsolicited", "no_flow", "too_big", "rate_limited", "legacy", "sent", "bad_seal"),
 )
 DROPS = tuple(verdict for verdict in VERDICTS if verdict not in ("passed", "legacy", "sent"))
 
 REPLY = 1
 ANY_PORT = 2
+ENCRYPTED = 4
+
+# How many low bits of the receiver's address, and of the sender's, the keys ignore.
+FreeBits = tuple[int, int]
+NO_FREE_BITS: FreeBits = (0, 0)
 
 ICMP = 1
 TCP = 6
@@ -57,22 +66,37 @@ class Parameters:
 
     def __post_init__(self) -> None:
         if self.suite not in SUITES:
-            raise ValueError(f"unknown suite {self.suite!r}; use {' or '.join(SUITES)}")
-        if not 1 <= self.macs <= MAX_MACS:
-            raise ValueError(f"macs is {self.macs}; use 1 to {MAX_MACS}")
-        block = SUITES[self.suite].block
-        if not 1 <= self.mac_bytes <= block:
-            raise ValueError(f"mac_bytes is {self.mac_bytes}; use 1 to {block} with {self.suite}")
-        if not 8 <= self.macs * self.mac_bytes <= 128:
+            raise ValueError(f"unknown suite {self.suite!r}; use one of {', '.join(SUITES)}")
+        suite = SUITES[self.suite]
+        if not 1 <= self.macs <= suite.max_macs:
+            raise ValueError(f"macs is {self.macs}; use 1 to {suite.max_macs} with {self.suite}")
+        if not 1 <= self.mac_bytes <= suite.max_mac_bytes:
+            raise ValueError(f"mac_bytes is {self.mac_bytes}; use 1 to {suite.max_mac_bytes} with {self.suite}")
+        if not 8 <= self.macs * self.mac_bytes <= suite.mac_room:
             raise ValueError(
                 f"{self.macs} macs of {self.mac_bytes} mac_bytes make a tag of {self.macs * self.mac_bytes} bytes; "
-                "choose them so that it has 8 to 128"
+                f"choose them so that it has 8 to {suite.mac_room}"
             )
+
+    @property
+    def sealed(self) -> bool:
+        """Whether the tag has a seal, and so flows can be encrypted and have free bits."""
+        return SUITES[self.suite].sealed
+
+    @property
+    def keys(self) -> int:
+        """How many keys a root, a receiver or a flow has: one for each MAC, then the seal's."""
+        return self.macs + SEAL_KEYS * self.sealed
+
+    @property
+    def macs_at(self) -> int:
+        """Where the MACs start in the tag."""
+        return SEALED_MACS_AT * self.sealed
 
     @property
     def tag_length(self) -> int:
         """The tag's size on the wire, with its padding."""
-        return (self.macs * self.mac_bytes + 3) & ~3
+        return (self.macs_at + self.macs * self.mac_bytes + 3) & ~3
 
 
 class Flow(NamedTuple):
@@ -108,25 +132,43 @@ def link_key(roots: Sequence[bytes], identifier: int) -> bytes:
     return sha256(b"link" + identifier.to_bytes(4) + b"".join(roots)).digest()
 
 
-def receiver_keys(suite: str, roots: Sequence[bytes], address: bytes) -> list[bytes]:
-    """The keys with which `address` checks the MACs of everything that is sent to it."""
-    return SUITES[suite].prf_each(roots, bytes([family(address), 0, 0, 0]) + address)
+def cut(address: bytes, free_bits: int) -> bytes:
+    """The address with its free bits cleared."""
+    if not 0 <= free_bits < 8 * len(address):
+        raise ValueError(f"an address of {8 * len(address)} bits cannot have {free_bits} free bits")
+    return (int.from_bytes(address) >> free_bits << free_bits).to_bytes(len(address)) if free_bits else address
 
 
-def sender_keys(suite: str, of_receiver: Sequence[bytes], flow: Flow) -> list[bytes]:
-    """The keys with which a sender computes the MACs of `flow`, from its receiver's."""
+def _cut_in(suite: str, address: bytes, free_bits: int) -> bytes:
+    if free_bits and not SUITES[suite].sealed:
+        raise ValueError(f"{suite} has no free bits; use {SEALED_SUITE}")
+    return cut(address, free_bits)
+
+
+def receiver_keys(suite: str, roots: Sequence[bytes], address: bytes, *, free_bits: int = 0) -> list[bytes]:
+    """The keys with which `address`, or the network around it, checks everything that is sent to it."""
+    address = _cut_in(suite, address, free_bits)
+    return SUITES[suite].prf_each(roots, bytes([family(address), free_bits, 0, 0]) + address)
+
+
+def sender_keys(
+    suite: str, of_receiver: Sequence[bytes], flow: Flow, *, free_bits: FreeBits = NO_FREE_BITS
+) -> list[bytes]:
+    """The keys with which a sender tags `flow`, from its receiver's."""
     label = struct.pack(">BBH", family(flow.sender) | flow.flags << 2, flow.protocol, flow.port)
-    return SUITES[suite].prf_each(of_receiver, label + flow.sender)
+    label += _cut_in(suite, flow.sender, free_bits[1])
+    return SUITES[suite].prf_each(of_receiver, label + bytes(free_bits[1:]) * SUITES[suite].sealed)
 
 
-def receiver_key(suite: str, root: bytes, address: bytes) -> bytes:
-    return receiver_keys(suite, [root], address)[0]
+def receiver_key(suite: str, root: bytes, address: bytes, *, free_bits: int = 0) -> bytes:
+    return receiver_keys(suite, [root], address, free_bits=free_bits)[0]
 
 
-def flow_key(suite: str, receiver_key: bytes, flow: Flow) -> bytes:
-    return sender_keys(suite, [receiver_key], flow)[0]
+def flow_key(suite: str, receiver_key: bytes, flow: Flow, *, free_bits: FreeBits = NO_FREE_BITS) -> bytes:
+    return sender_keys(suite, [receiver_key], flow, free_bits=free_bits)[0]
 
 
-def flow_keys(suite: str, roots: Iterable[bytes], flow: Flow) -> list[bytes]:
+def flow_keys(suite: str, roots: Iterable[bytes], flow: Flow, *, free_bits: FreeBits = NO_FREE_BITS) -> list[bytes]:
     """The keys of `flow` under each root key."""
-    return sender_keys(suite, receiver_keys(suite, list(roots), flow.receiver), flow)
+    of_receiver = receiver_keys(suite, list(roots), flow.receiver, free_bits=free_bits[0])
+    return sender_keys(suite, of_receiver, flow, free_bits=free_bits)

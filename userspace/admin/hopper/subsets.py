@@ -62,7 +62,7 @@ def remedies(parameters: Parameters, holders: int) -> list[str]:
     suite, macs, size = parameters.suite, parameters.macs, parameters.mac_bytes
     options = {
         "macs": {more: (more, size) for more in range(macs + 1, MAX_MACS + 1)},
-        "mac_bytes": {more: (macs, more) for more in range(size + 1, SUITES[suite].block + 1)},
+        "mac_bytes": {more: (macs, more) for more in range(size + 1, SUITES[suite].max_mac_bytes + 1)},
     }
     found = []
     for key, tried in options.items():

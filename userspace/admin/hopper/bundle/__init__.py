@@ -21,6 +21,7 @@ from hopper.bundle.layout import (
     pack_flow,
     revocation_limit,
     unpack_flow,
+    unpack_free_bits,
 )
 from hopper.bundle.model import Bundle, BundleEpoch, Device, Link
 from hopper.bundle.reader import decode
@@ -54,4 +55,5 @@ __all__ = [
     "pack_keys",
     "revocation_limit",
     "unpack_flow",
+    "unpack_free_bits",
 ]

@@ -4,7 +4,7 @@ import struct
 from enum import IntEnum
 
 from hopper.errors import HopperError
-from hopper.protocol import FAMILY_BY_SIZE, KEY_SIZE, Flow, Parameters, family
+from hopper.protocol import FAMILY_BY_SIZE, KEY_SIZE, NO_FREE_BITS, Flow, FreeBits, Parameters, family
 
 MAGIC = b"HOPB"
 FORMAT_VERSION = 1
@@ -37,7 +37,8 @@ LEGACY_SENDER = struct.Struct(">B17s")
 EPOCH = struct.Struct(">IBBBB")
 ROOT = struct.Struct(">B16s")
 ADDRESS = struct.Struct(">B16s")
-FLOW = struct.Struct(">BBBxH2x16s16s")
+FLOW = struct.Struct(">BBBxHBB16s16s")
+NETWORK = struct.Struct(">17sB")
 CONTROLLER = struct.Struct(">17sH")
 NEIGHBOUR = struct.Struct(">17s6s")
 ROUTER = struct.Struct(">17sB")
@@ -85,6 +86,8 @@ class Type(IntEnum):
     LINK = 25
     GROUP = 26
     LINK_KEY = 27
+    NETWORK = 28
+    REPLAY_LIMIT = 29
     NOTE = 0x8001
     ROUTER = 0x8002
 
@@ -96,11 +99,11 @@ def require(condition: bool, problem: str) -> None:
 
 def flow_limit(parameters: Parameters) -> int:
     """How many flows one node can send on: two epochs' keys must fit."""
-    return _ROOM_FOR_FLOWS // (2 * _flow_record_size(parameters.macs))
+    return _ROOM_FOR_FLOWS // (2 * _flow_record_size(parameters.keys))
 
 
 def revocation_limit(macs: int, flows: int) -> int:
-    """How many revoked flows fit beside two epochs' keys for `flows`."""
+    """How many revoked flows fit beside two epochs' keys for `flows`. `macs` counts the seal's keys too."""
     return max(0, _ROOM_FOR_FLOWS - 2 * flows * _flow_record_size(macs)) // _flow_record_size(0)
 
 
@@ -116,13 +119,20 @@ def unpack_address(value: bytes) -> bytes:
     return _unpad(*ADDRESS.unpack(value))
 
 
-def pack_flow(flow: Flow) -> bytes:
-    return FLOW.pack(family(flow.receiver), flow.flags, flow.protocol, flow.port, flow.receiver, flow.sender)
+def pack_flow(flow: Flow, *, free_bits: FreeBits = NO_FREE_BITS) -> bytes:
+    receiver, sender, protocol, port, flags = flow
+    return FLOW.pack(family(receiver), flags, protocol, port, *free_bits, receiver, sender)
 
 
 def unpack_flow(value: bytes) -> Flow:
-    family_number, flags, protocol, port, receiver, sender = FLOW.unpack(value)
+    family_number, flags, protocol, port, _, _, receiver, sender = FLOW.unpack(value)
     return Flow(_unpad(family_number, receiver), _unpad(family_number, sender), protocol, port, flags)
+
+
+def unpack_free_bits(value: bytes) -> FreeBits:
+    """Those of a packed flow."""
+    receiver, sender = FLOW.unpack(value)[4:6]
+    return receiver, sender
 
 
 def _unpad(family_number: int, padded: bytes) -> bytes:

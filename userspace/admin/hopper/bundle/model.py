@@ -3,14 +3,16 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from hopper.protocol import Flow, Parameters
+from hopper.protocol import Flow, FreeBits, Parameters
 
 
 @dataclass
 class BundleEpoch:
     """A node's share of one epoch. `send` marks the epoch that senders use. `packed` is more records, encoded.
 
-    `groups` maps a group's address to the receiver keys that the node has of it, by the index of their MAC.
+    `groups` maps a group's address to the receiver keys that the node has of it, by the index of their MAC; the seal's
+    follow as n and n + 1. `networks` maps a cut address and its free bits to receiver keys, and `revoked_networks` has
+    the revoked flows with free bits at either end.
     """
 
     number: int
@@ -23,6 +25,8 @@ class BundleEpoch:
     packed: bytes = field(default=b"", repr=False)
     groups: dict[bytes, dict[int, bytes]] = field(default_factory=dict, repr=False)
     link_keys: dict[int, bytes] = field(default_factory=dict, repr=False)
+    networks: dict[tuple[bytes, int], list[bytes]] = field(default_factory=dict, repr=False)
+    revoked_networks: list[tuple[Flow, FreeBits]] = field(default_factory=list)
 
 
 class Device(NamedTuple):
@@ -87,6 +91,7 @@ class Bundle:
     broadcasts: list[bytes] = field(default_factory=list)
     links: list[Link] = field(default_factory=list)
     routers: dict[bytes, int] = field(default_factory=dict)
+    limits_replays: bool = False
 
     def __post_init__(self) -> None:
         if self.addresses is None:

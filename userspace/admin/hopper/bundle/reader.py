@@ -6,13 +6,13 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from hopper.bundle import layout
-from hopper.bundle.layout import BundleError, Type, require, unpack_address, unpack_flow
+from hopper.bundle.layout import BundleError, Type, require, unpack_address, unpack_flow, unpack_free_bits
 from hopper.bundle.model import Bundle, BundleEpoch, Device, Link
-from hopper.protocol import KEY_SIZE, Parameters
+from hopper.protocol import ENCRYPTED, KEY_SIZE, Flow, FreeBits, Parameters, cut, is_group
 from hopper.suites import SUITES
 
 _KNOWN_TYPES = frozenset(Type)
-_KEY_TYPES = (Type.ROOT_KEY, Type.RECEIVER, Type.FLOW, Type.REVOKED, Type.GROUP, Type.LINK_KEY)
+_KEY_TYPES = (Type.ROOT_KEY, Type.RECEIVER, Type.FLOW, Type.REVOKED, Type.GROUP, Type.LINK_KEY, Type.NETWORK)
 _LEGACY_NAMES = {number: name for name, number in layout.LEGACY_KINDS.items()}
 _LINK_NAMES = {number: name for name, number in layout.LINK_KINDS.items()}
 _SUITE_NAMES = {suite.number: name for name, suite in SUITES.items()}
@@ -41,7 +41,7 @@ def decode(data: bytes) -> Bundle:
                 bundle.kept.update([layout.KEEP.unpack(value)])
             elif kind in _KEY_TYPES:
                 require(bool(bundle.control or bundle.epochs), "keys come before the first epoch")
-                _read_keys((bundle.control or bundle.epochs)[-1], kind, value)
+                _read_keys((bundle.control or bundle.epochs)[-1], kind, value, bool(bundle.control))
             else:
                 require(not (bundle.epochs or bundle.control), "a setting comes after an epoch")
                 if kind in (Type.LEGACY, Type.LEGACY_SENDERS):
@@ -99,6 +99,9 @@ def _read_setting(bundle: Bundle, kind: Type, value: bytes) -> None:
         bundle.routers[unpack_address(address)] = length
     elif kind == Type.NOTE:
         bundle.note = value
+    elif kind == Type.REPLAY_LIMIT:
+        require(not value, "a replay limit with contents")
+        bundle.limits_replays = True
     else:
         _read_plant_setting(bundle, kind, value)
 
@@ -187,26 +190,55 @@ def _read_epoch(epochs: list[BundleEpoch], value: bytes) -> None:
     epochs.append(BundleEpoch(number, Parameters(_SUITE_NAMES[suite], macs, mac_bytes), bool(send)))
 
 
-def _read_keys(epoch: BundleEpoch, kind: Type, value: bytes) -> None:
-    macs = epoch.parameters.macs
+def _read_keys(epoch: BundleEpoch, kind: Type, value: bytes, is_control: bool) -> None:
+    macs, count = epoch.parameters.macs, epoch.parameters.keys
+    is_sealed_data = epoch.parameters.sealed and not is_control
     if kind == Type.ROOT_KEY:
         index, key = layout.ROOT.unpack(value)
         require(max(epoch.root_keys, default=-1) < index < macs, "a root key's index is out of order or range")
         epoch.root_keys[index] = key
     elif kind == Type.RECEIVER:
-        epoch.receivers[unpack_address(value[: layout.ADDRESS.size])] = _cut_keys(value[layout.ADDRESS.size :], macs)
+        epoch.receivers[unpack_address(value[: layout.ADDRESS.size])] = _cut_keys(value[layout.ADDRESS.size :], count)
+    elif kind == Type.NETWORK:
+        packed, bits = layout.NETWORK.unpack_from(value)
+        address = unpack_address(packed)
+        require(is_sealed_data, "a network outside a sealed data epoch")
+        require(bits > 0, "a network with no free bits")
+        _check_network(address, bits)
+        epoch.networks[address, bits] = _cut_keys(value[layout.NETWORK.size :], count)
     elif kind == Type.FLOW:
-        epoch.flows[unpack_flow(value[: layout.FLOW.size])] = _cut_keys(value[layout.FLOW.size :], macs)
+        flow, free_bits = _read_flow(value[: layout.FLOW.size], is_sealed_data)
+        require(not any(free_bits), "flow keys with free bits")
+        epoch.flows[flow] = _cut_keys(value[layout.FLOW.size :], count)
     elif kind == Type.GROUP:
         address, mask = layout.GROUP.unpack_from(value)
         require(0 < mask < 1 << macs, f"a group's MACs {mask:#x}")
-        indices = [index for index in range(macs) if mask >> index & 1]
+        indices = [index for index in range(count) if mask >> index & 1 or index >= macs]
         keys = _cut_keys(value[layout.GROUP.size :], len(indices))
         epoch.groups[unpack_address(address)] = dict(zip(indices, keys, strict=True))
     elif kind == Type.LINK_KEY:
         epoch.link_keys.update([layout.LINK_KEY.unpack(value)])
     else:
-        epoch.revoked.append(unpack_flow(value))
+        flow, free_bits = _read_flow(value, is_sealed_data)
+        if any(free_bits):
+            epoch.revoked_networks.append((flow, free_bits))
+        else:
+            epoch.revoked.append(flow)
+
+
+def _read_flow(value: bytes, is_sealed_data: bool) -> tuple[Flow, FreeBits]:
+    flow, free_bits = unpack_flow(value), unpack_free_bits(value)
+    require(is_sealed_data or not flow.flags & ENCRYPTED, "an encrypted flow outside a sealed data epoch")
+    require(is_sealed_data or not any(free_bits), "free bits outside a sealed data epoch")
+    for address, bits in zip((flow.receiver, flow.sender), free_bits, strict=True):
+        if bits:
+            _check_network(address, bits)
+    return flow, free_bits
+
+
+def _check_network(address: bytes, free_bits: int) -> None:
+    require(len(address) != 6 and not is_group(address), "free bits in a MAC address or a group's")
+    require(cut(address, free_bits) == address, "a network's address has free bits set")
 
 
 def _cut_keys(value: bytes, count: int) -> list[bytes]:

@@ -56,6 +56,8 @@ def _records(bundle: Bundle) -> Iterator[tuple[Type, bytes]]:
     yield from _plant_records(bundle)
     for address, length in bundle.routers.items():
         yield Type.ROUTER, layout.ROUTER.pack(pack_address(address), length)
+    if bundle.limits_replays:
+        yield Type.REPLAY_LIMIT, b""
     if bundle.note:
         yield Type.NOTE, bundle.note
     # What a node keeps is always older than what it is given.
@@ -111,8 +113,13 @@ def _key_records(epoch: BundleEpoch) -> Iterator[tuple[Type, bytes]]:
         yield Type.FLOW, pack_flow(flow) + b"".join(keys)
     for flow in epoch.revoked:
         yield Type.REVOKED, pack_flow(flow)
+    for flow, free_bits in epoch.revoked_networks:
+        yield Type.REVOKED, pack_flow(flow, free_bits=free_bits)
+    for (address, bits), keys in epoch.networks.items():
+        yield Type.NETWORK, layout.NETWORK.pack(pack_address(address), bits) + b"".join(keys)
+    of_seal = range(epoch.parameters.macs, epoch.parameters.keys)
     for address, share in epoch.groups.items():
-        start = layout.GROUP.pack(pack_address(address), sum(1 << index for index in share))
+        start = layout.GROUP.pack(pack_address(address), sum(1 << index for index in share if index not in of_seal))
         yield Type.GROUP, start + b"".join(share[index] for index in sorted(share))
     for identifier, key in epoch.link_keys.items():
         yield Type.LINK_KEY, layout.LINK_KEY.pack(identifier, key)

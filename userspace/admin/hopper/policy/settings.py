@@ -50,7 +50,7 @@ def _crypto(node: Node | None, log: Log) -> Parameters:
     if "macs" in fields:
         macs = values.integer(fields["macs"], "macs", 1, MAX_MACS)
     if "mac_bytes" in fields:
-        mac_bytes = values.integer(fields["mac_bytes"], "mac_bytes", 1, SUITES[suite].block)
+        mac_bytes = values.integer(fields["mac_bytes"], "mac_bytes", 1, SUITES[suite].max_mac_bytes)
     try:
         return Parameters(suite, macs, mac_bytes)
     except ValueError as error:
