@@ -30,18 +30,19 @@ SERIES := 6.1 6.12
 VENV := build/venv
 CONFIG := build/include/hopper_config.h
 COMMON := $(wildcard common/*) $(CONFIG)
-C_OPTIONS := -std=gnu11 -Wall -Wextra -fno-strict-aliasing -Icommon -Ibpf -Ibuild/include
-NODE_OPTIONS := $(C_OPTIONS) -D_GNU_SOURCE -DHOPPER_RELEASE='"$(RELEASE)"'
+C_OPTIONS := -std=gnu11 -Wall -Wextra -Werror=switch -fno-strict-aliasing -Icommon -Ibpf -Ibuild/include
+NODE_OPTIONS := $(C_OPTIONS) -D_GNU_SOURCE
 BPF_OPTIONS = $(C_OPTIONS) -target bpf -mcpu=v3 -O2 -g -ffreestanding -fdebug-prefix-map=$(CURDIR)=. \
 	-I/usr/include/$(shell $(CC) -print-multiarch)
 OBJECTS := build/bpf/hopper.bpf.o build/bpf/endpoint.bpf.o
 FORMATS := common/bundle.c common/keep.c common/enrolment.c
 CHANNEL := common/channel.c common/client.c userspace/node/sodium.c
+TAGGING := common/message.c userspace/node/nettle.c
 LOADER := $(FORMATS) $(patsubst %,userspace/node/%.c,address bypass failure forwarder host loader module node state store xdp)
 LOADER += $(patsubst %,userspace/node/%.c,detour stand_in endpoint_keys endpoint_maps interfaces objects ports rtnl tally)
 HOPPERCTL := $(LOADER) $(patsubst %,userspace/node/%.c,hopperctl show json drop_list capture)
 HOPPERCTL += $(wildcard userspace/node/doctor*.c userspace/node/ruleset*.c)
-HOPPERD := $(LOADER) $(CHANNEL) $(filter-out $(HOPPERCTL) $(CHANNEL),$(wildcard userspace/node/*.c))
+HOPPERD := $(LOADER) $(CHANNEL) $(TAGGING) $(filter-out $(HOPPERCTL) $(CHANNEL) $(TAGGING),$(wildcard userspace/node/*.c))
 # These come after HOPPERD, so that both programs have them.
 HOPPERCTL += $(patsubst %,userspace/node/%.c,coverage gate macsec offloads pulse reasons samples tunnel)
 BENCH_BPF := $(wildcard scripts/bench/*.bpf.c)
@@ -129,10 +130,10 @@ build/kernels/%/module/hopper.ko: build/kernels/%/release $(wildcard kernel/*) $
 	install -D -m 644 -t $(<D)/lib/modules/$$(cat $<)/updates $@
 	depmod -b $(<D) $$(cat $<)
 
-build/tests/core.so: $(wildcard tests/core/*.c) $(FORMATS) $(CHANNEL) $(COMMON)
+build/tests/core.so: $(wildcard tests/core/*.c) $(FORMATS) $(CHANNEL) $(TAGGING) $(COMMON)
 	@mkdir -p $(@D)
 	$(CC) $(C_OPTIONS) $(CFLAGS) -fsanitize=undefined -fno-sanitize-recover -shared -fPIC -o $@ \
-		$(sort $(filter %.c,$^)) -lcrypto -lsodium
+		$(sort $(filter %.c,$^)) -lnettle -lsodium
 
 build/tests/cortex-m.elf: OPTIONS = tests/cortex_m/full.h
 build/tests/cortex-m-minimal.elf: OPTIONS = tests/cortex_m/minimal.h
@@ -158,7 +159,7 @@ build/bench/bench.so: $(BENCH_C) $(wildcard scripts/bench/*.h kernel/aesni.*) $(
 	@mkdir -p $(@D)
 	$(CC) $(NODE_OPTIONS) -Ikernel -O2 -g -shared -fPIC -Wl,-Bsymbolic -o $@ $(BENCH_C) kernel/aesni.S -lbpf -lcrypto
 
-build/bench/nodes: scripts/bench/control/nodes.c userspace/node/datagram.c userspace/node/datagram.h $(FORMATS)
+build/bench/nodes: scripts/bench/control/nodes.c userspace/node/datagram.c userspace/node/datagram.h $(FORMATS) $(TAGGING)
 build/bench/costs: $(addprefix scripts/bench/control/,costs.c costs.h kiss.c tls.c)
 build/bench/nodes build/bench/costs: scripts/bench/bench.h $(CHANNEL) $(COMMON)
 	@mkdir -p $(@D)

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
-/* BLAKE3's plain hash, a block at a time, for up to 128 KiB. No platform of ours has it. */
+/* BLAKE3's plain and keyed hash, a block at a time, for up to 128 KiB. No platform of ours has it. */
 #ifndef HOPPER_BLAKE3_H
 #define HOPPER_BLAKE3_H
 
@@ -13,6 +13,7 @@ enum {
 	HOPPER_BLAKE3_CHUNK_END = 2,
 	HOPPER_BLAKE3_PARENT = 4,
 	HOPPER_BLAKE3_ROOT = 8,
+	HOPPER_BLAKE3_KEYED = 16,
 };
 
 struct hopper_block {
@@ -29,9 +30,11 @@ struct hopper_chain {
 
 struct hopper_blake3 {
 	struct hopper_chain chain;
+	struct hopper_chain first; /* what each chunk and parent starts from */
 	u8 subtrees[HOPPER_BLAKE3_DEPTH + 1][32]; /* two neighbours are their parent's block */
 	u32 depth;
 	u32 blocks;
+	u32 mode; /* HOPPER_BLAKE3_KEYED, or 0 */
 };
 
 /* SHA-256 starts from the same words. */
@@ -83,8 +86,7 @@ HOPPER_INLINE void hopper_blake3_mix(u32 *v, int a, int b, int c, int d, const u
 	HOPPER_BLAKE3_MIX_TWO(3, 4, 9, 14, m14, m15, 0, 5, 10, 15, m8, m9);                       \
 	HOPPER_BLAKE3_MIX_TWO(1, 6, 11, 12, m10, m11, 2, 7, 8, 13, m12, m13);
 
-/* Compresses the blocks in the first `len` bytes. CHUNK_START goes to the first of them, and other flags to the last.
- */
+/* Compresses the blocks in the first `len` bytes. CHUNK_START goes to the first, KEYED to all, the rest to the last. */
 HOPPER_OUTLINE int hopper_blake3_compress(struct hopper_chain *chain, const struct hopper_chunk *input, u32 counter,
 					  u32 len, u32 flags)
 {
@@ -106,7 +108,7 @@ HOPPER_OUTLINE int hopper_blake3_compress(struct hopper_chain *chain, const stru
 		v[12] = counter;
 		v[13] = 0;
 		v[14] = last ? len - at : HOPPER_BLOCK_LEN;
-		v[15] = last ? flags : flags & HOPPER_BLAKE3_CHUNK_START;
+		v[15] = last ? flags : flags & (HOPPER_BLAKE3_CHUNK_START | HOPPER_BLAKE3_KEYED);
 		flags &= ~HOPPER_BLAKE3_CHUNK_START;
 #ifdef __OPTIMIZE_SIZE__
 #define HOPPER_BLAKE3_ROW(...) { __VA_ARGS__ },
@@ -134,8 +136,18 @@ HOPPER_OUTLINE int hopper_blake3_compress(struct hopper_chain *chain, const stru
 HOPPER_INLINE void hopper_blake3_init(struct hopper_blake3 *state)
 {
 	hopper_chain_init(&state->chain);
-	state->depth = 0;
-	state->blocks = 0;
+	hopper_chain_init(&state->first);
+	state->depth = state->blocks = state->mode = 0;
+}
+
+/* The key has 32 bytes. */
+HOPPER_INLINE void hopper_blake3_init_keyed(struct hopper_blake3 *state, const u8 *key)
+{
+	HOPPER_UNROLL
+	for (int i = 0; i < 8; i++)
+		state->chain.words[i] = state->first.words[i] = hopper_get_le(32, key + 4 * i);
+	state->depth = state->blocks = 0;
+	state->mode = HOPPER_BLAKE3_KEYED;
 }
 
 /* After the last block, this is the digest. */
@@ -154,20 +166,21 @@ HOPPER_INLINE void hopper_blake3_end_chunk(struct hopper_blake3 *state, u32 chun
 		u8 *left = state->subtrees[--state->depth % HOPPER_BLAKE3_DEPTH];
 
 		hopper_blake3_output(state, left + 32);
-		hopper_chain_init(&state->chain);
+		state->chain = state->first;
 		hopper_blake3_compress(&state->chain, (const void *)left, 0, HOPPER_BLOCK_LEN,
-				       HOPPER_BLAKE3_PARENT | (last && !state->depth ? HOPPER_BLAKE3_ROOT : 0));
+				       state->mode | HOPPER_BLAKE3_PARENT |
+					       (last && !state->depth ? HOPPER_BLAKE3_ROOT : 0));
 	}
 	if (!last) {
 		hopper_blake3_output(state, state->subtrees[state->depth++ % HOPPER_BLAKE3_DEPTH]);
-		hopper_chain_init(&state->chain);
+		state->chain = state->first;
 	}
 }
 
 /* Takes blocks of one chunk. Only the very last may be short, and it is padded with zeros. */
 HOPPER_INLINE void hopper_blake3_blocks(struct hopper_blake3 *state, const u8 *bytes, u32 len, bool last)
 {
-	u32 chunk = state->blocks / HOPPER_BLAKE3_CHUNK_BLOCKS, flags = 0;
+	u32 chunk = state->blocks / HOPPER_BLAKE3_CHUNK_BLOCKS, flags = state->mode;
 	bool root = last && !chunk;
 
 	if (state->blocks % HOPPER_BLAKE3_CHUNK_BLOCKS == 0)
@@ -190,6 +203,12 @@ struct hopper_blake3_stream {
 HOPPER_INLINE void hopper_blake3_start(struct hopper_blake3_stream *stream)
 {
 	hopper_blake3_init(&stream->state);
+	stream->filled = 0;
+}
+
+HOPPER_INLINE void hopper_blake3_start_keyed(struct hopper_blake3_stream *stream, const u8 *key)
+{
+	hopper_blake3_init_keyed(&stream->state, key);
 	stream->filled = 0;
 }
 

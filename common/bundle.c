@@ -65,15 +65,30 @@ static bool is_padded_name(const char *name)
 	return !len || is_text((const u8 *)name, len, HOPPER_MAX_PATTERN);
 }
 
-static const char *check_flow(const u8 *value)
+/* Whether free bits are valid for the address, and it has been cut to them. */
+static bool is_cut(u8 family, const u8 *address, u32 free_bits)
+{
+	u8 cut[16];
+
+	if (family == HOPPER_ETHERNET || free_bits >= 8 * hopper_address_len(family))
+		return !free_bits;
+	hopper_copy16(cut, address);
+	hopper_cut_address(cut, family, free_bits);
+	return !memcmp(cut, address, sizeof(cut));
+}
+
+static const char *check_flow(const u8 *value, bool may_encrypt, bool may_have_network)
 {
 	struct hopper_flow flow;
 	const char *error;
 
 	memcpy(&flow, value, sizeof(flow));
-	if (flow.flags & ~HOPPER_FLAGS || flow.zero || flow.padding[0] || flow.padding[1] ||
+	if (flow.flags & ~(may_encrypt ? HOPPER_FLAGS : HOPPER_PORT_FLAGS) || flow.zero ||
 	    (flow.family == HOPPER_ETHERNET ? flow.protocol : hopper_is_wrapper(flow.protocol)) ||
-	    (flow.flags && !hopper_has_ports(flow.protocol)))
+	    (flow.flags & HOPPER_PORT_FLAGS && !hopper_has_ports(flow.protocol)))
+		return bad_record;
+	if (hopper_has_network(&flow) && !(may_have_network && is_cut(flow.family, flow.receiver, flow.receiver_free) &&
+					   is_cut(flow.family, flow.sender, flow.sender_free)))
 		return bad_record;
 	error = check_address(flow.family, flow.receiver);
 	return error ? error : check_address(flow.family, flow.sender);
@@ -82,23 +97,17 @@ static const char *check_flow(const u8 *value)
 static const char *read_epoch(struct hopper_epoch_summary *epochs, u32 *count, const u8 *value, u32 len)
 {
 	struct hopper_epoch_summary *epoch;
-	u32 used;
-	bool aes;
 
 	if (len != HOPPER_EPOCH_RECORD_LEN || *count == HOPPER_LIVE_EPOCHS)
 		return bad_record;
-	aes = value[4] == HOPPER_AES_SHA256;
-	if (aes ? !HOPPER_HAS(AES_SHA256) : value[4] != HOPPER_SPECK_BLAKE3 || !HOPPER_HAS(SPECK_BLAKE3))
+	if (!hopper_is_built(value[4]))
 		return "it uses a suite that this build leaves out";
-	used = value[5] * value[6];
-	if (value[5] > HOPPER_MAX_MACS || value[6] > (aes ? 16 : 8) || used < HOPPER_MIN_TAG || used > HOPPER_MAX_TAG ||
-	    value[7] > 1)
-		return bad_record;
-
 	epoch = &epochs[(*count)++];
 	epoch->number = hopper_get_be(32, value);
-	epoch->params = (struct hopper_params){ value[4], value[5], value[6], (used + 3) & ~3u };
+	epoch->params = (struct hopper_params){ .suite = value[4], .macs = value[5], .mac_len = value[6] };
 	epoch->sends = value[7];
+	if (!hopper_complete_params(&epoch->params) || epoch->sends > 1)
+		return bad_record;
 	if (epoch != epochs &&
 	    (epoch->number < epoch[-1].number || (epoch->number - epoch[-1].number) % HOPPER_DATA_EPOCHS == 0))
 		return bad_record;
@@ -233,6 +242,9 @@ static const char *read_setting(struct hopper_bundle *bundle, u32 type, const u8
 		if (len != sizeof(struct hopper_router_record) || value[len - 1] > 8 * hopper_address_len(value[0]))
 			return bad_record;
 		return check_ip_address(value[0], value + 1);
+	case HOPPER_RECORD_REPLAY_LIMIT:
+		summary->limits_replays = true;
+		return len ? bad_record : NULL;
 	case HOPPER_RECORD_NOTE:
 		return len <= HOPPER_MAX_NOTE ? NULL : bad_record;
 	}
@@ -241,7 +253,7 @@ static const char *read_setting(struct hopper_bundle *bundle, u32 type, const u8
 
 static const char *check_group(const struct hopper_params *params, const u8 *value, u32 len)
 {
-	u32 keys_at = sizeof(struct hopper_address) + sizeof(u32), count = 0;
+	u32 keys_at = sizeof(struct hopper_address) + sizeof(u32), count = hopper_seal_keys(params);
 	u32 mask = len > keys_at ? hopper_get_be(32, value + sizeof(struct hopper_address)) : 0;
 
 	if (!mask || (u64)mask >> params->macs)
@@ -256,18 +268,29 @@ void hopper_share_read(struct hopper_share *share, const u8 *contents, const str
 	bool group = hopper_get_be(16, contents - HOPPER_RECORD_HEADER_LEN) == HOPPER_RECORD_GROUP;
 	u32 mask = group ? hopper_get_be(32, contents + sizeof(struct hopper_address)) : ~0u;
 
-	share->keys = contents + sizeof(struct hopper_address) + (group ? sizeof(mask) : 0);
 	share->mask = mask;
 	share->count = 0;
 	for (u32 i = 0; i < params->macs; i++)
 		if (mask >> i & 1)
 			share->indices[share->count++] = i;
+	share->key_count = share->count + hopper_seal_keys(params);
+	share->keys = contents + hopper_record_len(contents) - share->key_count * HOPPER_KEY_LEN;
+}
+
+static const char *check_network(const struct hopper_network *network, u32 len, u32 keys_len)
+{
+	if (len != sizeof(*network) + keys_len || !network->free_bits ||
+	    !is_cut(network->address.family, network->address.bytes, network->free_bits))
+		return bad_record;
+	return check_ip_address(network->address.family, network->address.bytes);
 }
 
 /* `next_index` is the lowest index that the epoch's next root key may have. */
-static const char *read_keys(struct hopper_epoch_summary *epoch, u32 *next_index, u32 type, const u8 *value, u32 len)
+static const char *read_keys(struct hopper_bundle *bundle, struct hopper_epoch_summary *epoch, u32 *next_index,
+			     u32 type, const u8 *value, u32 len)
 {
-	u32 keys_len = epoch->params.macs * HOPPER_KEY_LEN;
+	bool for_secrets = hopper_is_sealed(epoch->params.suite) && !bundle->summary.control_count;
+	u32 keys_len = hopper_key_count(&epoch->params) * HOPPER_KEY_LEN;
 
 	switch (type) {
 	case HOPPER_RECORD_ROOT_KEY:
@@ -279,17 +302,23 @@ static const char *read_keys(struct hopper_epoch_summary *epoch, u32 *next_index
 	case HOPPER_RECORD_RECEIVER:
 		epoch->receivers++;
 		return check_addressed(value, len, sizeof(struct hopper_address) + keys_len);
+	case HOPPER_RECORD_NETWORK:
+		epoch->receivers++;
+		return for_secrets ? check_network((const void *)value, len, keys_len) : bad_record;
 	case HOPPER_RECORD_GROUP:
 		epoch->groups++;
 		return check_group(&epoch->params, value, len);
 	case HOPPER_RECORD_LINK_KEY:
 		return len == sizeof(u32) + HOPPER_LINK_KEY_LEN ? NULL : bad_record;
 	case HOPPER_RECORD_FLOW:
+		if (len != sizeof(struct hopper_flow) + keys_len)
+			return bad_record;
 		epoch->flows++;
-		return len == sizeof(struct hopper_flow) + keys_len ? check_flow(value) : bad_record;
+		bundle->encrypted_flows += !!(value[offsetof(struct hopper_flow, flags)] & HOPPER_ENCRYPTED);
+		return check_flow(value, for_secrets, false);
 	case HOPPER_RECORD_REVOKED:
 		epoch->revoked++;
-		return len == sizeof(struct hopper_flow) ? check_flow(value) : bad_record;
+		return len == sizeof(struct hopper_flow) ? check_flow(value, for_secrets, for_secrets) : bad_record;
 	}
 	return bad_record;
 }
@@ -322,6 +351,8 @@ static const char *read_records(struct hopper_bundle *bundle, const u8 *at, cons
 		if ((size_t)(end - at) < HOPPER_RECORD_HEADER_LEN + len)
 			return bad_record;
 		at = value + len;
+		if (type < HOPPER_RECORD_COUNT)
+			bundle->needs.records |= 1ull << type;
 
 		if (control || (type == HOPPER_RECORD_EPOCH && !summary->control_count)) {
 			struct hopper_epoch_summary *epochs = control ? summary->control : summary->epochs;
@@ -331,6 +362,7 @@ static const char *read_records(struct hopper_bundle *bundle, const u8 *at, cons
 			if (error)
 				return error;
 			epoch = &epochs[*count - 1];
+			bundle->needs.suites |= 1u << epoch->params.suite;
 			section = &(control ? bundle->control_records : bundle->records)[*count - 1];
 			section->next = at;
 			next_index = 0;
@@ -340,7 +372,7 @@ static const char *read_records(struct hopper_bundle *bundle, const u8 *at, cons
 			if (type < HOPPER_RECORD_OPTIONAL)
 				error = "it has a record that this version does not know";
 		} else if (epoch) {
-			error = read_keys(epoch, &next_index, type, value, len);
+			error = read_keys(bundle, epoch, &next_index, type, value, len);
 		} else {
 			error = read_setting(bundle, type, value, len);
 		}

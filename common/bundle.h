@@ -4,7 +4,7 @@
 #define HOPPER_BUNDLE_H
 
 #include "allowance.h"
-#include "control.h"
+#include "fields.h"
 
 enum {
 	HOPPER_BUNDLE_VERSION = 1,
@@ -49,11 +49,27 @@ enum hopper_record_type {
 	HOPPER_RECORD_LINK,
 	HOPPER_RECORD_GROUP,
 	HOPPER_RECORD_LINK_KEY,
+	HOPPER_RECORD_NETWORK,
+	HOPPER_RECORD_REPLAY_LIMIT,
 	HOPPER_RECORD_COUNT,
 	HOPPER_RECORD_OPTIONAL = 0x8000,
 	HOPPER_RECORD_NOTE,
 	HOPPER_RECORD_ROUTER,
 };
+
+/* What a node can read: a bit for each suite's number, and one for each type of record. */
+struct hopper_abilities {
+	u64 records;
+	u64 suites;
+};
+
+#define HOPPER_RECORDS_UP_TO(last) ((2ull << (last)) - 2)
+#define HOPPER_OUR_ABILITIES \
+	((struct hopper_abilities){ HOPPER_RECORDS_UP_TO(HOPPER_RECORD_COUNT - 1), HOPPER_BUILT_SUITES })
+/* Release 0.1.0 did not tell them. */
+#define HOPPER_FIRST_ABILITIES                                                    \
+	((struct hopper_abilities){ HOPPER_RECORDS_UP_TO(HOPPER_RECORD_LINK_KEY), \
+				    1 << HOPPER_AES_SHA256 | 1 << HOPPER_SPECK_BLAKE3 })
 
 struct hopper_address {
 	u8 family;
@@ -63,6 +79,12 @@ struct hopper_address {
 struct hopper_neighbour {
 	struct hopper_address address;
 	u8 mac[6];
+};
+
+/* The start of a network's record. */
+struct hopper_network {
+	struct hopper_address address;
+	u8 free_bits;
 };
 
 struct hopper_router_record {
@@ -96,9 +118,10 @@ struct hopper_site_link {
 
 /* The MACs that a receiver checks for one address: all for its own, and some for a group's. */
 struct hopper_share {
-	const u8 *keys;
+	const u8 *keys; /* one for each of those MACs, and then the seal's */
 	u32 mask; /* a bit for each of `indices` */
 	u32 count;
+	u32 key_count;
 	u8 indices[HOPPER_MAX_MACS];
 };
 
@@ -107,7 +130,7 @@ struct hopper_epoch_summary {
 	struct hopper_params params;
 	u32 sends;
 	u32 root_keys;
-	u32 receivers;
+	u32 receivers; /* addresses and networks */
 	u32 flows;
 	u32 revoked;
 	u32 groups;
@@ -135,6 +158,7 @@ struct hopper_summary {
 	u8 stage; /* of its own addresses */
 	u8 transit_stage;
 	bool is_delegate;
+	bool limits_replays;
 };
 
 struct hopper_records {
@@ -148,6 +172,8 @@ struct hopper_bundle {
 	const struct hopper_legacy_senders *legacy_senders; /* summary.legacy.sender_count of them, or null */
 	struct hopper_records records[HOPPER_LIVE_EPOCHS]; /* those of each data epoch */
 	struct hopper_records control_records[HOPPER_LIVE_EPOCHS];
+	struct hopper_abilities needs;
+	u32 encrypted_flows; /* that the node sends on, in both epochs */
 };
 
 enum hopper_succession { HOPPER_SUCCEEDS, HOPPER_OTHER_DOMAIN, HOPPER_OTHER_NODE, HOPPER_OLDER };
@@ -163,13 +189,18 @@ const char *hopper_bundle_parse(struct hopper_bundle *bundle, const u8 *bytes, s
 /* The contents of the next record of this type in a parsed bundle, or null after the last. */
 const u8 *hopper_records_next(struct hopper_records *records, enum hopper_record_type type);
 
-/* Reads a record of the type HOPPER_RECORD_RECEIVER or HOPPER_RECORD_GROUP, which both start with an address. */
+/* Reads the record of a receiver, a network or a group, each of which starts with an address. */
 void hopper_share_read(struct hopper_share *share, const u8 *contents, const struct hopper_params *params);
 
 /* The length of the contents that hopper_records_next() gave. */
 HOPPER_INLINE u32 hopper_record_len(const u8 *contents)
 {
 	return hopper_get_be(16, contents - 2);
+}
+
+HOPPER_INLINE bool hopper_can_read(const struct hopper_abilities *abilities, const struct hopper_bundle *bundle)
+{
+	return !(bundle->needs.records & ~abilities->records) && !(bundle->needs.suites & ~abilities->suites);
 }
 
 HOPPER_INLINE bool hopper_is_host(const struct hopper_summary *summary)

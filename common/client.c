@@ -2,13 +2,14 @@
 #include "client.h"
 
 enum kind { REPORT = 1, ACKNOWLEDGEMENT, PIECE, FETCH };
-enum record { STATE = 1, EPOCH, COUNTERS, PROBLEM, NOTE, BATCH, DROP, SPARED };
+enum record { STATE = 1, EPOCH, COUNTERS, PROBLEM, NOTE, BATCH, DROP, SPARED, ABILITIES };
 enum flag { ON_TRIAL = 1, BYPASSED = 2, BY_BPF = 4 };
 
 enum {
 	ACKNOWLEDGEMENT_LEN = 7,
 	PIECE_AT = 15,
 	FETCH_LEN = 11,
+	ABILITIES_LEN = 9 + sizeof(HOPPER_RELEASE) - 1,
 	PIECE_LEN = 1024,
 	OFFERED_PIECES = 8,
 	WINDOW = 32,
@@ -133,6 +134,15 @@ static void add_state(u8 **end, const struct hopper_report *report)
 		add_counters(end, SPARED, report->spared);
 }
 
+static void add_abilities(u8 **end, const struct hopper_abilities *abilities)
+{
+	u8 *record = add_record(end, ABILITIES, ABILITIES_LEN);
+
+	record[0] = abilities->suites;
+	hopper_put_be(64, record + 1, abilities->records);
+	memcpy(record + 9, HOPPER_RELEASE, ABILITIES_LEN - 9);
+}
+
 static void add_problem(u8 **end, const char *text, size_t room)
 {
 	size_t len = lesser(strlen(text), lesser(room - 4, HOPPER_MAX_PROBLEM));
@@ -162,8 +172,8 @@ static void add_batch(u8 **end, const struct hopper_client *client)
 }
 
 /* The note or a batch, each at its longest, and all the rest at its longest leave room for most of a problem. */
-_Static_assert(9 + 13 + 4 * 10 + 2 * (4 + 8 * HOPPER_VERDICT_COUNT) + 8 + HOPPER_BATCH_DROPS * 64 + 4 +
-				       HOPPER_MAX_PROBLEM * 3 / 4 <=
+_Static_assert(9 + 13 + 4 * 10 + 2 * (4 + 8 * HOPPER_VERDICT_COUNT) + 4 + ABILITIES_LEN + 8 + HOPPER_BATCH_DROPS * 64 +
+				       4 + HOPPER_MAX_PROBLEM * 2 / 3 <=
 			       HOPPER_MAX_MESSAGE &&
 		       4 + HOPPER_MAX_NOTE <= 8 + HOPPER_BATCH_DROPS * 64,
 	       "a report must fit in one message");
@@ -171,7 +181,7 @@ _Static_assert(9 + 13 + 4 * 10 + 2 * (4 + 8 * HOPPER_VERDICT_COUNT) + 8 + HOPPER
 static void send_report(struct hopper_client *client)
 {
 	u8 datagram[HOPPER_MAX_DATAGRAM], *message = datagram + HOPPER_MESSAGE_AT, *end = message + 9;
-	struct hopper_report report = { 0 };
+	struct hopper_report report = { .abilities = HOPPER_OUR_ABILITIES };
 	const char *problem;
 
 	client->ops->report(client, &report);
@@ -181,6 +191,7 @@ static void send_report(struct hopper_client *client)
 	hopper_put_be(32, message + 1, client->report_number);
 	hopper_put_be(32, message + 5, client->finished);
 	add_state(&end, &report);
+	add_abilities(&end, &report.abilities);
 	problem = client->key_problem ?: client->refusal ?: report.problem;
 	if (!client->introduced)
 		add_bytes(&end, NOTE, report.note, lesser(report.note_len, HOPPER_MAX_NOTE));

@@ -22,6 +22,8 @@ struct hopper_report {
 	bool bypassed;
 	bool by_bpf;
 	const u64 *spared; /* like `counters` */
+	struct hopper_abilities
+		abilities; /* the client fills in those of this build, and the node may take some away */
 };
 
 struct hopper_reported_drop {
@@ -41,7 +43,7 @@ struct hopper_client_ops {
 	const char *(*store_key)(struct hopper_client *client, const struct hopper_identity *next);
 	/* The bundle lies in the client's buffer, and may grow there. The client wipes `*len` bytes afterwards. */
 	const char *(*install)(struct hopper_client *client, u8 *bundle, size_t *len, u32 trial_seconds);
-	/* Fills in a zeroed report, each time that one is sent. */
+	/* Fills in the rest of a report, each time that one is sent. */
 	void (*report)(struct hopper_client *client, struct hopper_report *report);
 };
 

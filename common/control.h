@@ -30,7 +30,7 @@ HOPPER_INLINE bool hopper_has_controller(const struct hopper_controllers *contro
 	return controllers->by_family[0].family || controllers->by_family[1].family;
 }
 
-/* For a packet of a control epoch that has passed hopper_check_fields(): HOPPER_PASSED or HOPPER_WRONG_PORT. */
+/* For a packet of a control epoch that has passed the checks of fields.h: HOPPER_PASSED or HOPPER_WRONG_PORT. */
 HOPPER_OUTLINE int hopper_check_control(const struct hopper_controllers *controllers,
 					const struct hopper_packet *packet)
 {

@@ -51,6 +51,8 @@ enum hopper_attribute {
 	HOPPER_A_STAGES, /* two bytes, as in a bundle */
 	HOPPER_A_BYPASS, /* u32: seconds left */
 	HOPPER_A_UNREADY, /* u32: how many receivers cannot read tags yet */
+	HOPPER_A_ABILITIES, /* struct hopper_abilities */
+	HOPPER_A_ENCRYPTED, /* u32: how many of the flows that it sends on are encrypted, in both epochs */
 	HOPPER_A_COUNT,
 };
 

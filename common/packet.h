@@ -1,9 +1,9 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
-/* Reading and writing headers, and the checks that need no key. */
+/* Reading and writing headers, and the checks that need no epoch. */
 #ifndef HOPPER_PACKET_H
 #define HOPPER_PACKET_H
 
-#include "protocol.h"
+#include "suite.h"
 
 enum {
 	HOPPER_TYPE_MIN = 0x0600, /* below it, the field is an 802.3 length */
@@ -36,6 +36,7 @@ struct hopper_link {
 
 struct hopper_packet {
 	struct hopper_flow flow;
+	struct hopper_flow keyed; /* with cut addresses, by which keys, windows and revocations go; see fields.h */
 	u64 sequence;
 	u32 payload_len;
 	u32 fragment_id;
@@ -86,6 +87,12 @@ HOPPER_INLINE u32 hopper_payload_at(const struct hopper_packet *packet)
 HOPPER_INLINE bool hopper_shows_ports(const struct hopper_packet *packet)
 {
 	return packet->flow.family != HOPPER_ETHERNET && !packet->fragment_offset;
+}
+
+/* How much of an encrypted payload stays clear. */
+HOPPER_INLINE u32 hopper_clear_len(const struct hopper_packet *packet)
+{
+	return hopper_is_ethernet(packet->flow.family) ? 2 : packet->in_pieces ? HOPPER_FRAGMENT_LEN : 0;
 }
 
 /* The port field that these flags call for. */
@@ -203,9 +210,10 @@ HOPPER_INLINE bool hopper_read_ip_mode(struct hopper_packet *packet, const u8 *h
 		len -= HOPPER_FRAGMENT_LEN;
 	}
 	if (hopper_is_wrapper(packet->flow.protocol) ||
-	    (packet->flow.flags && !hopper_has_ports(packet->flow.protocol)))
+	    (packet->flow.flags & HOPPER_PORT_FLAGS && !hopper_has_ports(packet->flow.protocol)))
 		return false;
-	return packet->fragment_offset || hopper_read_ports(packet, transport, len);
+	return packet->fragment_offset || hopper_is_encrypted(&packet->flow) ||
+	       hopper_read_ports(packet, transport, len);
 }
 
 HOPPER_INLINE bool hopper_read_ipv4(struct hopper_packet *packet, const u8 *ip, u32 len, bool to_group)
@@ -233,8 +241,8 @@ HOPPER_INLINE bool hopper_read_ethernet(struct hopper_packet *packet, const u8 *
 {
 	u32 content_len = hopper_get_be(16, header + HOPPER_HEADER_LEN + header[3]);
 
-	if (!hopper_read_header(packet, header, len) || packet->flow.flags || packet->flow.protocol ||
-	    2 + content_len > packet->payload_len)
+	if (!hopper_read_header(packet, header, len) || packet->flow.flags & HOPPER_PORT_FLAGS ||
+	    packet->flow.protocol || 2 + content_len > packet->payload_len)
 		return false;
 	packet->payload_len = 2 + content_len;
 	packet->flow.family = HOPPER_ETHERNET;
@@ -273,24 +281,6 @@ HOPPER_INLINE const u8 *hopper_tag_of(const struct hopper_head *head, const stru
 {
 	/* The BPF verifier needs the mask; our header never starts past byte 62. */
 	return head->bytes + (packet->header_at & 0x3f) + HOPPER_HEADER_LEN;
-}
-
-/* The checks between finding the epoch and computing MACs, in the protocol's order. */
-HOPPER_INLINE enum hopper_verdict hopper_check_fields(const struct hopper_head *head,
-						      const struct hopper_packet *packet,
-						      const struct hopper_params *params, bool has_keys)
-{
-	u8 used = params->macs * params->mac_len;
-	u32 padding_mask = (1u << 8 * (-used & 3)) - 1;
-
-	if (packet->tag_len != params->tag_len || hopper_get_le(32, hopper_tag_of(head, packet) + used) & padding_mask)
-		return HOPPER_MALFORMED;
-	if (!has_keys)
-		return HOPPER_NO_KEY;
-	if (hopper_shows_ports(packet) &&
-	    hopper_get_be(16, packet->flow.port) != hopper_port_field(packet, packet->flow.flags))
-		return HOPPER_WRONG_PORT;
-	return HOPPER_PASSED;
 }
 
 /*

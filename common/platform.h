@@ -25,11 +25,20 @@ typedef uint64_t u64;
 #include <string.h>
 #endif
 
+#define HOPPER_ALWAYS_INLINE static inline __attribute__((always_inline))
+
 /* Firmware is built for size, and leaves inlining and unrolling to the compiler. */
 #ifdef __OPTIMIZE_SIZE__
 #define HOPPER_INLINE static inline
 #else
-#define HOPPER_INLINE static inline __attribute__((always_inline))
+#define HOPPER_INLINE HOPPER_ALWAYS_INLINE
+#endif
+
+/* For large buffers that are written before they are read, which a kernel's build would otherwise clear each time. */
+#if __has_attribute(__uninitialized__)
+#define HOPPER_UNINITIALIZED __attribute__((__uninitialized__))
+#else
+#define HOPPER_UNINITIALIZED
 #endif
 
 #ifdef __bpf__

@@ -5,6 +5,9 @@
 
 #include "platform.h"
 
+/* The Python package has the same. */
+#define HOPPER_RELEASE "0.2.0"
+
 enum {
 	HOPPER_VERSION = 1,
 	HOPPER_IP_PROTOCOL = 253,
@@ -21,11 +24,15 @@ enum {
 	HOPPER_MIN_MTU = 576,
 };
 
-enum { HOPPER_REPLY = 0x1, HOPPER_ANY_PORT = 0x2, HOPPER_FLAGS = HOPPER_REPLY | HOPPER_ANY_PORT };
+enum {
+	HOPPER_REPLY = 0x1,
+	HOPPER_ANY_PORT = 0x2,
+	HOPPER_ENCRYPTED = 0x4,
+	HOPPER_PORT_FLAGS = HOPPER_REPLY | HOPPER_ANY_PORT, /* only TCP and UDP may have these */
+	HOPPER_FLAGS = HOPPER_PORT_FLAGS | HOPPER_ENCRYPTED,
+};
 
 enum hopper_family { HOPPER_IPV4 = 1, HOPPER_IPV6 = 2, HOPPER_ETHERNET = 3 };
-
-enum hopper_suite { HOPPER_AES_SHA256 = 1, HOPPER_SPECK_BLAKE3 = 2 };
 
 enum {
 	HOPPER_PROTO_HOP_BY_HOP = 0,
@@ -58,7 +65,8 @@ enum {
 	X(TOO_BIG, too_big)             \
 	X(RATE_LIMITED, rate_limited)   \
 	X(LEGACY, legacy)               \
-	X(SENT, sent)
+	X(SENT, sent)                   \
+	X(BAD_SEAL, bad_seal)
 
 #define HOPPER_AS_ENUM(symbol, name) HOPPER_##symbol,
 #define HOPPER_AS_NAME(symbol, name) #name,
@@ -84,14 +92,6 @@ HOPPER_INLINE u8 hopper_stage_now(u8 stage, bool bypassed)
 	return bypassed && stage == HOPPER_ENFORCE ? HOPPER_TAG : stage;
 }
 
-/* What an epoch fixes. */
-struct hopper_params {
-	u8 suite;
-	u8 macs;
-	u8 mac_len;
-	u8 tag_len;
-};
-
 /* As stored in bundles. Unused bytes are zero, so a flow can be hashed and compared as memory. */
 struct hopper_flow {
 	u8 family;
@@ -99,7 +99,8 @@ struct hopper_flow {
 	u8 protocol;
 	u8 zero;
 	u8 port[2];
-	u8 padding[2];
+	u8 receiver_free; /* how many low bits of each address the keys ignore */
+	u8 sender_free;
 	u8 receiver[16];
 	u8 sender[16];
 } __attribute__((aligned(8)));
@@ -127,9 +128,14 @@ HOPPER_INLINE bool hopper_has_ports(u8 protocol)
 	return protocol == HOPPER_PROTO_TCP || protocol == HOPPER_PROTO_UDP;
 }
 
-HOPPER_INLINE bool hopper_uses_aes(u8 suite)
+HOPPER_INLINE bool hopper_is_encrypted(const struct hopper_flow *flow)
 {
-	return HOPPER_HAS(AES_SHA256) && (suite == HOPPER_AES_SHA256 || !HOPPER_HAS(SPECK_BLAKE3));
+	return flow->flags & HOPPER_ENCRYPTED;
+}
+
+HOPPER_INLINE bool hopper_has_network(const struct hopper_flow *flow)
+{
+	return flow->receiver_free | flow->sender_free;
 }
 
 #endif

@@ -5,10 +5,13 @@
 
 #include "bundle.h"
 
-/* Names the packet's flow with these flags, unless its protocol cannot have them. A sender tries them from 0 upward. */
+/*
+ * Names the packet's flow with these flags, unless its protocol cannot have them. A sender tries its encrypted flows in
+ * both epochs, and then its clear ones; in each epoch, it tries the port flags from 0 upward.
+ */
 HOPPER_INLINE bool hopper_try_flags(struct hopper_packet *packet, u32 flags)
 {
-	if (flags > (hopper_has_ports(packet->flow.protocol) ? HOPPER_FLAGS : 0))
+	if (flags & HOPPER_PORT_FLAGS && !hopper_has_ports(packet->flow.protocol))
 		return false;
 	packet->flow.flags = flags;
 	hopper_put_be(16, packet->flow.port, hopper_port_field(packet, flags));
@@ -35,8 +38,8 @@ HOPPER_INLINE bool hopper_lacks_type(const struct hopper_packet *packet)
 
 /* Whether a control packet may go on, as it is, to the raw socket whose owner checks its tag. */
 HOPPER_INLINE enum hopper_verdict hopper_screen_control(const struct hopper_summary *summary,
-							const struct hopper_head *head,
-							const struct hopper_packet *packet, bool to_us)
+							const struct hopper_head *head, struct hopper_packet *packet,
+							bool to_us)
 {
 	enum hopper_verdict use = hopper_check_control(&summary->controllers, packet);
 
@@ -44,9 +47,14 @@ HOPPER_INLINE enum hopper_verdict hopper_screen_control(const struct hopper_summ
 	if (to_us && use == HOPPER_PASSED && !packet->flow.flags)
 		return HOPPER_PASSED;
 	HOPPER_UNROLL
-	for (u32 i = 0; i < HOPPER_LIVE_EPOCHS; i++)
-		if (i < summary->control_count && hopper_epoch_id(summary->control[i].number, true) == packet->epoch)
-			return hopper_check_fields(head, packet, &summary->control[i].params, to_us) ?: use;
+	for (u32 i = 0; i < HOPPER_LIVE_EPOCHS; i++) {
+		if (i >= summary->control_count || hopper_epoch_id(summary->control[i].number, true) != packet->epoch)
+			continue;
+		if (!hopper_read_tag(packet, hopper_tag_of(head, packet), &summary->control[i].params,
+				     &summary->broadcasts))
+			return HOPPER_MALFORMED;
+		return hopper_check_fields(packet, to_us) ?: use;
+	}
 	return HOPPER_UNKNOWN_EPOCH;
 }
 

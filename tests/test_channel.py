@@ -153,7 +153,7 @@ def test_the_longest_reports_carry_the_note_and_then_each_batch_until_it_is_ackn
     node.core.core_add_drops(node.client, 3)
     first = node.associate()
     assert (first.serial, first.trial, first.data, first.control) == (7, True, ((5, 6), 5), ((1, 2), 2))
-    assert (first.counters[:3], first.problem) == ((11, 12, 0), "a" + "ü" * 96)
+    assert (first.counters[:3], first.problem) == ((11, 12, 0), "a" + "ü" * 79)
     assert (len(first.note), first.batch) == (512, None)
 
     node.core.core_add_drops(node.client, 4)

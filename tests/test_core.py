@@ -7,21 +7,27 @@ import zlib
 
 import blake3
 import pytest
+from cryptography.hazmat.primitives.poly1305 import Poly1305
 
 import cases
 import legacy_cases
+import sealed_cases as sealed
 from control_support import control_epoch, controlled
 from hopper import bundle, layer
-from hopper.protocol import Parameters, family
+from hopper.protocol import ENCRYPTED, Parameters, family
 from lab import ROOT
 from support import (
     A4,
+    ALL_SUITES,
     B4,
     B6,
+    BROADCAST,
     DEFAULT,
     EPOCH,
     ROOTS,
-    SUITES,
+    SEALED,
+    SEALED_ROOTS,
+    SEALED_VECTORS,
     VECTORS,
     VERDICTS,
     encode,
@@ -30,6 +36,7 @@ from support import (
     flipped,
     flow,
     packed,
+    sealed_cases,
     tagged,
     udp,
     vector_cases,
@@ -47,41 +54,58 @@ def core():
 
 
 def c_parameters(parameters):
-    return bytes([SUITES.index(parameters.suite) + 1, parameters.macs, parameters.mac_bytes, parameters.tag_length])
+    return bytes([ALL_SUITES.index(parameters.suite) + 1, parameters.macs, parameters.mac_bytes, parameters.tag_length])
 
 
-def verify(core, frame, parameters=DEFAULT):
-    return core.core_verify(frame, len(frame), EPOCH, c_parameters(parameters), b"".join(ROOTS)).decode()
-
-
-def rewrite(core, frame, parameters):
+def verify(core, frame, parameters=DEFAULT, roots=ROOTS, opens=False):
     copy = ctypes.create_string_buffer(frame, len(frame))
-    assert core.core_rewrite(copy, len(frame), c_parameters(parameters), b"".join(ROOTS))
+    return core.core_verify(copy, len(frame), EPOCH, c_parameters(parameters), b"".join(roots), opens).decode()
+
+
+def rewrite(core, frame, parameters, roots=ROOTS):
+    copy = ctypes.create_string_buffer(frame, len(frame))
+    assert core.core_rewrite(copy, len(frame), c_parameters(parameters), b"".join(roots))
     return copy.raw
 
 
-@pytest.mark.parametrize("case", VECTORS["derivations"])
+@pytest.mark.parametrize("case", VECTORS["derivations"] + SEALED_VECTORS["derivations"])
 def test_derivations(core, case):
     receiver, sender = packed(case["receiver"]), packed(case["sender"])
+    free_bits = case.get("receiver_free_bits", 0), case.get("sender_free_bits", 0)
     stored = struct.pack(
-        ">BBBxH2x16s16s", family(sender), case["flags"], case["protocol"], case["port"], receiver, sender
+        ">BBBxHBB16s16s", family(sender), case["flags"], case["protocol"], case["port"], *free_bits, receiver, sender
     )
     keys = ctypes.create_string_buffer(16), ctypes.create_string_buffer(16)
-    core.core_derive(SUITES.index(case["suite"]) + 1, ROOTS[0], stored, *keys)
+    root = SEALED_ROOTS[0] if case["suite"] == SEALED.suite else ROOTS[0]
+    core.core_derive(ALL_SUITES.index(case["suite"]) + 1, root, stored, *keys)
     assert [key.raw.hex() for key in keys] == [case["receiver_key_0"], case["flow_key_0"]]
 
 
 def test_vectors(core):
-    for name, parameters, _, frame in vector_cases(ethernet=True):
-        assert verify(core, frame, parameters) == "passed", name
-        assert rewrite(core, frame, parameters) == frame, name
+    for known, roots in ((vector_cases(ethernet=True), ROOTS), (sealed_cases(), SEALED_ROOTS)):
+        for name, parameters, _, frame in known:
+            assert verify(core, frame, parameters, roots) == "passed", name
+            assert rewrite(core, frame, parameters, roots) == frame, name
 
 
-@pytest.mark.parametrize("suite", SUITES)
-def test_agrees_with_scapy_on_every_length(core, suite):
-    for _, frame in every_length(suite):
+@pytest.mark.parametrize(("suite", "flags"), [*((suite, 0) for suite in ALL_SUITES), (SEALED.suite, ENCRYPTED)])
+def test_agrees_with_scapy_on_every_length(core, suite, flags):
+    for _, frame in every_length(suite, flags):
         assert verify(core, frame, Parameters(suite)) == "passed"
         assert rewrite(core, frame, Parameters(suite)) == frame
+
+
+def test_each_reason_of_the_sealed_suite(core):
+    for name, frame, in_transit, at_the_end in sealed.table():
+        assert verify(core, frame, SEALED) == sealed.forwarders_verdict(frame, range(10)) == in_transit, name
+        assert (layer.receive(frame, [sealed.receiver()]) or "passed") == at_the_end, name
+        # With the root keys, no receiver's keys are missing.
+        assert verify(core, frame, SEALED, opens=True) == at_the_end.replace("no_key", "passed"), name
+
+
+def test_agrees_with_scapy_on_damaged_sealed_frames(core):
+    for frame in sealed.mutations(15000):
+        assert verify(core, frame, SEALED) == sealed.forwarders_verdict(frame, range(10)), frame.hex()
 
 
 def test_each_reason(core):
@@ -99,7 +123,7 @@ def test_every_byte_of_a_tag_counts(core, parameters):
 def test_agrees_with_scapy_on_damaged_frames(core):
     epochs = {EPOCH: (DEFAULT, dict(enumerate(ROOTS[:10])))}
     for frame in cases.mutations(20000):
-        assert verify(core, frame) == (layer.verify(frame, epochs) or "passed"), frame.hex()
+        assert verify(core, frame) == (layer.verify(frame, epochs, broadcasts=[BROADCAST]) or "passed"), frame.hex()
 
 
 def admitter(core, **settings):
@@ -130,8 +154,46 @@ def test_each_sender_has_an_allowance_of_its_own(core):
 def test_blake3_agrees_with_the_reference(core):
     data, digest = random.Random(0).randbytes(65553), ctypes.create_string_buffer(32)
     for length in {0, 1, 63, 64, 65, len(data)} | {1024 * k + d for k in range(1, 65) for d in (-1, 0, 1)}:
-        core.core_blake3(data, length, digest)
-        assert digest.raw == blake3.blake3(data[:length]).digest(), length
+        for key in (None, data[-32:]):
+            core.core_blake3(key, data, length, digest)
+            assert digest.raw == blake3.blake3(data[:length], key=key).digest(), length
+
+
+def test_siphash_gives_its_authors_answers(core):
+    key, out = bytes(range(16)), ctypes.create_string_buffer(16)
+    core.core_siphash(key, bytes(range(15)), 15, out)
+    assert out.raw[:8] == (0xA129CA6149BE45E5).to_bytes(8, "little")
+    core.core_siphash128(key, bytes(range(8)), 8, out)
+    assert out.raw.hex() == "3b62a9ba6258f5610f83e264f31497b4"
+
+
+def test_chacha20_gives_the_block_of_rfc_8439(core):
+    blocks = ctypes.create_string_buffer(64)
+    core.core_chacha20(bytes(range(32)), bytes.fromhex("000000090000004a00000000"), 1, blocks, 1)
+    assert blocks.raw.hex().startswith("10f1e7e4d13b5915500fdd1fa32071c4")
+    assert blocks.raw.hex().endswith("b5129cd1de164eb9cbd083e8a2503c4e")
+
+
+def test_poly1305_gives_the_answers_of_rfc_8439_and_of_openssl(core):
+    def poly1305(key, message):
+        out = ctypes.create_string_buffer(16)
+        core.core_poly1305(key, message, len(message), out)
+        return out.raw
+
+    def number(value, size=16):
+        return (value % 256**size).to_bytes(size, "little")
+
+    # Appendix A.3, vectors 5 to 9, in which the sum comes close to the prime.
+    assert poly1305(number(2, 32), number(-1)) == number(3)
+    assert poly1305(number(2) + number(-1), number(2)) == number(3)
+    assert poly1305(number(1, 32), number(-1) + number(-16) + number(0x11)) == number(5)
+    assert poly1305(number(1, 32), number(-1) + b"\xfb" + b"\xfe" * 15 + b"\x01" * 16) == number(0)
+    assert poly1305(number(2, 32), number(-3)) == number(-6)
+    chance = random.Random(5)
+    for _ in range(5000):
+        words = [chance.choice([bytes(4), b"\xff" * 4, b"\xff" * 4, chance.randbytes(4)]) for _ in range(40)]
+        key, message = b"".join(words[:8]), b"".join(words[8:])[: 16 * chance.randint(0, 8)]
+        assert poly1305(key, message) == Poly1305.generate_tag(key, message)
 
 
 @pytest.mark.parametrize("start", [0, 2**64 - 3_000_000])
@@ -165,6 +227,27 @@ def full_bundle():
     return controlled(*epochs, legacy={"arp": 100}, **extras)
 
 
+def sealed_bundle():
+    gone = [(flow("192.0.2.0", B4, 17, 9, ENCRYPTED), (0, 8))]
+    share = sealed.receiver(held=[1, 9], flows=[flow(B4, A4, 6, 502, ENCRYPTED)], revoked_networks=gone)
+    return controlled(share, limits_replays=True)
+
+
+def test_only_a_sealed_data_epoch_has_secrets_and_networks(core):
+    def error(data):
+        return core.core_bundle_error(data, len(data))
+
+    secret = [flow(B4, A4, 17, 9, ENCRYPTED)]
+    assert error(sealed_bundle()) is None
+    assert error(encode(epoch(flows=secret)))
+    assert error(encode(epoch(revoked=secret)))
+    assert error(controlled(control=[epoch(SEALED, 1, flows=secret)]))
+    assert error(controlled(control=[epoch(SEALED, 1, networks=[(B4, 8)])]))
+    assert error(encode(epoch(SEALED, revoked_networks=[(flow(A4, B4, 17, 9), (0, 8))])))
+    # The seal's roots go to no forwarder.
+    assert error(encode(epoch(SEALED, held=[10])))
+
+
 def test_any_damage_to_a_bundle_is_found(core):
     data = full_bundle()
     assert core.core_bundle_error(data, len(data)) is None
@@ -173,14 +256,16 @@ def test_any_damage_to_a_bundle_is_found(core):
         assert core.core_bundle_error(data, at)
 
 
-def test_takes_no_bundle_that_python_refuses(core):
-    data, taken = full_bundle()[:-4], 0
+@pytest.mark.parametrize("make", [full_bundle, sealed_bundle])
+def test_takes_no_bundle_that_python_refuses(core, make):
+    data, taken = make()[:-4], 0
+    original = bundle.decode(make())
     for at in range(len(data)):
         for bit in (1, 0x10):
             body = flipped(data, at, bit)
             mutant = body + struct.pack(">I", zlib.crc32(body))
             if core.core_bundle_error(mutant, len(mutant)) is None:
-                assert bundle.decode(mutant) != bundle.decode(full_bundle())
+                assert bundle.decode(mutant) != original
                 taken += 1
     assert 0 < taken < 2 * len(data)
 

@@ -1,36 +1,61 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
-/* common/ on OpenSSL, as a library for the tests. */
-#include <openssl/evp.h>
-
-#include "blake3.h"
+/* common/ on hopperd's libraries, as a library for the tests. */
 #include "bundle.h"
-#include "speck.h"
+#include "chacha20.h"
+#include "message.h"
+#include "poly1305.h"
+#include "siphash.h"
 #include "window.h"
 
 const size_t core_allowances_size = sizeof(struct hopper_allowances);
 
-void hopper_cbc(u8 suite, const u8 *keys, u32 count, const struct hopper_input *input, u8 *out)
-{
-	if (!hopper_uses_aes(suite))
-		return hopper_speck_cbc(keys, count, input, out);
-	for (; count; count--, keys += HOPPER_KEY_LEN, out += HOPPER_KEY_LEN) {
-		u8 iv[16] = { 0 }, blocks[sizeof(input->bytes)];
-		EVP_CIPHER_CTX *cipher;
-		int len;
+static const struct hopper_broadcasts broadcasts = { 1, { { 192, 0, 2, 255 } } };
 
-		cipher = EVP_CIPHER_CTX_new();
-		EVP_EncryptInit(cipher, EVP_aes_128_cbc(), keys, iv);
-		EVP_EncryptUpdate(cipher, blocks, &len, input->bytes, (input->len + 15) & ~15);
-		EVP_CIPHER_CTX_free(cipher);
-		memcpy(out, blocks + len - 16, 16);
-	}
+void core_chacha20(const u8 *key, const u8 *nonce, u32 counter, struct hopper_block *blocks, u32 count)
+{
+	struct hopper_chacha20 cipher;
+
+	hopper_chacha20_start(&cipher, key, nonce, counter);
+	while (count--)
+		hopper_chacha20_block(&cipher, blocks++);
 }
 
-void core_blake3(const u8 *bytes, u32 len, u8 *out)
+void core_poly1305(const u8 *key, const u8 *bytes, u32 len, u8 *out)
+{
+	struct hopper_poly1305 state;
+
+	hopper_poly1305_start(&state, key);
+	for (u32 at = 0; at < len; at += HOPPER_POLY1305_BLOCK)
+		hopper_poly1305_block(&state, bytes + at);
+	hopper_poly1305_finish(&state, key, out);
+}
+
+void core_siphash(const u8 *key, const u8 *bytes, u32 len, u8 *out)
+{
+	struct hopper_words words = { .count = len / 8 + 1 };
+
+	memcpy(words.bytes, bytes, len);
+	words.bytes[len | 7] = len;
+	hopper_siphash_macs((const void *)key, 1, &words, (void *)out);
+}
+
+void core_siphash128(const u8 *key, const u8 *bytes, u32 len, u8 *out)
+{
+	struct hopper_input input = { .len = len };
+
+	memcpy(input.bytes, bytes, len);
+	hopper_siphash_keys((const void *)key, 1, &input, (void *)out);
+}
+
+/* `key` may be null. */
+void core_blake3(const u8 *key, const u8 *bytes, u32 len, u8 *out)
 {
 	struct hopper_blake3_stream stream;
 
-	hopper_blake3_start(&stream);
+	if (key)
+		hopper_blake3_start_keyed(&stream, key);
+	else
+		hopper_blake3_start(&stream);
 	hopper_blake3_update(&stream, bytes, len / 3);
 	hopper_blake3_update(&stream, bytes + len / 3, len - len / 3);
 	hopper_blake3_finish(&stream, out);
@@ -47,44 +72,49 @@ static int parse(const u8 *frame, u32 len, struct hopper_head *head, struct hopp
 	return hopper_parse(head, &link, packet);
 }
 
-static void compute_macs(const struct hopper_params *params, const u8 *roots, const struct hopper_packet *packet,
-			 const u8 *frame, struct hopper_keys *macs)
+static void derive(const struct hopper_params *params, const u8 *roots, const struct hopper_flow *flow,
+		   struct hopper_keys *keys)
 {
-	static u8 message[1 << 17];
-	u32 len = HOPPER_HEADER_LEN + packet->payload_len;
-	struct hopper_input input;
+	struct hopper_input work;
 
-	hopper_derive_receiver(params->suite, roots, params->macs, &packet->flow, &input, macs->bytes);
-	hopper_derive_flow(params->suite, macs->bytes, params->macs, &packet->flow, &input, macs->bytes);
-	memcpy(message, frame + packet->header_at, HOPPER_HEADER_LEN);
-	memcpy(message + HOPPER_HEADER_LEN, frame + hopper_payload_at(packet), packet->payload_len);
-	if (hopper_uses_aes(params->suite))
-		EVP_Digest(message, len, input.bytes, NULL, EVP_sha256(), NULL);
-	else
-		core_blake3(message, len, input.bytes);
-	hopper_compute_macs(params->suite, macs->bytes, params->macs, &input, macs->bytes);
+	hopper_derive_receiver(params->suite, roots, hopper_key_count(params), flow, &work, keys->bytes);
+	hopper_derive_flow(params->suite, keys->bytes, hopper_key_count(params), flow, &work, keys->bytes);
 }
 
-/* The verdict of a forwarder that holds every root key of one epoch. */
-const char *core_verify(const u8 *frame, u32 len, u8 epoch, const struct hopper_params *params, const u8 *roots)
+static enum hopper_verdict verify(u8 *frame, u32 len, u8 epoch, const struct hopper_params *params, const u8 *roots,
+				  bool opens)
+{
+	struct hopper_message message;
+	struct hopper_packet packet;
+	struct hopper_keys keys;
+	struct hopper_head head;
+	enum hopper_verdict verdict = parse(frame, len, &head, &packet);
+
+	if (verdict != HOPPER_PASSED)
+		return verdict;
+	if (packet.claims_broadcast && !hopper_is_broadcast(&broadcasts, &packet.flow))
+		return HOPPER_MALFORMED;
+	if (packet.epoch != epoch)
+		return HOPPER_UNKNOWN_EPOCH;
+	message = hopper_message_of(&head, &packet, params, frame, hopper_is_to_group(&broadcasts, &packet.flow));
+	if (!hopper_read_tag(&packet, message.tag, params, &broadcasts))
+		return HOPPER_MALFORMED;
+	verdict = hopper_check_fields(&packet, true);
+	if (verdict != HOPPER_PASSED)
+		return verdict;
+	derive(params, roots, &packet.keyed, &keys);
+	if (opens)
+		return hopper_message_check(&message, &packet, keys.bytes, NULL, params->macs);
+	return hopper_message_has_macs(&message, &packet, keys.bytes, NULL, params->macs) ? HOPPER_PASSED :
+											    HOPPER_BAD_TAG;
+}
+
+/* The verdict of a node with every root key of one epoch. If it `opens` the seal too, it decrypts the frame. */
+const char *core_verify(u8 *frame, u32 len, u8 epoch, const struct hopper_params *params, const u8 *roots, bool opens)
 {
 	static const char *const names[] = { HOPPER_VERDICTS(HOPPER_AS_NAME) };
-	struct hopper_packet packet;
-	struct hopper_keys macs;
-	struct hopper_head head;
-	int verdict = parse(frame, len, &head, &packet);
 
-	if (verdict == HOPPER_PASSED && packet.claims_broadcast)
-		verdict = HOPPER_MALFORMED;
-	if (verdict == HOPPER_PASSED)
-		verdict = packet.epoch == epoch ? hopper_check_fields(&head, &packet, params, true) :
-						  HOPPER_UNKNOWN_EPOCH;
-	if (verdict != HOPPER_PASSED)
-		return names[verdict];
-	compute_macs(params, roots, &packet, frame, &macs);
-	if (!hopper_tag_matches(hopper_tag_of(&head, &packet), params->mac_len, NULL, params->macs, macs.bytes))
-		verdict = HOPPER_BAD_TAG;
-	return names[verdict];
+	return names[verify(frame, len, epoch, params, roots, opens)];
 }
 
 /* The verdict of a bundle's legacy rules on an untagged frame. `allowances` starts as zeros. */
@@ -109,23 +139,27 @@ int core_admit(const u8 *bytes, size_t len, const u8 *frame, u32 frame_len, stru
 	return hopper_charge(allowances, legacy, rule, &origin, now);
 }
 
-/* Reads a tagged frame, blanks our headers and the tag, and writes them again from what it read. */
+/* Reads a tagged frame, decrypts it, blanks our headers and the tag, and writes them again from what it read. */
 bool core_rewrite(u8 *frame, u32 len, const struct hopper_params *params, const u8 *roots)
 {
+	struct hopper_message message;
 	struct hopper_packet packet;
-	struct hopper_keys macs;
+	struct hopper_keys keys;
 	struct hopper_head head;
 
-	if (parse(frame, len, &head, &packet) != HOPPER_PASSED)
+	if (parse(frame, len, &head, &packet) != HOPPER_PASSED ||
+	    !hopper_read_tag(&packet, hopper_tag_of(&head, &packet), params, &broadcasts) ||
+	    verify(frame, len, packet.epoch, params, roots, true) != HOPPER_PASSED)
 		return false;
 	memset(frame + packet.header_at, 0xff,
 	       HOPPER_HEADER_LEN + packet.tag_len + (packet.in_pieces ? HOPPER_FRAGMENT_LEN : 0));
 	hopper_write_header(frame + packet.header_at, &packet);
 	if (packet.in_pieces)
 		hopper_write_fragment(frame + hopper_payload_at(&packet), &packet);
-	compute_macs(params, roots, &packet, frame, &macs);
-	hopper_write_tag(frame + packet.header_at + HOPPER_HEADER_LEN, params, macs.bytes);
-	return true;
+	derive(params, roots, &packet.keyed, &keys);
+	message = hopper_message_of(&head, &packet, params, frame, hopper_is_to_group(&broadcasts, &packet.flow));
+	message.tag = frame + packet.header_at + HOPPER_HEADER_LEN;
+	return hopper_message_tag(&message, &packet, keys.bytes);
 }
 
 void core_derive(u8 suite, const u8 *root, const u8 *stored_flow, u8 *receiver_key, u8 *flow_key)
@@ -134,6 +168,8 @@ void core_derive(u8 suite, const u8 *root, const u8 *stored_flow, u8 *receiver_k
 	struct hopper_flow flow;
 
 	memcpy(&flow, stored_flow, sizeof(flow));
+	if (hopper_has_network(&flow))
+		hopper_cut_flow(&flow, NULL);
 	hopper_derive_receiver(suite, root, 1, &flow, &work, receiver_key);
 	hopper_derive_flow(suite, receiver_key, 1, &flow, &work, flow_key);
 }

@@ -1,54 +1,7 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
-#define HOPPER_CBC_LINKAGE static
-
-#include <nettle/aes.h>
-#include <nettle/memxor.h>
-#include <nettle/sha2.h>
-
-#include "blake3.h"
 #include "datagram.h"
+#include "message.h"
 #include "rewrite.h"
-#include "speck.h"
-
-static void hopper_cbc(u8 suite, const u8 *keys, u32 count, const struct hopper_input *input, u8 *out)
-{
-	struct aes128_ctx cipher;
-
-	if (!hopper_uses_aes(suite))
-		return hopper_speck_cbc(keys, count, input, out);
-	for (; count; count--, keys += HOPPER_KEY_LEN, out += HOPPER_KEY_LEN) {
-		aes128_set_encrypt_key(&cipher, keys);
-		memset(out, 0, AES_BLOCK_SIZE);
-		for (u32 at = 0; at < input->len; at += AES_BLOCK_SIZE)
-			aes128_encrypt(&cipher, AES_BLOCK_SIZE, out, memxor(out, input->bytes + at, AES_BLOCK_SIZE));
-	}
-	hopper_wipe(&cipher, sizeof(cipher));
-}
-
-/* `header` is followed by the tag, and that by `len` bytes of payload. */
-static void compute_macs(const struct hopper_params *params, const struct hopper_keys *keys, const u8 *header,
-			 size_t len, struct hopper_keys *macs)
-{
-	const u8 *payload = header + HOPPER_HEADER_LEN + params->tag_len;
-	struct hopper_input digest;
-
-	if (hopper_uses_aes(params->suite)) {
-		struct sha256_ctx hash;
-
-		sha256_init(&hash);
-		sha256_update(&hash, HOPPER_HEADER_LEN, header);
-		sha256_update(&hash, len, payload);
-		sha256_digest(&hash, HOPPER_DIGEST_LEN, digest.bytes);
-	} else {
-		struct hopper_blake3_stream hash;
-
-		hopper_blake3_start(&hash);
-		hopper_blake3_update(&hash, header, HOPPER_HEADER_LEN);
-		hopper_blake3_update(&hash, payload, len);
-		hopper_blake3_finish(&hash, digest.bytes);
-	}
-	hopper_compute_macs(params->suite, keys->bytes, params->macs, &digest, macs->bytes);
-}
 
 static struct hopper_flow reverse(const struct hopper_flow *flow)
 {
@@ -80,10 +33,9 @@ static bool read_epoch(struct control_epoch *epoch, const struct hopper_epoch_su
 
 	epoch->params = summary->params;
 	epoch->id = hopper_epoch_id(summary->number, true);
-	memcpy(epoch->up.bytes, flow + sizeof(epoch->flow), epoch->params.macs * HOPPER_KEY_LEN);
-	hopper_derive_flow(epoch->params.suite, receiver + sizeof(struct hopper_address), epoch->params.macs, &back,
-			   &work, epoch->down.bytes);
-	return true;
+	memcpy(epoch->up.bytes, flow + sizeof(epoch->flow), hopper_key_count(&epoch->params) * HOPPER_KEY_LEN);
+	return hopper_derive_flow(epoch->params.suite, receiver + sizeof(struct hopper_address),
+				  hopper_key_count(&epoch->params), &back, &work, epoch->down.bytes);
 }
 
 void control_keys_read(struct control_keys *keys, const struct hopper_bundle *bundle)
@@ -128,7 +80,8 @@ size_t datagram_tag(const struct control_epoch *epoch, u16 instance, u64 sequenc
 					      .tag_len = epoch->params.tag_len,
 					      .epoch = epoch->id };
 	u8 *udp = out + hopper_payload_at(&packet);
-	struct hopper_keys macs;
+	const struct hopper_message tagged = { &epoch->params,	     out,  out + HOPPER_HEADER_LEN, udp,
+					       UDP_HEADER_LEN + len, false };
 
 	hopper_write_header(out, &packet);
 	memcpy(udp + UDP_HEADER_LEN, message, len);
@@ -137,29 +90,30 @@ size_t datagram_tag(const struct control_epoch *epoch, u16 instance, u64 sequenc
 	memcpy(udp + 2, packet.flow.port, 2);
 	hopper_put_be(32, udp + 4, len << 16);
 	hopper_put_be(16, udp + 6, udp_checksum(&packet.flow, udp, len));
-	compute_macs(&epoch->params, &epoch->up, out, len, &macs);
-	hopper_write_tag(out + HOPPER_HEADER_LEN, &epoch->params, macs.bytes);
+	hopper_message_tag(&tagged, &packet, epoch->up.bytes);
 	return hopper_payload_at(&packet) + len;
 }
 
 static enum hopper_verdict check(const struct control_keys *keys, const struct control_epoch *epoch,
-				 const struct hopper_head *head, const u8 *ip, const struct hopper_packet *packet)
+				 struct hopper_head *head, u8 *ip, struct hopper_packet *packet)
 {
 	const struct hopper_flow expected = reverse(&epoch->flow);
 	bool to_us = packet->flow.family == expected.family &&
 		     !memcmp(packet->flow.receiver, expected.receiver, sizeof(expected.receiver));
-	enum hopper_verdict verdict = hopper_check_fields(head, packet, &epoch->params, to_us);
-	struct hopper_keys macs;
+	const struct hopper_message message = hopper_message_of(head, packet, &epoch->params, ip, false);
+	enum hopper_verdict verdict;
 
+	if (!hopper_read_tag(packet, message.tag, &epoch->params, NULL))
+		return HOPPER_MALFORMED;
+	verdict = hopper_check_fields(packet, to_us);
 	if (verdict != HOPPER_PASSED)
 		return verdict;
 	if (hopper_check_control(&keys->controllers, packet) != HOPPER_PASSED ||
 	    memcmp(&packet->flow, &expected, sizeof(expected)))
 		return HOPPER_WRONG_PORT;
-	compute_macs(&epoch->params, &epoch->down, ip + packet->header_at, packet->payload_len, &macs);
-	if (!hopper_tag_matches(hopper_tag_of(head, packet), epoch->params.mac_len, NULL, epoch->params.macs,
-				macs.bytes))
-		return HOPPER_BAD_TAG;
+	verdict = hopper_message_check(&message, packet, epoch->down.bytes, NULL, epoch->params.macs);
+	if (verdict != HOPPER_PASSED)
+		return verdict;
 	return packet->destination_port == packet->source_port ? HOPPER_PASSED : HOPPER_UNSOLICITED;
 }
 

@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
-/* Tagging and checking the control flow's UDP datagrams. It uses no socket, and needs only nettle and common/bundle.c.
- */
+/* Tagging and checking the control flow's UDP datagrams. It uses no socket. */
 #ifndef HOPPER_DATAGRAM_H
 #define HOPPER_DATAGRAM_H
 

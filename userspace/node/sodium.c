@@ -1,9 +1,10 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
-/* What common/channel.h asks of the platform, from libsodium. */
+/* What common/channel.h and a seal ask of the platform, from libsodium. */
 #include <sodium.h>
 #include <stdlib.h>
 
 #include "channel.h"
+#include "message.h"
 
 static const u8 zero_nonce[crypto_aead_chacha20poly1305_IETF_NPUBBYTES];
 
@@ -28,6 +29,21 @@ bool hopper_decrypt(const u8 *key, const u8 *associated, size_t associated_len, 
 {
 	return !crypto_aead_chacha20poly1305_ietf_decrypt_detached(text, NULL, text, len, text + len, associated,
 								   associated_len, zero_nonce, key);
+}
+
+void hopper_chacha20(const u8 *key, const u8 *nonce, u32 counter, u8 *bytes, size_t len)
+{
+	crypto_stream_chacha20_ietf_xor_ic(bytes, bytes, len, nonce, counter, key);
+}
+
+void hopper_poly1305(const u8 *key, const struct hopper_part *parts, u32 count, u8 *out)
+{
+	crypto_onetimeauth_poly1305_state state;
+
+	crypto_onetimeauth_poly1305_init(&state, key);
+	for (; count; count--, parts++)
+		crypto_onetimeauth_poly1305_update(&state, parts->bytes, parts->len);
+	crypto_onetimeauth_poly1305_final(&state, out);
 }
 
 void hopper_random(void *bytes, size_t len)

@@ -1,0 +1,110 @@
+/* SPDX-License-Identifier: MIT OR GPL-2.0-only */
+/* SipHash-2-4, for the sealed suite's MACs and keys. No platform of ours has its 128-bit form. */
+#ifndef HOPPER_SIPHASH_H
+#define HOPPER_SIPHASH_H
+
+#include "tag.h"
+
+/* Keys or MACs, which in a bundle are not aligned. */
+struct hopper_slots {
+	u8 bytes[sizeof(struct hopper_keys)];
+};
+
+struct hopper_siphash {
+	u64 v0, v1, v2, v3;
+};
+
+HOPPER_INLINE u64 hopper_rol64(u64 word, unsigned int bits)
+{
+	return word << bits | word >> (64 - bits);
+}
+
+HOPPER_ALWAYS_INLINE void hopper_siphash_round(struct hopper_siphash *s)
+{
+	s->v0 += s->v1;
+	s->v2 += s->v3;
+	s->v1 = hopper_rol64(s->v1, 13) ^ s->v0;
+	s->v3 = hopper_rol64(s->v3, 16) ^ s->v2;
+	s->v0 = hopper_rol64(s->v0, 32);
+	s->v2 += s->v1;
+	s->v0 += s->v3;
+	s->v1 = hopper_rol64(s->v1, 17) ^ s->v2;
+	s->v3 = hopper_rol64(s->v3, 21) ^ s->v0;
+	s->v2 = hopper_rol64(s->v2, 32);
+}
+
+HOPPER_ALWAYS_INLINE void hopper_siphash_rounds(struct hopper_siphash *s, int count)
+{
+	HOPPER_UNROLL
+	for (int i = 0; i < count; i++)
+		hopper_siphash_round(s);
+}
+
+HOPPER_ALWAYS_INLINE void hopper_siphash_start(struct hopper_siphash *s, const u8 *key)
+{
+	u64 low = hopper_get_le(64, key), high = hopper_get_le(64, key + 8);
+
+	/* "somepseudorandomlygeneratedbytes" */
+	*s = (struct hopper_siphash){ low ^ 0x736f6d6570736575, high ^ 0x646f72616e646f6d, low ^ 0x6c7967656e657261,
+				      high ^ 0x7465646279746573 };
+}
+
+HOPPER_ALWAYS_INLINE void hopper_siphash_absorb(struct hopper_siphash *s, u64 word)
+{
+	s->v3 ^= word;
+	hopper_siphash_rounds(s, 2);
+	s->v0 ^= word;
+}
+
+HOPPER_ALWAYS_INLINE u64 hopper_siphash_squeeze(struct hopper_siphash *s)
+{
+	hopper_siphash_rounds(s, 4);
+	return s->v0 ^ s->v1 ^ s->v2 ^ s->v3;
+}
+
+/* Fills the first half of a slot for each key. */
+HOPPER_OUTLINE int hopper_siphash_macs(const struct hopper_slots *keys, u32 count, const struct hopper_words *input,
+				       struct hopper_slots *macs)
+{
+	HOPPER_NONNULL(keys && input && macs);
+
+	HOPPER_KEEP_LOOP
+	for (u32 i = 0; i < HOPPER_MAX_MACS && i < count; i++) {
+		struct hopper_siphash state;
+
+		hopper_siphash_start(&state, keys->bytes + i * HOPPER_KEY_LEN);
+		HOPPER_KEEP_LOOP
+		for (u32 word = 0; word < HOPPER_MAX_WORDS && word < input->count; word++)
+			hopper_siphash_absorb(&state, hopper_get_le(64, input->bytes + 8 * word));
+		state.v2 ^= 0xff;
+		hopper_put_le(64, macs->bytes + i * HOPPER_KEY_LEN, hopper_siphash_squeeze(&state));
+	}
+	return 0;
+}
+
+/* hopper_prf() for SipHash. Every input has 8 to 23 bytes. */
+HOPPER_OUTLINE int hopper_siphash_keys(const struct hopper_slots *keys, u32 count, const struct hopper_input *input,
+				       struct hopper_slots *out)
+{
+	HOPPER_NONNULL(keys && input && out);
+	u64 last = hopper_get_le(64, input->bytes + (input->len & 0x18)) | (u64)input->len << 56;
+
+	HOPPER_KEEP_LOOP
+	for (u32 i = 0; i < HOPPER_MAX_MACS && i < count; i++) {
+		struct hopper_siphash state;
+
+		hopper_siphash_start(&state, keys->bytes + i * HOPPER_KEY_LEN);
+		state.v1 ^= 0xee;
+		hopper_siphash_absorb(&state, hopper_get_le(64, input->bytes));
+		if (input->len >= 16)
+			hopper_siphash_absorb(&state, hopper_get_le(64, input->bytes + 8));
+		hopper_siphash_absorb(&state, last);
+		state.v2 ^= 0xee;
+		hopper_put_le(64, out->bytes + i * HOPPER_KEY_LEN, hopper_siphash_squeeze(&state));
+		state.v1 ^= 0xdd;
+		hopper_put_le(64, out->bytes + i * HOPPER_KEY_LEN + 8, hopper_siphash_squeeze(&state));
+	}
+	return 0;
+}
+
+#endif
