@@ -9,11 +9,13 @@ import subprocess
 import sys
 from pathlib import Path
 
+import checks
+import firmware_checks
 import pytest
-from checks import SUITES
 
 from lab import ROOT
 
+SUITES = checks.SUITES | firmware_checks.SUITES
 MUTANTS = [
     pytest.param(name, file, code, replacement, id=f"{name}: {Path(file).name}: {check}")
     for name, suite in SUITES.items()
