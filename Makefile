@@ -50,7 +50,7 @@ BENCH_C := $(filter-out $(BENCH_BPF),$(wildcard scripts/bench/*.c))
 BENCH_PARTS := build/bench/bench.so build/bench/nodes build/bench/costs $(BENCH_BPF:scripts/%.c=build/%.o)
 C_FILES := $(wildcard $(addsuffix /*.[ch],common kernel bpf bpf/endpoint userspace/node packaging tests/core tests/cortex_m tests/fuzz scripts/bench scripts/bench/control))
 C_FILES += $(wildcard zephyr-app/*/*.[ch] zephyr-app/*/*/*.[ch])
-CORTEX_M := build/tests/cortex-m.elf build/tests/cortex-m-minimal.elf
+CORTEX_M := build/tests/cortex-m.elf build/tests/cortex-m-minimal.elf build/tests/cortex-m-sealed.elf
 FUZZERS := $(addprefix build/fuzz/,packet packet-coverage bundle channel netlink)
 AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo)
 
@@ -137,11 +137,13 @@ build/tests/core.so: $(wildcard tests/core/*.c) $(FORMATS) $(CHANNEL) $(TAGGING)
 
 build/tests/cortex-m.elf: OPTIONS = tests/cortex_m/full.h
 build/tests/cortex-m-minimal.elf: OPTIONS = tests/cortex_m/minimal.h
+build/tests/cortex-m-sealed.elf: OPTIONS = tests/cortex_m/sealed.h
 $(CORTEX_M): $(wildcard tests/cortex_m/* zephyr-app/core/* common/*)
 	@mkdir -p $(@D)
 	$(ARM_CC) -mcpu=cortex-m3 -mthumb -std=gnu11 -Os -g -Wall -Wextra -Werror -fno-strict-aliasing -nostartfiles \
-		--specs=nano.specs -Izephyr-app/core -Icommon -include $(OPTIONS) -T $(filter %.ld,$^) -o $@ \
-		$(filter-out common/%,$(filter %.c,$^)) $(FORMATS)
+		-ffunction-sections -Wl,--gc-sections --specs=nano.specs \
+		-Izephyr-app/core -Icommon -include $(OPTIONS) -T $(filter %.ld,$^) -o $@ \
+		$(filter-out common/%,$(filter %.c,$^)) $(FORMATS) common/message.c
 
 # The netlink harness runs under emulation, and only the kernel is under test there.
 SANITIZERS = -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all

@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 
-from hopper.protocol import Flow, family
+from hopper.protocol import NO_FREE_BITS, Flow, cut, family
 from lab import ROOT
 from support import B4, B6, B_MAC, DEFAULT, EPOCH, VERDICTS, encode, epoch, packed
 
@@ -24,7 +24,10 @@ Kind = enum.IntEnum(
 )
 MESSAGE = struct.Struct("<III4xQ")
 COUNTERS = [*VERDICTS, *(f"spared {verdict}" for verdict in VERDICTS)]
-FLOW = struct.Struct(">BBBxH2x16s16s")
+FLOW = struct.Struct(">BBBxHBB16s16s")
+# The length of the draw that says how much of a lease to skip.
+SKIP = 8
+LEASE_SIZE = 2**44
 BRIDGE_MAC = "02:00:00:00:00:0f"
 BUNDLE, IDENTITY, LEASE = "hopper/bundle", "hopper/identity", "hopper/lease"
 
@@ -89,12 +92,14 @@ class Board:
     """A device with empty settings. Only the newest one of an image is usable.
 
     `write_fates` says what becomes of the next settings writes: "done", "failed", or "cut" for one that is the last
-    before a power cut. `crypto_fates` has False for each coming AES or SHA-256 call that reports a failure.
+    before a power cut. `crypto_fates` has False for each coming AES or SHA-256 call that reports a failure. Unless it
+    `scatters`, chance has it start at the first number of each lease, so that a test knows its numbers.
     """
 
-    def __init__(self, mac=B_MAC, image="cortex-m"):
+    def __init__(self, mac=B_MAC, image="cortex-m", scatters=False):
         self.emulator = Emulator.running.get(image) or Emulator(image)
         self.mac, self.settings, self.chance = packed(mac), {}, random.Random(1)
+        self.scatters = scatters
         self.write_fates, self.crypto_fates, self.writes, self.crypto_calls = [], [], [], 0
         self.restart()
 
@@ -199,7 +204,7 @@ class Board:
 
     def _answer(self, kind, argument, data):
         if kind == Kind.RANDOM:
-            return True, self.chance.randbytes(argument)
+            return True, bytes(argument) if argument == SKIP and not self.scatters else self.chance.randbytes(argument)
         if kind == Kind.READ_SETTING:
             value = self.settings.get(data.decode(), b"")
             return len(value), value
@@ -236,12 +241,13 @@ def record(magic, contents):
     return body + zlib.crc32(body).to_bytes(4)
 
 
-def stored_flow(flow):
-    return FLOW.pack(family(flow.sender), flow.flags, flow.protocol, flow.port, flow.receiver, flow.sender)
+def stored_flow(flow, free_bits=NO_FREE_BITS):
+    ends = (cut(address, bits) for address, bits in zip((flow.receiver, flow.sender), free_bits, strict=True))
+    return FLOW.pack(family(flow.sender), flow.flags, flow.protocol, flow.port, *free_bits, *ends)
 
 
 def read_flow(data):
-    kind, flags, protocol, port, receiver, sender = FLOW.unpack(data)
+    kind, flags, protocol, port, _, _, receiver, sender = FLOW.unpack(data)
     size = (0, 4, 16, 6)[kind]
     return Flow(receiver[:size], sender[:size], protocol, port, flags) if kind else None
 

@@ -50,7 +50,7 @@ def test_below_enforce_everything_arrives_and_is_counted(stage):
     }
     for frame, verdict in stripped.items():
         assert board.receive(frame)[:2] == (layer.untag(frame), verdict)
-    for frame, verdict in ((udp(), "spared untagged"), (flipped(good, 34, 4), "spared malformed")):
+    for frame, verdict in ((udp(), "spared untagged"), (flipped(good, 34, 8), "spared malformed")):
         assert board.receive(frame)[:2] == (frame, verdict)
     assert board.alarms()[flow(A4, B4, 17, 5683), "spared bad_tag", "port0"] == 1
 

@@ -11,13 +11,13 @@ static u32 answer(void *bytes, size_t room)
 	return message.argument;
 }
 
-bool hopper_aes_cbc(const u8 *key, const u8 *bytes, size_t len, u8 *out)
+bool hopper_board_aes_cbc(const u8 *key, const u8 *bytes, size_t len, u8 *out)
 {
 	tell(AES_CBC, 0, key, HOPPER_KEY_LEN, bytes, len);
 	return answer(out, HOPPER_KEY_LEN);
 }
 
-bool hopper_sha256(const u8 *bytes, size_t len, u8 *digest)
+bool hopper_board_sha256(const u8 *bytes, size_t len, u8 *digest)
 {
 	tell(SHA256, 0, bytes, len, NULL, 0);
 	return answer(digest, HOPPER_DIGEST_LEN);

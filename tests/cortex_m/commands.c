@@ -3,7 +3,8 @@
 #include "alarms.h"
 #include "harness.h"
 #include "loader.h"
-#include "macs.h"
+#include "message.h"
+#include "node.h"
 
 static u64 uptime;
 
@@ -46,16 +47,19 @@ static __attribute__((noinline)) void derive(const struct message *command)
 	result(keys, sizeof(keys));
 }
 
-/* From parameters, flow keys and a message, which may be longer than any frame. */
+/* From parameters, flow keys, a header and a payload that may be longer than any frame, in the paper's suites. */
 static __attribute__((noinline)) void make_tag(const struct message *command)
 {
 	static u8 given[5000];
 	const struct hopper_params *params = (const void *)given;
-	u8 *keys = given + sizeof(*params), *message, tag[HOPPER_MAX_TAG];
+	u8 *keys = given + sizeof(*params), tag[HOPPER_MAX_TAG];
+	struct hopper_message message = { .params = params, .tag = tag };
 
 	take(command, given, sizeof(given));
-	message = keys + params->macs * HOPPER_KEY_LEN;
-	result(tag, hopper_make_tag(params, keys, message, given + command->len - message, tag) ? params->tag_len : 0);
+	message.header = keys + params->macs * HOPPER_KEY_LEN;
+	message.payload = (u8 *)message.header + HOPPER_HEADER_LEN;
+	message.len = given + command->len - message.payload;
+	result(tag, hopper_message_tag(&message, &(struct hopper_packet){ 0 }, keys) ? params->tag_len : 0);
 }
 
 static void run(const struct message *command)
@@ -91,6 +95,11 @@ static void run(const struct message *command)
 		return derive(command);
 	case MAKE_TAG:
 		return make_tag(command);
+	case SHORTEN_LEASE:
+		hopper_node.lease_end = hopper_node.unused_sequence + command->argument;
+		return;
+	case TELL_ABILITIES:
+		return result(&hopper_firmware_abilities, sizeof(hopper_firmware_abilities));
 	case DUMP_MEMORY:
 		return result(stack_start, bss_end - stack_start);
 	}

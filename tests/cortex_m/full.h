@@ -2,6 +2,7 @@
 /* Every feature of zephyr-app/Kconfig and the longest tags, with the default tables. */
 #define CONFIG_HOPPER_AES_SHA256 1
 #define CONFIG_HOPPER_SPECK_BLAKE3 1
+#define CONFIG_HOPPER_SIPHASH_CHACHA20 1
 #define CONFIG_HOPPER_IPV6 1
 #define CONFIG_HOPPER_ETHERNET 1
 #define CONFIG_HOPPER_IPV4_PIECES 1

@@ -18,6 +18,8 @@ enum kind {
 	TURN_CONTROL,
 	DERIVE,
 	MAKE_TAG,
+	SHORTEN_LEASE,
+	TELL_ABILITIES,
 	DUMP_MEMORY,
 	/* Questions to the board, and its answer. */
 	AES_CBC,

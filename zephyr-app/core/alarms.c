@@ -1,17 +1,23 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
 #include "alarms.h"
 
-/* The last place is for the bad tags of other flows, so that every one is told of. */
-enum { NAMED = HOPPER_BATCH_DROPS - 1, MOST_ALIKE = 4 };
+/* The last places are for the forgeries of other flows, so that every one is told of. */
+static const u8 forgeries[] = { HOPPER_BAD_TAG, HOPPER_BAD_SEAL };
+
+enum { KINDS = HOPPER_SEALED_SUITES ? 2 : 1, NAMED = HOPPER_BATCH_DROPS - KINDS, MOST_ALIKE = 4 };
 
 static struct hopper_batch waiting;
-static u32 other_bad_tags;
+static u32 unnamed[KINDS];
+
+static bool is_alarming(u8 verdict)
+{
+	return verdict == HOPPER_BAD_TAG || verdict == HOPPER_BAD_SEAL || verdict == HOPPER_REPLAY;
+}
 
 void hopper_alarms_add(const struct hopper_flow *flow, u8 verdict, u32 port)
 {
 	struct hopper_reported_drop drop = { .flow = *flow, .count = 1, .verdict = verdict };
 	struct hopper_reported_drop *place = NULL;
-	bool alarming = verdict == HOPPER_BAD_TAG || verdict == HOPPER_REPLAY;
 	u32 alike = 0;
 
 	if (port != HOPPER_NO_PORT) {
@@ -26,7 +32,7 @@ void hopper_alarms_add(const struct hopper_flow *flow, u8 verdict, u32 port)
 			return;
 		}
 		alike += one->verdict == verdict;
-		if (alarming && one->verdict != HOPPER_BAD_TAG && one->verdict != HOPPER_REPLAY) {
+		if (is_alarming(verdict) && !is_alarming(one->verdict)) {
 			place = one;
 		}
 	}
@@ -35,17 +41,22 @@ void hopper_alarms_add(const struct hopper_flow *flow, u8 verdict, u32 port)
 	} else if (alike < MOST_ALIKE && place) {
 		*place = drop;
 	} else {
-		other_bad_tags += verdict == HOPPER_BAD_TAG;
+		for (int i = 0; i < KINDS; i++) {
+			unnamed[i] += verdict == forgeries[i];
+		}
 	}
 }
 
 void hopper_alarms_take(void *batch)
 {
-	if (other_bad_tags) {
-		waiting.drops[waiting.count++] =
-			(struct hopper_reported_drop){ .count = other_bad_tags,
-						       .verdict = HOPPER_BAD_TAG };
+	for (int i = 0; i < KINDS; i++) {
+		if (unnamed[i]) {
+			waiting.drops[waiting.count++] =
+				(struct hopper_reported_drop){ .count = unnamed[i],
+							       .verdict = forgeries[i] };
+		}
+		unnamed[i] = 0;
 	}
 	memcpy(batch, &waiting, sizeof(waiting));
-	waiting.count = other_bad_tags = 0;
+	waiting.count = 0;
 }

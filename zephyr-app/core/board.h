@@ -4,14 +4,14 @@
 #define HOPPER_BOARD_H
 
 #include "channel.h"
-#include "tag.h"
+#include "protocol.h"
 
 enum { HOPPER_PORTS = HOPPER_HAS(FORWARDER) ? 2 : 1 };
 
 /* CBC with a zero IV over `len` bytes, a multiple of 16. `out` gets the last block, and may be
  * `key`. */
-bool hopper_aes_cbc(const u8 *key, const u8 *bytes, size_t len, u8 *out);
-bool hopper_sha256(const u8 *bytes, size_t len, u8 *digest);
+bool hopper_board_aes_cbc(const u8 *key, const u8 *bytes, size_t len, u8 *out);
+bool hopper_board_sha256(const u8 *bytes, size_t len, u8 *digest);
 
 /* In milliseconds. */
 u64 hopper_uptime(void);

@@ -6,5 +6,6 @@
 /* 64 sequence numbers, and the word that is being refilled. */
 #define HOPPER_WINDOW_WORDS 2
 #define HOPPER_ALLOWANCE_BITS 1
+#define HOPPER_MOST_MACS CONFIG_HOPPER_MACS
 
 #endif

@@ -1,6 +1,34 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
 #include "keyring.h"
 
+#define RECORD(name) (1ull << HOPPER_RECORD_##name)
+#define OF_DELEGATES_AND_LINKS \
+	(RECORD(DEVICE) | RECORD(INSIDE) | RECORD(OUTSIDE) | RECORD(LINK) | RECORD(LINK_KEY))
+
+/* A later type of record stays out until the firmware does what it says. */
+const struct hopper_abilities hopper_firmware_abilities = {
+	.records = HOPPER_RECORDS_UP_TO(HOPPER_RECORD_NETWORK) & ~OF_DELEGATES_AND_LINKS &
+		   ~(HOPPER_HAS(FORWARDER) ? 0 : RECORD(ROOT_KEY)) &
+		   ~(HOPPER_SEALED_SUITES ? 0 : RECORD(NETWORK)),
+	.suites = HOPPER_BUILT_SUITES,
+};
+
+static const char *why_unreadable(const struct hopper_bundle *bundle)
+{
+	u64 lacking = bundle->needs.records & ~hopper_firmware_abilities.records;
+
+	if (lacking & OF_DELEGATES_AND_LINKS) {
+		return "firmware cannot be a delegate or the end of a site link";
+	}
+	if (lacking & RECORD(ROOT_KEY)) {
+		return "it is a forwarder's, and CONFIG_HOPPER_FORWARDER is off";
+	}
+	if (lacking & RECORD(REPLAY_LIMIT)) {
+		return "firmware cannot limit replays: take `replay: limit` off this node";
+	}
+	return "it has a record that firmware cannot read";
+}
+
 const char *hopper_keyring_refusal(const struct hopper_bundle *bundle, size_t spare_bytes)
 {
 	const struct hopper_summary *summary = &bundle->summary;
@@ -11,11 +39,8 @@ const char *hopper_keyring_refusal(const struct hopper_bundle *bundle, size_t sp
 			return "its tags have more MACs than CONFIG_HOPPER_MACS";
 		}
 	}
-	if (summary->is_delegate || summary->link_count) {
-		return "firmware cannot be a delegate or the end of a site link";
-	}
-	if (!HOPPER_HAS(FORWARDER) && hopper_is_forwarder(summary)) {
-		return "it is a forwarder's, and CONFIG_HOPPER_FORWARDER is off";
+	if (!hopper_can_read(&hopper_firmware_abilities, bundle)) {
+		return why_unreadable(bundle);
 	}
 	if (summary->epochs[0].flows + summary->epochs[1].flows > spare_bytes / sizeof(u64)) {
 		return "it needs more than CONFIG_HOPPER_BUNDLE_ROOM";
@@ -52,6 +77,7 @@ void hopper_keyring_index(struct hopper_keyring *keyring, const struct hopper_bu
 	keyring->stage = summary->stage;
 	keyring->transit_stage = summary->transit_stage;
 	keyring->forwards = hopper_is_forwarder(summary);
+	keyring->encrypts = bundle->encrypted_flows;
 }
 
 /* 0 for a flow that the keyring lacks; no lease starts there. */

@@ -27,7 +27,11 @@ struct hopper_keyring {
 	u8 stage;
 	u8 transit_stage;
 	bool forwards;
+	bool encrypts; /* some flow that it sends on */
 };
+
+/* What this build can read, as it tells the controller. */
+extern const struct hopper_abilities hopper_firmware_abilities;
 
 /* Null, or why this build cannot use the bundle. `spare_bytes` are left for sequence numbers. */
 const char *hopper_keyring_refusal(const struct hopper_bundle *bundle, size_t spare_bytes);

@@ -16,6 +16,17 @@ bool hopper_read_plain(const struct hopper_link *link, struct hopper_packet *pac
 	return hopper_parse_plain(&hopper_node.head, link, packet);
 }
 
+bool hopper_same_flow(const struct hopper_flow *one, const struct hopper_flow *other)
+{
+	for (u32 at = 0; at < sizeof(*one); at += 4) {
+		if (HOPPER_UNALIGNED(u32, (const u8 *)one + at) !=
+		    HOPPER_UNALIGNED(u32, (const u8 *)other + at)) {
+			return false;
+		}
+	}
+	return true;
+}
+
 const struct hopper_flow *hopper_plain_flow(const struct hopper_link *link,
 					    struct hopper_packet *packet)
 {

@@ -35,6 +35,7 @@ struct hopper_node {
 	u8 mac[6];
 	u8 control_turn; /* which of the two control epochs to send in */
 	u8 control_heard; /* and the one of the controller's last packet */
+	bool has_decrypted; /* since the start, so an ICMP error may quote a secret */
 };
 
 extern struct hopper_node hopper_node;
@@ -56,6 +57,23 @@ const struct hopper_flow *hopper_plain_flow(const struct hopper_link *link,
 					    struct hopper_packet *packet);
 /* What IP packets may measure, before their tags, to need no cutting. */
 u32 hopper_plain_mtu(void);
+
+/* Whether the epoch gives this flow a group's kind of seal. */
+static inline bool hopper_seals_for_group(const struct hopper_epoch *epoch,
+					  const struct hopper_flow *flow)
+{
+	return hopper_is_sealed(epoch->params.suite) &&
+	       hopper_is_to_group(&hopper_node.keyring.broadcasts, flow);
+}
+
+static inline bool hopper_is_icmp(const struct hopper_flow *flow)
+{
+	return flow->protocol ==
+	       (flow->family == HOPPER_IPV6 ? HOPPER_PROTO_ICMPV6 : HOPPER_PROTO_ICMP);
+}
+
+/* By words, since a small C library compares a byte at a time. */
+bool hopper_same_flow(const struct hopper_flow *one, const struct hopper_flow *other);
 
 /* One copy of each of these inline functions of common/. */
 void hopper_read_link(size_t len, struct hopper_link *link);

@@ -4,8 +4,9 @@
 #include "bridge.h"
 #include "macs.h"
 #include "requests.h"
-#include "rewrite.h"
 #include "roles.h"
+#include "secret.h"
+#include "secrets.h"
 #include "windows.h"
 
 static struct hopper_allowances allowances;
@@ -17,6 +18,20 @@ static enum hopper_verdict admit(const struct hopper_link *link, u32 port)
 
 	return hopper_charge(&allowances, &hopper_node.keyring.legacy, rule, &origin,
 			     hopper_uptime() * (HOPPER_SECOND / 1000));
+}
+
+static const u8 *find_receiver(struct hopper_records records, const struct hopper_flow *flow)
+{
+	if (HOPPER_SEALED_SUITES && flow->receiver_free) {
+		struct hopper_network network = { .address.family = flow->family,
+						  .free_bits = flow->receiver_free };
+
+		hopper_copy16(network.address.bytes, flow->receiver);
+		return hopper_find(records, HOPPER_RECORD_NETWORK, &network, sizeof(network));
+	}
+	return hopper_find_address(records, HOPPER_RECORD_RECEIVER, flow->family, flow->receiver) ?:
+		       hopper_find_address(records, HOPPER_RECORD_GROUP, flow->family,
+					   flow->receiver);
 }
 
 static void find_share(const struct hopper_epoch *epoch, const struct hopper_flow *flow,
@@ -33,19 +48,14 @@ static void find_share(const struct hopper_epoch *epoch, const struct hopper_flo
 		}
 		return;
 	}
-	record = hopper_find_address(records, HOPPER_RECORD_RECEIVER, flow->family, flow->receiver);
-	if (!record) {
-		record = hopper_find_address(records, HOPPER_RECORD_GROUP, flow->family,
-					     flow->receiver);
-	}
+	record = find_receiver(records, flow);
 	if (record) {
 		hopper_share_read(share, record, &epoch->params);
 	}
 }
 
 /* The checks after parsing, in the protocol's order. */
-static enum hopper_verdict check(const struct hopper_packet *packet, bool in_transit,
-				 bool *duplicate)
+static enum hopper_verdict check(struct hopper_packet *packet, bool in_transit, bool *duplicate)
 {
 	const struct hopper_keyring *keyring = &hopper_node.keyring;
 	const struct hopper_epoch *epoch = hopper_epoch_by_id(keyring, packet->epoch);
@@ -56,8 +66,12 @@ static enum hopper_verdict check(const struct hopper_packet *packet, bool in_tra
 	if (!epoch) {
 		return HOPPER_UNKNOWN_EPOCH;
 	}
-	find_share(epoch, &packet->flow, in_transit, &share);
-	verdict = hopper_check_fields(&hopper_node.head, packet, &epoch->params, share.count);
+	if (!hopper_read_tag(packet, hopper_tag_of(&hopper_node.head, packet), &epoch->params,
+			     &keyring->broadcasts)) {
+		return HOPPER_MALFORMED;
+	}
+	find_share(epoch, &packet->keyed, in_transit, &share);
+	verdict = hopper_check_fields(packet, share.count);
 	if (verdict != HOPPER_PASSED) {
 		return verdict;
 	}
@@ -89,8 +103,7 @@ static enum hopper_verdict check(const struct hopper_packet *packet, bool in_tra
 }
 
 /* A piece goes on as an IP fragment. */
-static size_t strip(const struct hopper_link *link, const struct hopper_packet *packet,
-		    const u8 **plain)
+static size_t strip(const struct hopper_link *link, const struct hopper_packet *packet, u8 **plain)
 {
 	u8 *frame = hopper_node.frame;
 	u32 skipped;
@@ -102,6 +115,25 @@ static size_t strip(const struct hopper_link *link, const struct hopper_packet *
 	*plain = memmove(frame + HOPPER_HEADER_LEN + packet->tag_len + skipped, frame,
 			 packet->header_at);
 	return packet->header_at + packet->payload_len - skipped;
+}
+
+/* `packet` is null for a frame that goes on as it came. */
+static size_t deliver(const struct hopper_link *link, const struct hopper_packet *packet,
+		      bool verified, const u8 **plain)
+{
+	bool decrypted = packet && hopper_is_encrypted(&packet->flow);
+	u8 *frame = hopper_node.frame;
+	size_t len = packet ? strip(link, packet, &frame) : link->len;
+
+	*plain = frame;
+	if (!HOPPER_SEALED_SUITES) {
+		return len;
+	}
+	hopper_node.has_decrypted |= decrypted;
+	if (verified && !hopper_is_partial(packet) && !hopper_is_ethernet(packet->flow.family)) {
+		return len;
+	}
+	return hopper_mark_fragment(frame, len, decrypted) ? len : 0;
 }
 
 static u8 transit_stage(const struct hopper_flow *flow)
@@ -132,10 +164,11 @@ size_t hopper_receive(u32 port, size_t len, const u8 **plain)
 	bool to_us = !memcmp(frame, hopper_node.mac, 6), tagged, duplicate = false;
 	bool in_transit =
 		HOPPER_HAS(FORWARDER) && keyring->forwards && !to_us && !is_link_local(frame);
-	const struct hopper_flow *flow = NULL;
+	const struct hopper_flow *flow;
 	struct hopper_packet packet;
 	enum hopper_verdict verdict;
 	struct hopper_link link;
+	u8 stage;
 
 	hopper_read_link(len, &link);
 	if (!to_us && !link.to_group && !in_transit) {
@@ -167,11 +200,12 @@ size_t hopper_receive(u32 port, size_t len, const u8 **plain)
 		}
 	}
 	verdict = tagged ? check(&packet, false, &duplicate) : verdict;
+	stage = hopper_is_never_spared(flow, verdict) ? HOPPER_ENFORCE : keyring->stage;
 	/* Other stations' groups pass through all the time. */
 	if ((in_transit && verdict == HOPPER_NO_KEY) ||
-	    !hopper_settle(verdict, keyring->stage, duplicate ? NULL : flow, port)) {
+	    !hopper_settle(verdict, stage, duplicate ? NULL : flow, port)) {
 		return 0;
 	}
 	hopper_learn_port(frame + 6, port);
-	return tagged ? strip(&link, &packet, plain) : len;
+	return deliver(&link, tagged ? &packet : NULL, verdict == HOPPER_PASSED, plain);
 }

@@ -5,7 +5,7 @@
 enum { VERSION = 1, CONTENTS_AT = 8, FRAMING = CONTENTS_AT + HOPPER_CHECKSUM_LEN };
 enum { LEASE_LEN = 10, IDENTITY_LEN = 14 + HOPPER_SECRET_LEN, RANDOM_BITS = 10 };
 
-/* At 20,000 packets a second this lasts for 27 years, and there are a million of them. */
+/* At 20,000 packets a second half of one lasts for 13 years. An instance has over 500,000. */
 #define LEASE_SIZE (1ull << 44)
 
 static bool read_record(const char *name, const char *magic, u8 *record, size_t len)
@@ -54,37 +54,43 @@ bool hopper_identity_write(const struct hopper_identity *identity)
 	return stored;
 }
 
-/* The installation's number keeps a node and its spare apart. */
-static u16 draw_instance(const struct hopper_identity *identity, u16 other_than)
+/*
+ * The installation's number keeps a node and its spare apart. The random start keeps apart two
+ * that draw the same instance, whose numbers are nonces under the same keys.
+ */
+static void draw_instance(struct hopper_lease *lease, const struct hopper_identity *identity)
 {
+	u8 drawn[2 + 8];
 	u16 instance;
 
-	hopper_random(&instance, sizeof(instance));
+	hopper_random(drawn, sizeof(drawn));
+	instance = hopper_get_be(16, drawn);
 	if (identity) {
 		instance = identity->number << RANDOM_BITS | instance >> (16 - RANDOM_BITS);
 	}
-	return instance ^ (instance == other_than);
+	lease->instance = instance ^ (instance == lease->instance);
+	lease->start = (hopper_get_be(64, drawn + 2) >> 1 & -LEASE_SIZE) ?: 1;
 }
 
 void hopper_lease_take(struct hopper_lease *lease, const struct hopper_identity *identity)
 {
 	u8 record[FRAMING + LEASE_LEN] = { 0 }, *contents = record + CONTENTS_AT;
-	bool usable = read_record("hopper/lease", "HOPL", record, LEASE_LEN);
+	bool stored = read_record("hopper/lease", "HOPL", record, LEASE_LEN);
+	u64 skipped;
 
 	lease->instance = hopper_get_be(16, contents);
 	lease->start = hopper_get_be(64, contents + 2);
-	if (!usable || lease->start > ~0ull - LEASE_SIZE) {
-		usable = false;
-		lease->start = 1;
-	}
-	if (!usable ||
+	if (!stored || lease->start > ~0ull - LEASE_SIZE ||
 	    (identity && (u16)(lease->instance ^ identity->number << RANDOM_BITS) >> RANDOM_BITS)) {
-		lease->instance = draw_instance(identity, lease->instance);
+		draw_instance(lease, identity);
+	}
+	hopper_put_be(16, contents, lease->instance);
+	hopper_put_be(64, contents + 2, lease->start + LEASE_SIZE);
+	if (!write_record("hopper/lease", "HOPL", record, LEASE_LEN)) {
+		draw_instance(lease, identity);
 	}
 	lease->end = lease->start + LEASE_SIZE;
-	hopper_put_be(16, contents, lease->instance);
-	hopper_put_be(64, contents + 2, lease->end);
-	if (!write_record("hopper/lease", "HOPL", record, LEASE_LEN)) {
-		lease->instance = draw_instance(identity, lease->instance);
-	}
+	/* Flash gets cloned, and two copies of one lease must not use the same numbers. */
+	hopper_random(&skipped, sizeof(skipped));
+	lease->start += skipped % (LEASE_SIZE / 2);
 }

@@ -19,6 +19,7 @@ struct sender {
 	u8 address[16];
 	u32 epoch;
 	u8 family; /* 0 where the place is free */
+	u8 free_bits;
 };
 
 static struct sender senders[HOPPER_LIVE_EPOCHS * CONFIG_HOPPER_SENDERS];
@@ -35,7 +36,7 @@ static struct sender *find_sender(u32 epoch, const struct hopper_flow *flow)
 		if (!one->family) {
 			vacant = one;
 		} else if (one->epoch == epoch) {
-			if (one->family == flow->family &&
+			if (one->family == flow->family && one->free_bits == flow->sender_free &&
 			    !memcmp(one->address, flow->sender, 16)) {
 				return one;
 			}
@@ -47,14 +48,15 @@ static struct sender *find_sender(u32 epoch, const struct hopper_flow *flow)
 	}
 	vacant->epoch = epoch;
 	vacant->family = flow->family;
+	vacant->free_bits = flow->sender_free;
 	hopper_copy16(vacant->address, flow->sender);
 	return vacant;
 }
 
 /* A node has few addresses. Two that fold alike would share windows, which admits no replay. */
-static u32 fold(const u8 *address)
+static u32 fold(const u8 *address, u32 free_bits)
 {
-	u32 sum = 0;
+	u32 sum = free_bits;
 
 	for (int at = 0; at < 16; at += 4) {
 		sum = sum * 0x9e3779b1 + hopper_get_le(32, address + at);
@@ -64,7 +66,7 @@ static u32 fold(const u8 *address)
 
 static struct inbound *find_flow(struct sender *sender, const struct hopper_flow *flow)
 {
-	u32 receiver = fold(flow->receiver);
+	u32 receiver = fold(flow->receiver, flow->receiver_free);
 
 	for (int i = 0; sender && i < CONFIG_HOPPER_FLOWS_PER_SENDER; i++) {
 		struct inbound *one = &sender->flows[i];
@@ -85,7 +87,7 @@ enum hopper_verdict hopper_check_sequence(const struct hopper_epoch *epoch,
 					  const struct hopper_packet *packet, bool *duplicate)
 {
 	struct inbound *inbound =
-		find_flow(find_sender(epoch->number, &packet->flow), &packet->flow);
+		find_flow(find_sender(epoch->number, &packet->keyed), &packet->keyed);
 	u32 place = 0;
 
 	while (inbound && place < inbound->instance_count &&

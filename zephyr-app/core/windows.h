@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
-/* Replay windows. Each sender has a share of the table, so none can use up another's. */
+/* Replay windows. Each sender has a share of the table, so none can use up another's. A network
+ * counts as one sender. */
 #ifndef HOPPER_WINDOWS_H
 #define HOPPER_WINDOWS_H
 

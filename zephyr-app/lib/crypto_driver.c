@@ -12,7 +12,7 @@
 #define HASH_DEVICE AES_DEVICE
 #endif
 
-bool hopper_aes_cbc(const u8 *key, const u8 *bytes, size_t len, u8 *out)
+bool hopper_board_aes_cbc(const u8 *key, const u8 *bytes, size_t len, u8 *out)
 {
 	struct cipher_ctx session = { .keylen = HOPPER_KEY_LEN,
 				      .key.bit_stream = key,
@@ -41,7 +41,7 @@ bool hopper_aes_cbc(const u8 *key, const u8 *bytes, size_t len, u8 *out)
 	return !error;
 }
 
-bool hopper_sha256(const u8 *bytes, size_t len, u8 *digest)
+bool hopper_board_sha256(const u8 *bytes, size_t len, u8 *digest)
 {
 	struct hash_pkt job = { .in_buf = (u8 *)bytes, .in_len = len, .out_buf = digest };
 	struct hash_ctx session = { .flags = CAP_SEPARATE_IO_BUFS | CAP_SYNC_OPS };

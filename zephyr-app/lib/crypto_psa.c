@@ -6,7 +6,7 @@
 #include "board.h"
 
 /* Not through PSA, whose cipher operations take each key's context from the heap. */
-bool hopper_aes_cbc(const u8 *key, const u8 *bytes, size_t len, u8 *out)
+bool hopper_board_aes_cbc(const u8 *key, const u8 *bytes, size_t len, u8 *out)
 {
 	mbedtls_aes_context aes;
 	u32 block[4] = { 0 };
@@ -25,7 +25,7 @@ bool hopper_aes_cbc(const u8 *key, const u8 *bytes, size_t len, u8 *out)
 	return !error;
 }
 
-bool hopper_sha256(const u8 *bytes, size_t len, u8 *digest)
+bool hopper_board_sha256(const u8 *bytes, size_t len, u8 *digest)
 {
 	size_t written;
 

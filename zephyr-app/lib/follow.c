@@ -127,6 +127,7 @@ static const char *install(struct hopper_client *self, u8 *bundle, size_t *len, 
 static void fill_report(struct hopper_client *self, struct hopper_report *report)
 {
 	hopper_counts_read(&counts);
+	report->abilities = hopper_firmware_abilities;
 	report->summary = &current.summary;
 	report->counters = counts.packets;
 	report->spared = counts.spared;

@@ -6,7 +6,7 @@ LOG_MODULE_REGISTER(hopper, CONFIG_HOPPER_LOG_LEVEL);
 
 BUILD_ASSERT(NET_TC_RX_COUNT > 0 && !IS_ENABLED(CONFIG_NET_TC_RX_SKIP_FOR_HIGH_PRIO),
 	     "the stack must have a thread of its own for every packet that it receives");
-BUILD_ASSERT(HOPPER_HAS(AES_SHA256) || HOPPER_HAS(SPECK_BLAKE3), "HOPPER needs a suite");
+BUILD_ASSERT(HOPPER_BUILT_SUITES != 0, "HOPPER needs a suite");
 
 struct net_if *hopper_ports[HOPPER_PORTS];
 static struct net_if *ours;

@@ -83,6 +83,9 @@ static void load_at_start(void *unused)
 		LOG_ERR("the stored bundle is refused: %s", refusal);
 	}
 	take_flashed_file();
+	if (IS_ENABLED(CONFIG_HOPPER_TEST_WITHOUT_ENTROPY)) {
+		LOG_WRN("no entropy: nonces can repeat, so this image is for tests only");
+	}
 	if (!hopper_node.keyring.mtu) {
 		LOG_WRN("no keys: nothing passes until this device is enrolled");
 	}

@@ -12,9 +12,8 @@ static void print_epochs(const struct shell *sh, const char *kind,
 {
 	for (const struct hopper_epoch_summary *one = epochs; one < epochs + count; one++) {
 		shell_print(sh, "%s: %u, %s, %u MACs of %u bytes, %u flows, %u root keys%s", kind,
-			    one->number,
-			    one->params.suite == HOPPER_AES_SHA256 ? "aes-sha256" : "speck-blake3",
-			    one->params.macs, one->params.mac_len, one->flows, one->root_keys,
+			    one->number, hopper_suite_name(one->params.suite), one->params.macs,
+			    one->params.mac_len, one->flows, one->root_keys,
 			    one->sends ? ", sending" : "");
 	}
 }
@@ -46,6 +45,9 @@ static int show(const struct shell *sh, size_t argc, char **argv)
 	shell_print(sh, "stage: %s\ninstance: %u", stages[summary->stage], instance);
 	if (hopper_is_forwarder(summary)) {
 		shell_print(sh, "forwarding: %s", stages[summary->transit_stage]);
+	}
+	if (IS_ENABLED(CONFIG_HOPPER_TEST_WITHOUT_ENTROPY)) {
+		shell_print(sh, "entropy: none, so this image is for tests only");
 	}
 	print_epochs(sh, "epoch", summary->epochs, summary->epoch_count);
 	print_epochs(sh, "control epoch", summary->control, summary->control_count);

@@ -1,0 +1,143 @@
+/* SPDX-License-Identifier: MIT OR GPL-2.0-only */
+#include "choice.h"
+
+/* In a flow's record. */
+enum { FLAGS_AT = 1, PROTOCOL_AT = 2, PORT_AT = 4, ADDRESSES_AT = 8 };
+
+/* Only the first fragment of a datagram has its ports. Two threads may be sending one each. */
+struct cut_datagram {
+	struct hopper_flow ends; /* with no port and no flags */
+	u32 id;
+	u16 source_port;
+	u16 destination_port;
+};
+
+static struct cut_datagram cut[2];
+
+static bool recall_ports(struct hopper_packet *packet)
+{
+	if (packet->fragment_offset) {
+		for (const struct cut_datagram *first = cut; first < cut + 2; first++) {
+			if (first->id == packet->fragment_id &&
+			    hopper_same_flow(&first->ends, &packet->flow)) {
+				packet->source_port = first->source_port;
+				packet->destination_port = first->destination_port;
+				return true;
+			}
+		}
+		return false;
+	}
+	if (packet->in_pieces) {
+		cut[1] = cut[0];
+		cut[0] = (struct cut_datagram){ packet->flow, packet->fragment_id,
+						packet->source_port, packet->destination_port };
+	}
+	return true;
+}
+
+void hopper_forget_datagram(void)
+{
+	cut[0].ends.family = 0;
+}
+
+static bool has_addresses(const u8 *record, const struct hopper_flow *flow)
+{
+	u32 difference = record[0] ^ flow->family;
+
+	for (u32 at = ADDRESSES_AT; !difference && at < sizeof(*flow); at += 4) {
+		difference = HOPPER_UNALIGNED(u32, record + at) ^
+			     HOPPER_UNALIGNED(u32, (const u8 *)flow + at);
+	}
+	return !difference;
+}
+
+/* `kind` is HOPPER_ENCRYPTED or 0. The port flags count up in the order of preference. */
+static bool choose_in(const struct hopper_epoch *epoch, u32 kind, struct hopper_packet *packet,
+		      struct hopper_choice *choice)
+{
+	struct hopper_records records = epoch->records;
+	struct hopper_flow *flow = &packet->flow;
+	u32 best = HOPPER_PORT_FLAGS + 1;
+	const u8 *one;
+
+	for (u32 i = 0; best && (one = hopper_records_next(&records, HOPPER_RECORD_FLOW)); i++) {
+		u32 rank = one[FLAGS_AT] ^ kind;
+
+		if (rank < best && one[PROTOCOL_AT] == flow->protocol &&
+		    hopper_get_be(16, one + PORT_AT) == hopper_port_field(packet, one[FLAGS_AT]) &&
+		    has_addresses(one, flow)) {
+			best = rank;
+			memcpy(flow, one, ADDRESSES_AT);
+			choice->epoch = epoch;
+			choice->keys = one + sizeof(*flow);
+			choice->sequence = epoch->sequences ? epoch->sequences + i :
+							      &hopper_node.unused_sequence;
+		}
+	}
+	return best <= HOPPER_PORT_FLAGS;
+}
+
+static bool choose_data(u32 kind, struct hopper_packet *packet, struct hopper_choice *choice)
+{
+	const struct hopper_epoch *epochs = hopper_node.keyring.epochs;
+
+	return choose_in(&epochs[0], kind, packet, choice) ||
+	       choose_in(&epochs[1], kind, packet, choice);
+}
+
+static bool choose_control(struct hopper_packet *packet, struct hopper_choice *choice)
+{
+	const struct hopper_epoch *control = hopper_node.keyring.epochs + HOPPER_FIRST_CONTROL;
+
+	return HOPPER_HAS(FOLLOW) && !packet->in_pieces &&
+	       packet->source_port == packet->destination_port &&
+	       choose_in(control + (hopper_node.control_turn && control[1].params.macs), 0, packet,
+			 choice);
+}
+
+/* For a packet whose ports are unknown: whether any port would make it an encrypted flow's. */
+static bool may_be_secret(const struct hopper_link *link, const struct hopper_packet *packet)
+{
+	const struct hopper_flow *flow = &packet->flow;
+	struct hopper_origin origin;
+	/* Any protocol may lie behind an extension header, except in MLD, which has a legacy rule.
+	 */
+	bool wrapped = hopper_is_wrapper(flow->protocol) && !hopper_legacy_rule(link, 0, &origin);
+
+	/* It may be the rest of an error about a decrypted packet. */
+	if (hopper_node.has_decrypted && hopper_is_icmp(flow) && packet->fragment_offset) {
+		return true;
+	}
+	for (int i = 0; i < HOPPER_LIVE_EPOCHS; i++) {
+		struct hopper_records records = hopper_node.keyring.epochs[i].records;
+
+		for (const u8 *one; (one = hopper_records_next(&records, HOPPER_RECORD_FLOW));) {
+			if (one[FLAGS_AT] & HOPPER_ENCRYPTED && has_addresses(one, flow) &&
+			    (wrapped || one[PROTOCOL_AT] == flow->protocol)) {
+				return true;
+			}
+		}
+	}
+	return false;
+}
+
+void hopper_choose(size_t len, struct hopper_link *link, struct hopper_packet *packet,
+		   struct hopper_choice *choice)
+{
+	hopper_read_link(len, link);
+	choice->epoch = NULL;
+	choice->secret = false;
+	choice->readable = hopper_read_plain(link, packet) && recall_ports(packet);
+	if (!choice->readable) {
+		choice->secret = HOPPER_SEALED_SUITES && may_be_secret(link, packet);
+	} else if (!choose_control(packet, choice)) {
+		choice->secret = HOPPER_SEALED_SUITES && hopper_node.keyring.encrypts &&
+				 choose_data(HOPPER_ENCRYPTED, packet, choice);
+		if (!choice->secret) {
+			choose_data(0, packet, choice);
+		}
+	}
+	if (!HOPPER_HAS(ETHERNET) && packet->flow.family == HOPPER_ETHERNET) {
+		choice->epoch = NULL;
+	}
+}
