@@ -1,5 +1,7 @@
 """The sealed suite in the Python API: its known answers, and what forwarders and receivers make of damage."""
 
+import subprocess
+import sys
 from dataclasses import replace
 
 import pytest
@@ -8,9 +10,10 @@ from scapy.layers.inet import IP, TCP, UDP
 from scapy.layers.l2 import Ether
 from scapy.packet import Raw
 
-from hopper import bundle, frames, parsing
+from hopper import bundle, frames, parsing, primitives
 from hopper.layer import Hopper, HopperFragment
 from hopper.protocol import ENCRYPTED, HEADER, Parameters, address_text, flow_key, receiver_key
+from lab import ROOT
 from support import (
     A4,
     A_MAC,
@@ -98,6 +101,16 @@ def test_known_answers(case):
     receiver = address_text(claimed.receiver)
     held = {"networks": [(receiver, free_bits[0])]} if free_bits[0] else {"addresses": [receiver]}
     assert frames.receive(wire, [epoch(parameters, number, roots=SEALED_ROOTS, **held)], **listed) is None
+
+
+def test_a_group_s_seal_needs_no_blake3_module(monkeypatch):
+    subprocess.run(["make", "-sC", ROOT, "build/libblake3.so"], check=True)
+    datagrams = [udp(TO_GROUP, bytes(size)) for size in (0, 1400, 5000)]
+    expected = [tagged(one, SEALED) for one in datagrams], primitives.blake3(b"unkeyed")
+    monkeypatch.setattr(primitives, "__file__", f"{ROOT}/build/primitives.py")
+    monkeypatch.setattr(primitives, "_find_blake3", primitives._find_blake3.__wrapped__)
+    monkeypatch.setitem(sys.modules, "blake3", None)
+    assert ([tagged(one, SEALED) for one in datagrams], primitives.blake3(b"unkeyed")) == expected
 
 
 def test_the_seal_is_that_of_rfc_8439():

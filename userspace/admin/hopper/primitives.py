@@ -62,7 +62,7 @@ def _find_blake3() -> Callable[[bytes, bytes | None], bytes]:
     if not path.exists():
         import blake3 as module
 
-        return lambda data, key: module.blake3(data, key=key).digest()
+        return lambda data, key: (module.blake3(data, key=key) if key else module.blake3(data)).digest()
     function = ctypes.CDLL(str(path)).hopper_blake3
 
     def digest(data: bytes, key: bytes | None) -> bytes:
