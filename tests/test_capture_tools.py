@@ -15,9 +15,9 @@ from scapy.utils import RawPcapReader, RawPcapWriter
 from hopper.capture import Capture
 from hopper.cli import main
 from hopper.errors import HopperError
-from hopper.protocol import REPLY
+from hopper.protocol import ENCRYPTED, REPLY
 from lab import ROOT
-from support import A_MAC, B_MAC, ETHER, V4, V6, pieces, tagged, tagged_frame, udp, vector_cases
+from support import A_MAC, B_MAC, ETHER, SEALED, V4, V6, pieces, tagged, tagged_frame, udp, vector_cases
 
 READ_REGISTERS = bytes(V4 / TCP(sport=40000, dport=502, flags="PA") / bytes.fromhex("000100000006010300070002"))
 GOOSE = bytes(ETHER / Dot1Q(vlan=7, type=0x88B8) / bytes.fromhex("0001000f0000000061058003726c79"))
@@ -82,12 +82,32 @@ def test_tshark_decodes_what_is_inside(tmp_path):
 
 
 @needs_tshark
+def test_tshark_shows_the_seal_and_leaves_ciphertext_alone(tmp_path):
+    clear, secret = tagged(READ_REGISTERS, SEALED), tagged(READ_REGISTERS, SEALED, ENCRYPTED, free_bits=(8, 3))
+    framed = tagged_frame(GOOSE, parameters=SEALED, flags=ENCRYPTED)
+    first, last = pieces(udp(payload=bytes(700)), flags=ENCRYPTED, parameters=SEALED)
+    to_network, old = tagged(udp(dport=6000), SEALED, free_bits=(8, 0)), tagged(udp(dport=6000))
+    source = write(tmp_path / "in", [clear, secret, framed, first, last, to_network, old])
+    names = "flags.encrypted", "seal", "free_bits.receiver", "free_bits.sender", "macs", "ciphertext"
+    rows = tshark(source, "_ws.col.Protocol", *(f"hopper.{name}" for name in names))
+    assert [row[0] for row in rows] == ["Modbus/TCP", *["HOPPER"] * 4, "UDP", "UDP"]
+    assert [row[1] in ("1", "True") for row in rows] == [False, *[True] * 4, False, False]
+    assert rows[0][2:] == [clear[50:66].hex(), "0", "0", clear[68:90].hex(), ""]
+    assert rows[1][2:] == [secret[50:66].hex(), "8", "3", secret[68:90].hex(), secret[90:].hex()]
+    assert [row[6] for row in rows[2:5]] == [framed[76:].hex(), first[98:].hex(), last[98:].hex()]
+    assert rows[6][2:] == ["", "", "", old[50:70].hex(), ""]
+    assert tshark(source, "hopper.free_bits.receiver", options=("-o", "hopper.tags:sealed"))[5] == ["8"]
+
+
+@needs_tshark
 def test_no_damage_breaks_the_dissector(tmp_path):
     chance = random.Random(1)
     seeds = [tagged(READ_REGISTERS), tagged_frame(GOOSE), *pieces(udp(payload=bytes(700)))]
-    frames = [frame[:size] for frame in seeds for size in range(14, min(len(frame), 100))]
+    secret = {"parameters": SEALED, "flags": ENCRYPTED}
+    seeds += [tagged(READ_REGISTERS, SEALED), tagged_frame(GOOSE, **secret), pieces(udp(), **secret)[0]]
+    frames = [frame[:size] for frame in seeds for size in range(14, min(len(frame), 110))]
     for frame in map(bytearray, seeds * 200):
-        frame[chance.randrange(18, min(len(frame), 80))] = chance.randrange(256)
+        frame[chance.randrange(18, min(len(frame), 100))] = chance.randrange(256)
         frames.append(bytes(frame))
     messages = [row[0] for row in tshark(write(tmp_path / "in", frames), "_ws.expert.message")]
     assert len(messages) == len(frames)

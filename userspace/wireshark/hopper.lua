@@ -1,16 +1,19 @@
 -- SPDX-License-Identifier: MIT OR GPL-2.0-only
 -- Shows the HOPPER header, and hands what follows to the dissector that the untagged packet would have had.
--- It has no keys, and checks no tag.
+-- It has no keys, and checks no tag. An encrypted payload stays as it is.
 
 local IP_PROTOCOL, ETHER_TYPE = 253, 0x88b5
 local HEADER_SIZE, PIECE_SIZE, VERSION = 16, 8, 1
 local FRAGMENT, FIRST_CONTROL_EPOCH = 44, 128
 local PATIENCE = 30
+local SEAL_SIZE, MACS_AT, SHORTEST_SEALED_TAG = 16, 18, 28
+local GUESS, SEALED, UNSEALED = 0, 1, 2
 local PROTOCOLS = { [0] = "Ethernet mode", [1] = "ICMP", [6] = "TCP", [17] = "UDP", [44] = "Piece", [58] = "ICMPv6" }
 
 local hopper = Proto("hopper", "HOPPER")
 local field = {
 	version = ProtoField.uint8("hopper.version", "Version", base.DEC, nil, 0xf0),
+	encrypted = ProtoField.bool("hopper.flags.encrypted", "Encrypted", 8, nil, 0x04),
 	any_port = ProtoField.bool("hopper.flags.any_port", "Any port", 8, nil, 0x02),
 	reply = ProtoField.bool("hopper.flags.reply", "Reply", 8, nil, 0x01),
 	epoch = ProtoField.uint8("hopper.epoch", "Epoch, modulo 128", base.DEC, nil, 0x7f),
@@ -21,6 +24,11 @@ local field = {
 	instance = ProtoField.uint16("hopper.instance", "Instance"),
 	sequence = ProtoField.uint64("hopper.sequence", "Sequence number"),
 	tag = ProtoField.bytes("hopper.tag", "Tag"),
+	seal = ProtoField.bytes("hopper.seal", "Seal"),
+	receiver_free_bits = ProtoField.uint8("hopper.free_bits.receiver", "Receiver's free bits"),
+	sender_free_bits = ProtoField.uint8("hopper.free_bits.sender", "Sender's free bits"),
+	macs = ProtoField.bytes("hopper.macs", "MACs and padding"),
+	ciphertext = ProtoField.bytes("hopper.ciphertext", "Ciphertext"),
 	length = ProtoField.uint16("hopper.length", "Length of the content"),
 	piece_protocol = ProtoField.uint8("hopper.piece.protocol", "Protocol", base.DEC, PROTOCOLS),
 	piece_offset = ProtoField.uint16("hopper.piece.offset", "Offset"),
@@ -29,6 +37,9 @@ local field = {
 }
 local malformed = ProtoExpert.new("hopper.malformed", "Malformed", expert.group.MALFORMED, expert.severity.ERROR)
 hopper.fields, hopper.experts = field, { malformed }
+hopper.prefs.tags = Pref.enum("Tags", GUESS, "Whether tags start with the seal of siphash-chacha20", {
+	{ 1, "guess", GUESS }, { 2, "sealed", SEALED }, { 3, "unsealed", UNSEALED },
+}, false)
 
 local by_protocol, by_ether_type = DissectorTable.get("ip.proto"), DissectorTable.get("ethertype")
 local data, llc = Dissector.get("data"), Dissector.get("llc")
@@ -65,7 +76,37 @@ local function join(key, now, offset, bytes, more)
 	end
 end
 
-local function dissect_piece(buffer, pinfo, root, tree)
+-- No packet names its suite. In the others, the place of the free bits has MACs, which are seldom two zeros.
+local function is_sealed(tag, encrypted)
+	if tag:len() < SHORTEST_SEALED_TAG or hopper.prefs.tags == UNSEALED then
+		return false
+	end
+	return hopper.prefs.tags == SEALED or encrypted or tag(SEAL_SIZE, 2):uint() == 0
+end
+
+local function dissect_tag(tag, encrypted, tree)
+	tree = tree:add(field.tag, tag)
+	if is_sealed(tag, encrypted) then
+		tree:add(field.seal, tag(0, SEAL_SIZE))
+		tree:add(field.receiver_free_bits, tag(SEAL_SIZE, 1))
+		tree:add(field.sender_free_bits, tag(SEAL_SIZE + 1, 1))
+		tree:add(field.macs, tag(MACS_AT))
+	else
+		tree:add(field.macs, tag)
+	end
+end
+
+local function show_ciphertext(buffer, protocol, port, pinfo, tree)
+	local form = protocol == 0 and "Encrypted, %s, EtherType 0x%04x" or "Encrypted, %s, port %d"
+
+	pinfo.cols.info = string.format(form, PROTOCOLS[protocol] or "protocol " .. protocol, port)
+	if buffer:len() > 0 then
+		tree:add(field.ciphertext, buffer())
+	end
+end
+
+-- Returns the protocol and the content of an encrypted piece, which is joined to no other.
+local function dissect_piece(buffer, encrypted, pinfo, root, tree)
 	local protocol, position, id = buffer(0, 1):uint(), buffer(2, 2):uint(), buffer(4, 4):uint()
 	local offset, content = position - position % 8, rest_of(buffer, PIECE_SIZE)
 
@@ -74,6 +115,9 @@ local function dissect_piece(buffer, pinfo, root, tree)
 	tree:add(field.piece_offset, buffer(2, 2), offset)
 	tree:add(field.piece_more, buffer(2, 2))
 	tree:add(field.piece_id, buffer(4, 4))
+	if encrypted then
+		return protocol, content
+	end
 	if not pinfo.visited and not pinfo.in_error_pkt then
 		local key = table.concat({ tostring(pinfo.src), tostring(pinfo.dst), protocol, id }, " ")
 
@@ -99,9 +143,9 @@ function hopper.dissector(buffer, pinfo, root)
 	pinfo.cols.protocol = "HOPPER"
 	tree:append_text(string.format(", %s %d, port %d", kind, epoch % FIRST_CONTROL_EPOCH, port))
 	for _, part in ipairs({
-		{ field.version, 0, 1 }, { field.any_port, 0, 1 }, { field.reply, 0, 1 }, { field.control, 1, 1 },
-		{ field.epoch, 1, 1 }, { field.protocol, 2, 1 }, { field.tag_length, 3, 1 }, { field.port, 4, 2 },
-		{ field.instance, 6, 2 }, { field.sequence, 8, 8 },
+		{ field.version, 0, 1 }, { field.encrypted, 0, 1 }, { field.any_port, 0, 1 }, { field.reply, 0, 1 },
+		{ field.control, 1, 1 }, { field.epoch, 1, 1 }, { field.protocol, 2, 1 }, { field.tag_length, 3, 1 },
+		{ field.port, 4, 2 }, { field.instance, 6, 2 }, { field.sequence, 8, 8 },
 	}) do
 		tree:add(part[1], buffer(part[2], part[3]))
 	end
@@ -114,20 +158,24 @@ function hopper.dissector(buffer, pinfo, root)
 		end
 		return buffer:len()
 	end
-	tree:add(field.tag, buffer(HEADER_SIZE, tag_length))
-	if protocol == FRAGMENT then
-		dissect_piece(rest_of(buffer, start), pinfo, root, tree)
-	elseif protocol == 0 then
-		tree:add(field.length, buffer(start, 2))
-		local content = rest_of(buffer, start + 2, buffer(start, 2):uint())
+	local encrypted, content = buffer(0, 1):bitfield(5, 1) == 1, rest_of(buffer, start)
 
-		if port == 0 then
-			pcall(llc.call, llc, content, pinfo, root)
-		else
-			hand_on(by_ether_type, port, content, pinfo, root)
-		end
-	else
-		hand_on(by_protocol, protocol, rest_of(buffer, start), pinfo, root)
+	dissect_tag(buffer(HEADER_SIZE, tag_length), encrypted, tree)
+	if protocol == 0 then
+		tree:add(field.length, buffer(start, 2))
+		content = rest_of(buffer, start + 2, buffer(start, 2):uint())
+	end
+	if protocol == FRAGMENT then
+		protocol, content = dissect_piece(content, encrypted, pinfo, root, tree)
+	end
+	if encrypted then
+		show_ciphertext(content, protocol, port, pinfo, tree)
+	elseif protocol == 0 and port == 0 then
+		pcall(llc.call, llc, content, pinfo, root)
+	elseif protocol == 0 then
+		hand_on(by_ether_type, port, content, pinfo, root)
+	elseif protocol then
+		hand_on(by_protocol, protocol, content, pinfo, root)
 	end
 	return buffer:len()
 end
