@@ -7,6 +7,7 @@
 version: 1
 domain: hydro-plant
 controller: {host: admin, rekey_every: 30d}
+crypto: {suite: siphash-chacha20}
 distribution: {scheme: cover-free, tolerate: 1}
 
 services:
@@ -40,7 +41,7 @@ links:
 
 flows:
   - {from: scada, to: sluice-plc, services: [modbus, ping], reason: moving the gate}
-  - {from: [scada, level-sensor], to: historian, services: [mqtt], reason: water level}
+  - {from: [scada, level-sensor], to: historian, services: [mqtt], encrypt: true, reason: water level}
   - {from: level-sensor, to: scada, services: [telemetry], reply: false, reason: cyclic readings}
   - {from: control, to: printer, services: [printing], reason: shift reports}
   - {from: printer, to: historian, services: [scans], reason: archiving}

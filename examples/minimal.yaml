@@ -1,6 +1,7 @@
 # Two hosts and the router between them:  scada ── router ── plc
 version: 1
 domain: minimal
+crypto: {suite: siphash-chacha20}
 
 hosts:
   scada: {addresses: [10.0.1.10]}

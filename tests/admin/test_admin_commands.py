@@ -270,7 +270,7 @@ def test_refusals(op, command, message):
 @pytest.mark.parametrize(
     ("statement", "message"),
     [
-        ("PRAGMA user_version = 2", "state format 2"),
+        ("PRAGMA user_version = 3", "state format 3"),
         ("PRAGMA application_id = 7", "not a HOPPER state file"),
         ("UPDATE records SET root_keys = zeroblob(160) WHERE epoch = 1", "damaged"),
         ("UPDATE grants SET channels = x'060000160016'", "damaged"),

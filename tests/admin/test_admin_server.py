@@ -2,16 +2,14 @@
 
 import math
 import struct
-import time
-from contextlib import ExitStack
 from pathlib import Path
-from unittest.mock import Mock
 
 import pytest
+from offline_controller import record, running
 
 from hopper.bundle import pack_flow
-from hopper.control import server
-from hopper.protocol import VERDICTS, Flow
+from hopper.control import metrics, server
+from hopper.protocol import ENCRYPTED, VERDICTS, Flow
 
 POLICY = """\
 version: 1
@@ -29,45 +27,12 @@ ENFORCING = POLICY.replace("observe", "enforce")
 NODES = ("admin", "scada", "relay")
 
 
-def record(kind, value):
-    return struct.pack(">HH", kind, len(value)) + value
-
-
-class Controller:
-    def __init__(self, stack):
-        self.server, self.now = server.Server(Path("state"), stack), time.monotonic()
-        self.tick()
-
-    def tick(self):
-        self.now += 2
-        self.server._chores(self.now)
-
-    def hear(self, node, flags=0, more=b""):
-        (peer,) = (peer for peer in self.server._fleet.peers.values() if peer.node == node)
-        peer.line.installation.generation = 1
-        state = record(1, struct.pack(">QB", self.server.domain.serial, flags)) + record(
-            2, struct.pack(">I??", 1, 0, 1)
-        )
-        self.server._hear(peer, struct.pack(">BII", 1, 1, 0) + state + more)
-
-    def rounds(self, count, nodes):
-        for _ in range(count):
-            for node in nodes:
-                self.hear(node)
-            self.tick()
-
-
 @pytest.fixture
 def controller(operator, monkeypatch):
     operator.apply(POLICY)
     operator.json("enrol --all -o files")
-    wire = Mock(addresses=[bytes([10, 0, 1, 5])], port=4253, bad_tags={}, dropped={})
-    monkeypatch.setattr(server, "Doorman", lambda _: Mock(wire=wire, lines={}, unsaved={}))
-    monkeypatch.setattr(server, "Wire", Mock())
-    monkeypatch.setattr(server, "syslog", Mock())
-    monkeypatch.setattr(server, "say", Mock())
-    with ExitStack() as stack:
-        yield Controller(stack)
+    with running(monkeypatch) as controller:
+        yield controller
 
 
 def stages(operator):
@@ -141,3 +106,18 @@ def test_what_a_stage_lets_through_is_shown_apart(operator, controller):
     text = "relay (02:00:00:00:01:11) -> trip (01:0c:cd:01:00:01) goose"
     assert {(one["flow"], one["let_through"]) for one in status["alarms"]} == {(text, False), (text, True)}
     assert "bad_tag (let through)" in operator.run("status --state state").out
+
+
+def test_a_bad_seal_raises_an_alarm_and_shows_in_status_metrics_and_why(operator, controller):
+    flow = Flow(bytes.fromhex("010ccd010001"), bytes.fromhex("020000000111"), 0, 0x88B8, ENCRYPTED)
+    drop = record(7, pack_flow(flow) + struct.pack(">BI", 16, 5) + b"eth0")
+    controller.hear("scada", more=record(3, struct.pack(">17Q", *[0] * 16, 5)) + record(6, bytes(4)) + drop)
+    controller.hear("relay", more=record(3, struct.pack(">16Q", *range(16))))
+    controller.tick()
+    (alarm,) = (call.args[0] for call in server.say.call_args_list if "alarm" in call.args[0])
+    assert alarm.startswith("alarm: bad_seal at scada on eth0: 5 packets") and alarm.endswith("goose encrypted")
+    dropped = {row["node"]: row["dropped"] for row in operator.json("status")["nodes"]}
+    assert dropped["scada"] == {"bad_seal": 5} and "bad_seal" not in dropped["relay"]
+    samples = [sample for family in metrics._Collector(Path("state")).collect() for sample in family.samples]
+    assert [one.value for one in samples if one.labels == {"node": "scada", "reason": "bad_seal"}] == [5]
+    assert operator.json("why relay trip goose")["findings"][0]["cause"] == "changed_payload"

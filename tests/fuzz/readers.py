@@ -5,20 +5,24 @@ Any input may be refused with a HopperError. None may raise anything else.
 
 import contextlib
 import functools
+import json
 import os
 import sys
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 import atheris
 
 with atheris.instrument_imports(include=["hopper"]):
-    from hopper import policy
+    from hopper import policy, store, transitions
     from hopper.commands.importing import import_
     from hopper.commands.learning import learn
     from hopper.commands.untagging import untag
     from hopper.control import kiss, messages
     from hopper.errors import HopperError
+
+SEALED_VECTORS = json.loads((Path(__file__).parents[1] / "vectors-sealed.json").read_text())
 
 
 def draft_is_valid(result):
@@ -28,9 +32,20 @@ def draft_is_valid(result):
         raise AssertionError("the draft does not pass hopper check") from error
 
 
+@functools.cache
+def sealed_state():
+    """With the epoch and the root keys of the known answers, so that `untag` gets as far as decrypting."""
+    text = b"{version: 1, domain: plant, hosts: {}, flows: [], crypto: {suite: siphash-chacha20}}"
+    domain = transitions.create(policy.parse(text, "", 0))
+    epoch = replace(domain.epochs[0], number=5, root_keys=list(map(bytes.fromhex, SEALED_VECTORS["root_keys"])))
+    with store.transaction(Path("state"), write=True, create=True) as state:
+        state.save(None, replace(domain, sending=5, epochs=[epoch]), "apply")
+    return Path("state")
+
+
 def capture(data):
     Path("input").write_bytes(data)
-    untag("input", Path("plain"), False)
+    untag("input", Path("plain"), False, sealed_state())
     draft_is_valid(learn(["input"], False, None, None, None, False, None))
 
 

@@ -149,6 +149,7 @@ COMMANDS: dict[str, tuple[str, str, list[Option]]] = {
         "strip the tags from a capture, for tools that do not know them",
         [
             _option("file", metavar="CAPTURE", help="a pcap or pcapng file; - is standard input"),
+            _option("--state", metavar="DIR", type=Path, help="decrypt what this domain's live epochs can"),
             *(_JSON, _output("the pcap file to write or replace; - is standard output", required=True)),
         ],
     ),

@@ -1,6 +1,7 @@
 """What differs between two states of a domain, in the policy's words."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import NamedTuple
 
 from hopper import channels, times
@@ -46,11 +47,12 @@ def between(old: Domain | None, new: Domain) -> list[Change]:
         moved = sorted(name for name in before.keys() & after.keys() if before[name] != after[name])
         found += [Change(CHANGE, "class", name, "other root keys") for name in moved]
         found += _flows_only_in(old, new, REMOVE)
-    return [*found, *_flows_only_in(new, old, ADD)]
+    return [*found, *_flows_only_in(new, old, ADD), *_encryption(old, new)]
 
 
 def describe_crypto(parameters: Parameters) -> str:
-    return f"{parameters.suite}, {parameters.macs} MACs of {8 * parameters.mac_bytes} bits"
+    seal = " and a seal" * parameters.sealed
+    return f"{parameters.suite}, {parameters.macs} MACs of {8 * parameters.mac_bytes} bits{seal}"
 
 
 def _describe_distribution(distribution: Distribution) -> str:
@@ -93,6 +95,7 @@ def _forwarders(domain: Domain) -> dict[str, str]:
         yield f"class {domain.forwarders[name]}"
         if profile.source:
             yield f"at {address_text(profile.source)}"
+        yield from ["limits replays"] * profile.limits_replays
         yield from profile.interfaces
         for one in profile.attachments:
             yield f"{address_text(one.address)}/{one.prefix_length}"
@@ -174,7 +177,16 @@ def _compare(kind: str, before: Mapping[str, str], after: Mapping[str, str]) -> 
             yield Change(CHANGE, kind, name, f"{after[name]} (was {before[name]})")
 
 
-def _flows_only_in(domain: Domain, other: Domain | None, action: str) -> Iterator[Change]:
+def _encryption(old: Domain | None, new: Domain) -> Iterator[Change]:
+    """A flow that is removed is not also said to lose its encryption."""
+    now = replace(new, grants=new.encrypted)
+    if old:
+        kept = {pair: channels.intersection(was, new.grants.get(pair, NONE)) for pair, was in old.encrypted.items()}
+        yield from _flows_only_in(replace(old, grants=kept), now, REMOVE, "encryption")
+    yield from _flows_only_in(now, replace(old, grants=old.encrypted) if old else None, ADD, "encryption")
+
+
+def _flows_only_in(domain: Domain, other: Domain | None, action: str, kind: str = "flow") -> Iterator[Change]:
     by_hosts: dict[tuple[str, str], Channels] = {}
     for (receiver, sender), granted in domain.grants.items():
         hosts = domain.owners[sender], domain.name_of(receiver) or ""
@@ -184,4 +196,4 @@ def _flows_only_in(domain: Domain, other: Domain | None, action: str) -> Iterato
         if granted:
             by_hosts[hosts] = channels.union(by_hosts[hosts], granted) if hosts in by_hosts else granted
     for hosts in sorted(by_hosts):
-        yield Change(action, "flow", " -> ".join(hosts), channels.describe(by_hosts[hosts]))
+        yield Change(action, kind, " -> ".join(hosts), channels.describe(by_hosts[hosts]))

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
-from hopper.protocol import ANY_PORT, ETHER_NAMES, ETHERNET, ICMP, ICMPV6, REPLY, TCP, UDP, Flow
+from hopper.protocol import ANY_PORT, ENCRYPTED, ETHER_NAMES, ETHERNET, ICMP, ICMPV6, REPLY, TCP, UDP, Flow
 
 Channels = bytes
 NONE: Channels = b""
@@ -37,6 +37,8 @@ class Run(NamedTuple):
     last: int
 
     def __str__(self) -> str:
+        if self.flags & ENCRYPTED:
+            return f"{self._replace(flags=self.flags & ~ENCRYPTED)} encrypted"
         if self.protocol == ETHERNET:
             return ", ".join(_ETHER_WORDS.get(at, f"ether/{at:#06x}") for at in range(self.first, self.last + 1))
         if self.protocol not in PROTOCOL_NAMES:
@@ -84,6 +86,34 @@ def difference(channels: Channels, removed: Channels) -> Channels:
     return pack(left)
 
 
+def intersection(channels: Channels, others: Channels) -> Channels:
+    return difference(channels, difference(channels, others))
+
+
+@lru_cache(_CACHE_SIZE)
+def in_clear(channels: Channels) -> Channels:
+    """Without ENCRYPTED. Only issued and revoked channels have that flag: a grant permits both forms."""
+    return pack(run._replace(flags=run.flags & ~ENCRYPTED) for run in runs(channels))
+
+
+@lru_cache(_CACHE_SIZE)
+def encrypted(channels: Channels) -> Channels:
+    return pack(run._replace(flags=run.flags | ENCRYPTED) for run in runs(channels))
+
+
+@lru_cache(_CACHE_SIZE)
+def drawn_in(granted: Channels, secret: Channels) -> Channels:
+    """`secret`, and what else of `granted` must be encrypted so that each packet still takes the flow that it would.
+
+    A sender tries encrypted flows first. One for any port would take every packet of its protocol, and a UDP reply
+    would take the requests that a server sends from its own port, which the receiver would drop as unsolicited.
+    """
+    wide = {run.protocol for run in runs(secret) if run.flags & ANY_PORT}
+    answers = any(run.protocol == UDP and run.flags == REPLY for run in runs(secret))
+    taken = (run for run in runs(granted) if run.protocol in wide or (answers and run[:2] == (UDP, 0)))
+    return union(secret, pack(taken))
+
+
 @lru_cache(_CACHE_SIZE)
 def with_every_port(channels: Channels) -> Channels:
     """The set, and the exact ports that its ANY_PORT channels take in."""
@@ -96,12 +126,11 @@ def permitted(asked: Channels, granted: Channels) -> Channels:
     """The part of `asked` on which a sender can start traffic. `any` on either side meets every port of the other."""
     if not granted:
         return NONE
-    asked, granted = with_every_port(asked), with_every_port(granted)
-    return difference(asked, difference(asked, granted))
+    return intersection(with_every_port(asked), with_every_port(granted))
 
 
 def admits(granted: Channels, flow: Flow) -> bool:
-    return bool(permitted(pack([Run(flow.protocol, flow.flags, flow.port, flow.port)]), granted))
+    return bool(permitted(pack([Run(flow.protocol, flow.flags & ~ENCRYPTED, flow.port, flow.port)]), granted))
 
 
 @lru_cache(_CACHE_SIZE)

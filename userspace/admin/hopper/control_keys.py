@@ -26,7 +26,7 @@ class ControlEpoch:
 
     @property
     def root_keys(self) -> list[bytes]:
-        return [sha512(b"r" + self.seed + bytes([index])).digest()[:KEY_SIZE] for index in range(self.parameters.macs)]
+        return [sha512(b"r" + self.seed + bytes([index])).digest()[:KEY_SIZE] for index in range(self.parameters.keys)]
 
     def later(self, number: int) -> "ControlEpoch":
         seed = self.seed

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
-from hopper import times
+from hopper import abilities, times
 from hopper.changes import ADD, CHANGE, REMOVE, Change
 from hopper.domain import LEARN, Domain
 from hopper.prose import names
@@ -28,11 +28,14 @@ def changes(found: Sequence[Change]) -> Iterator[str]:
 
 
 def strength(found: Strength) -> Iterator[str]:
+    seal = f" of MACs and a seal of {found.seal_bits}" * bool(found.seal_bits)
     if not found.class_bits:
-        yield f"Key plan: no forwarders, so only receivers check tags ({found.tag_bits} bits)."
+        yield f"Key plan: no forwarders, so only receivers check tags ({found.tag_bits} bits{seal})."
         return
     expected = found.basis == EXPECTED
-    yield f"Key plan: {found.scheme}. Receivers check {found.tag_bits} bits."
+    yield f"Key plan: {found.scheme}. Receivers check {found.tag_bits} bits{seal}."
+    if seal:
+        yield "No forwarder holds the seal's keys: fallen classes can pass other forwarders, but no receiver."
     if expected:
         yield "These figures are means over all draws; 'hopper apply' reports the plan that it draws."
     yield ""
@@ -46,13 +49,14 @@ def strength(found: Strength) -> Iterator[str]:
             (str(fall.classes), f"{bound}{fall.receiver_bits:g}", others, about + _percent(fall.full_compromise))
         )
     left = "mean bits left" if expected else "fewest bits left"
-    yield from _table(("classes fallen", f"{left} at receivers", "at another class", "full compromise"), rows)
+    worst = "hold every MAC key" if seal else "full compromise"
+    yield from _table(("classes fallen", f"{left} at receivers", "at another class", worst), rows)
     if found.odds:
         odds = found.odds[-1]
         yield ""
         yield (
-            f"  Chance that {odds.classes} classes drawn this way hold every key: {_percent(odds.chance)} "
-            f"({_percent(odds.paper_formula)} with no limits on a class's keys)."
+            f"  Chance that {odds.classes} classes drawn this way hold every {'MAC ' * bool(seal)}key: "
+            f"{_percent(odds.chance)} ({_percent(odds.paper_formula)} with no limits on a class's keys)."
         )
 
 
@@ -74,6 +78,8 @@ def rekey_status(domain: Domain) -> Iterator[str]:
     """Where a trial and a rekey stand, and what the operator does next."""
     if domain.trial:
         yield f"On trial: run 'hopper confirm' before {times.describe_moment(domain.trial.deadline)}, or it is undone."
+    if domain.holding_up:
+        yield f"Rekeys are held up: {abilities.describe(domain.holding_up)}."
     if domain.step is None:
         if reasons := domain.rekey_reasons():
             yield f"A rekey is waiting: {', '.join(reasons)}."

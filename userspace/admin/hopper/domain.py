@@ -1,8 +1,11 @@
 """A domain's state. hopper.transitions changes it, and hopper.store keeps it."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from hopper import channels
+from hopper.abilities import Reader, Shortfalls
 from hopper.channels import NONE, Channels, Grants, Pair, admits
 from hopper.control_keys import ControlKeys
 from hopper.errors import HopperError, suggest
@@ -23,7 +26,8 @@ class Epoch:
 
     `owners` (address to host) and `members` (forwarder to class) keep the first answer and never shrink, since a key
     that was handed out cannot be taken back; an owner that was revoked or replaced becomes "". `revoked` is what was
-    granted in this epoch and no longer is. `reasons` say why it must be replaced; undoing a change does not undo them.
+    issued in this epoch and no longer is, which may be just one form of a flow: clear or encrypted. `reasons` say why
+    it must be replaced; undoing a change does not undo them.
 
     `carriers` are the delegates that send for each device; a successor with none of them in common has to wait for
     the next epoch. `shares` say, by a group's address, which of its receiver keys each holder has ever had.
@@ -86,6 +90,9 @@ class Domain:
     `endings` are the latest of `ending_count`. `secret` authenticates the note in each bundle. A domain is
     `unverified` from the end of `last_recovery` until the nodes have had their chance to show that it missed something.
     `profiles` and `revoked_nodes` take in the devices behind delegates, which are no nodes.
+
+    `encrypted` is the part of `grants` that is to be encrypted. `readers` come from the installations: they are no
+    part of what is saved or compared.
     """
 
     name: str
@@ -113,6 +120,8 @@ class Domain:
     rollout: Rollout = field(default_factory=Rollout)
     grants: Grants = field(default_factory=dict)
     epochs: list[Epoch] = field(default_factory=list)
+    encrypted: Grants = field(default_factory=dict)
+    readers: list[Reader] = field(default_factory=list, compare=False)
 
     @property
     def step(self) -> str | None:
@@ -146,6 +155,35 @@ class Domain:
             for delegate in self.profiles[name].via:
                 found.setdefault(delegate, []).append(name)
         return found
+
+    def shortfalls(self, suites: Collection[str]) -> Shortfalls:
+        """The enrolled nodes that could not read their bundle if it had these suites. Without a controller, none."""
+        return {
+            one: lacks
+            for one in (self.readers if self.settings.controller else ())
+            if one.node in self.nodes and (lacks := one.abilities.lacks(suites, self.nodes[one.node].limits_replays))
+        }
+
+    @cached_property
+    def unable(self) -> Shortfalls:
+        """Those that cannot read what the policy asks for. No epoch starts while there are any."""
+        return self.shortfalls([self.settings.parameters.suite])
+
+    @cached_property
+    def holding_up(self) -> Shortfalls:
+        """Those that the next step of a rekey would cut off, or start an epoch without."""
+        control = self.control
+        if not (self.step or control.rotating):
+            return self.unable
+        coming = [self.epochs[-1].parameters.suite] * (self.step == LEARN)
+        coming += [control.epochs[-1].parameters.suite] * (control.sending != control.epochs[-1].number)
+        return self.shortfalls(coming) if coming else {}
+
+    @cached_property
+    def live_suites(self) -> set[str]:
+        """Those in the nodes' bundles."""
+        control = self.control.epochs if self.settings.controller else []
+        return {epoch.parameters.suite for epoch in self.epochs} | {epoch.parameters.suite for epoch in control}
 
     def holders(self, host: str) -> list[str]:
         """The nodes that are given a host's keys: none if it is revoked, or all its delegates are."""
@@ -182,11 +220,40 @@ class Domain:
         """What a (receiver, sender) pair of addresses may use in this epoch."""
         return self.grants.get(pair, NONE) if self.may_send(epoch, pair[1]) else NONE
 
+    def encrypts_in(self, epoch: Epoch) -> bool:
+        """Not if a later epoch cannot: senders would stay with this one's encrypted flows until it was retired."""
+        return all(one.parameters.sealed for one in self.epochs if one.number >= epoch.number)
+
+    def forms(self, epoch: Epoch, pair: Pair) -> Channels:
+        """What is in force, with ENCRYPTED on what is encrypted wherever the stages allow."""
+        granted = self.in_force(epoch, pair)
+        if not (granted and pair in self.encrypted and self.encrypts_in(epoch)):
+            return granted
+        secret = self.encrypted[pair]
+        return channels.union(channels.difference(granted, secret), channels.encrypted(secret))
+
+    def refused(self, epoch: Epoch, pair: Pair, spare_wider: bool = False) -> Channels:
+        """What is revoked, but for what a sender with an older bundle would use for traffic that is still permitted.
+
+        An encrypted flow takes its clear form with it, which a low stage may have called for.
+        """
+        permitted, gone = self.in_force(epoch, pair), epoch.revoked[pair]
+        spared = channels.with_every_port(permitted)
+        if spare_wider:
+            spared = channels.union(spared, channels.widened(permitted))
+        gone, spared = channels.union(gone, channels.in_clear(gone)), channels.union(spared, channels.encrypted(spared))
+        return channels.difference(gone, spared)
+
     def rekey_reasons(self) -> list[str]:
         """Why even the newest epoch no longer fits the policy. During a rekey, any reason queues another."""
         epoch = self.epochs[-1]
+
+        def is_gone(pair: Pair) -> bool:
+            return bool(channels.difference(channels.in_clear(epoch.revoked[pair]), self.in_force(epoch, pair)))
+
         reasons = {
-            "a flow was revoked": bool(epoch.revoked),
+            "a flow was revoked": any(map(is_gone, epoch.revoked)),
+            "a flow's encryption changed": not all(map(is_gone, epoch.revoked)),
             **dict.fromkeys(epoch.reasons, True),
             "crypto changed": epoch.parameters != self.settings.parameters,
             "the distribution changed": epoch.distribution != self.settings.distribution,

@@ -39,7 +39,7 @@ def of(domain: Domain, node: str) -> Exposure:
     for grants in (domain.grants, *(epoch.revoked for epoch in domain.epochs)):
         for (receiver, sender), granted in grants.items():
             if sender in own and (host := domain.name_of(receiver)):
-                reach[host] = channels.union(reach.get(host, channels.NONE), granted)
+                reach[host] = channels.union(reach.get(host, channels.NONE), channels.in_clear(granted))
     joined = {address for address, group in domain.groups.items() if not lost.isdisjoint(group.members)}
     for receiver, sender in domain.grants:
         if domain.owners[sender] in lost:

@@ -1,15 +1,16 @@
 """Each node's share of a domain, as a bundle. Keys are derived here and never stored."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import replace
 from functools import cached_property
 
 from hopper import channels, note
 from hopper.bundle import KEEP_ALL, Bundle, BundleEpoch, Device, Link, pack_keys
-from hopper.channels import Channels, Pair
+from hopper.channels import NONE, Channels, Pair
 from hopper.control_keys import ControlEpoch
 from hopper.domain import Domain, Epoch
+from hopper.encryption import Readiness
 from hopper.neighbours import Neighbourhood
 from hopper.protocol import UDP, Flow, flow_keys, link_key, receiver_keys, sender_keys
 from hopper.stages import NAMES
@@ -21,7 +22,7 @@ class Issuer:
 
     def __init__(self, domain: Domain) -> None:
         self.domain = domain
-        self._staging = Staging(domain)
+        self._staging, self._readiness = Staging(domain), Readiness.of_domain(domain)
         self._groups: dict[str, list[bytes]] = {}
         for address in sorted(domain.groups):
             for node in domain.group_holders(domain.groups[address]):
@@ -30,6 +31,7 @@ class Issuer:
         revoked = domain.revoked_nodes
         self._shut_out = {address for address, host in domain.owners.items() if revoked and not domain.holders(host)}
         self._sent = _by_address(domain.grants, 1)
+        self._encrypting = {node for _, sender in domain.encrypted for node in domain.holders(domain.owners[sender])}
         self._revoked: dict[int, dict[bytes, list[Pair]]] = {}
         self._receiver_keys: dict[int, dict[bytes, list[bytes]]] = defaultdict(dict)
         self._packed: dict[int, dict[str, bytes]] = defaultdict(dict)  # control epochs count downward
@@ -57,7 +59,12 @@ class Issuer:
             for packed in self._packed.values():
                 for node in list(filter(self.refuses_something, packed)):
                     del packed[node]
-        self.domain, self._note, self._staging = domain, note.write(domain), Staging(domain)
+        if domain.rollout.at != self.domain.rollout.at:
+            for packed in self._packed.values():
+                for node in self._encrypting:
+                    packed.pop(node, None)
+        self.domain, self._note = domain, note.write(domain)
+        self._staging, self._readiness = Staging(domain), Readiness.of_domain(domain)
 
     def refuses_something(self, node: str) -> bool:
         """Whether the node is the receiver of a revoked flow."""
@@ -68,21 +75,25 @@ class Issuer:
         """With the live epochs, or with `numbers`, of which the node must have those that are no longer live."""
         domain, bundle = self.domain, self._settings(node)
         live = {epoch.number: epoch for epoch in domain.epochs}
+        sending = domain.sending if sending is None else sending
         for number in live if numbers is None else numbers:
-            send = number == (domain.sending if sending is None else sending)
             if number not in live:
-                bundle.kept[number] = send
+                bundle.kept[number] = number == sending
                 continue
-            packed = self._packed[number]
-            if node not in packed:
-                packed[node] = pack_keys(self._share(live[number], node))
-            bundle.epochs.append(BundleEpoch(number, live[number].parameters, send, packed=packed[node]))
+            epoch, packed = live[number], self._packed[number]
+            if number > sending and node in self._encrypting and (early := self._too_early(node, live.get(sending))):
+                keys = pack_keys(self._share(epoch, node, early))
+            else:
+                keys = packed[node] = packed.get(node) or pack_keys(self._share(epoch, node))
+            bundle.epochs.append(BundleEpoch(number, epoch.parameters, number == sending, packed=keys))
         return bundle
 
     def enrolment(self, node: str) -> Bundle:
         """What reaching the controller takes."""
         bundle = self._settings(node, enrolment=True)
         bundle.serial, bundle.note, bundle.kept = 0, b"", {KEEP_ALL: False}
+        # A node that cannot limit replays must still get far enough to say so.
+        bundle.limits_replays = False
         return bundle
 
     @cached_property
@@ -92,6 +103,24 @@ class Issuer:
     def _served(self, node: str) -> list[bytes]:
         """Its own addresses, and its devices'."""
         return [address for host in self.domain.hosts_of(node) for address in self.domain.addresses[host]]
+
+    def _too_early(self, node: str, sending: Epoch | None) -> list[bytes]:
+        """The addresses that get no encrypted flows in an epoch that is only being learned. None is a kept epoch.
+
+        A sender tries encrypted flows first in both epochs, so it would leave a clear flow of the sending epoch for
+        one that its routers and receivers may not know yet.
+        """
+        if sending and self.domain.encrypts_in(sending):
+            return []
+        return [address for address in self._served(node) if not sending or self.domain.may_send(sending, address)]
+
+    def _issued(self, epoch: Epoch, pair: Pair, too_early: bool) -> Channels:
+        """The flows whose keys the sender gets, each in one form."""
+        domain = self.domain
+        if pair not in domain.encrypted or self._readiness.early_hosts(pair):
+            return domain.in_force(epoch, pair)
+        # The pair's clear flows wait too, since one for any port would take in what is to be encrypted.
+        return NONE if too_early and domain.encrypts_in(epoch) else domain.forms(epoch, pair)
 
     def _settings(self, node: str, enrolment: bool = False) -> Bundle:
         domain, settings, profile = self.domain, self.domain.settings, self.domain.profiles[node]
@@ -103,7 +132,7 @@ class Issuer:
         bundle.inside, bundle.outside, bundle.devices = profile.inside, profile.outside, self._devices(node)
         bundle.broadcasts, bundle.links = self._broadcasts, self._links(node)
         bundle.stage, bundle.transit_stage = self._staging.stage(node), self._staging.transit_stage(node)
-        bundle.exempt = self._staging.exempt(node)
+        bundle.exempt, bundle.limits_replays = self._staging.exempt(node), profile.limits_replays
         bundle.unready = self._staging.unready(pair for at in self._served(node) for pair in self._sent.get(at, ()))
         if (controller := settings.controller) and (source := profile.source):
             bundle.controllers = dict.fromkeys(controller.addresses, controller.port)
@@ -160,7 +189,7 @@ class Issuer:
         share.flows[flow] = flow_keys(suite, roots, flow)
         return share
 
-    def _share(self, epoch: Epoch, node: str) -> BundleEpoch:
+    def _share(self, epoch: Epoch, node: str, too_early: Collection[bytes] = ()) -> BundleEpoch:
         domain, suite, known = self.domain, epoch.parameters.suite, self._receiver_keys[epoch.number]
 
         def keys_of(address: bytes) -> list[bytes]:
@@ -173,23 +202,17 @@ class Issuer:
             share.receivers[address] = keys_of(address)
             for pair in self._sent.get(address, ()):
                 if pair[0] not in self._shut_out:
-                    for flow in channels.flows(*pair, domain.in_force(epoch, pair)):
+                    for flow in channels.flows(*pair, self._issued(epoch, pair, address in too_early)):
                         share.flows[flow] = sender_keys(suite, keys_of(flow.receiver), flow)
         for address in self._groups.get(node, ()):
             if indices := epoch.shares[address].get(node):
-                share.groups[address] = {index: keys_of(address)[index] for index in indices}
+                of_seal = range(epoch.parameters.macs, epoch.parameters.keys)
+                share.groups[address] = {index: keys_of(address)[index] for index in (*indices, *of_seal)}
+        spare_wider = domain.narrowing and bool(domain.settings.controller)
         for address in (*share.receivers, *share.groups):
             for pair in self._revoked_in(epoch).get(address, ()):
-                share.revoked += channels.flows(*pair, self._refused(epoch, pair))
+                share.revoked += channels.flows(*pair, domain.refused(epoch, pair, spare_wider))
         return share
-
-    def _refused(self, epoch: Epoch, pair: Pair) -> Channels:
-        """What is revoked, but for what a sender with an older bundle would use for traffic that is still permitted."""
-        permitted = self.domain.in_force(epoch, pair)
-        spared = channels.with_every_port(permitted)
-        if self.domain.narrowing and self.domain.settings.controller:
-            spared = channels.union(spared, channels.widened(permitted))
-        return channels.difference(epoch.revoked[pair], spared)
 
     def _revoked_in(self, epoch: Epoch) -> dict[bytes, list[Pair]]:
         if epoch.number not in self._revoked:

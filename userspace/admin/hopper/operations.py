@@ -5,7 +5,7 @@ import time
 from collections import Counter
 from dataclasses import replace
 
-from hopper import changes, describe, note, transitions
+from hopper import abilities, changes, describe, note, transitions
 from hopper.bundle import Enrolment, encode
 from hopper.control import kiss
 from hopper.domain import Domain, Trial
@@ -114,6 +114,30 @@ def check_partners(state: Store, domain: Domain) -> None:
                     f"{other!r} and {one.node!r} would share a device, and their installations' numbers are equal "
                     f"modulo {_INSTANCE_RANGES}, so receivers could take one's packets for replays; first run {remedy}"
                 )
+
+
+def check_abilities(old: Domain, new: Domain) -> None:
+    """Refuses to ask more of an enrolled node than it can read. What it lacked already must not block other changes."""
+    # A backup knows of no upgrade since, and the policy that a restored state waits for has been in force.
+    if old.recovery and old.recovery.policy_digest == new.policy_digest:
+        return
+    added = {one: lacks for one, lacks in new.unable.items() if not set(lacks) <= set(old.unable.get(one, ()))}
+    if added:
+        raise HopperError(f"this policy is too new for some nodes: {abilities.describe(added)}")
+
+
+def unvouched(state: Store, old: Domain, new: Domain) -> set[str]:
+    """The nodes that a change asks for the sealed suite or a replay limit, and whose abilities nobody knows."""
+
+    def limiting(domain: Domain) -> set[str]:
+        return {node for node, profile in domain.nodes.items() if profile.limits_replays}
+
+    becomes_sealed = new.settings.parameters.sealed and not old.settings.parameters.sealed
+    asked = set(new.nodes) if becomes_sealed else limiting(new) - limiting(old)
+    installations = state.installations() if asked and new.settings.controller else []
+    known = {one.node for one in installations if not one.spare}
+    known -= {one.node for one in installations if not one.abilities}
+    return (asked & old.nodes.keys()) - known - set(new.revoked_nodes)
 
 
 def supersede(state: Store, domain: Domain, node: str) -> Domain:

@@ -15,13 +15,16 @@ from typing import Any
 import cattrs
 
 from hopper import journal
+from hopper.abilities import FIRST_RELEASE, Abilities, Reader
 from hopper.channels import Grants
+from hopper.control_keys import ControlEpoch
 from hopper.domain import Domain, Epoch
 from hopper.errors import HopperError
 from hopper.protocol import KEY_SIZE
 
 FILE_NAME = "state.db"
-FORMAT_VERSION = 1
+# A state has the first version while release 0.1.0 would read it rightly, which keeps the way back open.
+FIRST_VERSION, FORMAT_VERSION = 1, 2
 
 _APPLICATION_ID = int.from_bytes(b"HOPS")
 _LOCK_WAIT_SECONDS = 60
@@ -29,9 +32,10 @@ _LOCK_WAIT_SECONDS = 60
 _MAX_ADDRESSES_ASKED = 900
 # Records and grants are keyed by epoch. Epochs start at 1, which leaves 0 for the domain and its grants in force.
 _CURRENT = 0
+# The part of those that is to be encrypted.
+_ENCRYPTED = -1
 _SCHEMA = (
     f"PRAGMA application_id = {_APPLICATION_ID}",
-    f"PRAGMA user_version = {FORMAT_VERSION}",
     "CREATE TABLE records (epoch INTEGER PRIMARY KEY, json BLOB NOT NULL, root_keys BLOB NOT NULL,"
     " crc INTEGER NOT NULL)",
     "CREATE TABLE grants (epoch INTEGER, receiver BLOB, sender BLOB, channels BLOB NOT NULL, crc INTEGER NOT NULL,"
@@ -42,6 +46,8 @@ _SCHEMA = (
     " spare INTEGER NOT NULL, generation INTEGER NOT NULL, key BLOB)",
     "CREATE INDEX installations_by_node ON installations (node)",
 )
+# Release 0.1.0 neither makes this table nor minds it. `json` is null for an installation that has yet to report.
+_ABILITIES = "CREATE TABLE IF NOT EXISTS abilities (identifier BLOB PRIMARY KEY, json TEXT NOT NULL)"
 
 _json = cattrs.Converter(omit_if_default=True, detailed_validation=False)
 _json.register_unstructure_hook(bytes, bytes.hex)
@@ -54,7 +60,10 @@ class StateError(HopperError):
 
 @dataclass(slots=True)
 class Installation:
-    """One machine that is, or may become, a node. Its generation is 0 until it has reached the controller."""
+    """One machine that is, or may become, a node. Its generation is 0 until it has reached the controller.
+
+    `abilities` are what it last reported, and None where nothing can be said.
+    """
 
     identifier: bytes
     node: str
@@ -62,6 +71,11 @@ class Installation:
     spare: bool
     generation: int
     key: bytes = field(repr=False)
+    abilities: Abilities | None = None
+
+
+def readers(installations: Iterable[Installation]) -> list[Reader]:
+    return [Reader(one.node, one.number if one.spare else None, can) for one in installations if (can := one.abilities)]
 
 
 class Store:
@@ -116,7 +130,8 @@ class Store:
             for record, keys in epochs:
                 epoch = _json.structure(record, Epoch)
                 domain.epochs.append(replace(epoch, root_keys=keys, revoked=self._grants(epoch.number, addresses)))
-            return replace(domain, grants=self._grants(_CURRENT, addresses))
+            grants, encrypted = self._grants(_CURRENT, addresses), self._grants(_ENCRYPTED, addresses)
+            return replace(domain, grants=grants, encrypted=encrypted, readers=readers(self.installations()))
         except (ValueError, KeyError, TypeError) as error:
             raise _damaged(self._path, error) from None
 
@@ -135,8 +150,9 @@ class Store:
             for statement in _SCHEMA:
                 self._db.execute(statement)
             self._empty = False
+        self._db.execute(f"PRAGMA user_version = {_version_of(new)}")
         self._db.execute("DELETE FROM records")
-        self._put_record(_CURRENT, replace(new, grants={}, epochs=[]), b"")
+        self._put_record(_CURRENT, replace(new, grants={}, epochs=[], encrypted={}, readers=[]), b"")
         for epoch in new.epochs:
             self._put_record(epoch.number, replace(epoch, root_keys=[], revoked={}), b"".join(epoch.root_keys))
         before, after = _grant_tables(old) if old else {}, _grant_tables(new)
@@ -161,7 +177,17 @@ class Store:
         """Those that have not ended."""
         query = "SELECT * FROM installations WHERE key NOT NULL"
         rows = self._db.execute(query) if node is None else self._db.execute(f"{query} AND node = ?", (node,))
-        return [Installation(row[0], row[1], row[2], bool(row[3]), row[4], row[5]) for row in rows]
+        found = [Installation(row[0], row[1], row[2], bool(row[3]), row[4], row[5]) for row in rows]
+        said = self._abilities(node)
+        for one in found:
+            # What has no entry was issued by 0.1.0. A spare that was never used is a file, and has no release yet.
+            one.abilities = said.get(one.identifier, None if one.spare and not one.generation else FIRST_RELEASE)
+        return found
+
+    def put_abilities(self, installations: Iterable[Installation]) -> None:
+        self._db.execute(_ABILITIES)
+        rows = ((one.identifier, json.dumps(_json.unstructure(one.abilities))) for one in installations)
+        self._db.executemany("INSERT OR REPLACE INTO abilities VALUES (?, ?)", rows)
 
     def count_installations(self, node: str) -> int:
         """All that it has ever had."""
@@ -173,6 +199,7 @@ class Store:
     def add_installation(self, one: Installation) -> None:
         row = one.identifier, one.node, one.number, one.spare, one.generation, one.key
         self._db.execute("INSERT INTO installations VALUES (?, ?, ?, ?, ?, ?)", row)
+        self.put_abilities([one])
 
     def end_installations(self, node: str, spares_too: bool) -> None:
         query = "UPDATE installations SET key = NULL WHERE node = ? AND key NOT NULL AND spare <= ?"
@@ -192,7 +219,7 @@ class Store:
         self._empty = not self._db.execute("SELECT 1 FROM sqlite_master").fetchone()
         if not self._empty and application != _APPLICATION_ID:
             raise StateError(f"{self._path}: not a HOPPER state file; check --state")
-        if not self._empty and version != FORMAT_VERSION:
+        if not self._empty and not FIRST_VERSION <= version <= FORMAT_VERSION:
             raise StateError(
                 f"{self._path}: state format {version}, and this hopper reads {FORMAT_VERSION}; upgrade hopper"
             )
@@ -208,6 +235,18 @@ class Store:
             if name.startswith(("SQLITE_CANTOPEN", "SQLITE_READONLY", "SQLITE_FULL", "SQLITE_IOERR", "SQLITE_PERM")):
                 raise StateError(f"{path}: {error}; check its owner, its permissions and the free space") from None
             raise _damaged(path, error) from None
+
+    def _abilities(self, node: str | None) -> dict[bytes, Abilities | None]:
+        if not self._db.execute("SELECT 1 FROM sqlite_master WHERE name = 'abilities'").fetchone():
+            return {}
+        query = "SELECT identifier, json FROM installations JOIN abilities USING (identifier)"
+        rows = dict(self._db.execute(query) if node is None else self._db.execute(f"{query} WHERE node = ?", (node,)))
+        try:
+            kinds = {text: json.loads(text) for text in set(rows.values())}
+            kinds = {text: _json.structure(said, Abilities) if said else None for text, said in kinds.items()}
+        except (ValueError, KeyError, TypeError) as error:
+            raise _damaged(self._path, error) from None
+        return {identifier: kinds[text] for identifier, text in rows.items()}
 
     def _records(self) -> Iterator[tuple[Any, list[bytes]]]:
         for text, keys, crc in self._db.execute("SELECT json, root_keys, crc FROM records ORDER BY epoch"):
@@ -307,5 +346,13 @@ def _addresses_served(domain: Domain, node: str) -> list[bytes] | None:
     return found if len(found) <= _MAX_ADDRESSES_ASKED else None
 
 
+def _version_of(domain: Domain) -> int:
+    """Encryption needs the sealed suite, so the flows, of which only some may be loaded, need no look."""
+    epochs: list[Epoch | ControlEpoch] = [*domain.epochs, *domain.control.epochs]
+    is_sealed = domain.settings.parameters.sealed or any(epoch.parameters.sealed for epoch in epochs)
+    return FORMAT_VERSION if is_sealed or any(one.limits_replays for one in domain.profiles.values()) else FIRST_VERSION
+
+
 def _grant_tables(domain: Domain) -> dict[int, Grants]:
-    return {_CURRENT: domain.grants} | {epoch.number: epoch.revoked for epoch in domain.epochs}
+    in_force = {_CURRENT: domain.grants, _ENCRYPTED: domain.encrypted}
+    return in_force | {epoch.number: epoch.revoked for epoch in domain.epochs}

@@ -2,14 +2,14 @@
 
 import random
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from itertools import combinations
 from math import comb
 
 from hopper.domain import Epoch
 from hopper.keyplan import RANDOM, Distribution, Plan, draw
-from hopper.protocol import Parameters
+from hopper.protocol import SEAL_SIZE, Parameters
 
 ACTUAL = "actual"
 EXPECTED = "expected"
@@ -43,7 +43,10 @@ class Odds:
 
 @dataclass(frozen=True)
 class Strength:
-    """Worst cases of a plan that exists (ACTUAL), or means over the plans that may be drawn (EXPECTED)."""
+    """Worst cases of a plan that exists (ACTUAL), or means over the plans that may be drawn (EXPECTED).
+
+    `tag_bits` are those of the MACs, and `seal_bits` is 0 in a suite with no seal.
+    """
 
     scheme: str
     basis: str
@@ -52,6 +55,7 @@ class Strength:
     falls: list[Fall]
     odds: list[Odds]
     warnings: list[str]
+    seal_bits: int
 
 
 def of_policy(parameters: Parameters, distribution: Distribution, classes: Collection[str]) -> Strength:
@@ -160,22 +164,30 @@ def _judge(
 ) -> Strength:
     tag_bits = 8 * parameters.macs * parameters.mac_bytes
     odds = _odds(distribution, parameters.macs) if distribution.scheme == RANDOM and class_bits else []
-    warnings = [*_weak_classes(parameters, class_bits), *_weak_falls(distribution, falls)]
-    return Strength(distribution.scheme, basis, tag_bits, class_bits, falls, odds, warnings)
+    if seal_bits := 8 * SEAL_SIZE * parameters.sealed:
+        # No class holds the seal's keys, and the suite is no stronger than its seal.
+        falls = [replace(fall, receiver_bits=seal_bits) for fall in falls]
+    warnings = [*_weak_classes(parameters, class_bits), *_weak_falls(parameters, distribution, falls)]
+    return Strength(distribution.scheme, basis, tag_bits, class_bits, falls, odds, warnings, seal_bits)
+
+
+def _every_key(parameters: Parameters) -> str:
+    return "every MAC key" if parameters.sealed else "every root key"
 
 
 def _weak_classes(parameters: Parameters, class_bits: dict[str, float]) -> Iterator[str]:
     mac_bits = 8 * parameters.mac_bytes
     for name, bits in class_bits.items():
         if bits == parameters.macs * mac_bits:
-            yield f"class {name!r} holds every root key, so any of its forwarders can forge any flow; give it fewer"
+            harm = "get forgeries past all the others" if parameters.sealed else "forge any flow"
+            yield f"class {name!r} holds {_every_key(parameters)}, so any of its forwarders can {harm}; give it fewer"
         elif bits < _WEAK_CLASS_BITS:
             yield f"class {name!r} checks only {bits:g} bits, which are easy to guess; raise mac_bytes or min_keys"
         elif bits == mac_bits:
             yield f"class {name!r} checks a single MAC; give it at least two keys"
 
 
-def _weak_falls(distribution: Distribution, falls: list[Fall]) -> Iterator[str]:
+def _weak_falls(parameters: Parameters, distribution: Distribution, falls: list[Fall]) -> Iterator[str]:
     def who(fall: Fall) -> str:
         return "one fallen class" if fall.classes == 1 else f"{fall.classes} fallen classes"
 
@@ -185,7 +197,7 @@ def _weak_falls(distribution: Distribution, falls: list[Fall]) -> Iterator[str]:
     blind = [fall for fall in tolerated if fall.forwarder_bits is not None and fall.forwarder_bits < 1]
     if fatal:
         yield (
-            f"{who(fatal[0])} can yield every root key (chance {100 * fatal[0].full_compromise:.3g} %); "
+            f"{who(fatal[0])} can yield {_every_key(parameters)} (chance {100 * fatal[0].full_compromise:.3g} %); "
             "raise macs or give each class fewer keys"
         )
     elif thin:

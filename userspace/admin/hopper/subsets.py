@@ -10,7 +10,7 @@ from functools import lru_cache
 from itertools import combinations, islice
 from math import comb
 
-from hopper.protocol import MAX_MACS, Parameters
+from hopper.protocol import Parameters
 from hopper.suites import SUITES
 
 MIN_PRIVATE_BYTES = 4
@@ -61,12 +61,12 @@ def remedies(parameters: Parameters, holders: int) -> list[str]:
     """The least `macs`, and the least `mac_bytes`, with which that many holders fit."""
     suite, macs, size = parameters.suite, parameters.macs, parameters.mac_bytes
     options = {
-        "macs": {more: (more, size) for more in range(macs + 1, MAX_MACS + 1)},
+        "macs": {more: (more, size) for more in range(macs + 1, SUITES[suite].max_macs + 1)},
         "mac_bytes": {more: (macs, more) for more in range(size + 1, SUITES[suite].max_mac_bytes + 1)},
     }
     found = []
     for key, tried in options.items():
-        usable = (value for value, (n, each) in tried.items() if n * each <= 128)
+        usable = (value for value, (n, each) in tried.items() if n * each <= SUITES[suite].mac_room)
         if value := next((value for value in usable if fits(Parameters(suite, *tried[value]), holders)), None):
             found.append(f"{key}: {value}")
     return found

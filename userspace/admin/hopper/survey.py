@@ -38,6 +38,9 @@ class Row:
     bypassed: bool = False
     bpf: bool = False
     would_drop: dict[str, int] = field(default_factory=dict)
+    release: str | None = None
+    suites: list[str] | None = None
+    records: list[int] | None = None
 
     @property
     def name(self) -> str:
@@ -46,7 +49,10 @@ class Row:
 
 def survey(opened: Store, domain: Domain) -> list[Row]:
     heard = board.read(opened.directory).heard
-    rows = [_row(domain, one, heard.get(one.identifier, Heard())) for one in opened.installations()]
+    rows = [
+        _with_abilities(domain, one, _row(domain, one, heard.get(one.identifier, Heard())))
+        for one in opened.installations()
+    ]
     for node in domain.nodes.keys() - {row.node for row in rows if not row.spare}:
         rows.append(Row(node, REVOKED if node in domain.revoked_nodes else UNENROLLED))
     staging = Staging(domain)
@@ -55,6 +61,15 @@ def survey(opened: Store, domain: Domain) -> list[Row]:
             row.stage = staging.stage(row.node)
             row.transit_stage = staging.transit_stage(row.node) if row.node in domain.forwarders else None
     return sorted(rows, key=lambda row: (row.node, row.spare, row.installation or 0))
+
+
+def _with_abilities(domain: Domain, one: Installation, row: Row) -> Row:
+    if can := one.abilities:
+        row.release, row.suites, row.records = can.release, can.suite_names(), can.record_types()
+        profile = domain.nodes.get(one.node)
+        if profile and (lacks := can.lacks(domain.live_suites, profile.limits_replays)):
+            row.problem = f"it cannot read {' or '.join(map(repr, lacks))}, so it is sent no bundle; upgrade it"
+    return row
 
 
 def _row(domain: Domain, one: Installation, heard: Heard) -> Row:

@@ -80,6 +80,12 @@ class Envelope(NamedTuple):
         return chacha20(keys[-2] + keys[-1], self.header[4:], counter, data)
 
 
+def is_laid_out(parameters: Parameters, tag: bytes) -> bool:
+    """Whether a tag has its epoch's length, and zeros for padding."""
+    used = parameters.macs_at + parameters.macs * parameters.mac_bytes
+    return len(tag) == parameters.tag_length and not any(tag[used:])
+
+
 def free_bits_in(parameters: Parameters, tag: bytes) -> FreeBits:
     """What a tag claims. One that is cut short claims none."""
     if not parameters.sealed or len(tag) < parameters.macs_at:

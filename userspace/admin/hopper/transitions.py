@@ -35,6 +35,7 @@ def create(policy: Policy) -> Domain:
         groups=policy.groups,
         rollout=Rollout(policy.levels, policy.levels),
         grants=policy.grants,
+        encrypted=policy.encrypted,
     )
     return replace(domain, epochs=[new_epoch(domain, 1)])
 
@@ -58,6 +59,7 @@ def update(old: Domain, policy: Policy, trial: Trial | None = None, rollout: Rol
         groups=policy.groups,
         rollout=rollout or _carry_rollout(old, policy),
         grants=policy.grants,
+        encrypted=policy.encrypted,
     )
     # There is nothing to try out in a policy that changes nothing.
     new = replace(new, trial=None if new == old and not old.trial else trial)
@@ -92,6 +94,7 @@ def distrust(old: Domain, node: str, reason: str, for_good: bool) -> Domain:
     """Takes the node's present keys out of use. Unless `for_good`, another device will have its place."""
     others = [name for name in old.revoked_nodes if name != node]
     new = replace(old, revoked_nodes=[*others, node] if for_good else others, epochs=[])
+    new = replace(new, readers=[one for one in old.readers if one.node != node or (one.spare and not for_good)])
     was_trusted = node not in old.revoked_nodes
     for epoch in old.epochs:
         carried = {device for device, carriers in epoch.carriers.items() if node in carriers}
@@ -145,7 +148,7 @@ def next_step_refuses(domain: Domain) -> bool:
 
 
 def start_what_is_due(domain: Domain) -> Domain:
-    if domain.trial or domain.recovery:
+    if domain.trial or domain.recovery or domain.unable:
         return domain
     if not domain.step and domain.rekey_reasons():
         domain = replace(domain, epochs=[*domain.epochs, new_epoch(domain, domain.epochs[0].number + 1)])
@@ -160,7 +163,7 @@ def start_what_is_due(domain: Domain) -> Domain:
 def new_epoch(domain: Domain, number: int) -> Epoch:
     parameters, distribution = domain.settings.parameters, domain.settings.distribution
     plan = keyplan.draw(distribution, parameters.macs, domain.forwarders.values())
-    root_keys = [secrets.token_bytes(KEY_SIZE) for _ in range(parameters.macs)]
+    root_keys = [secrets.token_bytes(KEY_SIZE) for _ in range(parameters.keys)]
     epoch = Epoch(number, time.time(), parameters, distribution, plan, {}, {}, root_keys=root_keys)
     return _admit(domain, epoch)
 
@@ -245,9 +248,9 @@ def _revoked(old: Domain, before: Epoch, new: Domain, after: Epoch) -> Grants:
     left = {address for address in old.owners if not new.may_send(after, address)}
     touched = [pair for pair, granted in old.grants.items() if pair[1] in left or new.grants.get(pair) != granted]
     revoked = {}
-    for pair in {*touched, *before.revoked}:
-        ever_granted = channels.union(old.in_force(before, pair), before.revoked.get(pair, NONE))
-        if gone := channels.difference(ever_granted, new.in_force(after, pair)):
+    for pair in {*touched, *before.revoked, *old.encrypted, *new.encrypted}:
+        ever_issued = channels.union(old.forms(before, pair), before.revoked.get(pair, NONE))
+        if gone := channels.difference(ever_issued, new.forms(after, pair)):
             revoked[pair] = gone
     return revoked
 
@@ -257,19 +260,19 @@ def _check_room_to_revoke(domain: Domain, policy: Policy) -> None:
     revoked: Counter[str] = Counter()
     holders = {address: domain.group_holders(group) for address, group in domain.groups.items()}
     for epoch in domain.epochs:
-        for (receiver, _), gone in epoch.revoked.items():
-            host = domain.owners.get(receiver)
-            for node in domain.holders(host) if host else holders.get(receiver, ()):
-                revoked[node] += channels.count(gone)
+        for pair in epoch.revoked:
+            host = domain.owners.get(pair[0])
+            for node in domain.holders(host) if host else holders.get(pair[0], ()):
+                revoked[node] += channels.count(domain.refused(epoch, pair))
     if not revoked:
         return
     sent: Counter[str] = Counter()
     for (_, sender), granted in domain.grants.items():
         sent[domain.owners[sender]] += channels.count(granted)
-    macs = max(domain.settings.parameters.macs, *(epoch.parameters.macs for epoch in domain.epochs))
+    keys = max(domain.settings.parameters.keys, *(epoch.parameters.keys for epoch in domain.epochs))
     for node, count in revoked.items():
         hosts = domain.hosts_of(node)
-        if count > (limit := bundle.revocation_limit(macs, sum(sent[host] for host in hosts))):
+        if count > (limit := bundle.revocation_limit(keys, sum(sent[host] for host in hosts))):
             message = f"this revokes {count:,} flows to {node!r}, and its bundle has room for {limit:,}"
             line = policy.hosts[hosts[0]].line
             raise PolicyError([Note(policy.file, line, f"{message}; remove some now and the rest after the rekey")])

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Mapping
 from hopper.bundle import BundleEpoch
 from hopper.parsing import FIRST_ETHER_TYPE, Frame, Tagged, is_tagged, need, parse, split
 from hopper.protocol import DATA_EPOCHS, Parameters, cut, flow_keys, sender_keys
-from hopper.tags import Envelope, free_bits_in
+from hopper.tags import Envelope, free_bits_in, is_laid_out
 
 
 class _Dropped(Exception):
@@ -14,8 +14,8 @@ class _Dropped(Exception):
 
 def envelope_of(tagged: Tagged, parameters: Parameters) -> Envelope:
     """Makes the checks that need the epoch's parameters. ValueError means malformed."""
-    tag, flow, used = tagged.tag, tagged.flow, parameters.macs_at + parameters.macs * parameters.mac_bytes
-    need(len(tag) == parameters.tag_length and not any(tag[used:]), "the tag's length or padding is not its epoch's")
+    tag, flow = tagged.tag, tagged.flow
+    need(is_laid_out(parameters, tag), "the tag's length or padding is not its epoch's")
     free_bits, is_data = free_bits_in(parameters, tag), tagged.epoch < DATA_EPOCHS
     need(not tagged.encrypted or (parameters.sealed and is_data), "encrypted in an epoch that cannot be")
     if any(free_bits):

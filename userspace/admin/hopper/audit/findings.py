@@ -14,6 +14,7 @@ _LOOSENINGS = {
     loosenings.BYPASS: (HIGH, "node", "Bypassed, so that everything passes: {}."),
     loosenings.STAGE: (HIGH, "host", "Not enforced, so that any device can reach them: {}."),
     loosenings.FORWARDER_STAGE: (MEDIUM, "forwarder", "Not enforced, so that only receivers drop: {}."),
+    loosenings.UNENCRYPTED: (HIGH, "flow", "In clear, although the policy asks for encryption: {}."),
     loosenings.TUNNEL: (MEDIUM, "flow", "Tunnels whose contents nobody checks: {}."),
     loosenings.WIDE: (MEDIUM, "flow", "Open on every port: {}."),
     loosenings.FORGEABLE: (MEDIUM, "multicast group", "Members can pose as any sender: {}."),
@@ -67,6 +68,7 @@ def _of_exceptions(plant: Plant, audit: Audit) -> Iterator[Finding]:
     for kind, (severity, noun, text) in _LOOSENINGS.items():
         if found := [one for one in audit.exceptions if one.kind == kind]:
             lines = [one.line for one in found if one.line]
+            lines = sorted(set(lines)) if kind == loosenings.UNENCRYPTED else lines
             names = [] if noun == "flow" else [name for one in found for name in one.names]
             names = list(plant.policy.settings.legacy) if kind == loosenings.LEGACY else names
             yield _finding(severity, kind, text.format(plural(len(names or lines), noun)), names, lines)

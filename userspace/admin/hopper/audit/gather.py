@@ -26,6 +26,7 @@ def audit(plant: Plant, file: str | None, captures: Sequence[Capture]) -> Audit:
         controller=controller.host if controller else None,
         tests=policy.tests_passed,
         zoned_by=basis,
+        suite=policy.settings.parameters.suite,
         strength=plant.strength,
         findings=[],
         zones=listed,
@@ -67,6 +68,7 @@ def _device(plant: Plant, name: str, zone: str) -> Device:
         stage=NAMES[min(stages, default=levels.of_transit(DOMAIN))],
         state=plant.state(name),
         line=host.line if host else None,
+        limits_replays=profile.limits_replays,
     )
 
 
@@ -86,4 +88,5 @@ def _flows(plant: Plant, verdicts: unused.Verdicts) -> Iterator[Flow]:
             expired=plant.expired(rule),
             pairs=len(senders) * len(listeners) - len(senders & listeners),
             unused=True if at in idle else False if at in verdicts.used else None,
+            encrypt=rule.encrypt,
         )

@@ -5,20 +5,22 @@ from collections.abc import Iterator
 from hopper.audit.model import Loosening
 from hopper.audit.plant import Plant
 from hopper.bundle import UNLIMITED
+from hopper.encryption import Readiness
 from hopper.policy.model import Rule
-from hopper.policy.rules import is_tunnel
+from hopper.policy.problems import Log
+from hopper.policy.rules import expand, is_tunnel
 from hopper.policy.services import ANY_PORT_REPLY
 from hopper.protocol import ANY_PORT, address_text
 from hopper.stages import NAMES
 
-BYPASS, STAGE, FORWARDER_STAGE, TUNNEL, WIDE, WIDE_REPLY, FORGEABLE, LEGACY, LINK, CELL = KINDS = (
-    *("bypass", "stage", "forwarder_stage", "unchecked_contents", "any_port", "any_port_reply"),
+BYPASS, STAGE, FORWARDER_STAGE, UNENCRYPTED, TUNNEL, WIDE, WIDE_REPLY, FORGEABLE, LEGACY, LINK, CELL = KINDS = (
+    *("bypass", "stage", "forwarder_stage", "unencrypted", "unchecked_contents", "any_port", "any_port_reply"),
     *("forgeable_group", "legacy", "link_port", "behind_delegate"),
 )
 
 
 def find(plant: Plant) -> list[Loosening]:
-    found = [*_stages(plant), *_untagged(plant), *_shared_keys(plant)]
+    found = [*_stages(plant), *_unencrypted(plant), *_untagged(plant), *_shared_keys(plant)]
     for at, rule in plant.live.items():
         words = plant.wording.flows[at]
         names = list(dict.fromkeys(words.senders + words.receivers))
@@ -45,6 +47,15 @@ def _stages(plant: Plant) -> Iterator[Loosening]:
             yield Loosening(STAGE, names, text, None)
         if names := [name for name in forwarders if NAMES[plant.levels.of_transit(name)] == stage]:
             yield Loosening(FORWARDER_STAGE, names, f"At stage {stage}: these forwarders drop nothing.", None)
+
+
+def _unencrypted(plant: Plant) -> Iterator[Loosening]:
+    readiness = Readiness.of_domain(plant.in_force) if plant.in_force else Readiness.of_policy(plant.policy)
+    for rule in () if readiness.complete else plant.live.values():
+        gaps = readiness.gaps(expand([rule], Log(""))) if rule.encrypt else []
+        for cause in dict.fromkeys(gap.cause for gap in gaps):
+            names = dict.fromkeys(name for gap in gaps if gap.cause == cause for name in (gap.sender, gap.receiver))
+            yield Loosening(UNENCRYPTED, list(names), f"It travels in clear, since {cause}.", rule.line)
 
 
 def _untagged(plant: Plant) -> Iterator[Loosening]:

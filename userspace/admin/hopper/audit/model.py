@@ -51,6 +51,7 @@ class Device:
     stage: str
     state: str | None
     line: int | None
+    limits_replays: bool
 
 
 @dataclass(slots=True)
@@ -68,6 +69,7 @@ class Flow:
     expired: bool
     pairs: int
     unused: bool | None
+    encrypt: bool
 
 
 @dataclass(slots=True)
@@ -140,6 +142,7 @@ class Audit:
     controller: str | None
     tests: int
     zoned_by: str
+    suite: str
     strength: Strength
     findings: list[Finding]
     zones: list[Zone]

@@ -65,7 +65,7 @@ class Graph:
                 (bits.union(table[at] for at in bits.members(fallen)) & ~fallen).bit_count()
                 for table in (self._direct, self._onward)
             )
-            left = round(strength.tag_bits - known, 1)
+            left = strength.seal_bits or round(strength.tag_bits - known, 1)
             found.append(ClassReach(name, forwarders, known, left, sorted(links), direct, onward))
         return found
 
@@ -114,6 +114,8 @@ class Graph:
             ways[UNGUARDED] = unguarded
         strength = plant.strength
         masters = [node for node, name in policy.forwarders.items() if strength.class_bits[name] == strength.tag_bits]
+        # No forwarder holds the keys of a seal.
+        masters = [] if strength.seal_bits else masters
         if policy.settings.controller:
             masters.append(policy.settings.controller.host)
         for node in masters:

@@ -12,7 +12,7 @@ from hopper.policy.services import Service, openings
 
 
 def find(rules: dict[int, Rule]) -> Iterator[tuple[int, list[int]]]:
-    """Each such rule, and those that cover it for at least as long. All that are listed can go together."""
+    """Each such rule, and those that cover it for as long and as secretly. All that are listed can go together."""
     sending: dict[str, int] = {}
     receiving: dict[str, int] = {}
     for at, rule in rules.items():
@@ -33,7 +33,7 @@ def find(rules: dict[int, Rule]) -> Iterator[tuple[int, list[int]]]:
                 left = opened[at]
                 for other in bits.members(from_rules & to_rules & related[at] & kept & ~(1 << at)):
                     less = tuple(map(channels.difference, left, map(channels.with_every_port, opened[other])))
-                    if less != left and _end(rules[other]) >= _end(rule):
+                    if less != left and _end(rules[other]) >= _end(rule) and rules[other].encrypt >= rule.encrypt:
                         left = less
                         used.add(other)
                         if not any(left):

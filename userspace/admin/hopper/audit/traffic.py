@@ -14,6 +14,7 @@ from hopper.policy.services import ANY_PORT_REPLY, SAME_PORT_REPLY, Service, ope
 from hopper.protocol import (
     ANY_PORT,
     DATA_EPOCHS,
+    ENCRYPTED,
     ETHER_TYPE,
     ETHERNET,
     FRAGMENT,
@@ -145,15 +146,22 @@ def _ip(frame: bytes, at: int, kind: int) -> Packet | None:
         at, later = at + 40, 0
         while protocol in _IPV6_OPTIONS:
             protocol, at = frame[at], at + 8 * (frame[at + 1] + 1)
-    flags = None
+    flags, claimed = None, 0
     if protocol == IP_PROTOCOL and not later:
         if frame[at + 1] >= DATA_EPOCHS:
             return None
+        (claimed,) = struct.unpack_from(">H", frame, at + 4)
         flags, protocol, at = frame[at], frame[at + 2], at + HEADER_SIZE + frame[at + 3]
     if protocol == FRAGMENT and not later:
         protocol, later, at = frame[at], int.from_bytes(frame[at + 2 : at + 4]) >> 3, at + 8
     if later or protocol == ETHERNET:
         return None
+    if flags and flags & ENCRYPTED:
+        # Only the header's port is readable. With ANY_PORT that is 0, which only a service for any port covers.
+        is_reply, has_ports = flags & REPLY, protocol in (TCP, UDP)
+        return Packet(
+            sender, receiver, protocol, None if is_reply else claimed, claimed if is_reply or not has_ports else None
+        )
     if protocol not in (TCP, UDP):
         port = frame[at] if protocol in (ICMP, ICMPV6) else 0
         return Packet(sender, receiver, protocol, port, port)

@@ -4,7 +4,7 @@ import time
 from contextlib import closing
 from pathlib import Path
 
-from hopper import describe, prose, recovery, store, times
+from hopper import abilities, describe, prose, recovery, store, times
 from hopper.commands import Result, summary
 from hopper.control import board
 from hopper.domain import Domain
@@ -51,7 +51,10 @@ def await_nodes(state: Path, seconds: float) -> Domain:
             if settled and board.read(state, nodes=False).reached >= settled.serial:
                 return settled
             time.sleep(_POLL_SECONDS)
-    cause = "see 'hopper status'" if board.is_running(state) else "the controller is not running"
+        with opened.transaction():
+            held = opened.outline().holding_up
+    cause = abilities.describe(held) if held else "see 'hopper status'"
+    cause = cause if board.is_running(state) else "the controller is not running"
     raise HopperError(
         f"the state is saved, but has not reached the nodes in {times.describe_duration(seconds)}; {cause}"
     )

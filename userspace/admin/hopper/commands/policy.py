@@ -4,10 +4,23 @@ import json
 from dataclasses import asdict, replace
 from pathlib import Path
 
-from hopper import changes, channels, describe, operations, prose, recovery, stages, store, strength, transitions
+from hopper import (
+    changes,
+    channels,
+    describe,
+    encryption,
+    operations,
+    prose,
+    recovery,
+    stages,
+    store,
+    strength,
+    transitions,
+)
 from hopper.commands import Result, summary
 from hopper.commands.delivery import delivery
 from hopper.domain import Domain
+from hopper.encryption import Readiness
 from hopper.errors import HopperError
 from hopper.policy import Note, Policy, load
 from hopper.policy.delegates import cells
@@ -27,10 +40,14 @@ def check(file: str) -> Result:
         "tests": policy.tests_passed,
     }
     said = {key: prose.plural(count, key.removesuffix("s")) for key, count in counts.items()}
+    encrypted = sum(map(channels.count, policy.encrypted.values()))
+    gaps = Readiness.of_policy(policy).gaps(policy.encrypted)
     lines = [
         f"Domain {policy.domain} is valid: {said['hosts']}, {said['forwarders']}, "
         f"{said['rules']} making {said['flows']}, {said['tests']} passed.",
         f"Crypto: {changes.describe_crypto(policy.settings.parameters)}.",
+        *[f"To be encrypted: {encrypted:,} of the {said['flows']}."] * bool(encrypted),
+        *encryption.describe(gaps),
         *describe.strength(plan),
     ]
     unchecked = {
@@ -40,6 +57,7 @@ def check(file: str) -> Result:
         lines += ["", "Behind a delegate, devices reach each other and the delegate unchecked:"]
         lines += [f"  {name}: {prose.names(devices, 200)}" for name, devices in unchecked.items()]
     data = {"domain": policy.domain, **counts, **asdict(policy.settings.parameters), "strength": asdict(plan)}
+    data |= {"encrypted": encrypted, "unencrypted": [gap.as_json() for gap in gaps]}
     data["unchecked"] = [{"delegate": name, "devices": devices} for name, devices in unchecked.items()]
     return Result(lines, data, _warnings(policy, plan))
 
@@ -51,7 +69,7 @@ def schema() -> Result:
 def apply(
     file: str, state: Path, dry_run: bool, confirm_within: float | None, at_once: bool, wait: float | None
 ) -> Result:
-    policy = load(file)
+    policy, unvouched = load(file), set[str]()
     if (dry_run or confirm_within) and not store.exists(state):
         operations.trial_of(None, confirm_within)
         old, new = None, transitions.create(policy)
@@ -64,6 +82,8 @@ def apply(
             new = transitions.update(old, policy, trial, rollout) if old else transitions.create(policy)
             if old:
                 operations.check_partners(opened, new)
+                operations.check_abilities(old, new)
+                unvouched = operations.unvouched(opened, old, new)
             if new.trial and (not new.settings.controller or _controller_moved(old, new)):
                 raise HopperError("moving or removing the controller cannot be tried out; leave out --confirm-within")
             if new.recovery and not recovery.obstacles(new):
@@ -81,6 +101,11 @@ def apply(
     # A dry run's draw is thrown away, so its strength would say nothing about the plan to come.
     plan = _policy_strength(policy) if dry_run and (old is None or started) else strength.of_epoch(new.epochs[-1])
     result = Result([], warnings=_warnings(policy, plan) + _controller_moved(old, new) + _stages_skipped(old, new))
+    if unvouched:
+        result.warnings.append(
+            "warning: this policy needs release 0.2.0, and these nodes or their spares have never reported theirs: "
+            f"{prose.names(unvouched)}"
+        )
     if changed:
         verb = ("Would update" if old else "Would create") if dry_run else ("Updated" if old else "Created")
         result.lines += [f"{verb} domain {new.name}, serial {new.serial}:", *describe.changes(found), ""]
@@ -88,7 +113,8 @@ def apply(
         result.lines += _after_apply(old, new, reasons, dry_run)
     else:
         result.lines += [f"Domain {new.name} is unchanged, at serial {new.serial}.", *describe.rekey_status(new)]
-    result.lines += describe.stage_status(new)
+    gaps = Readiness.of_domain(new).gaps(new.encrypted)
+    result.lines += [*describe.stage_status(new), *encryption.describe(gaps)]
     result.data = {
         **summary(new),
         "dry_run": dry_run,
@@ -96,6 +122,7 @@ def apply(
         "changes": [change._asdict() for change in found],
         "rekey_started": reasons,
         "strength": asdict(plan),
+        "unencrypted": [gap.as_json() for gap in gaps],
     }
     return result if dry_run or old is None else delivery(result, state, new, wait)
 

@@ -5,12 +5,13 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from hopper import describe, journal, prose, recovery, store, times
+from hopper import describe, encryption, journal, prose, recovery, store, times
 from hopper.commands import Result, summary
 from hopper.commands.delivery import NOTHING_TO_AWAIT, await_nodes
 from hopper.control import board
 from hopper.control.board import Sighting
 from hopper.domain import Domain
+from hopper.encryption import Readiness
 from hopper.stages import NAMES
 from hopper.staging import Staging, awaited
 from hopper.survey import CURRENT, Row, survey
@@ -23,11 +24,12 @@ def status(state: Path, wait: float | None) -> Result:
         await_nodes(state, wait)
     with store.transaction(state) as opened:
         domain = opened.outline()
-        # Whom the stages wait for depends on the flows.
-        domain = opened.require() if domain.rollout.moving else domain
+        # Whom the stages wait for depends on the flows, and so does what is not encrypted yet.
+        may_have_gaps = domain.settings.parameters.sealed and not Readiness.of_domain(domain).complete
+        domain = opened.require() if domain.rollout.moving or may_have_gaps else domain
         rows = survey(opened, domain)
     late = sorted(awaited(domain) - {row.node for row in rows if row.state == CURRENT and not row.spare})
-    devices = _devices(domain)
+    devices, gaps = _devices(domain), Readiness.of_domain(domain).gaps(domain.encrypted)
     running, heard = board.is_running(state), board.read(state, nodes=False)
     sightings = sorted(heard.sightings, key=lambda one: -one.last)
     alarms, drops = ([one for one in sightings if one.alarm == alarm] for alarm in (True, False))
@@ -37,13 +39,13 @@ def status(state: Path, wait: float | None) -> Result:
         f"The controller is {controller}.",
     ]
     lines += [f"Restored, and waiting for {obstacle}." for obstacle in recovery.obstacles(domain)]
-    lines += [*describe.rekey_status(domain), *describe.stage_status(domain)]
+    lines += [*describe.rekey_status(domain), *describe.stage_status(domain), *encryption.describe(gaps)]
     if late:
         lines.append(f"The next stage waits until these are enrolled and current: {prose.names(late)}.")
     lines.append("")
     if domain.next_expiry:
         lines.insert(2, f"The next flow expires at {times.describe_moment(domain.next_expiry)}.")
-    header = "node", "state", "stage", "serial", "epoch", "last contact", "drops", "would drop"
+    header = "node", "state", "stage", "serial", "epoch", "release", "last contact", "drops", "would drop"
     lines += prose.table(header, list(map(_cells, rows)))
     if revoked := [one["device"] for one in devices if one["revoked"]]:
         lines.append(f"Revoked devices: {prose.names(revoked)}")
@@ -56,6 +58,8 @@ def status(state: Path, wait: float | None) -> Result:
         "controller": {"running": running, "dropped": heard.dropped},
         "waiting_for": recovery.obstacles(domain),
         "stages": {"moving": domain.rollout.moving, "waiting_for": late},
+        "unencrypted": [gap.as_json() for gap in gaps],
+        "upgrade": sorted({one.node for one in domain.unable | domain.holding_up}),
         "devices": devices,
         "nodes": list(map(asdict, rows)),
         "alarms": [one.as_json() for one in alarms],
@@ -97,6 +101,7 @@ def _cells(row: Row) -> list[str]:
         stage,
         serial,
         epochs,
+        row.release or "-",
         _ago(row.last_contact),
         _counts(row.dropped),
         _counts(row.would_drop),

@@ -5,24 +5,32 @@ from collections import Counter
 from contextlib import nullcontext
 from pathlib import Path
 
-from hopper import capture, files, frames, prose
+from hopper import capture, files, frames, prose, store
 from hopper.capture import Capture, Record
 from hopper.commands import Result
+from hopper.decryption import Keyring
 from hopper.errors import HopperError
+from hopper.parsing import split
+from hopper.protocol import ENCRYPTED
+
+_EVERYONE = b"\xff" * 6
 
 
-def untag(file: str, output: Path, as_json: bool) -> Result:
+def untag(file: str, output: Path, as_json: bool, state: Path | None = None) -> Result:
     source, counts, piped = Capture(file, progress=True), Counter[str](), str(output) == "-"
     if piped and as_json:
         raise HopperError("the capture and --json would share standard output; give -o a file")
     if output.exists() and Path(file).exists() and output.samefile(file):
         raise HopperError(f"{output}: this is the capture itself, whose tags would be lost; give -o another name")
-    status = 0
+    status, keyring = 0, None
+    if state:
+        with store.transaction(state) as opened:
+            keyring = Keyring(opened.outline())
     with nullcontext(sys.stdout.buffer) if piped else files.replacing(output) as target:
         target.write(capture.pcap_header())
         try:
             for record in source:
-                kind, plain = _untag(record)
+                kind, plain = _untag(record, keyring)
                 counts[kind] += 1
                 target.write(capture.pcap_record(plain))
                 # The other end of a pipe may be watching a live capture.
@@ -37,18 +45,31 @@ def untag(file: str, output: Path, as_json: bool) -> Result:
     warnings = list(source.warnings)
     if counts["malformed"]:
         warnings.append(f"warning: left {prose.plural(counts['malformed'], 'packet')} with a malformed tag unchanged")
-    line = f"Wrote {output}: {prose.plural(counts.total(), 'packet')}, {counts['stripped']:,} of them untagged here."
-    data = {"packets": counts.total(), "stripped": counts["stripped"], "malformed": counts["malformed"]}
+    if counts["encrypted"]:
+        cause = "they are of no live epoch, cut short or changed" if state else "give --state DIR to decrypt them"
+        warnings.append(f"warning: left {prose.plural(counts['encrypted'], 'encrypted packet')} unchanged; {cause}")
+    stripped = counts["stripped"] + counts["decrypted"]
+    line = f"Wrote {output}: {prose.plural(counts.total(), 'packet')}, {stripped:,} of them untagged here"
+    line += f" and {counts['decrypted']:,} of those decrypted." if state else "."
+    data = {"packets": counts.total(), "stripped": stripped}
+    data |= {kind: counts[kind] for kind in ("decrypted", "encrypted", "malformed")}
     return Result([] if piped else [line], data, warnings, status)
 
 
-def _untag(record: Record) -> tuple[str, Record]:
+def _untag(record: Record, keyring: Keyring | None) -> tuple[str, Record]:
     if not frames.is_tagged(record.frame):
         return "plain", record
     # Zeros stand in for what the capture's snap length has cut off, and are cut off again.
     missing = min(max(record.length - len(record.frame), 0), capture.MAX_FRAME)
+    frame = record.frame + bytes(missing)
     try:
-        plain = frames.untag(record.frame + bytes(missing))
+        # With no policy to list them, any address that came in a frame to everyone may be a broadcast address.
+        broadcasts = [split(frame).receiver] * frame.startswith(_EVERYONE)
+        if not frames.claim_of(frame, broadcasts=broadcasts)[1].flags & ENCRYPTED:
+            plain = frames.untag(frame, broadcasts=broadcasts)
+            return "stripped", record._replace(frame=plain[: max(len(plain) - missing, 14)], length=len(plain))
     except ValueError:
         return "malformed", record
-    return "stripped", record._replace(frame=plain[: max(len(plain) - missing, 14)], length=len(plain))
+    if keyring and (decrypted := keyring.decrypt(record.frame)):
+        return "decrypted", record._replace(frame=decrypted, length=len(decrypted))
+    return "encrypted", record

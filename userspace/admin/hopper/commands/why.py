@@ -7,10 +7,12 @@ from typing import Any
 from hopper import prose, store, times
 from hopper.commands import Result
 from hopper.control import board
+from hopper.encryption import Readiness
 from hopper.errors import HopperError
 from hopper.policy import Policy, load, parse
 from hopper.survey import survey
 from hopper.why import question as questions
+from hopper.why import secrecy
 from hopper.why.diagnosis import RECENT_SECONDS, Diagnosis, Finding
 from hopper.why.question import Question
 from hopper.why.verdict import Verdict, judge, text_of
@@ -31,6 +33,12 @@ def why(sender: str, receiver: str, service: str, policy: str | None, state: Pat
     asked = load(policy, _LONG_AGO) if policy else parse(source, _IN_FORCE, _LONG_AGO)
     question = questions.read(asked, sender, receiver, service)
     result = _answer(asked, question, judge(asked, question, time.time()))
+    readiness = Readiness.of_domain(domain) if state and asked.source == source else Readiness.of_policy(asked)
+    # Expired flows encrypt nothing.
+    now = asked if asked.next_expiry is None else parse(asked.source, asked.file, time.time())
+    found = secrecy.judge(now, question.asked, readiness)
+    result.lines += found.lines
+    result.data |= {"encrypted": found.encrypted, "unencrypted": [gap.as_json() for gap in found.gaps]}
     if not state:
         return result
     if asked.source != source:

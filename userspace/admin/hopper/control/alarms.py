@@ -15,7 +15,7 @@ from hopper.drafting.known import is_fixed
 from hopper.protocol import TCP, UDP, Flow, address_text
 
 # Nodes report replays only of a flow that brings nothing else.
-ALARMING = ("bad_tag", "replay")
+ALARMING = ("bad_tag", "bad_seal", "replay")
 MAX_SIGHTINGS = 1000
 # Below `enforce`, every flow of the plant is reported from each node on its way, and `learn` needs them.
 MAX_SPARED = 4000

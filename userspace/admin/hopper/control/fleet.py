@@ -70,7 +70,7 @@ class Fleet:
             peer.association, peer.offer, peer.transfers, peer.rests_until = peer.line.association, None, 0, 0
         peer.last_contact, peer.tries = time.time(), 0
         if isinstance(message, Fetch):
-            if peer.offer and peer.offer.transfer == message.transfer:
+            if peer.offer and peer.offer.transfer == message.transfer and not self._cannot_read(peer):
                 self._send_pieces(peer, peer.offer, message.pieces)
                 self._look_at(peer, now + _RETRY_SECONDS[-2], postpone=True)
             return
@@ -130,6 +130,13 @@ class Fleet:
         peer.owes_since, peer.excused = None, True
         self._lose(peer)
 
+    def _cannot_read(self, peer: Peer) -> bool:
+        """Such a node is offered nothing, and no step waits for it: `Domain.holding_up` decides which are taken."""
+        domain = self._issuer.domain
+        if not (peer.report and peer.fresh and peer.node in domain.nodes):
+            return False
+        return bool(peer.report.abilities.lacks(domain.live_suites, domain.nodes[peer.node].limits_replays))
+
     def _live(self) -> Target:
         domain = self._issuer.domain
         return Target(domain.serial, Share(tuple(epoch.number for epoch in domain.epochs), domain.sending))
@@ -147,6 +154,9 @@ class Fleet:
         self._waiting.discard(peer)
         if peer.node not in domain.nodes or (wanted and (domain.recovery or domain.unverified)):
             peer.owes_since = None
+            return
+        if self._cannot_read(peer):
+            peer.owes_since, peer.offer = None, None
             return
         if wanted and wanted == peer.holds and not peer.offer:
             peer.owes_since = None
@@ -220,7 +230,7 @@ class Fleet:
             self._crowd.add(share, -1)
         enrolled = peer.line.installation.generation > 0 and peer.node in self._issuer.domain.nodes
         offered = (peer.offer.target.data,) if peer.offer else ()
-        peer.counted = (peer.share, *offered) if enrolled and not peer.excused else ()
+        peer.counted = (peer.share, *offered) if enrolled and not peer.excused and not self._cannot_read(peer) else ()
         for share in peer.counted:
             self._crowd.add(share)
         (self.lagging.add if peer.counted and not self.is_current(peer) else self.lagging.discard)(peer)

@@ -4,6 +4,7 @@ import struct
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from hopper.abilities import FIRST_RELEASE, Abilities
 from hopper.bundle import unpack_flow
 from hopper.protocol import VERDICTS, Flow
 
@@ -11,11 +12,12 @@ REPORT, ACKNOWLEDGEMENT, PIECE, FETCH = 1, 2, 3, 4
 PIECE_SIZE = 1024
 FIRST_PIECES = 8
 
-_STATE, _EPOCH, _COUNTERS, _PROBLEM, _NOTE, _BATCH, _DROP, _SPARED = range(1, 9)
+_STATE, _EPOCH, _COUNTERS, _PROBLEM, _NOTE, _BATCH, _DROP, _SPARED, _ABILITIES = range(1, 10)
 _ON_TRIAL, _BYPASSED, _BPF = 1, 2, 4
 _LET_THROUGH = 128
 _RECORD = struct.Struct(">HH")
 _DROP_START = struct.Struct(">40sBI")
+_ABILITIES_START = struct.Struct(">BQ")
 _MAX_DROPS = 8
 
 
@@ -52,6 +54,7 @@ class Report:
     bypassed: bool = False
     bpf: bool = False
     spared: tuple[int, ...] = ()
+    abilities: Abilities = FIRST_RELEASE
 
 
 class Fetch(NamedTuple):
@@ -96,6 +99,8 @@ def _read_record(report: Report, kind: int, value: bytes) -> None:
         report.counters = _counters(value)
     elif kind == _SPARED:
         report.spared = _counters(value)
+    elif kind == _ABILITIES:
+        report.abilities = Abilities(_text(value[_ABILITIES_START.size :][:15]), *_ABILITIES_START.unpack_from(value))
     elif kind == _PROBLEM:
         report.problem = _text(value[:200])
     elif kind == _NOTE:

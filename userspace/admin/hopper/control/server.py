@@ -9,7 +9,7 @@ from contextlib import ExitStack, closing
 from dataclasses import replace
 from pathlib import Path
 
-from hopper import describe, note, operations, recovery, store, transitions
+from hopper import abilities, describe, note, operations, recovery, store, transitions
 from hopper.control import board, messages
 from hopper.control.alarms import Alarms
 from hopper.control.doorman import Doorman
@@ -52,6 +52,7 @@ class Server:
         self._fleet = Fleet(self._doorman, self._issuer, lambda text: say(text, syslog.LOG_WARNING))
         self._pacer = Pacer(self._fleet)
         self._alarms = Alarms(self._publisher.before.sightings, say)
+        self._changed_abilities: dict[bytes, store.Installation] = {}
         self._notes: list[note.Note] = []
         self._version, self._reached, self._complaint = -1, 0, ""
         self._started = self._changed = time.monotonic()
@@ -77,7 +78,7 @@ class Server:
                 for sender, datagram in self._doorman.wire.receive(ready):
                     if admitted := self._doorman.admit(sender, datagram, time.monotonic()):
                         self._hear(self._fleet.peers[admitted[0].installation.identifier], admitted[1])
-        self._save_keys()
+        self._save_installations()
 
     def _hear(self, peer: Peer, contents: bytes) -> None:
         if not (message := messages.parse(contents)):
@@ -86,6 +87,9 @@ class Server:
         self._fleet.hear(peer, message, now)
         if not isinstance(message, Report):
             return
+        if (installation := peer.line.installation).abilities != message.abilities:
+            installation.abilities = message.abilities
+            self._changed_abilities[installation.identifier] = installation
         if message.bypassed and not was_bypassed:
             self._alarms.add_bypass(peer.node, now)
         if message.note and (found := note.read(self.domain, message.note)):
@@ -103,18 +107,18 @@ class Server:
                 if self._state.version() != self._version:
                     with self._state.transaction():
                         self._refresh()
-                if now >= self._next_save:
+                if now >= self._next_save or (self._changed_abilities and not self._fleet.lagging):
                     self._next_save = now + _SAVE_SECONDS
-                    self._save_keys()
-                if change := self._change_due(now):
+                    self._save_installations()
+                if not self._changed_abilities and (change := self._change_due(now)):
                     self._make(change)
         except HopperError as error:
             self._next_try = now + _RETRY_SECONDS
             self._complain(str(error))
         if wire.bad_tags and now >= self._next_alarm:
             self._next_alarm = now + _ALARM_SECONDS
-            for flow, count in wire.bad_tags.items():
-                self._alarms.add(self.domain, "the controller", Drop(flow, "bad_tag", count, ""), now)
+            for (flow, reason), count in wire.bad_tags.items():
+                self._alarms.add(self.domain, "the controller", Drop(flow, reason, count, ""), now)
             wire.bad_tags.clear()
         self._alarms.flush(now)
         if not self._fleet.lagging and not self.domain.unverified:
@@ -133,6 +137,7 @@ class Server:
                 self._take_up(Issuer(domain))
             say(f"following the state to serial {self.domain.serial}")
         self._fleet.register(self._state.installations(), self._publisher.recall)
+        self._follow_readers()
         self._version, self._fingerprint = version, fingerprint
 
     def _take_up(self, issuer: Issuer) -> None:
@@ -172,11 +177,14 @@ class Server:
         if domain.rollout.moving:
             self._excuse_the_slow(now)
             # A rekey goes first, since it may be shutting someone out.
-            if (domain.trial or not domain.step) and self._pacer.is_ready(domain):
+            if (domain.trial or not domain.step or domain.holding_up) and self._pacer.is_ready(domain):
                 # Leaving `enforce` refuses nothing, and may be urgent.
                 urgent = domain.rollout.front.ceiling == ENFORCE
                 return self._step_stages if urgent or self._has_drained(now) else None
-        if domain.trial:
+        if domain.holding_up:
+            # The nodes' patience must not run out while the step waits for something else.
+            self._changed = now
+        if domain.trial or domain.holding_up:
             return None
         if domain.step or domain.rekey_reasons() or (not domain.settled and self._may_step_control()):
             self._excuse_the_slow(now)
@@ -267,11 +275,23 @@ class Server:
         say(f"restored, and waiting for {waits[0]}" if waits else "restored, and caught up")
         return new
 
-    def _save_keys(self) -> None:
-        if self._doorman.unsaved:
+    def _save_installations(self) -> None:
+        if self._doorman.unsaved or self._changed_abilities:
             with self._state.transaction(write=True):
                 self._state.move_keys_on(self._doorman.unsaved.values())
+                self._state.put_abilities(self._changed_abilities.values())
             self._doorman.unsaved.clear()
+        if self._changed_abilities:
+            self._changed_abilities.clear()
+            self._follow_readers()
+
+    def _follow_readers(self) -> None:
+        before = self.domain.unable
+        readers = store.readers(peer.line.installation for peer in self._fleet.peers.values())
+        if set(readers) != set(self.domain.readers):
+            self._issuer.follow(replace(self.domain, readers=readers))
+        if news := {one: lacks for one, lacks in self.domain.unable.items() if one not in before}:
+            say(f"no rekey can start: {abilities.describe(news)}", syslog.LOG_WARNING)
 
     def _complain(self, text: str) -> None:
         if text != self._complaint:

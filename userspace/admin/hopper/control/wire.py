@@ -14,7 +14,19 @@ from hopper.control.tagger import tagger
 from hopper.control_keys import ControlEpoch
 from hopper.errors import HopperError
 from hopper.policy import Controller
-from hopper.protocol import DATA_EPOCHS, HEADER, HEADER_SIZE, IP_PROTOCOL, REPLY, UDP, VERSION, Flow, flow_keys
+from hopper.protocol import (
+    DATA_EPOCHS,
+    ENCRYPTED,
+    HEADER,
+    HEADER_SIZE,
+    IP_PROTOCOL,
+    REPLY,
+    UDP,
+    VERSION,
+    Flow,
+    flow_keys,
+)
+from hopper.tags import Envelope, free_bits_in, is_laid_out
 
 _UDP = struct.Struct(">HHHH")
 _SEND_BYTES = 32 << 20
@@ -47,15 +59,23 @@ class _Keys:
     def of(self, flow: Flow) -> list[bytes]:
         return self.flows.get(flow) or flow_keys(self.epoch.parameters.suite, self.roots, flow)
 
-    def tag(self, keys: list[bytes], message: bytes) -> bytes:
-        return self._tagger(tuple(keys))(message).ljust(self.epoch.parameters.tag_length, b"\0")
+    def tag(self, flow: Flow, keys: list[bytes], header: bytes, payload: bytes) -> bytes:
+        return self._tagger(flow, tuple(keys))(header, payload).ljust(self.epoch.parameters.tag_length, b"\0")
+
+    def fault(self, flow: Flow, keys: list[bytes], header: bytes, tag: bytes, payload: bytes) -> str | None:
+        if hmac.compare_digest(tag, self.tag(flow, keys, header, payload)):
+            return None
+        parameters = self.epoch.parameters
+        of_macs = dict(enumerate(keys[: parameters.macs]))
+        envelope = Envelope(parameters, header, flow.receiver, flow.sender)
+        return "bad_seal" if parameters.sealed and envelope.macs_hold(of_macs, tag, payload) else "bad_tag"
 
 
 class Wire:
     def __init__(self, controller: Controller) -> None:
         self.port, self.addresses = controller.port, controller.addresses
         self.dropped: Counter[str] = Counter()
-        self.bad_tags: Counter[Flow] = Counter()
+        self.bad_tags: Counter[tuple[Flow, str]] = Counter()  # with the reason
         self.sockets: dict[socket.socket, bytes] = {}
         self._keys: dict[int, _Keys] = {}
         self._instance, self._sequence = secrets.randbits(16), secrets.randbits(63)
@@ -108,15 +128,16 @@ class Wire:
             return "malformed"
         if not (keys := self._keys.get(epoch)):
             return "unknown_epoch"
-        if tag_length != keys.epoch.parameters.tag_length:
+        parameters = keys.epoch.parameters
+        if not is_laid_out(parameters, tag) or any(free_bits_in(parameters, tag)) or first & ENCRYPTED:
             return "malformed"
         if (first & 0xF, protocol, port, _UDP.unpack_from(payload)[1]) != (0, UDP, self.port, self.port):
             return "wrong_port"
         derived = keys.of(flow)
-        if not hmac.compare_digest(tag, keys.tag(derived, packet[:HEADER_SIZE] + payload)):
-            if flow in self.bad_tags or len(self.bad_tags) < 8:
-                self.bad_tags[flow] += 1
-            return "bad_tag"
+        if reason := keys.fault(flow, derived, packet[:HEADER_SIZE], tag, payload):
+            if (flow, reason) in self.bad_tags or len(self.bad_tags) < 8:
+                self.bad_tags[flow, reason] += 1
+            return reason
         keys.flows[flow] = derived
         return None
 
@@ -133,7 +154,8 @@ class Wire:
         payload = _udp(flow, datagram)
         try:
             one.sendto(
-                header + keys.tag(derived, header + payload) + payload, (socket.inet_ntop(one.family, to.address), 0)
+                header + keys.tag(flow, derived, header, payload) + payload,
+                (socket.inet_ntop(one.family, to.address), 0),
             )
         except OSError as error:
             self.dropped["too_big" if error.errno == errno.EMSGSIZE else "no_room"] += 1

@@ -14,6 +14,7 @@ from hopper.policy import Policy, document, values
 from hopper.policy.problems import Log
 from hopper.policy.services import PING, SAME_PORT_REPLY, TUNNEL_PROTOCOLS, Catalogue, openings
 from hopper.protocol import ICMP, ICMPV6, Parameters, address_text, is_group
+from hopper.suites import SEALED_SUITE
 
 
 class Remark(NamedTuple):
@@ -52,6 +53,7 @@ class Proposal:
     place: str = ""
     expires: str = ""
     label: tuple[Sequence[str], Sequence[str]] = ((), ())
+    encrypt: bool = False
 
     def sides(self) -> list[Sequence[str]]:
         parties = self.senders, self.receivers
@@ -194,7 +196,7 @@ class Draft:
         return found
 
     def _is_crowded(self, party: Party) -> bool:
-        parameters = self.base.settings.parameters if self.base else Parameters()
+        parameters = self.base.settings.parameters if self.base else Parameters(SEALED_SUITE)
         return bool(party.members) and not subsets.fits(parameters, len(party.members or ()))
 
     def sections(self, items: Sequence[Item]) -> dict[str, list[Entry]]:
@@ -266,6 +268,7 @@ def _flow(flow: Proposal, words: dict[Run, str]) -> str:
     fields = [
         f"from: {senders}, to: {receivers}, services: {services}",
         *[f"reply: {flow.reply}"] * (flow.reply != SAME_PORT_REPLY),
+        *["encrypt: true"] * flow.encrypt,
         *["contents: unchecked"] * any(run.protocol in TUNNEL_PROTOCOLS for run in flow.services),
         *[f"expires: {scalar(flow.expires)}"] * bool(flow.expires),
         *[f"reason: {scalar(one_line(flow.reason))}"] * bool(flow.reason),

@@ -15,11 +15,13 @@ from hopper.errors import HopperError
 from hopper.files import write_secret
 from hopper.policy import Policy, PolicyError, parse
 from hopper.prose import plural
+from hopper.suites import SEALED_SUITE
 
 _SKELETON = """\
 # Drafted by hopper {command}. Read every flow before you apply it, first those that are marked.
 version: 1
 domain: {domain}
+crypto: {{suite: {suite}}}
 # In a running plant, add your forwarders and start with:
 # stage: observe
 services:
@@ -51,7 +53,8 @@ class Output:
         if self._path and not self._path.parent.is_dir():
             raise HopperError(f"{self._path}: no such directory; give -o a file in one that exists")
         self._file = base.file if base else str(self._path or "policy.yaml")
-        self._old = _text_of(base) if base else _SKELETON.format(command=command, domain=scalar(domain or "plant"))
+        skeleton = _SKELETON.format(command=command, domain=scalar(domain or "plant"), suite=SEALED_SUITE)
+        self._old = _text_of(base) if base else skeleton
         try:
             parse(self._old.encode(errors="replace"), self._file, time.time())
         except PolicyError as error:

@@ -21,7 +21,7 @@ Key = tuple[int, bytes, int, bytes, int]
 
 
 class _Conversation:
-    __slots__ = ("any_port", "back", "first", "forth", "last", "opens", "packets")
+    __slots__ = ("any_port", "back", "encrypted", "first", "forth", "last", "opens", "packets")
 
     def __init__(self, moment: int) -> None:
         self.first = self.last = moment
@@ -30,7 +30,7 @@ class _Conversation:
         self.back: int | None = None
         # Whether the side that was seen first also sent the first data.
         self.opens: bool | None = None
-        self.any_port = False
+        self.any_port = self.encrypted = False
 
 
 class Conversations:
@@ -42,7 +42,7 @@ class Conversations:
         # The latest request from each UDP socket to a host, or with no host to a group.
         self._requests: dict[tuple[bytes, int, bytes], tuple[_Conversation, Key]] = {}
 
-    def see(self, key: Key, moment: int, signs: int) -> None:
+    def see(self, key: Key, moment: int, signs: int, encrypted: bool = False) -> None:
         protocol, source, source_port, destination, port = key
         if talk := self._open.get(key):
             forth = True
@@ -58,6 +58,7 @@ class Conversations:
                 self._requests[source, source_port, b"" if self._is_group(destination) else destination] = talk, key
         talk.packets += 1
         talk.last = moment
+        talk.encrypted |= encrypted
         if forth:
             talk.forth = (talk.forth or 0) | signs
         else:
@@ -107,12 +108,14 @@ class Conversations:
         if protocol == UDP and its_port == port and talk.back is not None and talk.back & DATA:
             # Equals, as in BACnet and cyclic I/O. Either may speak unasked.
             for target in targets:
-                self._traffic.add(target, Use(uses.ANSWERED, talk.packets, 1, talk.first, talk.last))
+                self._traffic.add(
+                    target, Use(uses.ANSWERED, talk.packets, 1, talk.first, talk.last, encrypted=talk.encrypted)
+                )
             return
         forth, guess = self._direction(targets, talk, peers)
         client, server = (talk.forth, talk.back) if forth else (talk.back, talk.forth)
         outcome = _outcome(protocol, port, client, server)
-        use = Use(outcome, talk.packets, 1, talk.first, talk.last, guess, talk.any_port)
+        use = Use(outcome, talk.packets, 1, talk.first, talk.last, guess, talk.any_port, talk.encrypted)
         self._traffic.add(targets[not forth], use)
 
     def _direction(

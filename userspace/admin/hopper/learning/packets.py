@@ -11,6 +11,7 @@ from hopper.learning.conversations import ACK, ANSWERS, ASKS, DATA, RESET, Conve
 from hopper.learning.uses import DHCP_PORTS, ICMP_REQUESTS, MAX_USES, Traffic, legacy_kind
 from hopper.protocol import (
     DATA_EPOCHS,
+    ENCRYPTED,
     ETHER_TYPE,
     ETHERNET,
     FORBIDDEN_PROTOCOLS,
@@ -86,7 +87,8 @@ class Reader:
         elif record.link != ETHERNET_LINK:
             self._traffic.unfit["they are not IP, and the capture has no MAC addresses; capture on one interface"] += 1
         else:
-            self._conversations.see((ETHERNET, sender, number, receiver, number), record.nanoseconds, DATA)
+            encrypted = ether_type == ETHER_TYPE and bool(frame[at] & ENCRYPTED)
+            self._conversations.see((ETHERNET, sender, number, receiver, number), record.nanoseconds, DATA, encrypted)
 
     def _note_address(self, mac: bytes, address: bytes) -> None:
         """One that answers for several addresses may be a proxy, and is taken for none of them."""
@@ -118,23 +120,26 @@ class Reader:
         self._content(record, protocol, source, destination, at, end)
 
     def _content(self, record: Record, protocol: int, source: bytes, destination: bytes, at: int, end: int) -> None:
-        frame, signs = record.frame, 0
+        frame, signs, claimed = record.frame, 0, None
         if protocol == IP_PROTOCOL and frame[at] >> 4 == VERSION:
             if frame[at + 1] >= DATA_EPOCHS:
                 return
             signs = ANSWERS if frame[at] & REPLY else ASKS
+            claimed = _PORTS.unpack_from(frame, at + 2)[1] if frame[at] & ENCRYPTED else None
             protocol, at = frame[at + 2], at + HEADER_SIZE + frame[at + 3]
         if protocol == FRAGMENT:
             if _PORTS.unpack_from(frame, at)[1] & ~7:
                 return
             protocol, at = frame[at], at + 8
 
+        if protocol in FORBIDDEN_PROTOCOLS:
+            self._traffic.unfit[f"no flow can carry IP protocol {protocol}"] += 1
+            return
+        if claimed is not None:
+            return self._encrypted(record, protocol, source, destination, claimed, signs)
         if protocol == TCP:
             source_port, port = _PORTS.unpack_from(frame, at)
             signs |= self._tcp(frame, at, end, source_port, port)
-        elif protocol in FORBIDDEN_PROTOCOLS:
-            self._traffic.unfit[f"no flow can carry IP protocol {protocol}"] += 1
-            return
         else:
             if protocol == UDP:
                 source_port, port = _PORTS.unpack_from(frame, at)
@@ -153,6 +158,17 @@ class Reader:
             source_port, port = (port, -1) if signs == ANSWERS and protocol != UDP else (source_port, port)
             signs |= DATA
         self._conversations.see((protocol, source, source_port, destination, port), record.nanoseconds, signs)
+
+    def _encrypted(
+        self, record: Record, protocol: int, source: bytes, destination: bytes, port: int, side: int
+    ) -> None:
+        """The header names the server's port, or 0 for any. All of a client's ports make one conversation."""
+        if protocol not in (TCP, UDP):
+            side = ANSWERS if (protocol, port) in ICMP_REQUESTS else ASKS if protocol in (ICMP, ICMPV6) else 0
+            port = ICMP_REQUESTS.get((protocol, port), port)
+        ports = {ASKS: (-1, port), ANSWERS: (port, -1), 0: (port, port)}[side]
+        key = protocol, source, ports[0], destination, ports[1]
+        self._conversations.see(key, record.nanoseconds, side | ACK | DATA, encrypted=True)
 
     def _tcp(self, frame: bytes, at: int, end: int, source_port: int, port: int) -> int:
         flags, at = frame[at + 13], at + 4 * (frame[at + 12] >> 4)

@@ -48,6 +48,7 @@ class Use:
     last: int = 0
     guess: str = ""
     any_port: bool = False
+    encrypted: bool = False
 
     def add(self, other: "Use") -> None:
         self.outcome, self.guess = max(self.outcome, other.outcome), self.guess and other.guess
@@ -55,6 +56,7 @@ class Use:
         self.conversations += other.conversations
         self.first, self.last = min(self.first, other.first), max(self.last, other.last)
         self.any_port |= other.any_port
+        self.encrypted |= other.encrypted
 
     @property
     def is_probe(self) -> bool:

@@ -10,7 +10,7 @@ from hopper.learning.uses import Target, Traffic, Use
 from hopper.policy.legacy import DEFAULT_RATE
 from hopper.policy.services import ANY_PORT_REPLY, NO_REPLY, SAME_PORT_REPLY
 from hopper.prose import names, plural
-from hopper.protocol import ETHER_NAMES, ETHERNET, ICMP, ICMPV6, REPLY, TCP, UDP, address_text, is_group
+from hopper.protocol import ANY_PORT, ETHER_NAMES, ETHERNET, ICMP, ICMPV6, REPLY, TCP, UDP, address_text, is_group
 
 MAX_FLOWS = 10_000
 
@@ -53,7 +53,7 @@ class Judge:
         if excess := traffic.lost + len(kept[MAX_FLOWS:]):
             draft.leave_out("", f"about {excess:,} rarely used flows", "too many; split the capture by network")
 
-        flows: dict[tuple[Party, Party, str, tuple[str, ...], bool], list[Run]] = defaultdict(list)
+        flows: dict[tuple[Party, Party, str, tuple[str, ...], bool, bool], list[Run]] = defaultdict(list)
         for target in sorted(kept[:MAX_FLOWS]):
             use, sender, receiver = traffic.uses[target], self._party(target.client), self._party(target.server)
             if lacking := [at for at in target[:2] if at not in self._party(at).addresses]:
@@ -62,10 +62,12 @@ class Judge:
             elif sender is not receiver:
                 reply = ANY_PORT_REPLY if use.any_port else NO_REPLY if use.outcome == uses.ONE_WAY else SAME_PORT_REPLY
                 doubts = tuple(self._doubts(target, use))
-                flows[sender, receiver, reply, doubts, target.protocol == ETHERNET].append(_service(target))
+                flows[sender, receiver, reply, doubts, use.encrypted, target.protocol == ETHERNET].append(
+                    _service(target)
+                )
         self._find_members(kept[:MAX_FLOWS])
-        for (sender, receiver, reply, doubts, _), services in flows.items():
-            draft.propose(Proposal([sender], [receiver], services, reply, reason, list(doubts)))
+        for (sender, receiver, reply, doubts, encrypt, _), services in flows.items():
+            draft.propose(Proposal([sender], [receiver], services, reply, reason, list(doubts), encrypt=encrypt))
         for kind, rate in sorted(traffic.legacy.items()):
             # A burst of ARP or of errors is a scan or a fault, and no reason to admit more.
             if rate > DEFAULT_RATE and (kind == "ptp" or "/" in kind):
@@ -142,7 +144,7 @@ class Judge:
             return _FAILURES[use.outcome]
         if (protocol, port) in _REDIRECTS:
             return "a redirect would change routes"
-        if protocol in (TCP, UDP) and not port:
+        if protocol in (TCP, UDP) and not port and not use.encrypted:
             return "no flow can have port 0"
         changing = _CHANGING.format("tcp" if protocol == TCP else "udp")
         is_brokered = (frozenset(target[:2]), protocol) in self._brokered
@@ -229,7 +231,9 @@ class Judge:
 
 
 def _service(target: Target) -> Run:
-    return Run(target.protocol, 0, target.port, target.port)
+    """Port 0 is what an encrypted flow for any port shows."""
+    is_wide = target.protocol in (TCP, UDP) and not target.port
+    return Run(target.protocol, ANY_PORT * is_wide, target.port, target.port)
 
 
 _ORDINARY = {

@@ -30,7 +30,7 @@ def read_forwarders(node: Node | None, log: Log) -> dict[str, Forwarder]:
 
 def _forwarder(name: str, line: int, node: Node, log: Log) -> Forwarder:
     what = f"forwarder {quote(name)}"
-    fields = values.fields(node, log, what, "{class: routers}", ["class", "address", "interfaces", "stage"])
+    fields = values.fields(node, log, what, "{class: routers}", ["class", "address", "interfaces", "stage", "replay"])
     class_name = values.name(fields["class"], "class") if "class" in fields else DEFAULT_CLASS
     address, patterns, attachments = None, list[str](), list[Attachment]()
     with log:
@@ -38,6 +38,9 @@ def _forwarder(name: str, line: int, node: Node, log: Log) -> Forwarder:
     stage = None
     with log:
         stage = read_stage(fields)
+    limits_replays = False
+    with log:
+        limits_replays = "replay" in fields and _limits_replays(fields["replay"])
     listed = fields.get("interfaces")
     ports = listed.entries if isinstance(listed, Mapping) else [(item, None) for item in values.words(listed)]
     if len(ports) > MAX_INTERFACES:
@@ -48,7 +51,13 @@ def _forwarder(name: str, line: int, node: Node, log: Log) -> Forwarder:
             facts = values.fields(details, log, f"interface {quote(patterns[-1])}", _PORT_EXAMPLE, ["addresses", "mac"])
             mac = mac_address(facts["mac"]) if "mac" in facts else None
             attachments += [Attachment(*ip_interface(item), mac) for item in values.words(facts.get("addresses"))]
-    return Forwarder(line, class_name, address, patterns, attachments, stage)
+    return Forwarder(line, class_name, address, patterns, attachments, stage, limits_replays)
+
+
+def _limits_replays(node: Node) -> bool:
+    # A program that rewrites the policy takes `off` for a truth value, and writes `false`.
+    is_false = values.fold(values.text(node, "replay")) in values.FALSE
+    return not is_false and values.choice(node, "replay", ("limit", "off")) == "limit"
 
 
 def interface_name(node: Node) -> str:

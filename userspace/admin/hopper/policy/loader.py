@@ -5,7 +5,7 @@ import time
 from dataclasses import replace
 
 from hopper.errors import HopperError
-from hopper.policy import document, legacy, stages, values
+from hopper.policy import document, encryption, legacy, stages, values
 from hopper.policy.controller import read_controller
 from hopper.policy.delegates import check_devices, read_delegates, warn_of_neighbours
 from hopper.policy.document import Node
@@ -106,6 +106,7 @@ def _read(source: bytes, now: float, additions: bytes, log: Log) -> Policy:
     log.stop_on_errors()
     connections = profiles(inventory.hosts, forwarders, delegates, addresses, settings.controller, log)
     stages.check_flows(rules, levels, log)
+    encryption.check_suite(rules, settings.parameters, log)
 
     plan_line = line_of("distribution", "crypto", "forwarders")
     with log:
@@ -125,6 +126,7 @@ def _read(source: bytes, now: float, additions: bytes, log: Log) -> Policy:
         rules = [rule for rule in rules if rule.expires is None or rule.expires > now]
         grants = expand(rules, Log(log.file))
 
+    encrypted = encryption.encrypted_part(rules, grants, log)
     _warn_of_unresolvable(inventory.hosts, settings, line_of("legacy", "hosts"), log)
     warn_of_neighbours(inventory.hosts.values(), delegates, log)
     stages.warn_of_lax_forwarders(levels, inventory.hosts, forwarders, log)
@@ -143,6 +145,7 @@ def _read(source: bytes, now: float, additions: bytes, log: Log) -> Policy:
         catalogue=catalogue,
         rules=rules,
         grants=grants,
+        encrypted=encrypted,
         next_expiry=min((rule.expires for rule in rules if rule.expires is not None), default=None),
         tests_passed=len(expectations),
         warnings=log.warnings,

@@ -67,6 +67,7 @@ class Forwarder:
     interfaces: list[str]
     attachments: list[Attachment]
     stage: int | None
+    limits_replays: bool
 
 
 @dataclass(frozen=True, slots=True)
@@ -116,6 +117,7 @@ class Profile:
     inside: list[str] = field(default_factory=list)
     outside: str | None = None
     routers: list[Attachment] = field(default_factory=list)
+    limits_replays: bool = False
 
     def has(self, address: bytes) -> bool:
         """As its source, or on an interface of a forwarder."""
@@ -145,6 +147,7 @@ class Rule:
     reply: str
     reason: str
     expires: float | None
+    encrypt: bool
 
     @property
     def listeners(self) -> tuple[Host, ...]:
@@ -181,7 +184,8 @@ class Settings:
 class Policy:
     """`forwarders` maps each name to its class. `plan_line` is where a warning about the key plan points.
 
-    `grants` leave out the rules that have expired, and `next_expiry` is when the next one will.
+    `grants` leave out the rules that have expired, and `next_expiry` is when the next one will. `encrypted` is the part
+    of them that is to be encrypted.
     """
 
     source: bytes
@@ -198,6 +202,7 @@ class Policy:
     catalogue: Catalogue
     rules: list[Rule]
     grants: Grants
+    encrypted: Grants
     next_expiry: float | None
     tests_passed: int
     warnings: list[Note]

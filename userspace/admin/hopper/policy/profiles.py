@@ -58,5 +58,6 @@ def profiles(
                 inside=delegate.inside if delegate else [],
                 outside=delegate.outside if delegate else None,
                 routers=list(host.routers) if host else [],
+                limits_replays=bool(forwarder and forwarder.limits_replays),
             )
     return found

@@ -26,7 +26,7 @@ MAX_ADDRESS_PAIRS = 1_000_000
 
 _EXAMPLE = "{from: scada, to: plcs, services: [tcp/502]}"
 _REQUIRED = ("from", "to", "services")
-_KEYS = (*_REQUIRED, "reply", "contents", "reason", "expires")
+_KEYS = (*_REQUIRED, "reply", "encrypt", "contents", "reason", "expires")
 _REPLIES = {
     ANY_PORT_REPLY: ANY_PORT_REPLY,
     **dict.fromkeys(values.TRUE, SAME_PORT_REPLY),
@@ -59,7 +59,8 @@ def _read_rule(line: int, fields: dict[str, Node], inventory: Inventory, catalog
     if not isinstance(reason, Scalar):
         raise Problem(reason.line, "reason is not plain text; put it in quotes")
     expires = _moment(fields["expires"]) if "expires" in fields else None
-    rule = Rule(line, senders, receivers, services, reply, reason.text, expires)
+    encrypt = "encrypt" in fields and values.flag(fields["encrypt"], "encrypt")
+    rule = Rule(line, senders, receivers, services, reply, reason.text, expires, encrypt)
     _check_ethernet(rule)
     return rule
 
@@ -109,10 +110,11 @@ def address_pairs(sender: Host, receiver: Host) -> list[tuple[bytes, bytes]]:
     return [(to, source) for to in receiver.addresses for source in sender.addresses if len(to) == len(source)]
 
 
-def granted_by(rule: Rule, asked: Grants) -> Iterator[tuple[tuple[bytes, bytes], Channels]]:
-    """What a valid rule grants of `asked`, by itself or by its replies."""
+def granted_by(rule: Rule, asked: Grants, exactly: bool = False) -> Iterator[tuple[tuple[bytes, bytes], Channels]]:
+    """What a valid rule grants of `asked`, by itself or by its replies. Unless `exactly`, `any` meets every port."""
+    meet = channels.intersection if exactly else channels.permitted
     for pair, granted in _grants_of(rule, Log("")):
-        if pair in asked and (part := channels.permitted(asked[pair], granted)):
+        if pair in asked and (part := meet(asked[pair], granted)):
             yield pair, part
 
 

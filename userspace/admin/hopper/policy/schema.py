@@ -7,7 +7,7 @@ from hopper.bundle import LEGACY_KINDS, MIN_MTU
 from hopper.keyplan import COVER_FREE, MANUAL, RANDOM
 from hopper.protocol import ETHER_NAMES, MAX_MACS
 from hopper.stages import LEVELS
-from hopper.suites import SUITES
+from hopper.suites import SEALED_SUITE, SUITES
 
 Schema = dict[str, Any]
 
@@ -81,6 +81,7 @@ _FLOW = _fields(
     to=_TO,
     services=_SERVICES,
     reply=_about("Whether the receiver may answer, or from any port.", _choice([True, False, "any-port", "yes", "no"])),
+    encrypt=_about(f"Encrypts the flow and its replies. Needs the suite {SEALED_SUITE}.", {"type": "boolean"}),
     contents=_about("Accepts that nobody checks what a tunnel carries.", _choice(["unchecked"])),
     reason=_about("Why the flow exists, for the reader and the report."),
     expires=_about("When the flow ends.", examples=["2027-01-31", "2027-01-31 18:00"]),
@@ -93,6 +94,7 @@ _FORWARDER = _fields(
         _either(_some(), _named(_fields(addresses=_about("Like 10.0.1.1/24.", _some()), mac=_MAC))),
     ),
     stage=_STAGE,
+    replay=_about("Whether it cuts floods of recorded packets.", _choice(["limit", "off", False])),
 )
 _DELEGATE = _fields(
     "inside",
@@ -141,7 +143,7 @@ _LEGACY = _fields(
 )
 _TEST = _fields("from", "to", "expect", from_=_FROM, to=_TO, services=_SERVICES, expect=_choice(["allow", "deny"]))
 _CRYPTO = _fields(
-    suite=_about("The cipher and the hash.", _choice(SUITES)),
+    suite=_about(f"The cipher suite. Only {SEALED_SUITE} can encrypt.", _choice(SUITES)),
     macs=_about("MACs in a tag.", _integer(1, MAX_MACS)),
     mac_bytes=_about("Bytes in a MAC.", _integer(1, 16)),
 )

@@ -42,13 +42,13 @@ def _mtu(node: Node, links: list[SiteLink]) -> int:
 
 
 def _crypto(node: Node | None, log: Log) -> Parameters:
-    example = "{suite: aes-sha256, macs: 10, mac_bytes: 2}"
+    example = "{suite: siphash-chacha20, macs: 10, mac_bytes: 2}"
     fields = values.fields(node, log, "crypto", example, ("suite", "macs", "mac_bytes"))
     suite, macs, mac_bytes = Parameters.suite, Parameters.macs, Parameters.mac_bytes
     if "suite" in fields:
         suite = values.choice(fields["suite"], "suite", SUITES)
     if "macs" in fields:
-        macs = values.integer(fields["macs"], "macs", 1, MAX_MACS)
+        macs = values.integer(fields["macs"], "macs", 1, SUITES[suite].max_macs)
     if "mac_bytes" in fields:
         mac_bytes = values.integer(fields["mac_bytes"], "mac_bytes", 1, SUITES[suite].max_mac_bytes)
     try:

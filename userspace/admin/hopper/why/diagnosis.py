@@ -38,6 +38,12 @@ _USUAL = {
         "the tags are wrong: they are forged, made with another domain's keys, or changed on the way",
         "if {sender} did send them, look for NAT or a proxy on the path; if not, trace them from that interface",
     ),
+    "bad_seal": (
+        "changed_payload",
+        "the MACs are right and the seal is not, so the payload was changed on the way, or forged with keys that "
+        "were taken from forwarders",
+        "look for a proxy or a faulty link on the path; if there is none, find the forwarder and revoke it",
+    ),
     "unsolicited": (
         "unsolicited",
         "the replies match no request: they come late, or from another port",
@@ -58,6 +64,11 @@ _USUAL = {
     "rate_limited": ("rate_limited", "a legacy rule's rate is used up", "raise that rule's 'rate'"),
 }
 _USUAL["wrong_port"] = _USUAL["bad_tag"]
+_LIMITED = (
+    "replay_flood",
+    "'replay: limit' is cutting many copies of the same packets, which come from a recording or a loop",
+    "trace them from that interface; first copies still pass",
+)
 _ABSENT = {
     REVOKED: ("revoked_node", "it is revoked", "'hopper replace {node}' gives its place to a clean machine"),
     UNENROLLED: ("not_enrolled", "it is not enrolled, so it gets no keys", "run 'hopper enrol {node}'"),
@@ -122,9 +133,15 @@ class Diagnosis:
         # What was refused before the policy had the flow is over.
         if seen.reason not in _USUAL:
             return None
-        cause, *texts = _USUAL[seen.reason]
+        is_limited = seen.reason == "replay" and self._only_limits_replays(seen.node, flow)
+        cause, *texts = _LIMITED if is_limited else _USUAL[seen.reason]
         names = {"sender": sender, "holder": prose.names(holders) or sender, "node": seen.node}
         return Finding(cause, seen.node, texts[0].format(**names), texts[1].format(**names), seen)
+
+    def _only_limits_replays(self, node: str, flow: Flow) -> bool:
+        """Whether the node sees the flow as a forwarder with `replay: limit`, and not as its receiver."""
+        profile, receiver = self._domain.profiles.get(node), self._domain.name_of(flow.receiver)
+        return bool(profile and profile.limits_replays and node not in self._holders(receiver or ""))
 
     def _translated(self, seen: Sighting, flow: Flow) -> Finding | None:
         """A wrong tag on the service asked about, with one address as asked and the other one foreign to it."""

@@ -1,0 +1,208 @@
+"""What nodes can read: `apply` refuses to ask for more, and the controller neither starts nor sends it."""
+
+import json
+import sqlite3
+import struct
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+from offline_controller import record, running
+
+from hopper.bundle import Enrolment, decode
+from hopper.control import messages, server
+
+OLD = """\
+version: 1
+domain: plant
+controller: {host: admin, drain: 1s}
+legacy: [arp]
+hosts:
+  admin: {addresses: 10.0.1.5}
+  plc: {addresses: 10.0.1.10}
+forwarders: {core: {address: 10.0.1.1}}
+flows: {from: admin, to: plc, services: tcp/502}
+"""
+SEALED = OLD + "crypto: {suite: siphash-chacha20}\n"
+LIMITING = OLD.replace("10.0.1.1}", "10.0.1.1, replay: limit}")
+NODES = "admin", "core", "plc"
+
+
+def abilities(suites=0b1110, last_type=29):
+    return record(9, struct.pack(">BQ", suites, (1 << last_type + 1) - 2) + b"0.2.0")
+
+
+class Nodes:
+    """They load whatever they are offered. `say` has each one's record of abilities."""
+
+    def __init__(self, controller):
+        self.controller, self.server = controller, controller.server
+        self.say = dict.fromkeys(NODES, abilities())
+        self.holds = dict.fromkeys(NODES, (1, messages.Share((1,), 1)))
+
+    def rounds(self, count=12):
+        for _ in range(count):
+            for peer in self.server._fleet.peers.values():
+                if not peer.line.installation.spare:
+                    self._report(peer)
+            self.controller.tick()
+            self.server._fleet.work(self.controller.now)
+
+    def _report(self, peer):
+        peer.line.installation.generation = 1
+        if peer.offer:
+            self.holds[peer.node] = peer.offer.target
+        serial, share = self.holds[peer.node]
+        report = struct.pack(">BII", 1, 1, peer.transfers) + record(1, struct.pack(">QB", serial, 0))
+        report += b"".join(record(2, struct.pack(">I??", at, 0, at == share.sending)) for at in share.epochs)
+        report += b"".join(
+            record(2, struct.pack(">I??", one.number, 1, 0)) for one in self.server.domain.control.epochs
+        )
+        self.server._hear(peer, report + self.say[peer.node])
+
+    def suites(self):
+        return [epoch.parameters.suite for epoch in self.server.domain.epochs]
+
+
+@pytest.fixture
+def enrolled(operator):
+    operator.apply(OLD)
+    operator.json("enrol --all -o files")
+
+
+@pytest.fixture
+def nodes(enrolled, monkeypatch):
+    with running(monkeypatch) as controller:
+        yield Nodes(controller)
+
+
+def refusal(operator, text, options=""):
+    Path("p.yaml").write_text(text)
+    serial = operator.json("status")["serial"]
+    (error,) = json.loads(operator.run(f"apply p.yaml --state state --json {options}", 1).out)["errors"]
+    assert operator.json("status")["serial"] == serial
+    return error
+
+
+def as_the_first_release_left_it():
+    with closing(sqlite3.connect("state/state.db")) as database:
+        database.execute("DROP TABLE abilities")
+
+
+def test_status_shows_each_release(operator, nodes):
+    nodes.say |= {"plc": b"", "core": abilities(0b1000, 28)}
+    nodes.rounds(1)
+    rows = [(row["release"], row["suites"], row["records"][-1]) for row in operator.json("status")["nodes"]]
+    assert rows == [
+        ("0.2.0", ["aes-sha256", "speck-blake3", "siphash-chacha20"], 29),
+        ("0.2.0", ["siphash-chacha20"], 28),
+        ("0.1.0", ["aes-sha256", "speck-blake3"], 27),
+    ]
+    assert "core: it cannot read 'aes-sha256'" in operator.run("status --state state").out
+
+
+def test_apply_names_the_nodes_to_upgrade_with_no_controller_running(operator, enrolled, monkeypatch):
+    with running(monkeypatch) as controller:
+        nodes = Nodes(controller)
+        nodes.say |= {"plc": b"", "core": abilities(0b110, 27)}
+        nodes.rounds(1)
+    for lost in Path("state").glob("status.db*"):
+        lost.unlink()
+    for options in ("", "--dry-run", "--confirm-within 1h"):
+        error = refusal(operator, SEALED, options)
+        assert "core (release 0.2.0), plc (release 0.1.0) cannot read 'siphash-chacha20'" in error
+        assert "reload the module" in error and "admin" not in error
+    assert "core (release 0.2.0) cannot read 'replay: limit'" in refusal(operator, LIMITING)
+    assert operator.apply(OLD + "crypto: {suite: speck-blake3}")["rekey"]["step"] == "learn"
+
+
+def test_an_upgrade_opens_the_way(operator, nodes):
+    nodes.say["plc"] = b""
+    nodes.rounds(1)
+    assert "plc" in refusal(operator, SEALED)
+    assert operator.apply(LIMITING)["changed"]
+    nodes.say["plc"] = abilities()
+    nodes.rounds(1)
+    assert not any("release" in warning for warning in operator.apply(SEALED)["warnings"])
+    nodes.rounds()
+    assert nodes.suites() == ["siphash-chacha20"]
+
+
+def test_what_the_first_release_enrolled_counts_as_that_release(operator, enrolled):
+    operator.json("spare plc")
+    as_the_first_release_left_it()
+    error = refusal(operator, SEALED)
+    assert all(f"{node} (release 0.1.0)" in error for node in NODES) and "spare" not in error
+
+
+def test_a_spare_that_has_reported_counts(operator, nodes):
+    operator.json("spare plc")
+    nodes.rounds(2)
+    assert "plc" in operator.apply(SEALED, "--dry-run")["warnings"][-1]
+    (spare,) = (peer for peer in nodes.server._fleet.peers.values() if peer.line.installation.spare)
+    nodes.server._hear(spare, struct.pack(">BII", 1, 1, 0))
+    nodes.controller.tick()
+    assert "plc (spare 2, release 0.1.0) cannot" in refusal(operator, SEALED)
+
+
+def test_a_new_enrolment_only_warns_and_can_reach_the_controller(operator, enrolled):
+    assert any("never reported theirs: core" in warning for warning in operator.apply(LIMITING)["warnings"])
+    operator.json("enrol --again core")
+    assert not decode(Enrolment.decode(Path("core.enrolment").read_bytes()).bundle).limits_replays
+
+
+def test_a_node_that_turns_out_too_old_is_sent_nothing_and_holds_the_switch(operator, nodes):
+    operator.apply(SEALED)
+    nodes.say["plc"] = b""
+    nodes.rounds()
+    nodes.controller.now += 86400
+    nodes.rounds()
+    assert (nodes.server.domain.step, nodes.holds["plc"][0], nodes.holds["core"][0]) == ("learn", 1, 2)
+    assert operator.json("status")["upgrade"] == ["plc"]
+    assert "Rekeys are held up: plc (release 0.1.0)" in operator.run("status --state state").out
+    nodes.say["plc"] = abilities()
+    nodes.rounds()
+    assert nodes.suites() == ["siphash-chacha20"] and nodes.holds["plc"][1] == ((2,), 2)
+
+
+@pytest.fixture
+def downgraded(operator, nodes):
+    operator.apply(SEALED)
+    nodes.rounds()
+    nodes.say["plc"] = b""
+    nodes.rounds(2)
+    return nodes
+
+
+def test_no_rekey_starts_while_a_node_is_downgraded(operator, downgraded, monkeypatch):
+    assert any("no rekey can start: plc" in call.args[0] for call in server.say.call_args_list)
+    assert "plc (release 0.1.0)" in operator.run("rekey --state state", 1).err
+    result = operator.apply(SEALED.replace("tcp/502", "tcp/503").replace("drain", "rekey_every: 1s, drain"))
+    monkeypatch.setattr(server.time, "time", lambda: 4e9)
+    downgraded.rounds()
+    assert (downgraded.server.domain.serial, downgraded.server.domain.step) == (result["serial"], None)
+    assert downgraded.holds["admin"][0] == result["serial"] > downgraded.holds["plc"][0]
+
+
+@pytest.mark.parametrize("remedy", ["revoke plc", "replace plc"])
+def test_shutting_it_out_starts_the_rekey(operator, downgraded, remedy):
+    assert operator.json(remedy)["rekey"]["step"] == "learn"
+
+
+def test_going_back_to_its_suite_reaches_it_again(operator, downgraded):
+    operator.apply(OLD)
+    downgraded.rounds()
+    assert downgraded.suites() == ["aes-sha256"] and downgraded.holds["plc"][1] == ((3,), 3)
+
+
+def test_a_backup_from_before_the_upgrade_takes_the_policy_that_was_in_force(operator, nodes):
+    nodes.say = dict.fromkeys(NODES, b"")
+    nodes.rounds(1)
+    Path("phrase").write_text("correct horse battery staple")
+    operator.json("backup -o backup --passphrase-file phrase")
+    nodes.say = dict.fromkeys(NODES, abilities())
+    nodes.rounds(1)
+    operator.apply(SEALED)
+    operator.run("restore backup --log state/changes.log --passphrase-file phrase --state new")
+    assert "siphash-chacha20" in operator.run("apply p.yaml --state new").out
+    assert json.loads(operator.run("status --state new --json").out)["waiting_for"] == []
