@@ -3,7 +3,7 @@
 #ifndef HOPPER_BASE_H
 #define HOPPER_BASE_H
 
-#define HOPPER_CBC_LINKAGE HOPPER_INLINE
+#define HOPPER_PRF_LINKAGE HOPPER_INLINE
 
 #include <linux/bpf.h>
 

@@ -5,8 +5,6 @@
 
 #include "maps.h"
 
-#define GOLDEN_RATIO 0x9e3779b97f4a7c15ull
-
 enum { FLOW_WORDS = sizeof(struct hopper_flow) / sizeof(u64) };
 
 HOPPER_INLINE struct hopper_cache_slot *cache_at(struct hopper_router *router, u32 offset)
@@ -24,7 +22,7 @@ HOPPER_INLINE struct hopper_keys *cache_work_space(struct hopper_router *router)
 /* The hash needs no secret: only a packet that has verified can take a slot. */
 HOPPER_INLINE struct hopper_cache_slot *cache_slot(struct hopper_router *router, const struct hopper_packet *packet)
 {
-	const u64 *words = (const u64 *)&packet->flow;
+	const u64 *words = (const u64 *)&packet->keyed;
 	u64 hash = packet->epoch, factor = GOLDEN_RATIO;
 
 	/* Each word has its own factor, so that the multiplications need not wait for each other. */
@@ -43,7 +41,7 @@ HOPPER_INLINE bool cache_holds(const struct hopper_cache_slot *slot, const struc
 
 	HOPPER_UNROLL
 	for (int i = 0; i < FLOW_WORDS; i++)
-		difference |= ((const u64 *)&slot->flow)[i] ^ ((const u64 *)&packet->flow)[i];
+		difference |= ((const u64 *)&slot->flow)[i] ^ ((const u64 *)&packet->keyed)[i];
 	/* Otherwise the compiler turns this into a branch for each word. */
 	barrier_var(difference);
 	return !difference;
@@ -54,7 +52,7 @@ HOPPER_OUTLINE int cache_store(struct hopper_cache_slot *slot, const struct hopp
 {
 	HOPPER_NONNULL(slot && packet && keys);
 
-	slot->flow = packet->flow;
+	slot->flow = packet->keyed;
 	slot->epoch = packet->epoch;
 	HOPPER_KEEP_LOOP
 	for (u32 i = 0; i < HOPPER_MAX_MACS && i < count; i++)

@@ -3,7 +3,6 @@
 #ifndef HOPPER_DIGEST_H
 #define HOPPER_DIGEST_H
 
-#include "crypto.h"
 #include "maps.h"
 
 enum { MAX_CHUNKS = (HOPPER_HEADER_LEN + 2 + 0xffff) / CHUNK_LEN + 1 };
@@ -28,22 +27,25 @@ HOPPER_OUTLINE int hash_chunk(struct xdp_md *context, struct scratch *scratch, u
 	return !last;
 }
 
-/* Puts the packet's digest in scratch->digest. Returns 0, or an error. */
+/* Puts the packet's digest in scratch->covered. Returns 0, or an error. */
 HOPPER_INLINE int hash_packet(struct xdp_md *context, struct scratch *scratch, u32 suite)
 {
 	const struct hopper_packet *packet = &scratch->packet;
 	int more = 1;
 
 	scratch->span = (struct hopper_span_v1){ packet->header_at, hopper_payload_at(packet), packet->payload_len };
-	if (tuned())
-		return hopper_xdp_digest(context, suite, &scratch->span, &scratch->digest);
+	/* A module of release 0.1.0 fills in only the bytes. */
+	if (tuned()) {
+		hopper_finish_digest(&scratch->covered.digest);
+		return hopper_xdp_digest(context, suite, &scratch->span, &scratch->covered.digest);
+	}
 
 	hopper_copy16(scratch->chunk, scratch->head.bytes + packet->header_at);
 	hopper_blake3_init(&scratch->hash);
 	HOPPER_KEEP_LOOP
 	for (u32 i = 0; i < MAX_CHUNKS && more > 0; i++)
 		more = hash_chunk(context, scratch, suite, i * CHUNK_LEN);
-	output_digest(&scratch->hash, suite, &scratch->digest);
+	output_digest(&scratch->hash, suite, &scratch->covered.digest);
 	return more;
 }
 

@@ -18,6 +18,7 @@ struct __attribute__((preserve_static_offset)) __sk_buff;
 #include "endpoint/claims.h"
 #include "endpoint/judge.h"
 #include "endpoint/receive.h"
+#include "endpoint/secrets.h"
 #include "endpoint/send.h"
 
 /* Where a packet comes from travels in its tc_index, and through the veth pair also the place of its port. */
@@ -113,6 +114,41 @@ HOPPER_OUTLINE int is_control(struct work *work)
 	       hopper_is_control(work->packet.epoch);
 }
 
+/* Counts what could not be tagged, and lets it leave as it is if the stage says so. */
+HOPPER_OUTLINE int refuse(struct work *work, const struct hopper_config *config, u32 verdict, u32 stage)
+{
+	if (!work)
+		return TC_ACT_SHOT;
+	/* After `no_room` the frame may be half rewritten. */
+	if (verdict == HOPPER_NO_ROOM || hopper_is_encrypted(&work->packet.flow) ||
+	    (stage != HOPPER_ENFORCE && is_secret(work, config)))
+		stage = HOPPER_ENFORCE;
+	return settle_plain(work, verdict, stage, work->ifindex) ? bpf_redirect(work->ifindex, 0) : TC_ACT_SHOT;
+}
+
+/* Returns as send_on_flow() does. A device's IP goes in Ethernet mode if only that permits it, or encrypts it. */
+HOPPER_INLINE int send_either_way(struct __sk_buff *skb, struct work *work, const struct hopper_config *config,
+				  u32 stage, u32 mtu, bool readable, bool from_device)
+{
+	bool has_choice = from_device && work->packet.flow.family != HOPPER_ETHERNET;
+	int verdict = HOPPER_NO_FLOW;
+
+	if (has_choice && config->encrypted_flows && config->has_macs) {
+		if (is_secret_frame(work, config))
+			return send_on_flow(skb, work, config, stage, mtu);
+		hopper_parse_plain(&work->head, &work->link, &work->packet);
+	}
+	if (readable && recall_ports(&work->packet))
+		verdict = send_on_flow(skb, work, config, stage, mtu);
+	if (verdict != HOPPER_NO_FLOW || !has_choice || is_secret(work, config))
+		return verdict;
+	if (read_as_ethernet(work))
+		verdict = send_on_flow(skb, work, config, stage, mtu);
+	if (verdict == HOPPER_NO_FLOW)
+		hopper_parse_plain(&work->head, &work->link, &work->packet);
+	return verdict;
+}
+
 SEC("tc")
 int hopper_tag(struct __sk_buff *skb)
 {
@@ -121,7 +157,7 @@ int hopper_tag(struct __sk_buff *skb)
 	u32 origin = skb->tc_index & ~PLACE_MASK, stage;
 	const struct hopper_flow *flow = &work->packet.flow;
 	bool forwarded = origin == FORWARDED || origin == FROM_OUTSIDE || origin == SPARED_OUTSIDE;
-	int verdict = HOPPER_NO_FLOW, readable;
+	int verdict, readable;
 	const struct hopper_entry *owner;
 
 	if (origin < FORWARDED || origin > FROM_HERE || skb->gso_size)
@@ -129,40 +165,36 @@ int hopper_tag(struct __sk_buff *skb)
 	skb->tc_index = 0;
 	work->ifindex = port->ifindex;
 	read_frame(skb, work);
-	if (origin == FROM_INSIDE || (origin == FROM_HERE && is_control(work)))
+	if (origin == FROM_HERE && is_control(work))
 		return bpf_redirect(work->ifindex, 0);
 	readable = hopper_parse_plain(&work->head, &work->link, &work->packet);
+	if (endpoint->has_decrypted && !hopper_has_ports(flow->protocol) && !hide_quotation(skb, work, config))
+		return refuse(work, config, HOPPER_NO_ROOM, HOPPER_ENFORCE);
+	if (origin == FROM_INSIDE)
+		return is_secret(work, config) ? refuse(work, config, HOPPER_NO_FLOW, HOPPER_ENFORCE) :
+						 bpf_redirect(work->ifindex, 0);
 	owner = forwarded || config->laxest != HOPPER_ENFORCE ? owner_of(work, config, flow->family, flow->sender) :
 								NULL;
 	stage = stage_of(endpoint, config, owner);
-	if (forwarded) {
-		if (!owner)
-			return bpf_redirect(work->ifindex, 0);
-		/* It is not ours to tag, unless NAT has given it our address. IPv4 refuses one that came in with that.
-		 */
-		if (!owner->is_own || flow->family != HOPPER_IPV4)
-			return settle_plain(work, verdict, stage, work->ifindex) ? bpf_redirect(work->ifindex, 0) :
-										   TC_ACT_SHOT;
-	}
+	if (forwarded && !owner)
+		return bpf_redirect(work->ifindex, 0);
+	/* It is not ours to tag, unless NAT has given it our address. IPv4 refuses one that came in with that. */
+	if (owner && forwarded && (!owner->is_own || flow->family != HOPPER_IPV4))
+		return refuse(work, config, HOPPER_NO_FLOW, stage);
 
-	if (readable && recall_ports(&work->packet))
-		verdict = send_on_flow(skb, work, config, stage, port->mtu);
-	if (verdict == HOPPER_NO_FLOW && origin == FROM_DEVICE && flow->family != HOPPER_ETHERNET) {
-		if (read_as_ethernet(work))
-			verdict = send_on_flow(skb, work, config, stage, port->mtu);
-		if (verdict == HOPPER_NO_FLOW)
-			hopper_parse_plain(&work->head, &work->link, &work->packet);
-	}
-	if (verdict == HOPPER_NO_FLOW)
+	verdict = send_either_way(skb, work, config, stage, port->mtu, readable, origin == FROM_DEVICE);
+	/* IGMP and MLD cannot be read, and are no secret even where their group has some. */
+	if (verdict == HOPPER_NO_FLOW && !(readable && is_secret(work, config)))
 		verdict = try_legacy(work, config, origin == FROM_DEVICE ? work->ifindex : 0, verdict);
 	/* Its flow may come into the policy before `enforce` does. */
-	if (verdict == HOPPER_NO_FLOW && stage != HOPPER_ENFORCE && readable && hopper_has_ports(flow->protocol))
+	if (verdict == HOPPER_NO_FLOW && stage != HOPPER_ENFORCE && readable && hopper_has_ports(flow->protocol) &&
+	    recall_ports(&work->packet))
 		note_request(&work->packet, false);
-	if (verdict == HOPPER_PASSED || verdict == HOPPER_LEGACY)
+	if (verdict == HOPPER_SENT)
+		count_sent();
+	if (verdict == HOPPER_SENT || verdict == HOPPER_PASSED || verdict == HOPPER_LEGACY)
 		return bpf_redirect(work->ifindex, 0);
-	/* After `no_room` the frame may be half rewritten. */
-	stage = verdict == HOPPER_NO_ROOM ? HOPPER_ENFORCE : stage;
-	return settle_plain(work, verdict, stage, work->ifindex) ? bpf_redirect(work->ifindex, 0) : TC_ACT_SHOT;
+	return refuse(work, config, verdict, stage);
 }
 
 HOPPER_INLINE int deliver(struct __sk_buff *skb, u32 verdict, bool goes_on)
@@ -171,17 +203,77 @@ HOPPER_INLINE int deliver(struct __sk_buff *skb, u32 verdict, bool goes_on)
 	return goes_on ? GO_ON : TC_ACT_SHOT;
 }
 
+/* Reads a frame from outside, and notes whether it is for us and at which stage. Returns the verdict so far. */
+HOPPER_OUTLINE int read_arrival(struct __sk_buff *skb, struct work *work, const struct hopper_endpoint *endpoint,
+				struct hopper_config *config)
+{
+	if (!work || !endpoint || !config)
+		return HOPPER_MALFORMED;
+	const struct hopper_flow *flow = &work->packet.flow;
+	const struct hopper_entry *owner;
+	int verdict;
+
+	read_frame(skb, work);
+	verdict = hopper_parse(&work->head, &work->link, &work->packet);
+	if (verdict == HOPPER_UNTAGGED)
+		hopper_parse_plain(&work->head, &work->link, &work->packet);
+	else if (work->packet.claims_broadcast && !hopper_is_broadcast(&config->summary.broadcasts, flow))
+		verdict = HOPPER_MALFORMED;
+	owner = owner_of(work, config, flow->family, flow->receiver);
+	work->is_ours = owner || hopper_is_to_group(&config->summary.broadcasts, flow);
+	work->stage = is_opaque(work) ? stage_now(endpoint, config->strictest) : stage_of(endpoint, config, owner);
+	if (work->is_ours && hopper_is_never_spared(flow, verdict))
+		work->stage = HOPPER_ENFORCE;
+	return verdict == HOPPER_UNTAGGED ? try_legacy(work, config, skb->ifindex, HOPPER_UNTAGGED) : verdict;
+}
+
+/* For a frame that has no tag, or none that can be read. */
+HOPPER_OUTLINE int take_as_it_is(struct __sk_buff *skb, struct work *work, const struct hopper_endpoint *endpoint,
+				 const struct hopper_config *config, u32 verdict)
+{
+	if (!work || !endpoint || !config)
+		return TC_ACT_SHOT;
+	if (verdict == HOPPER_MALFORMED)
+		return deliver(skb, verdict, settle(verdict, work->stage, NULL, 0));
+	if (verdict == HOPPER_UNTAGGED && work->stage != HOPPER_ENFORCE && (work->is_ours || is_opaque(work)) &&
+	    guards_pieces(endpoint, config) && !keep_apart(skb, work))
+		work->stage = HOPPER_ENFORCE;
+	return deliver(skb, verdict, settle_plain(work, verdict, work->stage, skb->ifindex));
+}
+
+/* For a tagged packet of a data epoch that has been judged. */
+HOPPER_OUTLINE int take_stripped(struct __sk_buff *skb, struct work *work, struct hopper_endpoint *endpoint,
+				 const struct hopper_config *config, u32 verdict)
+{
+	if (!work || !endpoint || !config)
+		return TC_ACT_SHOT;
+	const struct hopper_flow *flow = &work->packet.flow;
+	u32 stage = verdict == HOPPER_BAD_SEAL ? HOPPER_ENFORCE : work->stage;
+	bool passed = verdict == HOPPER_PASSED, duplicate = verdict == MERE_DUPLICATE;
+
+	if (passed && hopper_is_encrypted(flow) && !endpoint->has_decrypted)
+		endpoint->has_decrypted = true;
+	/* The pieces of a datagram share an epoch, so none that verifies is parted from the others when this begins. */
+	if (work->packet.in_pieces && (passed ? hopper_is_sealed(work->params.suite) : guards_pieces(endpoint, config)))
+		mark_piece(work);
+	if ((passed || (stage != HOPPER_ENFORCE && work->is_ours)) && strip(skb, work, config, work->mtu))
+		return deliver(skb, verdict, settle(HOPPER_NO_ROOM, HOPPER_ENFORCE, flow, skb->ifindex));
+	if (!settle(duplicate ? HOPPER_REPLAY : verdict, stage, duplicate ? NULL : flow, skb->ifindex))
+		return TC_ACT_SHOT;
+	if (flow->family != HOPPER_ETHERNET || !work->is_ours || config->summary.is_delegate)
+		return deliver(skb, verdict, true);
+	/* Only by coming in again does the frame reach the sockets of its own EtherType. */
+	skb->mark = CHECKED_MARK;
+	return bpf_redirect(skb->ifindex, BPF_F_INGRESS);
+}
+
 SEC("tc")
 int hopper_check(struct __sk_buff *skb)
 {
 	BEGIN();
 	const struct hopper_port *port = port_of(endpoint, skb->ifindex);
-	const struct hopper_packet *packet = &work->packet;
-	const struct hopper_flow *flow = &packet->flow;
-	const struct hopper_entry *owner;
-	bool is_ours, duplicate;
+	const struct hopper_flow *flow = &work->packet.flow;
 	int verdict;
-	u32 stage;
 
 	skb->tc_index = 0;
 	/* The machine's own copy of what it has sent to a group. */
@@ -193,46 +285,24 @@ int hopper_check(struct __sk_buff *skb)
 	}
 	if (!port)
 		return TC_ACT_SHOT;
-	read_frame(skb, work);
-	verdict = hopper_parse(&work->head, &work->link, &work->packet);
-	if (verdict == HOPPER_UNTAGGED)
-		hopper_parse_plain(&work->head, &work->link, &work->packet);
-	else if (packet->claims_broadcast && !hopper_is_broadcast(&config->summary.broadcasts, flow))
-		verdict = HOPPER_MALFORMED;
-	owner = owner_of(work, config, flow->family, flow->receiver);
-	is_ours = owner || hopper_is_to_group(&config->summary.broadcasts, flow);
-	stage = is_opaque(work) ? stage_now(endpoint, config->strictest) : stage_of(endpoint, config, owner);
-
-	if (verdict == HOPPER_UNTAGGED)
-		verdict = try_legacy(work, config, skb->ifindex, HOPPER_UNTAGGED);
+	work->mtu = port->mtu;
+	verdict = read_arrival(skb, work, endpoint, config);
 	/* A node that is also a forwarder leaves transit packets to XDP. */
-	if (config->forwards && !is_ours && verdict != HOPPER_LEGACY)
+	if (config->forwards && !work->is_ours && verdict != HOPPER_LEGACY)
 		return GO_ON;
-	if (verdict == HOPPER_MALFORMED)
-		return deliver(skb, verdict, settle(verdict, stage, NULL, 0));
 	if (verdict != HOPPER_PASSED)
-		return deliver(skb, verdict, settle_plain(work, verdict, stage, skb->ifindex));
-	if (hopper_is_control(packet->epoch)) {
+		return take_as_it_is(skb, work, endpoint, config, verdict);
+	if (hopper_is_control(work->packet.epoch)) {
 		verdict = screen_control(work, &config->summary);
-		return verdict == HOPPER_PASSED || settle(verdict, stage, flow, skb->ifindex) ? GO_ON : TC_ACT_SHOT;
+		return verdict == HOPPER_PASSED || settle(verdict, work->stage, flow, skb->ifindex) ? GO_ON :
+												      TC_ACT_SHOT;
 	}
-
 	if (load_message(skb, work))
 		return deliver(skb, verdict, settle(HOPPER_NO_ROOM, HOPPER_ENFORCE, flow, skb->ifindex));
 	verdict = check_packet(work, config);
 	if (verdict == HOPPER_NO_KEY && config->forwards)
 		return GO_ON;
-	duplicate = verdict == MERE_DUPLICATE;
-	if (verdict == HOPPER_PASSED || (stage != HOPPER_ENFORCE && is_ours))
-		if (strip(skb, work, config, port->mtu))
-			return deliver(skb, verdict, settle(HOPPER_NO_ROOM, HOPPER_ENFORCE, flow, skb->ifindex));
-	if (!settle(duplicate ? HOPPER_REPLAY : verdict, stage, duplicate ? NULL : flow, skb->ifindex))
-		return TC_ACT_SHOT;
-	if (flow->family != HOPPER_ETHERNET || !is_ours || config->summary.is_delegate)
-		return deliver(skb, verdict, true);
-	/* Only by coming in again does the frame reach the sockets of its own EtherType. */
-	skb->mark = CHECKED_MARK;
-	return bpf_redirect(skb->ifindex, BPF_F_INGRESS);
+	return take_stripped(skb, work, endpoint, config, verdict);
 }
 
 /* So that no third port leads to the devices. It can run in any context, and so keeps off the work space. */
@@ -274,13 +344,20 @@ int hopper_shield(struct __sk_buff *skb)
 	hopper_parse_plain(&work->head, &work->link, &work->packet);
 	flow = &work->packet.flow;
 	if (is_opaque(work))
-		return settle(HOPPER_UNTAGGED, stage_now(endpoint, config->strictest), NULL, 0) ? GO_ON : TC_ACT_SHOT;
+		return settle(HOPPER_UNTAGGED,
+			      guards_pieces(endpoint, config) ? HOPPER_ENFORCE : stage_now(endpoint, config->strictest),
+			      NULL, 0) ?
+			       GO_ON :
+			       TC_ACT_SHOT;
 	/* A tagged one may be on its way up to a port, and is good for nothing elsewhere. */
 	if (flow->family == HOPPER_ETHERNET || flow->protocol == HOPPER_IP_PROTOCOL)
 		return GO_ON;
 	owner = owner_of(work, config, flow->family, flow->receiver);
 	if (owner && try_legacy(work, config, 0, HOPPER_UNTAGGED) == HOPPER_LEGACY)
 		return GO_ON;
+	if ((owner || hopper_is_to_group(&config->summary.broadcasts, flow)) && guards_pieces(endpoint, config) &&
+	    !keep_apart(skb, work))
+		return settle_plain(work, HOPPER_UNTAGGED, HOPPER_ENFORCE, skb->ifindex) ? GO_ON : TC_ACT_SHOT;
 	if (!owner || !owner->is_own)
 		owner = owner_of(work, config, flow->family, flow->sender);
 	if (!owner || !owner->is_own || stage_of(endpoint, config, owner) != HOPPER_ENFORCE)

@@ -39,6 +39,8 @@ struct hopper_config {
 	u8 laxest; /* the stage for addresses that it does not know */
 	u8 strictest;
 	u8 longest_tag;
+	bool is_sealed; /* one of its epochs is */
+	u32 encrypted_flows;
 	u64 lease_start;
 	u64 lease_end;
 	struct hopper_endpoint_epoch epochs[HOPPER_LIVE_EPOCHS]; /* the one for sending first */
@@ -59,18 +61,33 @@ struct hopper_endpoint {
 	u32 detour_out;
 	u64 bypass_until; /* in nanoseconds after boot */
 	u32 fragment_id;
+	bool has_decrypted; /* from then on, its ICMP errors quote no payload in the clear */
 	struct hopper_port ports[HOPPER_MAX_PORTS];
 	struct hopper_config configs[2];
 };
 
+/* An upgrade loses no packet because the new programs take over this state, ports and all, from the old. */
+_Static_assert(sizeof(struct hopper_endpoint) == 47408, "the layout is that of release 0.1.0");
+
 enum hopper_entry_kind {
 	HOPPER_ENTRY_FLOW = 1,
 	HOPPER_ENTRY_REVOKED,
-	/* These have only a family and a receiver. */
+	/* These have only a family and a receiver, and a share its free bits. */
 	HOPPER_ENTRY_SHARE,
 	HOPPER_ENTRY_OWNER,
 	HOPPER_ENTRY_UNREADY,
+	/* Two addresses with an encrypted flow from one to the other. */
+	HOPPER_ENTRY_PAIR,
 };
+
+HOPPER_INLINE struct hopper_flow hopper_pair_of(const struct hopper_flow *flow)
+{
+	struct hopper_flow pair = { .family = flow->family };
+
+	hopper_copy16(pair.receiver, flow->receiver);
+	hopper_copy16(pair.sender, flow->sender);
+	return pair;
+}
 
 struct hopper_entry_key {
 	struct hopper_flow flow;
@@ -82,7 +99,7 @@ struct hopper_entry_key {
 /* Each value with keys in it has a lock, only because that is how the loader can wipe it in place. */
 struct hopper_entry {
 	struct bpf_spin_lock lock;
-	u8 count;
+	u8 count; /* of a share's MACs */
 	u8 stage;
 	bool is_own; /* the node's own address, and not a device's */
 	u8 mac[8] __attribute__((aligned(8)));

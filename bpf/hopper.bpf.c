@@ -1,9 +1,21 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 /* The verifier for routers and bridges: a frame goes on only if this node's share of its tag is right. */
 #include "cache.h"
+#include "copies.h"
 #include "digest.h"
 #include "leniency.h"
 #include "plain.h"
+
+HOPPER_OUTLINE int derive(struct scratch *scratch, const struct hopper_router_epoch *epoch, struct hopper_keys *keys)
+{
+	HOPPER_NONNULL(scratch && epoch && keys);
+	const struct hopper_flow *flow = &scratch->packet.keyed;
+	u8 suite = epoch->params.suite;
+
+	hopper_derive_receiver(suite, epoch->root_keys.bytes, epoch->held, flow, &scratch->derivation, keys->bytes);
+	hopper_derive_flow(suite, keys->bytes, epoch->held, flow, &scratch->derivation, keys->bytes);
+	return 0;
+}
 
 HOPPER_INLINE enum hopper_verdict check_tag(struct scratch *scratch, struct hopper_router *router,
 					    const struct hopper_router_epoch *epoch)
@@ -12,21 +24,30 @@ HOPPER_INLINE enum hopper_verdict check_tag(struct scratch *scratch, struct hopp
 	struct hopper_cache_slot *slot = cache_slot(router, packet);
 	struct hopper_keys *keys = &slot->keys;
 	bool cached = cache_holds(slot, packet);
-	u8 suite = epoch->params.suite;
 
 	if (!cached) {
 		keys = cache_work_space(router);
-		hopper_derive_receiver(suite, epoch->root_keys.bytes, epoch->held, &packet->flow, &scratch->derivation,
-				       keys->bytes);
-		hopper_derive_flow(suite, keys->bytes, epoch->held, &packet->flow, &scratch->derivation, keys->bytes);
+		derive(scratch, epoch, keys);
 	}
-	hopper_compute_macs(suite, keys->bytes, epoch->held, &scratch->digest, scratch->macs.bytes);
-	if (!hopper_tag_matches(hopper_tag_of(&scratch->head, packet), epoch->params.mac_len, epoch->indices,
-				epoch->held, scratch->macs.bytes))
+	if (!macs_over(epoch->params.suite, keys, epoch->held, &scratch->covered, &scratch->macs) ||
+	    !hopper_tag_matches(hopper_tag_of(&scratch->head, packet), &epoch->params, epoch->indices, epoch->held,
+				scratch->macs.bytes))
 		return HOPPER_BAD_TAG;
 	if (!cached)
 		cache_store(slot, packet, keys, epoch->held);
 	return HOPPER_PASSED;
+}
+
+/* Fills in scratch->covered. Returns 0, or an error. */
+HOPPER_INLINE int cover(struct xdp_md *context, struct scratch *scratch, u32 suite)
+{
+	const struct hopper_packet *packet = &scratch->packet;
+	const u8 *tag = hopper_tag_of(&scratch->head, packet);
+
+	if (!hopper_is_sealed(suite))
+		return hash_packet(context, scratch, suite);
+	hopper_sealed_input(&scratch->covered.words, &packet->flow, tag - HOPPER_HEADER_LEN, tag, packet->payload_len);
+	return 0;
 }
 
 HOPPER_INLINE const struct hopper_router_epoch *find_epoch(const struct hopper_router *router, u8 id)
@@ -97,14 +118,16 @@ HOPPER_INLINE enum hopper_verdict judge(struct xdp_md *context, struct scratch *
 	epoch = router ? find_epoch(router, scratch->packet.epoch) : NULL;
 	if (!epoch)
 		return HOPPER_UNKNOWN_EPOCH;
-	verdict = hopper_check_fields(&scratch->head, &scratch->packet, &epoch->params, epoch->held);
+	if (!hopper_read_tag(&scratch->packet, hopper_tag_of(&scratch->head, &scratch->packet), &epoch->params,
+			     &router->summary.broadcasts))
+		return HOPPER_MALFORMED;
+	verdict = hopper_check_fields(&scratch->packet, epoch->held);
 	if (verdict != HOPPER_PASSED)
 		return verdict;
 	if (hopper_is_control(scratch->packet.epoch) &&
 	    hopper_check_control(&router->summary.controllers, &scratch->packet) != HOPPER_PASSED)
 		return HOPPER_WRONG_PORT;
-	return hash_packet(context, scratch, epoch->params.suite) ? HOPPER_MALFORMED :
-								    check_tag(scratch, router, epoch);
+	return cover(context, scratch, epoch->params.suite) ? HOPPER_MALFORMED : check_tag(scratch, router, epoch);
 }
 
 HOPPER_INLINE int verify(struct xdp_md *context)
@@ -118,6 +141,10 @@ HOPPER_INLINE int verify(struct xdp_md *context)
 	if (!counters || !scratch)
 		return XDP_DROP;
 	verdict = judge(context, scratch, router);
+	if (verdict == HOPPER_PASSED && router && router->summary.limits_replays &&
+	    is_one_copy_too_many(hopper_get_le(64, scratch->macs.bytes), scratch->packet.sequence,
+				 counters->packets[HOPPER_PASSED]))
+		verdict = HOPPER_REPLAY;
 	if (verdict != HOPPER_PASSED && verdict != HOPPER_LEGACY)
 		return reject(scratch, router, counters, verdict, context->ingress_ifindex);
 	counters->packets[at_most(verdict, HOPPER_VERDICT_COUNT)]++;

@@ -2,8 +2,10 @@
 #ifndef HOPPER_MAPS_H
 #define HOPPER_MAPS_H
 
-#include "base.h"
+#include "crypto.h"
 #include "router.h"
+
+#define GOLDEN_RATIO 0x9e3779b97f4a7c15ull
 
 /* One packet's work space; BPF's stack is too small for it. It never holds a key. */
 struct scratch {
@@ -12,7 +14,7 @@ struct scratch {
 	struct hopper_packet packet;
 	struct hopper_origin origin;
 	struct hopper_span_v1 span;
-	struct hopper_input digest;
+	union covered covered;
 	struct hopper_input derivation;
 	struct hopper_keys macs;
 	struct hopper_blake3 hash; /* SHA-256 uses its chain. The verifier wants a chunk's length after it. */
@@ -25,6 +27,21 @@ struct {
 	__type(key, u32);
 	__type(value, struct scratch);
 } hopper_scratch SEC(".maps");
+
+enum { COPY_SET_BITS = 13, COPY_WAYS = 8 };
+
+struct copy_set {
+	u64 entries[COPY_WAYS];
+};
+
+/* See copies.h. The loader knows a program of release 0.1.0 by its lack of this map. */
+struct {
+	__uint(type, BPF_MAP_TYPE_ARRAY);
+	__uint(max_entries, 1 << COPY_SET_BITS);
+	__type(key, u32);
+	__type(value, struct copy_set);
+	__uint(map_flags, BPF_F_MMAPABLE); /* which aligns each set with a cache line */
+} hopper_copies SEC(".maps");
 
 struct {
 	__uint(type, BPF_MAP_TYPE_PERCPU_ARRAY);

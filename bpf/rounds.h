@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
 /*
- * The rounds of BLAKE3 and Speck in BPF assembly, in place of the C in common/. With ten registers and no rotation, the
- * compiler spills far more than it must. Each step runs on two independent sets of words, so that the CPU has work
- * while one of them waits.
+ * The rounds of BLAKE3, ChaCha20 and Speck in BPF assembly, in place of the C in common/. With ten registers and no
+ * rotation, the compiler spills far more than it must. Each step runs on two independent sets of words, so that the CPU
+ * has work while one of them waits.
  */
 #ifndef HOPPER_ROUNDS_H
 #define HOPPER_ROUNDS_H
@@ -34,6 +34,21 @@
 		       [e] "+m"(v[E]), [f] "+m"(v[F]), [g] "+m"(v[G]), [h] "+m"(v[H])			\
 		     : [block] "r"(block), [x] "i"(4 * X), [y] "i"(4 * Y), [z] "i"(4 * Z), [w] "i"(4 * W) \
 		     : "r1", "r2", "r3", "r4", "r5", "r6", "r7", "r8", "r9", "memory")
+
+#define HOPPER_CHACHA20_MIX_TWO(A, B, C, D, E, F, G, H)							\
+	asm volatile(LOAD(1, a) LOAD(5, e)		LOAD(2, b) LOAD(6, f)	"w1 += w2; w5 += w6;"	\
+		     LOAD(4, d) LOAD(8, h)		"w4 ^= w1; w8 ^= w5;"	ROR(4, 16) ROR(8, 16)	\
+		     LOAD(3, c) LOAD(7, g)								\
+		     "w3 += w4; w7 += w8;"		"w2 ^= w3; w6 ^= w7;"	ROR(2, 20) ROR(6, 20)	\
+		     "w1 += w2; w5 += w6;"		"w4 ^= w1; w8 ^= w5;"				\
+		     STORE(1, a) STORE(5, e)					ROR(4, 24) ROR(8, 24)	\
+		     "w3 += w4; w7 += w8;"		STORE(4, d) STORE(8, h)				\
+		     "w2 ^= w3; w6 ^= w7;"		STORE(3, c) STORE(7, g)	ROR(2, 25) ROR(6, 25)	\
+		     STORE(2, b) STORE(6, f)								\
+		     : [a] "+m"(v[A]), [b] "+m"(v[B]), [c] "+m"(v[C]), [d] "+m"(v[D]),			\
+		       [e] "+m"(v[E]), [f] "+m"(v[F]), [g] "+m"(v[G]), [h] "+m"(v[H])			\
+		     :											\
+		     : "r1", "r2", "r3", "r4", "r5", "r6", "r7", "r8", "r9")
 
 /* r1 and r2 hold the first lane's x and y, and r3 and r4 the second's. Doubling x spares the CPU's two shifters. */
 #define HOPPER_SPECK_ENCRYPT_TWO(speck, x, y)								\

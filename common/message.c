@@ -74,22 +74,26 @@ bool hopper_prf(u8 suite, const u8 *keys, u32 count, const struct hopper_input *
 	return false;
 }
 
-/* Every member of a group has the key, and under Poly1305 could fit another payload to a seal. */
-void hopper_authenticate(const u8 *key, bool to_group, const struct hopper_part *parts, u32 count, u8 *seal)
+void hopper_seal_parts(const u8 *key, const u8 *nonce, bool to_group, const struct hopper_part *parts, u32 count,
+		       u8 *seal)
 {
+	u8 one_time_key[ONE_TIME_KEY_LEN] = { 0 };
+
 	if (!HOPPER_HAS(SIPHASH_CHACHA20))
 		return;
+	hopper_chacha20(key, nonce, 0, one_time_key, sizeof(one_time_key));
+	/* Every member of a group has that key, and under Poly1305 could fit another payload to a seal. */
 	if (to_group)
-		blake3(key, parts, count, seal, HOPPER_TAG_SEAL_LEN);
+		blake3(one_time_key, parts, count, seal, HOPPER_TAG_SEAL_LEN);
 	else
-		hopper_poly1305(key, parts, count, seal);
+		hopper_poly1305(one_time_key, parts, count, seal);
+	hopper_wipe(one_time_key, sizeof(one_time_key));
 }
 
 static void compute_seal(const struct hopper_message *message, const struct hopper_packet *packet, const u8 *key,
 			 u8 *seal)
 {
 	static const u8 zeros[15];
-	u8 one_time_key[ONE_TIME_KEY_LEN] = { 0 };
 	struct hopper_sealing sealing HOPPER_UNINITIALIZED;
 
 	hopper_plan_seal(&sealing, packet, message->header, message->payload, message->len);
@@ -100,16 +104,17 @@ static void compute_seal(const struct hopper_message *message, const struct hopp
 		{ sealing.lengths, sizeof(sealing.lengths) },
 	};
 
-	hopper_chacha20(key, message->header + HOPPER_NONCE_AT, 0, one_time_key, sizeof(one_time_key));
-	hopper_authenticate(one_time_key, message->to_group, parts, sizeof(parts) / sizeof(*parts), seal);
-	hopper_wipe(one_time_key, sizeof(one_time_key));
+	hopper_seal_parts(key, message->header + HOPPER_NONCE_AT, message->to_group, parts,
+			  sizeof(parts) / sizeof(*parts), seal);
 }
 
 static void encrypt_or_decrypt(const struct hopper_message *message, const struct hopper_packet *packet, const u8 *key)
 {
 	u32 clear = hopper_clear_len(packet);
 
-	hopper_chacha20(key, message->header + HOPPER_NONCE_AT, 1, message->payload + clear, message->len - clear);
+	if (HOPPER_HAS(SIPHASH_CHACHA20))
+		hopper_chacha20(key, message->header + HOPPER_NONCE_AT, 1, message->payload + clear,
+				message->len - clear);
 }
 
 static bool compute_macs(const struct hopper_message *message, const struct hopper_packet *packet, const u8 *keys,

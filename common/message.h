@@ -17,7 +17,7 @@ struct hopper_part {
 
 /* out[i] = CBC(keys[i], input) with AES-128, for `count` keys. `out` may be `keys`. */
 bool hopper_aes_cbc(const u8 *keys, u32 count, const struct hopper_input *input, u8 *out);
-/* The first part is our header, and there is at least one more. */
+/* The parts are our header and the payload, in that order. */
 bool hopper_sha256(const struct hopper_part *parts, u32 count, u8 *digest);
 /* XORs the bytes with the key stream from block `counter` on. The key has 32 bytes, and the nonce 12. */
 void hopper_chacha20(const u8 *key, const u8 *nonce, u32 counter, u8 *bytes, size_t len);
@@ -50,8 +50,9 @@ HOPPER_INLINE struct hopper_message hopper_message_of(struct hopper_head *head, 
 bool hopper_hash(u8 suite, const struct hopper_part *parts, u32 count, struct hopper_input *digest);
 /* out[i] = CBC(keys[i], input) in the paper's suites. */
 bool hopper_cbc(u8 suite, const u8 *keys, u32 count, const struct hopper_input *input, u8 *out);
-/* The seal over the parts, under a one-time key of 32 bytes. */
-void hopper_authenticate(const u8 *key, bool to_group, const struct hopper_part *parts, u32 count, u8 *seal);
+/* The seal over the parts, under the one-time key that a flow's two seal keys and the nonce give. */
+void hopper_seal_parts(const u8 *key, const u8 *nonce, bool to_group, const struct hopper_part *parts, u32 count,
+		       u8 *seal);
 
 /* Writes the tag under all of the flow's keys, and encrypts the payload if the flow says so. */
 bool hopper_message_tag(const struct hopper_message *message, const struct hopper_packet *packet, const u8 *keys);

@@ -3,6 +3,7 @@
 #ifndef HOPPER_COMPAT_H
 #define HOPPER_COMPAT_H
 
+#include <crypto/chacha.h>
 #include <linux/btf.h>
 #include <linux/btf_ids.h>
 #include <linux/version.h>
@@ -15,8 +16,10 @@
 #define __bpf_kfunc __used noinline
 #endif
 
-#ifndef __uninitialized
-#define __uninitialized
+#if LINUX_VERSION_CODE < KERNEL_VERSION(6, 16, 0)
+typedef u32 hopper_chacha_state[CHACHA_STATE_WORDS];
+#else
+typedef struct chacha_state hopper_chacha_state[1];
 #endif
 
 #ifndef BTF_KFUNCS_START

@@ -1,9 +1,10 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
-/* Both suites, for hosts and for XDP. Callable from process context and from softirqs. */
+/* What common/message.h asks of the platform, from the kernel. Callable from process context and from softirqs. */
 #include <crypto/aes.h>
 #include <crypto/algapi.h>
 #include <crypto/hash.h>
 #include <crypto/internal/cipher.h>
+#include <crypto/poly1305.h>
 #include <linux/module.h>
 
 #ifdef CONFIG_X86_64
@@ -11,10 +12,8 @@
 #endif
 
 #include "aesni.h"
-#include "blake3.h"
 #include "compat.h"
 #include "crypto.h"
-#include "speck.h"
 
 HOPPER_IMPORT_CIPHERS();
 
@@ -23,36 +22,46 @@ static struct crypto_shash *sha256;
 static DEFINE_PER_CPU(struct crypto_cipher *, ciphers);
 static char drivers[2 * CRYPTO_MAX_ALG_NAME + 2];
 
-static int sha256_digest(const u8 *header, const struct kvec *pieces, u32 count, u8 *out)
+bool hopper_sha256(const struct hopper_part *parts, u32 count, u8 *digest)
 {
 	SHASH_DESC_ON_STACK(state, sha256);
 	int err;
 
 	state->tfm = sha256;
-	err = crypto_shash_init(state) ?: crypto_shash_update(state, header, HOPPER_HEADER_LEN);
-	for (; !err && count > 1; count--, pieces++)
-		err = crypto_shash_update(state, pieces->iov_base, pieces->iov_len);
-	return err ?: crypto_shash_finup(state, pieces->iov_base, pieces->iov_len, out);
+	for (err = crypto_shash_init(state); !err && count > 1; count--, parts++)
+		err = crypto_shash_update(state, parts->bytes, parts->len);
+	return !err && !crypto_shash_finup(state, parts->bytes, parts->len, digest);
 }
 
-static noinline void blake3_digest(const u8 *header, const struct kvec *pieces, u32 count, u8 *out)
+#ifdef CONFIG_HOPPER_SIPHASH_CHACHA20
+void hopper_chacha20(const u8 *key, const u8 *nonce, u32 counter, u8 *bytes, size_t len)
 {
-	struct hopper_blake3_stream stream;
+	u32 words[CHACHA_KEY_SIZE / sizeof(u32)];
+	hopper_chacha_state state;
+	u8 iv[CHACHA_IV_SIZE];
 
-	hopper_blake3_start(&stream);
-	hopper_blake3_update(&stream, header, HOPPER_HEADER_LEN);
-	for (; count; count--, pieces++)
-		hopper_blake3_update(&stream, pieces->iov_base, pieces->iov_len);
-	hopper_blake3_finish(&stream, out);
+	HOPPER_UNROLL
+	for (int i = 0; i < ARRAY_SIZE(words); i++)
+		words[i] = hopper_get_le(32, key + 4 * i);
+	hopper_put_le(32, iv, counter);
+	memcpy(iv + 4, nonce, sizeof(iv) - 4);
+	chacha_init(state, words, iv);
+	chacha20_crypt(state, bytes, bytes, len);
+	memzero_explicit(words, sizeof(words));
+	memzero_explicit(state, sizeof(state));
 }
 
-int hopper_digest(u8 suite, const u8 *header, const struct kvec *pieces, u32 count, struct hopper_input *digest)
+void hopper_poly1305(const u8 *key, const struct hopper_part *parts, u32 count, u8 *out)
 {
-	if (hopper_uses_aes(suite))
-		return sha256_digest(header, pieces, count, digest->bytes);
-	blake3_digest(header, pieces, count, digest->bytes);
-	return 0;
+	struct poly1305_desc_ctx state HOPPER_UNINITIALIZED;
+
+	poly1305_init(&state, key);
+	for (; count; count--, parts++)
+		if (parts->len)
+			poly1305_update(&state, parts->bytes, parts->len);
+	poly1305_final(&state, out);
 }
+#endif
 
 static void aes_cbc(const u8 *keys, u32 count, const struct hopper_input *input, u8 *out)
 {
@@ -94,12 +103,11 @@ static bool aesni_cbc(const u8 *keys, u32 count, const struct hopper_input *inpu
 #define aesni_cbc(keys, count, input, out) false
 #endif
 
-void hopper_cbc(u8 suite, const u8 *keys, u32 count, const struct hopper_input *input, u8 *out)
+bool hopper_aes_cbc(const u8 *keys, u32 count, const struct hopper_input *input, u8 *out)
 {
-	if (!hopper_uses_aes(suite))
-		hopper_speck_cbc(keys, count, input, out);
-	else if (!aesni_cbc(keys, count, input, out))
+	if (!aesni_cbc(keys, count, input, out))
 		aes_cbc(keys, count, input, out);
+	return true;
 }
 
 const char *hopper_crypto_drivers(void)

@@ -11,8 +11,8 @@
 #include <net/ipv6.h>
 
 #include "node.h"
-#include "rewrite.h"
 #include "roles.h"
+#include "secret.h"
 
 /* What a netfilter hook knows. */
 struct hopper_context {
@@ -37,6 +37,7 @@ struct hopper_outbound {
 	const struct hopper_params *params;
 	const struct hopper_entry *entry;
 	u32 mtu;
+	bool is_secret; /* an encrypted flow permits it, or might if it could be read */
 };
 
 int hopper_filter_start(struct hopper_node *node);
@@ -62,10 +63,10 @@ void hopper_send(const struct hopper_context *context, struct sk_buff *skb, stru
 /* Each of these returns netfilter's verdict, and the first two count the packet. `local` is false in transit. */
 unsigned int hopper_admit(const struct hopper_context *context, const struct sk_buff *skb,
 			  const struct hopper_view *view);
-unsigned int hopper_receive(const struct hopper_context *context, struct sk_buff *skb, const struct hopper_view *view,
-			    const struct hopper_packet *packet, bool local);
-unsigned int hopper_receive_own(const struct hopper_context *context, struct sk_buff *skb,
-				const struct hopper_view *view, const struct hopper_packet *packet);
+unsigned int hopper_receive(const struct hopper_context *context, struct sk_buff *skb, struct hopper_view *view,
+			    struct hopper_packet *packet, bool local);
+unsigned int hopper_receive_own(const struct hopper_context *context, struct sk_buff *skb, struct hopper_view *view,
+				struct hopper_packet *packet);
 
 /* `framed` starts it at the Ethernet header, and otherwise it starts at the network layer's. */
 void hopper_read_view(const struct hopper_context *context, const struct sk_buff *skb, bool framed,
@@ -73,8 +74,10 @@ void hopper_read_view(const struct hopper_context *context, const struct sk_buff
 /* Whether a legacy rule lets this host send it untagged. */
 bool hopper_is_legacy(const struct hopper_context *context, const struct hopper_view *view);
 /* Counts a packet that has no flow or is too big, and returns netfilter's verdict for it. */
-unsigned int hopper_refuse(const struct hopper_context *context, struct hopper_packet *packet,
+unsigned int hopper_refuse(const struct hopper_context *context, struct hopper_outbound *out,
 			   enum hopper_verdict reason);
+/* Cuts an outgoing ICMP error down to the least that it must quote. False when memory is short. */
+bool hopper_hide_quotation(const struct hopper_context *context, struct sk_buff *skb);
 
 static inline struct hopper_context hopper_context_of(struct hopper_node *node, const struct nf_hook_state *state,
 						      const struct net_device *dev)
@@ -103,10 +106,18 @@ static inline unsigned int hopper_drop(const struct hopper_context *context, enu
 	return NF_DROP;
 }
 
+/* For a packet that hopper_parse() has found malformed. */
+static inline unsigned int hopper_reject_malformed(const struct hopper_context *context,
+						   const struct hopper_packet *packet, bool local)
+{
+	return local && hopper_is_encrypted(&packet->flow) ? hopper_drop(context, HOPPER_MALFORMED, NULL) :
+							     hopper_reject(context, HOPPER_MALFORMED, NULL);
+}
+
 /* Whether the stage has a packet on this flow leave with a tag. */
 static inline bool hopper_tags(const struct hopper_context *context, const struct hopper_flow *flow)
 {
-	return context->stage == HOPPER_ENFORCE ||
+	return context->stage == HOPPER_ENFORCE || hopper_is_encrypted(flow) ||
 	       (context->stage == HOPPER_TAG && !hopper_keyring_is_unready(context->keyring, flow));
 }
 

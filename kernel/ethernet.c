@@ -39,7 +39,7 @@ static noinline unsigned int receive_frame(const struct hopper_context *context,
 	if (verdict == HOPPER_UNTAGGED)
 		return hopper_admit(context, skb, &view);
 	if (verdict != HOPPER_PASSED)
-		return hopper_reject(context, verdict, NULL);
+		return hopper_reject_malformed(context, &packet, skb->pkt_type != PACKET_OTHERHOST);
 	return hopper_receive(context, skb, &view, &packet, skb->pkt_type != PACKET_OTHERHOST);
 }
 
@@ -76,7 +76,7 @@ static unsigned int tag_frame(const struct hopper_context *context, struct sk_bu
 
 static noinline unsigned int send_frame(const struct hopper_context *context, struct sk_buff *skb)
 {
-	struct hopper_outbound out;
+	struct hopper_outbound out = {};
 	struct hopper_view view;
 
 	hopper_read_view(context, skb, true, &view);
@@ -84,11 +84,12 @@ static noinline unsigned int send_frame(const struct hopper_context *context, st
 		return NF_ACCEPT;
 	if (!hopper_parse_plain(&view.head, &view.link, &out.packet) ||
 	    hopper_find_flow(context, &out) != HOPPER_PASSED)
-		return hopper_is_legacy(context, &view) ? NF_ACCEPT :
-							  hopper_refuse(context, &out.packet, HOPPER_NO_FLOW);
+		return !out.is_secret && hopper_is_legacy(context, &view) ?
+			       NF_ACCEPT :
+			       hopper_refuse(context, &out, HOPPER_NO_FLOW);
 	if (skb_is_gso(skb) || HOPPER_HEADER_LEN + out.packet.tag_len + sizeof(__be16) + out.packet.payload_len >
 				       min_t(u32, READ_ONCE(context->dev->mtu), U16_MAX))
-		return hopper_refuse(context, &out.packet, HOPPER_TOO_BIG);
+		return hopper_refuse(context, &out, HOPPER_TOO_BIG);
 	return hopper_tags(context, &out.packet.flow) ? tag_frame(context, skb, &out) : NF_ACCEPT;
 }
 

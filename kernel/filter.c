@@ -86,7 +86,7 @@ static noinline bool may_leave_as_it_is(const struct hopper_context *context, co
 }
 
 static unsigned int receive_for_others(const struct hopper_context *context, struct sk_buff *skb,
-				       const struct hopper_view *view, const struct hopper_packet *packet)
+				       struct hopper_view *view, struct hopper_packet *packet)
 {
 	const struct hopper_flow *flow = &packet->flow;
 
@@ -125,23 +125,31 @@ static unsigned int ip_in(void *node, struct sk_buff *skb, const struct nf_hook_
 		return in_our_name && !view.link.to_group ? hopper_drop(&context, verdict, NULL) :
 							    hopper_admit(&context, skb, &view);
 	if (verdict != HOPPER_PASSED)
-		return hopper_reject(&context, verdict, NULL);
+		return hopper_reject_malformed(&context, &packet, to_us || view.link.to_group);
 	return to_us ? hopper_receive(&context, skb, &view, &packet, true) :
 		       receive_for_others(&context, skb, &view, &packet);
 }
 
 static unsigned int ip_out(void *node, struct sk_buff *skb, const struct nf_hook_state *state);
 
+static int discard(struct net *net, struct sock *socket, struct sk_buff *skb)
+{
+	kfree_skb(skb);
+	return -EPERM;
+}
+
 /*
  * Connection tracking confirms at our priority, before or after us according to which came first. Either way it must
  * have the inner packet, so we run the hooks after ours before tagging. Returns 1 if they let the packet through.
- * One that queues it to user space sends it on untagged, which the next node drops and reports.
+ * One that queues it to user space sends it on untagged, which the next node drops and reports; a secret is lost here.
  */
-static int run_later_hooks(struct sk_buff *skb, const struct nf_hook_state *state)
+static int run_later_hooks(struct sk_buff *skb, const struct nf_hook_state *state, bool is_secret)
 {
 	struct nf_hook_state copy = *state;
 	const struct nf_hook_entries *hooks;
 
+	if (is_secret)
+		copy.okfn = discard;
 	hooks = state->pf == NFPROTO_IPV4 ? rcu_dereference(state->net->nf.hooks_ipv4[state->hook]) :
 					    rcu_dereference(state->net->nf.hooks_ipv6[state->hook]);
 	for (u32 i = 0; hooks && i < hooks->num_hook_entries; i++)
@@ -163,17 +171,20 @@ static unsigned int ip_out(void *node, struct sk_buff *skb, const struct nf_hook
 		return NF_ACCEPT;
 
 	verdict = hopper_choose_flow(&context, skb, &out);
+	if (READ_ONCE(context.node->has_decrypted) && !hopper_has_ports(out.packet.flow.protocol) &&
+	    !hopper_is_encrypted(&out.packet.flow) && !hopper_hide_quotation(&context, skb))
+		return hopper_drop(&context, HOPPER_NO_ROOM, &out.packet.flow);
 	if (verdict == HOPPER_PASSED) {
 		hopper_note_request(&context, &out.packet);
 		if (!hopper_tags(&context, &out.packet.flow))
 			return NF_ACCEPT;
-		if (run_later_hooks(skb, state) == 1)
+		if (run_later_hooks(skb, state, out.is_secret) == 1)
 			hopper_send(&context, skb, &out);
 		return NF_STOLEN;
 	}
-	if (verdict == HOPPER_NO_FLOW && may_leave_as_it_is(&context, skb))
+	if (verdict == HOPPER_NO_FLOW && !hopper_is_encrypted(&out.packet.flow) && may_leave_as_it_is(&context, skb))
 		return NF_ACCEPT;
-	if (hopper_refuse(&context, &out.packet, verdict) == NF_ACCEPT) {
+	if (hopper_refuse(&context, &out, verdict) == NF_ACCEPT) {
 		/* A later bundle may bring its flow. */
 		hopper_note_request(&context, &out.packet);
 		return NF_ACCEPT;

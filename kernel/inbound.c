@@ -47,7 +47,7 @@ struct hopper_inbound_flow *hopper_inbound_find(struct hopper_inbound *inbound, 
 struct hopper_inbound_flow *hopper_inbound_add(struct hopper_inbound *inbound, const struct hopper_flow *flow,
 					       const u8 *keys, const struct hopper_share *share)
 {
-	u32 len = share->count * HOPPER_KEY_LEN;
+	u32 len = share->key_count * HOPPER_KEY_LEN;
 	struct hopper_inbound_flow *new = kzalloc(struct_size(new, keys, len), GFP_ATOMIC), *old;
 
 	if (!new)

@@ -21,9 +21,32 @@ static int compare_addresses(const void *a, const void *b)
 	return memcmp(left->record, right->record, sizeof(struct hopper_address));
 }
 
-static int index_records(struct hopper_index *index, struct hopper_records records, enum hopper_record_type type,
-			 u32 count, cmp_func_t compare)
+static int compare_networks(const void *a, const void *b)
 {
+	const struct hopper_entry *left = a, *right = b;
+
+	return memcmp(left->record, right->record, sizeof(struct hopper_network));
+}
+
+/* The clear flows sort apart, where no search for an encrypted one ends. */
+static int compare_pairs(const void *a, const void *b)
+{
+	enum { ENDS_AT = offsetof(struct hopper_flow, receiver) };
+	const u8 *left = ((const struct hopper_entry *)a)->record, *right = ((const struct hopper_entry *)b)->record;
+
+	return (left[1] & HOPPER_ENCRYPTED) - (right[1] & HOPPER_ENCRYPTED) ?:
+		       left[0] - right[0]				    ?:
+		       memcmp(left + ENDS_AT, right + ENDS_AT, sizeof(struct hopper_flow) - ENDS_AT);
+}
+
+static int index_records(struct hopper_index *index, struct hopper_records records, enum hopper_record_type type,
+			 cmp_func_t compare)
+{
+	struct hopper_records counted = records;
+	u32 count = 0;
+
+	while (hopper_records_next(&counted, type))
+		count++;
 	index->entries = kvcalloc(count, sizeof(*index->entries), GFP_KERNEL);
 	if (!index->entries)
 		return -ENOMEM;
@@ -33,26 +56,42 @@ static int index_records(struct hopper_index *index, struct hopper_records recor
 	return 0;
 }
 
+static __always_inline const struct hopper_entry *find(const struct hopper_index *index, const void *record,
+						       cmp_func_t compare)
+{
+	const struct hopper_entry wanted = { .record = record };
+
+	return __inline_bsearch(&wanted, index->entries, index->count, sizeof(wanted), compare);
+}
+
 const struct hopper_entry *hopper_index_find(const struct hopper_index *index, const struct hopper_flow *flow)
 {
-	const struct hopper_entry wanted = { .record = (const u8 *)flow };
-
-	return __inline_bsearch(&wanted, index->entries, index->count, sizeof(wanted), compare_flows);
+	return find(index, flow, compare_flows);
 }
 
 static const struct hopper_entry *find_address(const struct hopper_index *index, u8 family, const u8 *bytes)
 {
 	struct hopper_address address = { family };
-	const struct hopper_entry wanted = { .record = (const u8 *)&address };
 
 	hopper_copy16(address.bytes, bytes);
-	return __inline_bsearch(&wanted, index->entries, index->count, sizeof(wanted), compare_addresses);
+	return find(index, &address, compare_addresses);
 }
 
 bool hopper_keyring_has_address(const struct hopper_keyring *keyring, u8 family, const u8 *address)
 {
 	for (u32 i = 0; i < keyring->summary.address_count; i++)
 		if (hopper_address_is(&keyring->addresses[i], family, address))
+			return true;
+	return false;
+}
+
+bool hopper_keyring_has_secrets(const struct hopper_keyring *keyring, const struct hopper_flow *flow)
+{
+	struct hopper_flow pair = *flow;
+
+	pair.flags = HOPPER_ENCRYPTED;
+	hopper_for_each_epoch(epoch, keyring)
+		if (find(&epoch->pairs, &pair, compare_pairs))
 			return true;
 	return false;
 }
@@ -70,11 +109,18 @@ bool hopper_keyring_is_unready(const struct hopper_keyring *keyring, const struc
 	return find_address(&keyring->unready, flow->family, flow->receiver);
 }
 
-static bool find_share(const struct hopper_epoch *epoch, u8 family, const u8 *address, struct hopper_share *share)
+static bool find_share(const struct hopper_epoch *epoch, u8 family, const u8 *address, u8 free_bits,
+		       struct hopper_share *share)
 {
-	const struct hopper_entry *entry =
-		find_address(&epoch->receivers, family, address) ?: find_address(&epoch->groups, family, address);
+	struct hopper_network wanted = { .address.family = family, .free_bits = free_bits };
+	const struct hopper_entry *entry;
 
+	hopper_copy16(wanted.address.bytes, address);
+	if (free_bits)
+		entry = find(&epoch->networks, &wanted, compare_networks);
+	else
+		entry = find(&epoch->receivers, &wanted, compare_addresses) ?:
+				find(&epoch->groups, &wanted, compare_addresses);
 	if (entry)
 		hopper_share_read(share, entry->record, &epoch->summary->params);
 	return entry;
@@ -82,17 +128,20 @@ static bool find_share(const struct hopper_epoch *epoch, u8 family, const u8 *ad
 
 bool hopper_epoch_share(const struct hopper_epoch *epoch, const struct hopper_flow *flow, struct hopper_share *share)
 {
-	return find_share(epoch, flow->family, flow->receiver, share);
+	return find_share(epoch, flow->family, flow->receiver, flow->receiver_free, share);
 }
 
-static bool keys_agree(const struct hopper_index *old, const struct hopper_epoch *new)
+static bool keys_agree(const struct hopper_index *old, const struct hopper_epoch *new, bool of_networks)
 {
 	struct hopper_share was, is;
 
 	for (const struct hopper_entry *entry = old->entries; entry < old->entries + old->count; entry++) {
+		const struct hopper_network *owner = (const void *)entry->record;
+
 		hopper_share_read(&was, entry->record, &new->summary->params);
-		if (find_share(new, entry->record[0], entry->record + 1, &is) && is.mask == was.mask &&
-		    memcmp(is.keys, was.keys, is.count * HOPPER_KEY_LEN))
+		if (find_share(new, owner->address.family, owner->address.bytes, of_networks ? owner->free_bits : 0,
+			       &is) &&
+		    is.mask == was.mask && memcmp(is.keys, was.keys, is.key_count * HOPPER_KEY_LEN))
 			return false;
 	}
 	return true;
@@ -104,20 +153,23 @@ bool hopper_epoch_continues(const struct hopper_epoch *old, const struct hopper_
 	const struct hopper_params *params = &old->summary->params;
 
 	return old->summary->number == new->summary->number &&
-	       !memcmp(params, &new->summary->params, sizeof(*params)) && keys_agree(&old->receivers, new) &&
-	       keys_agree(&old->groups, new);
+	       !memcmp(params, &new->summary->params, sizeof(*params)) && keys_agree(&old->receivers, new, false) &&
+	       keys_agree(&old->groups, new, false) && keys_agree(&old->networks, new, true);
 }
 
 static int index_epoch(struct hopper_epoch *epoch, const struct hopper_epoch_summary *summary,
-		       struct hopper_records records)
+		       struct hopper_records records, bool has_secrets)
 {
 	int err;
 
 	epoch->summary = summary;
-	err = index_records(&epoch->receivers, records, HOPPER_RECORD_RECEIVER, summary->receivers, compare_addresses);
-	err = err ?: index_records(&epoch->groups, records, HOPPER_RECORD_GROUP, summary->groups, compare_addresses);
-	err = err ?: index_records(&epoch->flows, records, HOPPER_RECORD_FLOW, summary->flows, compare_flows);
-	return err ?: index_records(&epoch->revoked, records, HOPPER_RECORD_REVOKED, summary->revoked, compare_flows);
+	err = index_records(&epoch->receivers, records, HOPPER_RECORD_RECEIVER, compare_addresses);
+	err = err ?: index_records(&epoch->networks, records, HOPPER_RECORD_NETWORK, compare_networks);
+	err = err ?: index_records(&epoch->groups, records, HOPPER_RECORD_GROUP, compare_addresses);
+	err = err ?: index_records(&epoch->flows, records, HOPPER_RECORD_FLOW, compare_flows);
+	if (!err && has_secrets)
+		err = index_records(&epoch->pairs, records, HOPPER_RECORD_FLOW, compare_pairs);
+	return err ?: index_records(&epoch->revoked, records, HOPPER_RECORD_REVOKED, compare_flows);
 }
 
 static void read_addresses(struct hopper_keyring *keyring, struct hopper_records settings)
@@ -151,17 +203,18 @@ struct hopper_keyring *hopper_keyring_create(u8 *bytes, size_t len, const char *
 		goto err_destroy;
 
 	keyring->summary = bundle.summary;
+	keyring->encrypted_flows = bundle.encrypted_flows;
 	keyring->legacy_senders = bundle.legacy_senders;
 	read_addresses(keyring, bundle.settings);
-	err = index_records(&keyring->unready, bundle.settings, HOPPER_RECORD_UNREADY, keyring->summary.unready_count,
-			    compare_addresses);
+	err = index_records(&keyring->unready, bundle.settings, HOPPER_RECORD_UNREADY, compare_addresses);
 	if (err)
 		goto err_destroy;
 	for (u32 i = 0; i < keyring->summary.epoch_count; i++) {
 		const struct hopper_epoch_summary *summary = &keyring->summary.epochs[i];
 
 		keyring->longest_tag = max(keyring->longest_tag, summary->params.tag_len);
-		err = index_epoch(&keyring->epochs[!summary->sends], summary, bundle.records[i]);
+		err = index_epoch(&keyring->epochs[!summary->sends], summary, bundle.records[i],
+				  bundle.encrypted_flows);
 		if (err)
 			goto err_destroy;
 	}
@@ -176,7 +229,9 @@ void hopper_keyring_destroy(struct hopper_keyring *keyring)
 {
 	hopper_for_each_epoch(epoch, keyring) {
 		kvfree(epoch->receivers.entries);
+		kvfree(epoch->networks.entries);
 		kvfree(epoch->groups.entries);
+		kvfree(epoch->pairs.entries);
 		kvfree(epoch->flows.entries);
 		kvfree(epoch->revoked.entries);
 	}

@@ -22,8 +22,10 @@ struct hopper_index {
 struct hopper_epoch {
 	const struct hopper_epoch_summary *summary;
 	struct hopper_index receivers;
+	struct hopper_index networks;
 	struct hopper_index groups;
 	struct hopper_index flows;
+	struct hopper_index pairs; /* the encrypted flows, by their addresses alone */
 	struct hopper_index revoked;
 	struct hopper_inbound *inbound; /* handed on to the next keyring while the epoch lives */
 };
@@ -36,6 +38,7 @@ struct hopper_keyring {
 	struct hopper_address source; /* of its control flow */
 	struct hopper_index unready;
 	const struct hopper_legacy_senders *legacy_senders;
+	u32 encrypted_flows;
 	u8 longest_tag;
 	bool has_mac;
 	u8 *bytes;
@@ -52,6 +55,8 @@ void hopper_keyring_destroy(struct hopper_keyring *keyring);
 
 bool hopper_keyring_has_address(const struct hopper_keyring *keyring, u8 family, const u8 *address);
 const struct hopper_entry *hopper_index_find(const struct hopper_index *index, const struct hopper_flow *flow);
+/* Whether this host sends on an encrypted flow between the same addresses. */
+bool hopper_keyring_has_secrets(const struct hopper_keyring *keyring, const struct hopper_flow *flow);
 /* These go by the flow's receiver. */
 bool hopper_keyring_is_member(const struct hopper_keyring *keyring, const struct hopper_flow *flow);
 bool hopper_keyring_is_unready(const struct hopper_keyring *keyring, const struct hopper_flow *flow);

@@ -86,6 +86,7 @@ static int load(struct sk_buff *request, struct genl_info *info)
 static bool put_keyring(struct sk_buff *reply, const struct hopper_keyring *keyring)
 {
 	const struct hopper_summary *summary = &keyring->summary;
+	const struct hopper_abilities abilities = HOPPER_OUR_ABILITIES;
 	const u8 stages[] = { summary->stage, summary->transit_stage };
 
 	for (u32 i = 0; i < summary->epoch_count; i++)
@@ -105,6 +106,8 @@ static bool put_keyring(struct sk_buff *reply, const struct hopper_keyring *keyr
 	       !nla_put(reply, HOPPER_A_CONTROLLERS, sizeof(summary->controllers), &summary->controllers) &&
 	       !nla_put(reply, HOPPER_A_RATES, sizeof(summary->legacy), &summary->legacy) &&
 	       !nla_put(reply, HOPPER_A_STAGES, sizeof(stages), stages) &&
+	       !nla_put(reply, HOPPER_A_ABILITIES, sizeof(abilities), &abilities) &&
+	       !nla_put_u32(reply, HOPPER_A_ENCRYPTED, keyring->encrypted_flows) &&
 	       !nla_put_u32(reply, HOPPER_A_UNREADY, summary->unready_count);
 }
 

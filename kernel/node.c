@@ -92,7 +92,7 @@ static int restore_head(struct hopper_epoch *epoch, const struct nlattr *attribu
 	nla_memcpy(&head, attribute, sizeof(head));
 	if (hopper_get_be(32, head.epoch) != epoch->summary->number || !hopper_epoch_share(epoch, &head.flow, &share))
 		return 0;
-	hopper_derive_flow(params->suite, share.keys, share.count, &head.flow, &work, keys.bytes);
+	hopper_derive_flow(params->suite, share.keys, share.key_count, &head.flow, &work, keys.bytes);
 	flow = hopper_inbound_add(epoch->inbound, &head.flow, keys.bytes, &share);
 	memzero_explicit(&keys, sizeof(keys));
 	if (!flow || !hopper_inbound_restore(flow, hopper_get_be(16, head.instance), hopper_get_be(64, head.sequence)))

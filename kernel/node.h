@@ -33,6 +33,7 @@ struct hopper_node {
 	struct hopper_lease lease;
 	struct rb_root sequences; /* of every flow that it has held, so that one put back repeats no number */
 	atomic_t fragment_id;
+	bool has_decrypted; /* from then on, its ICMP errors quote no payload in the clear */
 	struct hopper_requests requests;
 	struct hopper_allowances allowances;
 	spinlock_t drops_lock;

@@ -8,8 +8,9 @@
 #include "datapath.h"
 #include "inbound.h"
 
-/* Reassembly queues are keyed by their user, so ours never takes a fragment that came untagged. */
-enum { DEFRAG_USER = 0x484f5050 };
+/* Reassembly queues are keyed by their user, so ours take no fragment that came untagged, nor mix secrets with the
+ * rest. */
+enum { DEFRAG_USER = 0x484f5050, DEFRAG_SECRET_USER };
 
 static const struct hopper_epoch *find_epoch(const struct hopper_keyring *keyring, u8 id)
 {
@@ -26,40 +27,32 @@ static bool make_private(struct sk_buff *skb, const struct hopper_view *view, co
 	       !skb_ensure_writable(skb, skb->len);
 }
 
-static bool tag_is_right(const struct sk_buff *skb, const struct hopper_view *view, const struct hopper_packet *packet,
-			 const struct hopper_params *params, const struct hopper_share *share, const u8 *keys)
+static struct hopper_message message_of(const struct hopper_context *context, const struct sk_buff *skb,
+					struct hopper_view *view, const struct hopper_packet *packet,
+					const struct hopper_epoch *epoch)
 {
-	const struct kvec payload = { skb->data + view->offset + hopper_payload_at(packet), packet->payload_len };
-	struct hopper_input digest;
-	struct hopper_keys macs __uninitialized;
-
-	if (hopper_digest(params->suite, view->head.bytes + packet->header_at, &payload, 1, &digest))
-		return false;
-	hopper_compute_macs(params->suite, keys, share->count, &digest, macs.bytes);
-	return hopper_tag_matches(hopper_tag_of(&view->head, packet), params->mac_len, share->indices, share->count,
-				  macs.bytes);
+	return hopper_message_of(&view->head, packet, &epoch->summary->params, skb->data + view->offset,
+				 hopper_is_to_group(&context->keyring->summary.broadcasts, &packet->flow));
 }
 
-static enum hopper_verdict check_flow(const struct sk_buff *skb, const struct hopper_view *view,
-				      const struct hopper_packet *packet, const struct hopper_epoch *epoch,
-				      const struct hopper_share *share)
+static enum hopper_verdict check_flow(const struct hopper_message *message, struct hopper_packet *packet,
+				      const struct hopper_epoch *epoch, const struct hopper_share *share)
 {
-	struct hopper_inbound_flow *flow = hopper_inbound_find(epoch->inbound, &packet->flow);
-	const struct hopper_params *params = &epoch->summary->params;
-	enum hopper_verdict verdict = HOPPER_PASSED;
+	struct hopper_inbound_flow *flow = hopper_inbound_find(epoch->inbound, &packet->keyed);
 	/* If a group's share changes within an epoch, its flows keep their windows but not their keys. */
 	bool cached = flow && flow->mask == share->mask;
+	struct hopper_keys keys HOPPER_UNINITIALIZED;
+	enum hopper_verdict verdict;
 	struct hopper_input work;
-	struct hopper_keys keys __uninitialized;
 
 	if (!cached)
-		hopper_derive_flow(params->suite, share->keys, share->count, &packet->flow, &work, keys.bytes);
-	if (!tag_is_right(skb, view, packet, params, share, cached ? flow->keys : keys.bytes))
-		verdict = HOPPER_BAD_TAG;
-	else if (hopper_index_find(&epoch->revoked, &packet->flow))
+		hopper_derive_flow(message->params->suite, share->keys, share->key_count, &packet->keyed, &work,
+				   keys.bytes);
+	verdict = hopper_message_check(message, packet, cached ? flow->keys : keys.bytes, share->indices, share->count);
+	if (verdict == HOPPER_PASSED && hopper_index_find(&epoch->revoked, &packet->keyed))
 		verdict = HOPPER_REVOKED;
-	else if (!flow)
-		flow = hopper_inbound_add(epoch->inbound, &packet->flow, keys.bytes, share);
+	if (verdict == HOPPER_PASSED && !flow)
+		flow = hopper_inbound_add(epoch->inbound, &packet->keyed, keys.bytes, share);
 	if (!cached)
 		memzero_explicit(&keys, sizeof(keys));
 
@@ -68,32 +61,38 @@ static enum hopper_verdict check_flow(const struct sk_buff *skb, const struct ho
 	return flow ? hopper_inbound_accept(flow, packet->instance, packet->sequence) : HOPPER_NO_ROOM;
 }
 
+/* Whoever gets as far as the seal is the receiver, and so `*local`. */
 static enum hopper_verdict check_data(const struct hopper_context *context, struct sk_buff *skb,
-				      const struct hopper_view *view, const struct hopper_packet *packet)
+				      struct hopper_view *view, struct hopper_packet *packet, bool *local)
 {
 	const struct hopper_epoch *epoch = find_epoch(context->keyring, packet->epoch);
+	struct hopper_message message;
 	enum hopper_verdict verdict;
 	struct hopper_share share;
 
 	if (!epoch)
 		return HOPPER_UNKNOWN_EPOCH;
-	verdict = hopper_check_fields(&view->head, packet, &epoch->summary->params,
-				      hopper_epoch_share(epoch, &packet->flow, &share));
+	if (!hopper_read_tag(packet, hopper_tag_of(&view->head, packet), &epoch->summary->params,
+			     &context->keyring->summary.broadcasts))
+		return HOPPER_MALFORMED;
+	verdict = hopper_check_fields(packet, hopper_epoch_share(epoch, &packet->keyed, &share));
 	if (verdict != HOPPER_PASSED)
 		return verdict;
 	if (hopper_lacks_type(packet))
 		return HOPPER_WRONG_PORT;
+	*local |= hopper_is_sealed(epoch->summary->params.suite);
 	if (!make_private(skb, view, packet))
 		return HOPPER_NO_ROOM;
-	verdict = check_flow(skb, view, packet, epoch, &share);
+	message = message_of(context, skb, view, packet, epoch);
+	verdict = check_flow(&message, packet, epoch, &share);
 	if (verdict == HOPPER_PASSED && hopper_needs_request(packet) &&
 	    !hopper_requests_expect(&context->node->requests, packet))
 		return HOPPER_UNSOLICITED;
 	return verdict;
 }
 
-static enum hopper_verdict check(const struct hopper_context *context, struct sk_buff *skb,
-				 const struct hopper_view *view, const struct hopper_packet *packet)
+static enum hopper_verdict check(const struct hopper_context *context, struct sk_buff *skb, struct hopper_view *view,
+				 struct hopper_packet *packet, bool *local)
 {
 	const struct hopper_keyring *keyring = context->keyring;
 	const struct hopper_flow *flow = &packet->flow;
@@ -102,7 +101,7 @@ static enum hopper_verdict check(const struct hopper_context *context, struct sk
 	if (packet->claims_broadcast && !hopper_is_broadcast(&keyring->summary.broadcasts, flow))
 		return HOPPER_MALFORMED;
 	if (!hopper_is_control(packet->epoch))
-		return check_data(context, skb, view, packet);
+		return check_data(context, skb, view, packet, local);
 	to_us = hopper_keyring_has_address(keyring, flow->family, flow->receiver) ||
 		hopper_address_is(&keyring->source, flow->family, flow->receiver);
 	return hopper_screen_control(&keyring->summary, &view->head, packet, to_us);
@@ -112,21 +111,20 @@ static enum hopper_verdict check(const struct hopper_context *context, struct sk
 static bool is_mere_duplicate(const struct hopper_keyring *keyring, const struct hopper_packet *packet)
 {
 	const struct hopper_inbound_flow *flow =
-		hopper_inbound_find(find_epoch(keyring, packet->epoch)->inbound, &packet->flow);
+		hopper_inbound_find(find_epoch(keyring, packet->epoch)->inbound, &packet->keyed);
 
 	return flow && READ_ONCE(flow->replays) < HOPPER_REPLAY_RUN;
 }
 
 static unsigned int count(const struct hopper_context *context, const struct hopper_packet *packet,
-			  enum hopper_verdict verdict)
+			  enum hopper_verdict verdict, bool may_spare)
 {
-	if (verdict == HOPPER_PASSED) {
-		hopper_count(context->node, verdict);
-		return NF_ACCEPT;
-	}
-	return hopper_reject(context, verdict,
-			     verdict == HOPPER_REPLAY && is_mere_duplicate(context->keyring, packet) ? NULL :
-												       &packet->flow);
+	bool is_news = verdict != HOPPER_REPLAY || !is_mere_duplicate(context->keyring, packet);
+
+	if (verdict != HOPPER_PASSED)
+		return (may_spare ? hopper_reject : hopper_drop)(context, verdict, is_news ? &packet->flow : NULL);
+	hopper_count(context->node, verdict);
+	return NF_ACCEPT;
 }
 
 /* Leaves the frame as the driver would have handed it up, with any VLAN tags where they were. */
@@ -144,13 +142,13 @@ static void finish_frame(struct sk_buff *skb)
 }
 
 /* Returns 0 when `skb` has become the whole datagram. Otherwise it is gone, with -EINPROGRESS into the queue. */
-static int reassemble(const struct hopper_context *context, struct sk_buff *skb)
+static int reassemble(const struct hopper_context *context, struct sk_buff *skb, u32 user)
 {
 	int err;
 
 	if (context->family == HOPPER_IPV4)
-		return ip_defrag(context->state->net, skb, DEFRAG_USER);
-	err = nf_ct_frag6_gather(context->state->net, skb, DEFRAG_USER);
+		return ip_defrag(context->state->net, skb, user);
+	err = nf_ct_frag6_gather(context->state->net, skb, user);
 	if (!err && ipv6_hdr(skb)->nexthdr == NEXTHDR_FRAGMENT)
 		err = -EINVAL;
 	if (!err)
@@ -179,40 +177,62 @@ static int strip(const struct hopper_context *context, struct sk_buff *skb, cons
 	skb_gso_reset(skb);
 	skb_clear_hash(skb);
 	if (hopper_is_partial(packet))
-		return reassemble(context, skb);
+		return reassemble(context, skb, hopper_is_encrypted(&packet->flow) ? DEFRAG_SECRET_USER : DEFRAG_USER);
 	if (packet->flow.protocol == IPPROTO_TCP)
 		hopper_fit_mss(context, tcp_hdr(skb), min(context->keyring->summary.mtu, READ_ONCE(context->dev->mtu)));
 	return 0;
 }
 
-unsigned int hopper_receive(const struct hopper_context *context, struct sk_buff *skb, const struct hopper_view *view,
-			    const struct hopper_packet *packet, bool local)
+unsigned int hopper_receive(const struct hopper_context *context, struct sk_buff *skb, struct hopper_view *view,
+			    struct hopper_packet *packet, bool local)
 {
-	enum hopper_verdict verdict = check(context, skb, view, packet);
+	enum hopper_verdict verdict = check(context, skb, view, packet, &local);
+	bool may_spare = !local || !hopper_is_never_spared(&packet->flow, verdict);
 	int err;
 
 	if (hopper_is_control(packet->epoch))
-		return verdict == HOPPER_PASSED ? NF_ACCEPT : count(context, packet, verdict);
+		return verdict == HOPPER_PASSED ? NF_ACCEPT : count(context, packet, verdict, may_spare);
 	if (verdict != HOPPER_PASSED) {
 		/* What is spared on its way to another node keeps its tag, for that node to check. */
-		if (context->stage == HOPPER_ENFORCE || !local || hopper_lacks_type(packet))
-			return count(context, packet, verdict);
+		if (context->stage == HOPPER_ENFORCE || !may_spare || !local || hopper_lacks_type(packet))
+			return count(context, packet, verdict, may_spare);
 		if (!make_private(skb, view, packet))
 			return hopper_drop(context, HOPPER_NO_ROOM, &packet->flow);
 	}
+	if (hopper_is_encrypted(&packet->flow) && !READ_ONCE(context->node->has_decrypted))
+		WRITE_ONCE(context->node->has_decrypted, true);
 	err = strip(context, skb, view, packet);
 	if (err && err != -EINPROGRESS)
 		hopper_drop(context, err == -ENOMEM ? HOPPER_NO_ROOM : HOPPER_MALFORMED, &packet->flow);
 	else
-		count(context, packet, verdict);
+		count(context, packet, verdict, true);
 	return err ? NF_STOLEN : NF_ACCEPT;
 }
 
-/* A sender need not be a member of the group, and so may have no keys to check its own packet with. */
-unsigned int hopper_receive_own(const struct hopper_context *context, struct sk_buff *skb,
-				const struct hopper_view *view, const struct hopper_packet *packet)
+static enum hopper_verdict decrypt_own(const struct hopper_context *context, struct sk_buff *skb,
+				       struct hopper_view *view, struct hopper_packet *packet)
 {
-	if (!make_private(skb, view, packet))
-		return hopper_drop(context, HOPPER_NO_ROOM, &packet->flow);
+	const struct hopper_epoch *epoch = find_epoch(context->keyring, packet->epoch);
+	const struct hopper_entry *entry = epoch ? hopper_index_find(&epoch->flows, &packet->flow) : NULL;
+	struct hopper_message message;
+
+	if (!entry)
+		return HOPPER_NO_KEY;
+	message = message_of(context, skb, view, packet, epoch);
+	WRITE_ONCE(context->node->has_decrypted, true);
+	return hopper_message_open(&message, packet,
+				   entry->record + sizeof(struct hopper_flow) + message.params->macs * HOPPER_KEY_LEN);
+}
+
+/* A sender need not be a member of the group, and so may have no keys to check its own packet's MACs with. */
+unsigned int hopper_receive_own(const struct hopper_context *context, struct sk_buff *skb, struct hopper_view *view,
+				struct hopper_packet *packet)
+{
+	enum hopper_verdict verdict = make_private(skb, view, packet) ? HOPPER_PASSED : HOPPER_NO_ROOM;
+
+	if (verdict == HOPPER_PASSED && hopper_is_encrypted(&packet->flow))
+		verdict = decrypt_own(context, skb, view, packet);
+	if (verdict != HOPPER_PASSED)
+		return hopper_drop(context, verdict, &packet->flow);
 	return strip(context, skb, view, packet) ? NF_STOLEN : NF_ACCEPT;
 }

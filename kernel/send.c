@@ -25,37 +25,42 @@ static bool read_packet(const struct sk_buff *skb, u8 family, struct hopper_pack
 	       hopper_read_ports(packet, transport, len);
 }
 
-static const struct hopper_entry *first_flow(const struct hopper_epoch *epoch, struct hopper_packet *packet)
+/* `form` is HOPPER_ENCRYPTED or 0. */
+static bool first_flow(const struct hopper_keyring *keyring, u32 form, struct hopper_outbound *out)
 {
-	const struct hopper_entry *entry = NULL;
-
-	for (u32 flags = 0; !entry && hopper_try_flags(packet, flags); flags++)
-		entry = hopper_index_find(&epoch->flows, &packet->flow);
-	return entry;
+	hopper_for_each_epoch(epoch, keyring) {
+		for (u32 flags = 0; flags <= HOPPER_PORT_FLAGS && hopper_try_flags(&out->packet, form | flags);
+		     flags++) {
+			out->entry = hopper_index_find(&epoch->flows, &out->packet.flow);
+			if (!out->entry)
+				continue;
+			out->params = &epoch->summary->params;
+			out->packet.epoch = hopper_epoch_id(epoch->summary->number, false);
+			out->packet.tag_len = out->params->tag_len;
+			return true;
+		}
+	}
+	return false;
 }
 
 enum hopper_verdict hopper_find_flow(const struct hopper_context *context, struct hopper_outbound *out)
 {
-	hopper_for_each_epoch(epoch, context->keyring) {
-		out->entry = first_flow(epoch, &out->packet);
-		if (!out->entry)
-			continue;
-		out->params = &epoch->summary->params;
-		out->packet.epoch = hopper_epoch_id(epoch->summary->number, false);
-		out->packet.tag_len = out->params->tag_len;
-		out->packet.instance = READ_ONCE(context->node->lease.instance);
-		if ((u64)atomic64_read(out->entry->sequence) >= READ_ONCE(context->node->lease.end))
-			break;
-		return HOPPER_PASSED;
-	}
-	return HOPPER_NO_FLOW;
+	out->is_secret = context->keyring->encrypted_flows && first_flow(context->keyring, HOPPER_ENCRYPTED, out);
+	if (!out->is_secret && !first_flow(context->keyring, 0, out))
+		return HOPPER_NO_FLOW;
+	out->packet.instance = READ_ONCE(context->node->lease.instance);
+	return (u64)atomic64_read(out->entry->sequence) < READ_ONCE(context->node->lease.end) ? HOPPER_PASSED :
+												HOPPER_NO_FLOW;
 }
 
 enum hopper_verdict hopper_choose_flow(const struct hopper_context *context, const struct sk_buff *skb,
 				       struct hopper_outbound *out)
 {
-	if (!read_packet(skb, context->family, &out->packet) || !skb_dst(skb) ||
-	    hopper_find_flow(context, out) != HOPPER_PASSED)
+	if (!read_packet(skb, context->family, &out->packet) || hopper_is_wrapper(out->packet.flow.protocol)) {
+		out->is_secret = hopper_keyring_has_secrets(context->keyring, &out->packet.flow);
+		return HOPPER_NO_FLOW;
+	}
+	if (hopper_find_flow(context, out) != HOPPER_PASSED || !skb_dst(skb))
 		return HOPPER_NO_FLOW;
 	out->mtu = min(context->keyring->summary.mtu, dst_mtu(skb_dst(skb)));
 	return out->mtu < overhead(out) + HOPPER_FRAGMENT_LEN + HOPPER_MIN_PIECE ? HOPPER_TOO_BIG : HOPPER_PASSED;
@@ -83,23 +88,22 @@ static bool take_sequence(struct hopper_node *node, struct hopper_outbound *out)
 
 bool hopper_seal(const struct hopper_context *context, struct hopper_outbound *out, u8 *header, u32 len)
 {
-	const struct kvec payload = { header + HOPPER_HEADER_LEN + out->packet.tag_len, len };
-	const struct hopper_params *params = out->params;
-	struct hopper_input digest;
-	struct hopper_keys macs __uninitialized;
+	u8 *tag = header + HOPPER_HEADER_LEN;
+	const struct hopper_message message = {
+		out->params, header,
+		tag,	     tag + out->packet.tag_len,
+		len,	     hopper_is_to_group(&context->keyring->summary.broadcasts, &out->packet.flow)
+	};
 
 	if (!take_sequence(context->node, out)) {
 		hopper_drop(context, HOPPER_NO_FLOW, &out->packet.flow);
 		return false;
 	}
 	hopper_write_header(header, &out->packet);
-	if (hopper_digest(params->suite, header, &payload, 1, &digest)) {
+	if (!hopper_message_tag(&message, &out->packet, out->entry->record + sizeof(struct hopper_flow))) {
 		hopper_drop(context, HOPPER_NO_ROOM, &out->packet.flow);
 		return false;
 	}
-	hopper_compute_macs(params->suite, out->entry->record + sizeof(struct hopper_flow), params->macs, &digest,
-			    macs.bytes);
-	hopper_write_tag(header + HOPPER_HEADER_LEN, params, macs.bytes);
 	hopper_count(context->node, HOPPER_SENT);
 	return true;
 }

@@ -71,9 +71,13 @@ unsigned int hopper_admit(const struct hopper_context *context, const struct sk_
 	return hopper_reject(context, verdict, &packet.flow);
 }
 
-unsigned int hopper_refuse(const struct hopper_context *context, struct hopper_packet *packet,
+unsigned int hopper_refuse(const struct hopper_context *context, struct hopper_outbound *out,
 			   enum hopper_verdict reason)
 {
+	struct hopper_packet *packet = &out->packet;
+
+	if (out->is_secret)
+		return hopper_drop(context, reason, &packet->flow);
 	/*
 	 * The search has left its last guess there. At `enforce` the plainest flow is the one to ask for; below it,
 	 * this may as well be the reply to a request that was spared.
@@ -83,4 +87,19 @@ unsigned int hopper_refuse(const struct hopper_context *context, struct hopper_p
 	else if (reason == HOPPER_NO_FLOW)
 		hopper_try_flags(packet, 0);
 	return hopper_reject(context, reason, &packet->flow);
+}
+
+bool hopper_hide_quotation(const struct hopper_context *context, struct sk_buff *skb)
+{
+	u32 len = hopper_shortest_error(context->family);
+	struct hopper_error error;
+
+	if (skb_copy_bits(skb, 0, &error, len) || !hopper_quotes_payload(error.bytes, context->family, skb->len))
+		return true;
+	if (skb_ensure_writable(skb, len) || pskb_trim(skb, len))
+		return false;
+	hopper_shorten_error(&error, context->family);
+	memcpy(skb->data, &error, len);
+	skb->ip_summed = CHECKSUM_NONE;
+	return true;
 }

@@ -3,13 +3,22 @@
 #define HOPPER_ENDPOINT_MAPS_H
 
 #include "crypto.h"
+
+#include "chacha20.h"
 #include "endpoint.h"
 #include "plain.h"
-#include "rewrite.h"
+#include "poly1305.h"
 #include "roles.h"
+#include "secret.h"
 
-/* The payload lies here in `message`, so that our header and a fragment header fit before it. */
-enum { PAYLOAD_AT = HOPPER_HEADER_LEN + HOPPER_FRAGMENT_LEN, MESSAGE_LEN = PAYLOAD_AT + HOPPER_ENDPOINT_MTU };
+/* Places in `message`. Before the payload fit a fragment header, our header, and the rest of what a seal covers. */
+enum {
+	FIRST_PIECE_AT = sizeof(((struct hopper_sealing *)NULL)->front),
+	PAYLOAD_AT = FIRST_PIECE_AT + HOPPER_HEADER_LEN + HOPPER_FRAGMENT_LEN,
+	/* What hashing, sealing and encrypting may overwrite after a message. */
+	TRAMPLED_LEN = 2 * HOPPER_POLY1305_BLOCK + PADDING_LEN,
+	MESSAGE_LEN = PAYLOAD_AT + HOPPER_ENDPOINT_MTU + TRAMPLED_LEN,
+};
 
 /* One packet's work space. The hooks that use it run in softirqs, and never inside each other. */
 struct work {
@@ -22,9 +31,17 @@ struct work {
 	struct hopper_params params;
 	u32 at; /* of our header in `message` */
 	u32 len; /* of what follows it */
-	u32 ifindex;
-	u64 covered[PADDING_LEN / 8]; /* what the hash's padding lies on */
-	struct hopper_input digest;
+	u32 ifindex; /* by which it leaves */
+	u32 mtu; /* of the port by which it has come */
+	u8 stage;
+	bool is_ours; /* it has come for one of our addresses or devices, or for a group */
+	u64 trampled[TRAMPLED_LEN / 8];
+	union covered covered;
+	struct hopper_sealing sealing;
+	struct hopper_seal_v1 seal; /* its key, and the cipher, are wiped after each use */
+	struct hopper_chacha20 cipher;
+	struct hopper_block one_time_key;
+	struct hopper_poly1305 poly1305;
 	struct hopper_input derivation;
 	struct hopper_keys macs;
 	struct hopper_keys keys; /* wiped after each use */
@@ -94,9 +111,10 @@ HOPPER_INLINE struct hopper_entry *find_entry(struct work *work, const struct ho
 	return look_up(hopper_entries, key);
 }
 
-HOPPER_INLINE struct hopper_entry *find_flow(struct work *work, const struct hopper_config *config, u16 kind, u16 epoch)
+HOPPER_INLINE struct hopper_entry *find_flow(struct work *work, const struct hopper_config *config, u16 kind, u16 epoch,
+					     const struct hopper_flow *flow)
 {
-	work->key.flow = work->packet.flow;
+	work->key.flow = *flow;
 	return find_entry(work, config, kind, epoch);
 }
 

@@ -5,6 +5,11 @@
 
 #include "maps.h"
 
+HOPPER_INLINE u8 *message_at(struct work *work, u32 at)
+{
+	return work->message + at_most(at, MESSAGE_LEN);
+}
+
 HOPPER_INLINE int load_payload(struct __sk_buff *skb, struct work *work, u32 from, u32 len)
 {
 	return len > HOPPER_ENDPOINT_MTU || (len && bpf_skb_load_bytes(skb, from, work->message + PAYLOAD_AT,
@@ -26,7 +31,7 @@ HOPPER_OUTLINE int hash_part(struct work *work, u32 suite, u32 done)
 {
 	HOPPER_NONNULL(work);
 	u32 total = HOPPER_HEADER_LEN + work->len;
-	u8 *chunk = work->message + at_most(work->at + done, MESSAGE_LEN);
+	u8 *chunk = message_at(work, work->at + done);
 	u64 len = at_most(total - done, CHUNK_LEN);
 	bool last = total - done <= CHUNK_LEN;
 
@@ -42,26 +47,30 @@ HOPPER_INLINE int hash_message(struct work *work)
 	u32 suite = work->params.suite;
 	int more = 1;
 
-	if (tuned())
-		return hopper_flat_digest(suite, work->message + at_most(work->at, MESSAGE_LEN),
-					  from_one_to(HOPPER_HEADER_LEN + work->len, MESSAGE_LEN), &work->digest);
+	if (tuned()) {
+		hopper_finish_digest(&work->covered.digest);
+		return hopper_flat_digest(suite, message_at(work, work->at),
+					  from_one_to(HOPPER_HEADER_LEN + work->len, MESSAGE_LEN),
+					  &work->covered.digest);
+	}
 	hopper_blake3_init(&work->hash);
 	HOPPER_KEEP_LOOP
 	for (u32 done = 0; done < MESSAGE_LEN && more > 0; done += CHUNK_LEN)
 		more = hash_part(work, suite, done);
-	output_digest(&work->hash, suite, &work->digest);
+	output_digest(&work->hash, suite, &work->covered.digest);
 	return more;
 }
 
-/* Leaves `count` MACs of the message in work->macs. */
+/* Leaves `count` MACs of the message in work->macs. Those of a sealed suite cover work->seal.result. */
 HOPPER_OUTLINE int compute_macs(struct work *work, const struct hopper_keys *keys, u32 count)
 {
 	HOPPER_NONNULL(work && keys);
-	if (hash_message(work))
+	if (hopper_is_sealed(work->params.suite))
+		hopper_sealed_input(&work->covered.words, &work->packet.flow, message_at(work, work->at),
+				    work->seal.result, work->len);
+	else if (hash_message(work))
 		return -1;
-	hopper_compute_macs(work->params.suite, keys->bytes, at_most(count, HOPPER_MAX_MACS), &work->digest,
-			    work->macs.bytes);
-	return 0;
+	return !macs_over(work->params.suite, keys, at_most(count, HOPPER_MAX_MACS), &work->covered, &work->macs);
 }
 
 /* Makes the packet `front_len` bytes of work->head, and then `len` bytes from `at` in work->message. */
@@ -71,8 +80,7 @@ HOPPER_OUTLINE int rebuild(struct __sk_buff *skb, struct work *work, u32 front_l
 	if (bpf_skb_change_tail(skb, front_len + len, 0) ||
 	    bpf_skb_store_bytes(skb, 0, work->head.bytes, from_one_to(front_len, sizeof(work->head)), 0))
 		return -1;
-	return len && bpf_skb_store_bytes(skb, front_len, work->message + at_most(at, MESSAGE_LEN),
-					  from_one_to(len, MESSAGE_LEN), 0);
+	return len && bpf_skb_store_bytes(skb, front_len, message_at(work, at), from_one_to(len, MESSAGE_LEN), 0);
 }
 
 #endif

@@ -3,11 +3,18 @@
 #ifndef HOPPER_ENDPOINT_RECEIVE_H
 #define HOPPER_ENDPOINT_RECEIVE_H
 
-#include "message.h"
 #include "requests.h"
+#include "seal.h"
 
 /* A replay on a flow that also brings fresh packets, which is counted but is no alarm. */
 enum { MERE_DUPLICATE = HOPPER_VERDICT_COUNT };
+
+/*
+ * Pieces go on as IP fragments, for a stack that joins them by their identification. Its top bit, which lies in its
+ * first byte, is set in the decrypted ones and cleared in all others, so that nobody can give those a header of their
+ * own.
+ */
+enum { SECRET_PIECE = 0x80 };
 
 /* The part of an entry that a global function may be given. */
 struct share {
@@ -18,17 +25,38 @@ struct share {
 HOPPER_OUTLINE int derive_keys(struct work *work, const struct share *share, u32 count)
 {
 	HOPPER_NONNULL(work && share);
-	hopper_derive_flow(work->params.suite, share->keys.bytes, at_most(count, HOPPER_MAX_MACS), &work->packet.flow,
+	hopper_derive_flow(work->params.suite, share->keys.bytes,
+			   at_most(count + hopper_seal_keys(&work->params), HOPPER_MAX_MACS), &work->packet.keyed,
 			   &work->derivation, work->keys.bytes);
 	return 0;
 }
 
 HOPPER_OUTLINE int tag_is_right(struct work *work, const struct hopper_keys *keys, const struct share *share, u32 count)
 {
-	if (!work || !share || compute_macs(work, keys, count))
+	if (!work || !share)
 		return false;
-	return hopper_tag_matches(hopper_tag_of(&work->head, &work->packet), work->params.mac_len, share->indices,
-				  count, work->macs.bytes);
+	hopper_copy16(work->seal.result, hopper_tag_of(&work->head, &work->packet));
+	return !compute_macs(work, keys, count) &&
+	       hopper_tag_matches(hopper_tag_of(&work->head, &work->packet), &work->params, share->indices, count,
+				  work->macs.bytes);
+}
+
+/* It decrypts only what has verified. */
+HOPPER_OUTLINE int open_seal(struct work *work, const struct hopper_config *config, const struct hopper_keys *keys,
+			     u32 count)
+{
+	if (!work)
+		return HOPPER_BAD_SEAL;
+	int verdict = HOPPER_PASSED;
+
+	if (begin_seal(work, config, keys, count) || compute_seal(work) ||
+	    !hopper_seal_matches(hopper_tag_of(&work->head, &work->packet), work->seal.result))
+		verdict = HOPPER_BAD_SEAL;
+	else if (hopper_is_encrypted(&work->packet.flow))
+		verdict = crypt_bulk(work) ? HOPPER_NO_ROOM :
+					     hopper_check_decrypted(&work->packet, work->message + PAYLOAD_AT);
+	end_seal(work);
+	return verdict;
 }
 
 /* Each flow has its own room for instances, so no sender can use up another's. */
@@ -83,17 +111,22 @@ HOPPER_OUTLINE int check_flow(struct work *work, const struct hopper_config *con
 	if (!work || !config)
 		return HOPPER_NO_KEY;
 	struct hopper_inbound *inbound;
+	const struct hopper_keys *keys;
 	int verdict = HOPPER_PASSED;
 	bool known;
 
-	work->inbound_key = (struct hopper_inbound_key){ work->packet.flow, config->epochs[epoch & 1].number, 0 };
+	work->inbound_key = (struct hopper_inbound_key){ work->packet.keyed, config->epochs[epoch & 1].number, 0 };
 	inbound = look_up(hopper_inbound, inbound_key);
 	known = inbound && inbound->generation == config->generation;
 	if (!known)
 		derive_keys(work, share, count);
-	if (!tag_is_right(work, known ? &inbound->keys : &work->keys, share, count))
+	keys = known ? &inbound->keys : &work->keys;
+	if (!tag_is_right(work, keys, share, count))
 		verdict = HOPPER_BAD_TAG;
-	else if (config->has_revoked && find_flow(work, config, HOPPER_ENTRY_REVOKED, epoch))
+	else if (hopper_is_sealed(work->params.suite))
+		verdict = open_seal(work, config, keys, count);
+	if (verdict == HOPPER_PASSED && config->has_revoked &&
+	    find_flow(work, config, HOPPER_ENTRY_REVOKED, epoch, &work->packet.keyed))
 		verdict = HOPPER_REVOKED;
 	if (!known)
 		keep_keys(work, verdict == HOPPER_PASSED ? config->generation : 0);
@@ -108,7 +141,7 @@ HOPPER_OUTLINE int check_packet(struct work *work, const struct hopper_config *c
 {
 	if (!work || !config)
 		return HOPPER_UNKNOWN_EPOCH;
-	const struct hopper_packet *packet = &work->packet;
+	struct hopper_packet *packet = &work->packet;
 	u32 epoch = hopper_epoch_id(config->epochs[0].number, false) != packet->epoch;
 	const struct hopper_entry *share;
 	int verdict;
@@ -117,8 +150,13 @@ HOPPER_OUTLINE int check_packet(struct work *work, const struct hopper_config *c
 	work->params = config->epochs[epoch].params;
 	if (!work->params.macs || hopper_epoch_id(config->epochs[epoch].number, false) != packet->epoch)
 		return HOPPER_UNKNOWN_EPOCH;
-	share = find_address(work, config, HOPPER_ENTRY_SHARE, epoch, packet->flow.family, packet->flow.receiver);
-	verdict = hopper_check_fields(&work->head, packet, &work->params, share);
+	if (!hopper_read_tag(packet, hopper_tag_of(&work->head, packet), &work->params, &config->summary.broadcasts))
+		return HOPPER_MALFORMED;
+	work->key.flow =
+		(struct hopper_flow){ .family = packet->flow.family, .receiver_free = packet->flow.receiver_free };
+	hopper_copy16(work->key.flow.receiver, packet->keyed.receiver);
+	share = find_entry(work, config, HOPPER_ENTRY_SHARE, epoch);
+	verdict = hopper_check_fields(packet, share);
 	if (verdict != HOPPER_PASSED || !share)
 		return verdict;
 	if (hopper_lacks_type(packet))
@@ -143,6 +181,18 @@ HOPPER_INLINE int load_message(struct __sk_buff *skb, struct work *work)
 	hopper_copy16(work->message + PAYLOAD_AT - HOPPER_HEADER_LEN,
 		      work->head.bytes + (work->packet.header_at & 0x3f));
 	return load_payload(skb, work, hopper_payload_at(&work->packet), work->len);
+}
+
+/* See SECRET_PIECE. */
+HOPPER_OUTLINE int mark_piece(struct work *work)
+{
+	HOPPER_NONNULL(work);
+	struct hopper_packet *packet = &work->packet;
+	u8 *fragment = work->message + PAYLOAD_AT, *first = fragment + (packet->flow.family == HOPPER_IPV4 ? 6 : 4);
+
+	*first = hopper_is_encrypted(&packet->flow) ? *first | SECRET_PIECE : *first & ~SECRET_PIECE;
+	packet->fragment_id = hopper_get_be(32, fragment + 4);
+	return 0;
 }
 
 /* A piece goes on as an IP fragment. */

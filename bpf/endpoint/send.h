@@ -3,8 +3,8 @@
 #ifndef HOPPER_ENDPOINT_SEND_H
 #define HOPPER_ENDPOINT_SEND_H
 
-#include "message.h"
 #include "requests.h"
+#include "seal.h"
 
 /* Only the first fragment of a datagram has its ports. The flow's port field is 0 in the key. */
 struct datagram {
@@ -37,18 +37,19 @@ HOPPER_OUTLINE int recall_ports(struct hopper_packet *packet)
 	return true;
 }
 
-static __noinline struct hopper_entry *choose_flow(struct work *work, const struct hopper_config *config)
+/* `form` is HOPPER_ENCRYPTED or 0. */
+static __noinline struct hopper_entry *first_flow(struct work *work, const struct hopper_config *config, u32 form)
 {
 	struct hopper_packet *packet = &work->packet;
 
 	HOPPER_KEEP_LOOP
-	for (u32 i = 0; i < HOPPER_LIVE_EPOCHS * (HOPPER_FLAGS + 1); i++) {
-		const struct hopper_endpoint_epoch *epoch = &config->epochs[i / (HOPPER_FLAGS + 1)];
+	for (u32 i = 0; i < HOPPER_LIVE_EPOCHS * (HOPPER_PORT_FLAGS + 1); i++) {
+		const struct hopper_endpoint_epoch *epoch = &config->epochs[i / (HOPPER_PORT_FLAGS + 1)];
 		struct hopper_entry *entry;
 
-		if (!epoch->params.macs || !hopper_try_flags(packet, i & HOPPER_FLAGS))
+		if (!epoch->params.macs || !hopper_try_flags(packet, form | (i & HOPPER_PORT_FLAGS)))
 			continue;
-		entry = find_flow(work, config, HOPPER_ENTRY_FLOW, i / (HOPPER_FLAGS + 1));
+		entry = find_flow(work, config, HOPPER_ENTRY_FLOW, i / (HOPPER_PORT_FLAGS + 1), &packet->flow);
 		if (!entry)
 			continue;
 		work->params = epoch->params;
@@ -58,6 +59,12 @@ static __noinline struct hopper_entry *choose_flow(struct work *work, const stru
 		return entry;
 	}
 	return NULL;
+}
+
+HOPPER_INLINE struct hopper_entry *choose_flow(struct work *work, const struct hopper_config *config)
+{
+	return (config->encrypted_flows ? first_flow(work, config, HOPPER_ENCRYPTED) : NULL) ?:
+		       first_flow(work, config, 0);
 }
 
 HOPPER_INLINE enum hopper_verdict take_sequence(struct hopper_packet *packet, const struct hopper_config *config)
@@ -80,12 +87,16 @@ HOPPER_OUTLINE int place_tag(struct work *work, u32 at)
 {
 	HOPPER_NONNULL(work);
 	u8 *tag = work->head.bytes + (at & 0x7f);
-	u32 mac_len = work->params.mac_len, macs = work->params.macs;
+	u32 mac_len = work->params.mac_len, macs = work->params.macs, first = hopper_macs_at(&work->params);
 
+	/* The paper's suites write their MACs over these. */
+	hopper_copy16(tag, work->seal.result);
+	HOPPER_UNALIGNED(u16, tag + HOPPER_TAG_SEAL_LEN) = 0;
 	HOPPER_KEEP_LOOP
 	for (u32 i = 0; i < HOPPER_MAX_MACS && i < macs; i++)
-		hopper_copy16(tag + (i * mac_len & (HOPPER_MAX_TAG - 1)), work->macs.bytes + i * HOPPER_KEY_LEN);
-	HOPPER_UNALIGNED(u32, tag + at_most(macs * mac_len, HOPPER_MAX_TAG)) = 0;
+		hopper_copy16(tag + ((first + i * mac_len) & (HOPPER_MAX_TAG - 1)),
+			      work->macs.bytes + i * HOPPER_KEY_LEN);
+	HOPPER_UNALIGNED(u32, tag + at_most(first + macs * mac_len, HOPPER_MAX_TAG)) = 0;
 	return 0;
 }
 
@@ -95,7 +106,7 @@ HOPPER_OUTLINE int write_header(struct work *work, const struct hopper_config *c
 		return HOPPER_NO_ROOM;
 	enum hopper_verdict verdict = take_sequence(&work->packet, config);
 
-	hopper_write_header(work->message + at_most(work->at, MESSAGE_LEN), &work->packet);
+	hopper_write_header(message_at(work, work->at), &work->packet);
 	return verdict;
 }
 
@@ -104,7 +115,7 @@ HOPPER_OUTLINE int assemble(struct __sk_buff *skb, struct work *work)
 {
 	if (!work)
 		return HOPPER_NO_ROOM;
-	u8 *header = work->message + at_most(work->at, MESSAGE_LEN), family = work->packet.flow.family;
+	u8 *header = message_at(work, work->at), family = work->packet.flow.family;
 	u32 front = work->link.at, added = HOPPER_HEADER_LEN + work->packet.tag_len;
 
 	if (family == HOPPER_ETHERNET) {
@@ -120,6 +131,16 @@ HOPPER_OUTLINE int assemble(struct __sk_buff *skb, struct work *work)
 											    HOPPER_SENT;
 }
 
+HOPPER_OUTLINE int seal_message(struct work *work, const struct hopper_config *config, const struct hopper_keys *keys)
+{
+	HOPPER_NONNULL(work);
+	int failed = begin_seal(work, config, keys, work->params.macs) ||
+		     (hopper_is_encrypted(&work->packet.flow) && crypt_bulk(work)) || compute_seal(work);
+
+	end_seal(work);
+	return failed;
+}
+
 /* Makes the packet the tagged form of the message at work->at. Inlined, since the crypto needs most of the stack. */
 HOPPER_INLINE int tag_message(struct __sk_buff *skb, struct work *work, const struct hopper_config *config,
 			      const struct hopper_keys *keys)
@@ -128,12 +149,14 @@ HOPPER_INLINE int tag_message(struct __sk_buff *skb, struct work *work, const st
 
 	if (verdict != HOPPER_SENT)
 		return verdict;
+	if (hopper_is_sealed(work->params.suite) && seal_message(work, config, keys))
+		return HOPPER_NO_ROOM;
 	return compute_macs(work, keys, work->params.macs) ? HOPPER_NO_ROOM : assemble(skb, work);
 }
 
 HOPPER_INLINE u8 *end_of_message(struct work *work)
 {
-	return work->message + at_most(work->at + HOPPER_HEADER_LEN + work->len, MESSAGE_LEN);
+	return message_at(work, work->at + HOPPER_HEADER_LEN + work->len);
 }
 
 /* Its headers overwrite the end of the piece before, which has left. The start of the next is put by. */
@@ -142,12 +165,12 @@ HOPPER_OUTLINE int begin_piece(struct work *work, u32 size)
 	HOPPER_NONNULL(work);
 	const u8 *next;
 
-	hopper_write_fragment(work->message + at_most(work->at, MESSAGE_LEN) + HOPPER_HEADER_LEN, &work->packet);
+	hopper_write_fragment(message_at(work, work->at) + HOPPER_HEADER_LEN, &work->packet);
 	work->len = HOPPER_FRAGMENT_LEN + size;
 	next = end_of_message(work);
 	HOPPER_UNROLL
-	for (int i = 0; i < PADDING_LEN / 8; i++)
-		work->covered[i] = HOPPER_UNALIGNED(u64, next + 8 * i);
+	for (int i = 0; i < TRAMPLED_LEN / 8; i++)
+		work->trampled[i] = HOPPER_UNALIGNED(u64, next + 8 * i);
 	return 0;
 }
 
@@ -157,8 +180,8 @@ HOPPER_OUTLINE int end_piece(struct work *work, u32 size)
 	u8 *next = end_of_message(work);
 
 	HOPPER_UNROLL
-	for (int i = 0; i < PADDING_LEN / 8; i++)
-		HOPPER_UNALIGNED(u64, next + 8 * i) = work->covered[i];
+	for (int i = 0; i < TRAMPLED_LEN / 8; i++)
+		HOPPER_UNALIGNED(u64, next + 8 * i) = work->trampled[i];
 	work->at += size;
 	work->packet.fragment_offset += size;
 	return 0;
@@ -171,6 +194,11 @@ HOPPER_OUTLINE int count_sent(void)
 	if (counters)
 		counters->packets[HOPPER_SENT]++;
 	return 0;
+}
+
+HOPPER_INLINE u32 left_to_send(const struct work *work)
+{
+	return work->packet.payload_len - (work->at - FIRST_PIECE_AT);
 }
 
 /* Sends all but the last piece, which the packet becomes. */
@@ -190,9 +218,9 @@ HOPPER_INLINE int tag_in_pieces(struct __sk_buff *skb, struct work *work, const 
 	if (packet->flow.family == HOPPER_IPV4)
 		packet->fragment_id &= 0xffff;
 	packet->in_pieces = packet->more_pieces = true;
-	work->at = 0;
+	work->at = FIRST_PIECE_AT;
 	HOPPER_KEEP_LOOP
-	for (int i = 0; i < HOPPER_ENDPOINT_MTU / HOPPER_MIN_PIECE && packet->payload_len - work->at > room; i++) {
+	for (int i = 0; i < HOPPER_ENDPOINT_MTU / HOPPER_MIN_PIECE && left_to_send(work) > room; i++) {
 		int verdict;
 
 		begin_piece(work, room);
@@ -204,7 +232,7 @@ HOPPER_INLINE int tag_in_pieces(struct __sk_buff *skb, struct work *work, const 
 		count_sent();
 	}
 	packet->more_pieces = more_follow;
-	begin_piece(work, packet->payload_len - work->at);
+	begin_piece(work, left_to_send(work));
 	return tag_message(skb, work, config, keys);
 }
 
@@ -249,6 +277,8 @@ HOPPER_OUTLINE int send_on_flow(struct __sk_buff *skb, struct work *work, const 
 	/* Also when it leaves untagged, so that a connection outlasts a change of stage. */
 	if (hopper_is_request(packet))
 		note_request(packet, hopper_is_to_group(&config->summary.broadcasts, &packet->flow));
+	if (hopper_is_encrypted(&packet->flow))
+		stage = HOPPER_ENFORCE;
 	if (stage > HOPPER_TAG || (stage == HOPPER_TAG && find_address(work, config, HOPPER_ENTRY_UNREADY, 0,
 								       packet->flow.family, packet->flow.receiver)))
 		return HOPPER_PASSED;

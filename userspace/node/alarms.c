@@ -7,15 +7,26 @@
 #include "address.h"
 #include "alarms.h"
 #include "bypass.h"
+#include "reasons.h"
 
-/* Bad tags leave OTHERS_ROOM places to the rest, so that a flood cannot hide a request for keys. */
+/* Alarms leave OTHERS_ROOM places to the rest, so that a flood cannot hide a request for keys. */
 enum { BATCH_INTERVAL = 5000, OTHERS_ROOM = 3 };
+
+/* The graver first. */
+static const u8 alarming[ALARM_KINDS] = { HOPPER_BAD_SEAL, HOPPER_BAD_TAG };
+
+static bool is_alarm(const struct hopper_drop *drop)
+{
+	return drop->verdict == HOPPER_BAD_SEAL || drop->verdict == HOPPER_BAD_TAG;
+}
 
 static int rank(const struct hopper_drop *drop)
 {
-	static const u8 ranks[HOPPER_VERDICT_COUNT] = {
-		[HOPPER_BAD_TAG] = 4, [HOPPER_WRONG_PORT] = 3, [HOPPER_REPLAY] = 2, [HOPPER_NO_FLOW] = 1
-	};
+	static const u8 ranks[HOPPER_VERDICT_COUNT] = { [HOPPER_BAD_SEAL] = 5,
+							[HOPPER_BAD_TAG] = 4,
+							[HOPPER_WRONG_PORT] = 3,
+							[HOPPER_REPLAY] = 2,
+							[HOPPER_NO_FLOW] = 1 };
 
 	/* What was spared comes just after its kind. */
 	return 2 * ranks[drop->verdict & ~HOPPER_SPARED] + !(drop->verdict & HOPPER_SPARED);
@@ -55,7 +66,7 @@ static void take_sample(void *into, const struct hopper_drop *drop)
 	struct alarms *alarms = into;
 
 	backlog_add(&alarms->for_controller, drop);
-	if (drop->verdict == HOPPER_BAD_TAG)
+	if (is_alarm(drop))
 		backlog_add(&alarms->for_syslog, drop);
 }
 
@@ -65,26 +76,38 @@ void alarms_add(struct alarms *alarms, const struct hopper_flow *flow, enum hopp
 	take_sample(alarms, &(struct hopper_drop){ *flow, ifindex, verdict, 1 });
 }
 
+static void take_totals(struct alarms *alarms, u64 *totals)
+{
+	for (int verdict = 0; verdict < HOPPER_VERDICT_COUNT; verdict++)
+		totals[verdict] += alarms->own[verdict];
+	for (int kind = 0; alarms->started && kind < ALARM_KINDS; kind++) {
+		u64 now = totals[alarming[kind]], before = alarms->counters[alarming[kind]];
+
+		/* The module's counters start again when its keys are unloaded. */
+		alarms->for_controller.raised[kind] += now - MIN(now, before);
+		alarms->for_syslog.raised[kind] += now - MIN(now, before);
+	}
+	memcpy(alarms->counters, totals, sizeof(alarms->counters));
+}
+
 void alarms_collect(struct alarms *alarms)
 {
-	u64 totals[HOPPER_VERDICT_COUNT], before = alarms->counters[HOPPER_BAD_TAG];
+	u64 totals[HOPPER_VERDICT_COUNT];
 	struct node node;
 	u32 bypass;
 
 	if (!node_open(&node, NULL) &&
 	    !samples_read(&alarms->samples, &node, alarms->started ? take_sample : NULL, alarms) &&
 	    !node_counters(&node, totals, alarms->spared) && !bypass_left(&node, &bypass)) {
+		struct hopper_abilities abilities = node_abilities(&node);
+
 		alarms->mode_changed |=
-			alarms->started && (alarms->bypassed != !!bypass || alarms->by_bpf != node.module.by_bpf);
+			alarms->started && (memcmp(&abilities, &alarms->abilities, sizeof(abilities)) ||
+					    alarms->bypassed != !!bypass || alarms->by_bpf != node.module.by_bpf);
 		alarms->bypassed = bypass;
 		alarms->by_bpf = node.module.by_bpf;
-		for (int verdict = 0; verdict < HOPPER_VERDICT_COUNT; verdict++)
-			alarms->counters[verdict] = totals[verdict] + alarms->own[verdict];
-		/* The module's counters start again when its keys are unloaded. */
-		if (alarms->started && alarms->counters[HOPPER_BAD_TAG] > before) {
-			alarms->for_controller.bad_tags += alarms->counters[HOPPER_BAD_TAG] - before;
-			alarms->for_syslog.bad_tags += alarms->counters[HOPPER_BAD_TAG] - before;
-		}
+		alarms->abilities = abilities;
+		take_totals(alarms, totals);
 		alarms->started = true;
 	}
 	node_close(&node);
@@ -99,29 +122,35 @@ static struct hopper_reported_drop as_reported(const struct hopper_drop *drop)
 	return reported;
 }
 
-/* Takes a batch if one is due. Every bad tag is in it; other drops that find no room wait for the next. */
+/* Takes a batch if one is due. Every alarm is in it; other drops that find no room wait for the next. */
 static u32 take_batch(struct backlog *backlog, u64 now, struct hopper_reported_drop *batch)
 {
 	struct hopper_drop *drop = backlog->drops, *end = drop + backlog->count;
-	u32 count = 0, others = 0;
+	u32 count = 0, others = 0, kept;
 
 	if (now < backlog->quiet_until)
 		return 0;
 	qsort(backlog->drops, backlog->count, sizeof(*drop), gravest_first);
 	for (u32 i = 0; i < backlog->count; i++)
-		others += drop[i].verdict != HOPPER_BAD_TAG;
-	for (; drop < end && drop->verdict == HOPPER_BAD_TAG; drop++) {
-		/* A sample can come after its packet was told of without a flow. */
-		drop->count = MIN(drop->count, backlog->bad_tags);
-		if (!drop->count || count + 1 + MIN(others, (u32)OTHERS_ROOM) >= HOPPER_BATCH_DROPS)
-			continue;
-		backlog->bad_tags -= drop->count;
-		batch[count++] = as_reported(drop);
+		others += !is_alarm(&drop[i]);
+	/* Each kind of alarm keeps a place for the flows that are not listed. */
+	kept = MIN(others, (u32)OTHERS_ROOM) + !!backlog->raised[0] + !!backlog->raised[1];
+	for (int kind = 0; kind < ALARM_KINDS; kind++) {
+		u64 left = backlog->raised[kind];
+
+		for (; drop < end && drop->verdict == alarming[kind]; drop++) {
+			/* A sample can come after its packet was told of without a flow. */
+			drop->count = MIN(drop->count, left);
+			if (!drop->count || count + kept >= HOPPER_BATCH_DROPS)
+				continue;
+			left -= drop->count;
+			batch[count++] = as_reported(drop);
+		}
+		if (left)
+			batch[count++] = as_reported(&(struct hopper_drop){ .verdict = alarming[kind], .count = left });
+		kept -= !!backlog->raised[kind];
+		backlog->raised[kind] = 0;
 	}
-	if (backlog->bad_tags)
-		batch[count++] =
-			as_reported(&(struct hopper_drop){ .verdict = HOPPER_BAD_TAG, .count = backlog->bad_tags });
-	backlog->bad_tags = 0;
 	while (drop < end && count < HOPPER_BATCH_DROPS)
 		batch[count++] = as_reported(drop++);
 	backlog->count = end - drop;
@@ -131,17 +160,18 @@ static u32 take_batch(struct backlog *backlog, u64 now, struct hopper_reported_d
 	return count;
 }
 
-static void log_bad_tags(const struct hopper_reported_drop *drop)
+static void log_alarm(const struct hopper_reported_drop *drop)
 {
 	const struct hopper_flow *flow = &drop->flow;
 	char line[256];
 
 	if (flow->family)
-		snprintf(line, sizeof(line), "bad_tag: %u on %s, claiming %s to %s, protocol %u, port %u", drop->count,
-			 drop->interface, address_text(flow->family, flow->sender),
-			 address_text(flow->family, flow->receiver), flow->protocol, hopper_get_be(16, flow->port));
+		snprintf(line, sizeof(line), "%s: %u on %s, claiming %s to %s, protocol %u, port %u",
+			 verdict_names[drop->verdict], drop->count, drop->interface,
+			 address_text(flow->family, flow->sender), address_text(flow->family, flow->receiver),
+			 flow->protocol, hopper_get_be(16, flow->port));
 	else
-		snprintf(line, sizeof(line), "bad_tag: %u of other flows", drop->count);
+		snprintf(line, sizeof(line), "%s: %u of other flows", verdict_names[drop->verdict], drop->count);
 	syslog(LOG_DAEMON | LOG_WARNING, "%s", line);
 	/* The journal takes both, and would have it twice. */
 	if (!getenv("JOURNAL_STREAM"))
@@ -154,7 +184,7 @@ void alarms_tell(struct alarms *alarms, struct hopper_client *client, u64 now)
 	u32 count = take_batch(&alarms->for_syslog, now, batch);
 
 	for (u32 i = 0; i < count; i++)
-		log_bad_tags(&batch[i]);
+		log_alarm(&batch[i]);
 	if (client && alarms->mode_changed)
 		hopper_client_changed(client);
 	alarms->mode_changed = false;

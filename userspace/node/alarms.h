@@ -6,13 +6,13 @@
 #include "client.h"
 #include "samples.h"
 
-enum { BACKLOG_LEN = 64 };
+enum { BACKLOG_LEN = 64, ALARM_KINDS = 2 };
 
 /* What one listener has not been told yet. */
 struct backlog {
 	struct hopper_drop drops[BACKLOG_LEN];
 	u32 count;
-	u64 bad_tags; /* by the counters, which miss none */
+	u64 raised[ALARM_KINDS]; /* bad seals and bad tags, by the counters, which miss none */
 	u64 quiet_until;
 };
 
@@ -22,7 +22,8 @@ struct alarms {
 	bool started;
 	bool bypassed;
 	bool by_bpf;
-	bool mode_changed; /* one of those two, and the controller has not been told */
+	struct hopper_abilities abilities;
+	bool mode_changed; /* one of those three, and the controller has not been told */
 	u64 counters[HOPPER_VERDICT_COUNT]; /* the kernel's and our own */
 	u64 spared[HOPPER_VERDICT_COUNT];
 	u64 own[HOPPER_VERDICT_COUNT];

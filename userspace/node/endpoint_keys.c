@@ -74,7 +74,7 @@ static int put(const struct hopper_entry_key *key, struct hopper_entry *entry)
 
 static int put_address(struct hopper_entry_key key, const u8 *record, struct hopper_entry *entry)
 {
-	key.flow = (struct hopper_flow){ .family = record[0] };
+	key.flow = (struct hopper_flow){ .family = record[0], .receiver_free = key.flow.receiver_free };
 	memcpy(key.flow.receiver, record + 1, sizeof(key.flow.receiver));
 	return put(&key, entry);
 }
@@ -94,11 +94,20 @@ static int put_shares(struct hopper_entry_key key, struct hopper_records records
 		hopper_share_read(&share, record, params);
 		entry.count = share.count;
 		memcpy(entry.indices, share.indices, share.count);
-		memcpy(entry.keys.bytes, share.keys, share.count * HOPPER_KEY_LEN);
+		memcpy(entry.keys.bytes, share.keys, share.key_count * HOPPER_KEY_LEN);
+		if (type == HOPPER_RECORD_NETWORK)
+			key.flow.receiver_free = ((const struct hopper_network *)record)->free_bits;
 		if (put_address(key, record, &entry))
 			return -1;
 	}
 	return 0;
+}
+
+static int put_pair(const struct hopper_entry_key *of_flow)
+{
+	struct hopper_entry_key key = { hopper_pair_of(&of_flow->flow), of_flow->generation, HOPPER_ENTRY_PAIR, 0 };
+
+	return put(&key, &(struct hopper_entry){});
 }
 
 static int put_flows(struct hopper_entry_key key, struct hopper_records records, enum hopper_record_type type)
@@ -110,7 +119,8 @@ static int put_flows(struct hopper_entry_key key, struct hopper_records records,
 	for_each_record(record, records, type) {
 		memcpy(&key.flow, record, sizeof(key.flow));
 		memcpy(entry.keys.bytes, record + sizeof(key.flow), hopper_record_len(record) - sizeof(key.flow));
-		if (put(&key, &entry))
+		if (put(&key, &entry) ||
+		    (type == HOPPER_RECORD_FLOW && hopper_is_encrypted(&key.flow) && put_pair(&key)))
 			return -1;
 	}
 	return 0;
@@ -124,9 +134,11 @@ static int put_epochs(struct hopper_config *config, const struct hopper_bundle *
 		struct hopper_records records = bundle->records[i];
 
 		config->epochs[key.epoch] = (struct hopper_endpoint_epoch){ epoch->params, epoch->number };
+		config->is_sealed |= hopper_is_sealed(epoch->params.suite);
 		config->has_revoked |= epoch->revoked;
 		config->longest_tag = MAX(config->longest_tag, epoch->params.tag_len);
 		if (put_shares(key, records, HOPPER_RECORD_RECEIVER, &epoch->params) ||
+		    put_shares(key, records, HOPPER_RECORD_NETWORK, &epoch->params) ||
 		    put_shares(key, records, HOPPER_RECORD_GROUP, &epoch->params) ||
 		    put_flows(key, records, HOPPER_RECORD_FLOW) || put_flows(key, records, HOPPER_RECORD_REVOKED))
 			return -1;
@@ -142,6 +154,7 @@ static int put_settings(struct hopper_config *config, const struct hopper_bundle
 	u32 count = 0;
 
 	config->summary = bundle->summary;
+	config->encrypted_flows = bundle->encrypted_flows;
 	config->forwards = hopper_is_forwarder(&bundle->summary);
 	config->laxest = config->strictest = bundle->summary.stage;
 	for (u32 i = 0; i < bundle->summary.legacy.sender_count; i++)

@@ -70,6 +70,7 @@ static void fill_report(struct hopper_client *client, struct hopper_report *repo
 	report->counters = daemon->alarms.counters;
 	report->spared = daemon->alarms.spared;
 	report->bypassed = daemon->alarms.bypassed;
+	report->abilities = daemon->alarms.abilities;
 	report->by_bpf = daemon->alarms.by_bpf;
 	report->problem = daemon_problem(daemon);
 	report->on_trial = daemon->trial_end;
@@ -124,7 +125,8 @@ void follow_receive(struct daemon *daemon, int which)
 	for (int i = 0; i < RECEIVE_BURST && transport_receive(&daemon->transport, which, &arrival); i++) {
 		if (arrival.verdict == HOPPER_PASSED && daemon->enrolled)
 			take_reply(daemon, &arrival.reply);
-		else if (arrival.verdict == HOPPER_BAD_TAG || arrival.verdict == HOPPER_WRONG_PORT)
+		else if (arrival.verdict == HOPPER_BAD_TAG || arrival.verdict == HOPPER_BAD_SEAL ||
+			 arrival.verdict == HOPPER_WRONG_PORT)
 			alarms_add(&daemon->alarms, &arrival.reply.packet.flow, arrival.verdict, arrival.ifindex);
 	}
 }

@@ -9,6 +9,7 @@
 #include "host.h"
 
 #define LEASE_LEN (1ull << 44)
+#define NEW_INSTANCES_END (1ull << 63)
 
 enum { LEASE_RECORD_LEN = 10, RANDOM_INSTANCE_BITS = 10 };
 
@@ -16,18 +17,28 @@ static const struct record_kind lease_kind = { "lease", "HOPL" }, heads_kind = {
 
 bool host_needs_lease(const struct module *module)
 {
-	return !module->has_keys || module->lease_end - module->highest_sequence < LEASE_LEN / 2;
+	return !module->has_keys || module->lease_end - module->highest_sequence < LEASE_LEN / 4;
 }
 
-/* A random number needs nobody's help. With the installation's in its top bits, a spare cannot draw the same. */
-static int draw_instance(struct lease *lease, const struct hopper_identity *enrols)
+/* Drawn for every lease, whether it needs them or not. */
+struct chance {
+	u64 first;
+	u64 skipped;
+	u16 instance;
+};
+
+/*
+ * A repeated number would repeat a nonce. A random instance needs nobody's help, and with the installation's number in
+ * its top bits, a spare cannot draw the same. Two that do are still far apart.
+ */
+static void become_new_instance(struct lease *lease, const struct chance *chance, const struct hopper_identity *enrols)
 {
-	if (getrandom(&lease->instance, sizeof(lease->instance), 0) != sizeof(lease->instance))
-		return fail_errno("cannot draw an instance number");
+	lease->instance = chance->instance;
 	if (enrols)
 		lease->instance =
-			enrols->number << RANDOM_INSTANCE_BITS | lease->instance % (1 << RANDOM_INSTANCE_BITS);
-	return 0;
+			enrols->number << RANDOM_INSTANCE_BITS | chance->instance % (1 << RANDOM_INSTANCE_BITS);
+	/* The module never goes back, nor do receivers' windows if we draw the instance that we were. */
+	lease->start = MAX(lease->start, chance->first % (NEW_INSTANCES_END - LEASE_LEN));
 }
 
 /*
@@ -40,8 +51,11 @@ static int take_lease(const struct module *module, const struct store *store, co
 	bool renews = enrols || host_needs_lease(module), is_new = enrols;
 	u8 record[LEASE_RECORD_LEN];
 	struct buffer stored;
+	struct chance chance;
 
 	*lease = (struct lease){};
+	if (getrandom(&chance, sizeof(chance), 0) != sizeof(chance))
+		return fail_errno("cannot draw a random number");
 	if (store_read_record(store, summary, &lease_kind, &stored) < 0)
 		return -1;
 	if (stored.len == sizeof(record))
@@ -56,11 +70,14 @@ static int take_lease(const struct module *module, const struct store *store, co
 	} else if (!lease->start || lease->start > UINT64_MAX - LEASE_LEN) {
 		/* No lease, or no numbers left: become a new instance. */
 		is_new = true;
-		lease->start = 1;
+		lease->start = 0;
 	}
-	if (is_new && renews && draw_instance(lease, enrols))
-		return -1;
+	if (is_new && renews)
+		become_new_instance(lease, &chance, enrols);
 	lease->end = lease->start + (renews ? LEASE_LEN : 0);
+	/* State folders get cloned. Only a lease that extends the one in force goes on where that is. */
+	if (renews && (!module->has_keys || lease->start != module->lease_end))
+		lease->start += chance.skipped % (LEASE_LEN / 2);
 
 	hopper_put_be(16, record, lease->instance);
 	hopper_put_be(64, record + 2, lease->end);

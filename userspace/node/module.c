@@ -96,6 +96,8 @@ static int take_status(const struct nlattr *attribute, void *into)
 		[HOPPER_A_SPARED] = FIELD(spared),
 		[HOPPER_A_BYPASS] = FIELD(bypass_seconds),
 		[HOPPER_A_UNREADY] = FIELD(summary.unready_count),
+		[HOPPER_A_ABILITIES] = FIELD(abilities),
+		[HOPPER_A_ENCRYPTED] = FIELD(encrypted_flows),
 	};
 	u16 type = mnl_attr_get_type(attribute);
 	struct module *module = into;
@@ -137,6 +139,7 @@ int module_open(struct module *module, bool needed)
 		module->socket = NULL;
 		return 0;
 	}
+	module->abilities = HOPPER_FIRST_ABILITIES;
 	module->has_keys = !command(module, HOPPER_CMD_GET, NLM_F_ACK, take_status, module);
 	return module->has_keys || errno == ENODATA ? 0 : fail_errno("cannot ask the hopper module");
 }
@@ -180,9 +183,10 @@ int module_load(struct module *module, const struct buffer *bundle, const struct
 	room = message.len + MESSAGE_SIZE;
 	if (setsockopt(mnl_socket_get_fd(module->socket), SOL_SOCKET, SO_SNDBUFFORCE, &room, sizeof(room)) ||
 	    exchange(module, request, NULL, NULL))
-		result = errno == EBADMSG ?
-				 fail("the module cannot read this bundle: build it with hopperctl's options") :
-				 fail_errno("the module refused the bundle");
+		result =
+			errno == EBADMSG ?
+				fail("the module cannot read this bundle: reboot if it has been upgraded since it was loaded, or else build it with hopperctl's options") :
+				fail_errno("the module refused the bundle");
 	buffer_wipe(&message);
 	return result;
 }

@@ -28,6 +28,8 @@ struct module {
 	u64 counters[HOPPER_VERDICT_COUNT];
 	u64 spared[HOPPER_VERDICT_COUNT];
 	u32 bypass_seconds;
+	u32 encrypted_flows;
+	struct hopper_abilities abilities;
 	struct hopper_drops drops;
 	char drivers[HOPPER_NAME_SIZE];
 };

@@ -40,6 +40,23 @@ const struct hopper_summary *node_summary(const struct node *node)
 	return node->module.has_keys ? &node->module.summary : node->forwards ? &node->forwarder : NULL;
 }
 
+static void restrict_to(struct hopper_abilities *abilities, struct hopper_abilities most)
+{
+	abilities->records &= most.records;
+	abilities->suites &= most.suites;
+}
+
+struct hopper_abilities node_abilities(const struct node *node)
+{
+	struct hopper_abilities abilities = HOPPER_OUR_ABILITIES;
+
+	if (node->module.has_keys && !node->module.by_bpf)
+		restrict_to(&abilities, node->module.abilities);
+	if (node->xdp.outdated)
+		restrict_to(&abilities, HOPPER_FIRST_ABILITIES);
+	return abilities;
+}
+
 int node_counters(const struct node *node, u64 *totals, u64 *spared)
 {
 	memcpy(totals, node->module.counters, sizeof(node->module.counters));
@@ -107,6 +124,10 @@ static int install(struct node *node, const struct store *store, const struct he
 	int prepared = NO_KEYS, result = 0;
 
 	if (hopper_is_forwarder(summary) ? xdp_access == XDP_BY_ID || xdp_access == XDP_BY_PIN : node->forwards) {
+		if (node->xdp.outdated && !hopper_can_read(&HOPPER_FIRST_ABILITIES, &held->bundle))
+			return fail(
+				"%s: the XDP program that is attached is too old for it: attach this release's, or restart hopperd; the keys in force stay",
+				load->name);
 		if (!node->xdp.sets[XDP_ROUTER].count && xdp_create_maps(&node->xdp))
 			return -1;
 		prepared = forwarder_prepare(&held->bundle);

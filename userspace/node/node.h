@@ -33,6 +33,8 @@ void node_close(struct node *node);
 /* Null without keys. */
 const struct hopper_summary *node_summary(const struct node *node);
 /* The module's and the verifier's together, by verdict. */
+/* What this program and the code that is in the kernel can all read. */
+struct hopper_abilities node_abilities(const struct node *node);
 int node_counters(const struct node *node, u64 *totals, u64 *spared);
 
 /* Puts a bundle in force if it may follow what is, and what was last stored. The caller stores it. */

@@ -14,6 +14,7 @@ const char *const usual_causes[HOPPER_VERDICT_COUNT] = {
 	[HOPPER_NO_KEY] = "the destination is not in this node's bundle",
 	[HOPPER_WRONG_PORT] = "a port was changed on the path, or a sender tries its keys on another service",
 	[HOPPER_BAD_TAG] = "NAT on the path, keys from another domain, or an attack",
+	[HOPPER_BAD_SEAL] = "the payload was changed on the path, by a fault or by an attack",
 	[HOPPER_REVOKED] = "the flow has left the policy, and the sender still has its old bundle",
 	[HOPPER_REPLAY] = "a cloned state folder, a network that duplicates frames, or an attack",
 	[HOPPER_NO_ROOM] = "more than 16 instances of one sender in an epoch, or this node is out of memory",

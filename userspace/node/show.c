@@ -43,11 +43,6 @@ static const char *stage_name(u8 stage)
 	return stage <= HOPPER_OBSERVE ? stage_names[stage] : "unknown";
 }
 
-static const char *suite_name(const struct hopper_params *params)
-{
-	return params->suite == HOPPER_AES_SHA256 ? "aes-sha256" : "speck-blake3";
-}
-
 static const char *path_name(const struct xdp_interface *interface)
 {
 	return interface->tuned ? "tuned" : "portable";
@@ -56,7 +51,7 @@ static const char *path_name(const struct xdp_interface *interface)
 static void print_epochs(const char *kind, const struct hopper_epoch_summary *epochs, u32 count)
 {
 	for (const struct hopper_epoch_summary *epoch = epochs; epoch < epochs + count; epoch++) {
-		printf("  %s %u: %s, %u MACs of %u bytes", kind, epoch->number, suite_name(&epoch->params),
+		printf("  %s %u: %s, %u MACs of %u bytes", kind, epoch->number, hopper_suite_name(epoch->params.suite),
 		       epoch->params.macs, epoch->params.mac_len);
 		if (epoch->root_keys)
 			printf(", %u checked in transit", epoch->root_keys);
@@ -114,6 +109,8 @@ static void print_host(const struct status *status)
 		printf("  %scrypto: %s\n", module->by_bpf ? "" : "kernel ", module->drivers);
 	if (summary->stage != HOPPER_ENFORCE)
 		printf("  stage: %s, so nothing that arrives is dropped\n", stage_name(summary->stage));
+	if (module->encrypted_flows)
+		printf("  encrypted flows that it sends on, in all epochs: %u\n", module->encrypted_flows);
 	if (summary->unready_count)
 		printf("  receivers that cannot read tags yet: %u\n", summary->unready_count);
 	if (summary->is_delegate)
@@ -131,6 +128,10 @@ static void print_forwarder(const struct node *node)
 	printf("\nforwarder:%s\n", node->forwards ? "" : " no keys, so it passes nothing");
 	if (node->forwarder.transit_stage != HOPPER_ENFORCE)
 		printf("  stage: %s, so nothing is dropped\n", stage_name(node->forwarder.transit_stage));
+	if (node->forwarder.limits_replays)
+		puts("  replay: limit");
+	if (node->xdp.outdated)
+		puts("  the attached program is of an earlier release: attach it again, or restart hopperd");
 	if (node->forwarder.exempt_count)
 		printf("  exempt addresses, whose traffic is never dropped: %u\n", node->forwarder.exempt_count);
 	for (u32 i = 0; i < node->xdp.interface_count; i++) {
@@ -195,8 +196,9 @@ static void json_epochs(const char *name, const struct hopper_epoch_summary *epo
 
 		printf("%s{\"epoch\": %u, \"suite\": \"%s\", \"macs\": %u, \"mac_bytes\": %u, \"sending\": %s, "
 		       "\"root_keys\": %u, \"flows\": %u, \"revoked\": %u, \"groups\": %u}",
-		       comma(i), epoch->number, suite_name(&epoch->params), epoch->params.macs, epoch->params.mac_len,
-		       epoch->sends ? "true" : "false", epoch->root_keys, epoch->flows, epoch->revoked, epoch->groups);
+		       comma(i), epoch->number, hopper_suite_name(epoch->params.suite), epoch->params.macs,
+		       epoch->params.mac_len, epoch->sends ? "true" : "false", epoch->root_keys, epoch->flows,
+		       epoch->revoked, epoch->groups);
 	}
 	putchar(']');
 }
@@ -262,6 +264,7 @@ static void json_host(const struct status *status)
 	json_string(", \"stage\": ", stage_name(module->summary.stage));
 	printf(", \"unready\": %u, \"delegate\": %s, \"devices\": %u", module->summary.unready_count,
 	       module->summary.is_delegate ? "true" : "false", module->summary.device_count);
+	printf(", \"encrypted_flows\": %u", module->encrypted_flows);
 	json_string(", \"drivers\": ", module->drivers);
 	printf(", \"addresses\": [");
 	for (u32 i = 0; i < module->summary.address_count; i++)
@@ -277,6 +280,7 @@ static void json_forwarder(const struct node *node)
 	const struct xdp *xdp = &node->xdp;
 
 	json_string("{\"stage\": ", stage_name(node->forwarder.transit_stage));
+	json_string(", \"replay\": ", node->forwarder.limits_replays ? "limit" : "off");
 	printf(", \"exempt\": %u, \"interfaces\": [", node->forwarder.exempt_count);
 	for (u32 i = 0; i < xdp->interface_count; i++) {
 		printf("%s", comma(i));

@@ -23,6 +23,7 @@ bool stand_in_open(struct module *module)
 		return false;
 	module->by_bpf = module->has_keys = true;
 	module->summary = config->summary;
+	module->encrypted_flows = config->encrypted_flows;
 	memcpy(module->addresses, config->addresses, sizeof(module->addresses));
 	snprintf(module->drivers, sizeof(module->drivers), endpoint.tuned ? "tuned" : "portable");
 	tally_add(endpoint.maps[MAP_TALLY], module->counters, module->spared);

@@ -16,6 +16,7 @@
 
 #define BPF_FS "/sys/fs/bpf"
 #define IP_PINS BPF_FS "/tc/globals"
+#define COPIES_MAP "hopper_copies"
 #define KEYS_MAP "hopper_keys"
 #define PROGRAM_PREFIX "hopper_xdp"
 
@@ -111,12 +112,18 @@ static int adopt_program(struct xdp *xdp, const char *interface, u32 id)
 		return errno == ENOENT ? 0 : fail_errno("cannot open the XDP program on %s", interface);
 	if (!bpf_obj_get_info_by_fd(program, &info, &len) && is_ours(&info)) {
 		struct xdp_interface found = { .tuned = xdp_calls_kfuncs(program) };
+		bool current = false;
 
 		snprintf(found.name, sizeof(found.name), "%s", interface);
 		xdp->interfaces = grow(xdp->interfaces, xdp->interface_count, sizeof(found));
 		xdp->interfaces[xdp->interface_count++] = found;
-		for (u32 i = 0; !result && i < info.nr_map_ids && i < MAX_PROGRAM_MAPS; i++)
-			result = adopt_map(xdp, bpf_map_get_fd_by_id(map_ids[i]));
+		for (u32 i = 0; !result && i < info.nr_map_ids && i < MAX_PROGRAM_MAPS; i++) {
+			int map = bpf_map_get_fd_by_id(map_ids[i]);
+
+			current |= map >= 0 && !strcmp(objects_map_info(map).name, COPIES_MAP);
+			result = adopt_map(xdp, map);
+		}
+		xdp->outdated |= !current;
 	}
 	close(program);
 	return result;
@@ -124,6 +131,7 @@ static int adopt_program(struct xdp *xdp, const char *interface, u32 id)
 
 static int adopt_remembered(struct xdp *xdp)
 {
+	xdp->outdated = remembered.outdated;
 	for (const struct map_set *set = remembered.sets; set < remembered.sets + XDP_MAPS; set++)
 		for (u32 i = 0; i < set->count; i++)
 			if (adopt_map(xdp, objects_keep(set->maps[i].fd)))

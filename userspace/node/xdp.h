@@ -27,6 +27,7 @@ struct xdp {
 	struct xdp_interface *interfaces;
 	u32 interface_count;
 	struct map_set sets[XDP_MAPS];
+	bool outdated; /* an attached program is of release 0.1.0, and takes any other suite for speck-blake3 */
 	bool mounted; /* we had to mount the BPF file system */
 };
 
