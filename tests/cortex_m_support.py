@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 
+from hopper import layer
 from hopper.protocol import NO_FREE_BITS, Flow, cut, family
 from lab import ROOT
 from support import B4, B6, B_MAC, DEFAULT, EPOCH, VERDICTS, encode, epoch, packed
@@ -22,6 +23,8 @@ from support import B4, B6, B_MAC, DEFAULT, EPOCH, VERDICTS, encode, epoch, pack
 Kind = enum.IntEnum(
     "Kind", re.findall(r"^\t(\w+),$", Path(ROOT, "tests/cortex_m/harness.h").read_text(), re.M), start=0
 )
+_RECORD_NAMES = re.findall(r"^\tHOPPER_RECORD_(\w+)(?: = 1)?,$", Path(ROOT, "common/bundle.h").read_text(), re.M)
+RECORDS = {name: number for number, name in enumerate(_RECORD_NAMES[: _RECORD_NAMES.index("COUNT")], 1)}
 MESSAGE = struct.Struct("<III4xQ")
 COUNTERS = [*VERDICTS, *(f"spared {verdict}" for verdict in VERDICTS)]
 FLOW = struct.Struct(">BBBxHBB16s16s")
@@ -171,6 +174,11 @@ class Board:
             for flow, n, verdict, port in drops
         }
 
+    def abilities(self):
+        """The numbers of the records, and of the suites, that it says it can read."""
+        masks = struct.unpack("<QQ", self.call(Kind.TELL_ABILITIES).result)
+        return [{bit for bit in range(64) if mask >> bit & 1} for mask in masks]
+
     def call(self, kind, argument=0, data=b""):
         try:
             self.emulator.write(kind, argument, data, self.uptime)
@@ -262,3 +270,14 @@ def header_at(frame):
 def header_of(frame):
     first, *fields = struct.unpack_from(">BB2xHHQ", frame, header_at(frame))
     return Header(first & 0xF, *fields)
+
+
+def free_bits_of(frame):
+    return tuple(frame[header_at(frame) + 32 :][:2])
+
+
+def flow_in(original, frame):
+    header = header_of(frame)
+    if header_at(frame) == 14:
+        return Flow(frame[:6], frame[6:12], 0, header.port, header.flags)
+    return layer.flow_of(original, header.flags)

@@ -7,10 +7,11 @@ from scapy.layers.inet import IP
 from scapy.layers.l2 import Ether
 
 from control_support import CONTROL, IDENTIFIER, KEY, PORT, control_cases, control_epoch, controlled, enrolment
-from cortex_m_support import BUNDLE, IDENTITY, LEASE, Board, Kind, PowerCut, header_of, record
+from cortex_m_support import BUNDLE, IDENTITY, LEASE, RECORDS, Board, Kind, PowerCut, header_of, record
 from hopper import bundle
 from hopper.protocol import REPLY, Parameters
-from support import A4, A_MAC, B4, B_MAC, SUITES, encode, epoch, flipped, flow, packed, tagged, udp
+from sealed_cases import GROUP, TO_GROUP
+from support import A4, A_MAC, ALL_SUITES, B4, B_MAC, SEALED, encode, epoch, flipped, flow, packed, tagged, udp
 
 BACK = Ether(src=B_MAC, dst=A_MAC) / IP(src=B4, dst=A4)
 UPWARD = udp(BACK, sport=PORT, dport=PORT)
@@ -98,6 +99,7 @@ def test_a_refused_file_leaves_the_keys_in_force(board):
         controlled(share(6), serial=11, node="other"): "another node",
         controlled(share(6), serial=11, domain_id=b"x" * 16): "another domain",
         controlled(share(6), serial=11, **device): "delegate",
+        controlled(share(6, held=[0, 1]), serial=11, limits_replays=True): "`replay: limit`",
     }.items():
         assert reason in board.take_file(data)
         assert reason in board.take_update(data)
@@ -108,6 +110,11 @@ def test_a_refused_file_leaves_the_keys_in_force(board):
     assert "another node" in board.take_file(enrolment(3, b"other id", node="other"))
     assert "not a HOPPER bundle" in board.take_update(enrolment(3, b"newer id"))
     assert (live(board), board.settings) == ([5], before)
+
+
+def test_it_says_that_it_reads_all_but_what_delegates_links_and_replay_limits_need(board):
+    unread = {"DEVICE", "INSIDE", "OUTSIDE", "LINK", "LINK_KEY", "REPLAY_LIMIT"}
+    assert board.abilities() == [{number for name, number in RECORDS.items() if name not in unread}, {1, 2, 3}]
 
 
 def test_the_room_must_hold_the_bundle_and_its_sequence_numbers():
@@ -223,19 +230,23 @@ def test_no_retired_or_refused_key_stays_in_static_memory():
         memory = board.call(Kind.DUMP_MEMORY).result[STACK:]
         return any(key in memory for keys in (*one.receivers.values(), *one.flows.values()) for key in keys)
 
-    board, old, new = Board(), share(), share(6, parameters=Parameters(SUITES[1]))
+    board, old, new = Board(), share(), share(6, parameters=SEALED)
     assert (board.take_file(encode(old)), live(board), holds(old)) == (None, [5], True)
     assert (board.take_file(encode(new)), holds(old), holds(new)) == (None, False, True)
     assert (board.take_file(encode(old, node="other")), holds(old)) == ("it is for another node", False)
     assert (board.forget(), holds(new)) == (None, False)
 
 
-@pytest.mark.parametrize("suite", SUITES)
+@pytest.mark.parametrize("suite", ALL_SUITES)
 def test_the_core_leaves_a_quarter_of_a_threads_stack(board, suite):
-    parameters = Parameters(suite, 32, 4)
-    assert board.take_update(controlled(share(6, parameters=parameters, held=[0, 1]), serial=11)) is None
+    parameters = Parameters(suite, 30, 3) if suite == SEALED.suite else Parameters(suite, 32, 4)
+    assert (
+        board.take_update(controlled(share(6, parameters=parameters, held=[0, 1], groups={GROUP: [0, 1]}), serial=11))
+        is None
+    )
     assert board.take_file(enrolment(3, b"newer id")) is None
     assert board.verdicts([tagged(udp(payload=bytes(1300)), parameters, epoch=6)]) == ["passed"]
+    assert board.receive(tagged(udp(TO_GROUP, bytes(1300)), parameters, epoch=6)).counted == "passed, passed"
     assert board.send(udp(BACK, bytes(1472))).counted == "sent, sent"
     used = len(board.call(Kind.DUMP_MEMORY).result[:STACK].lstrip(b"\xa5"))
     assert used <= SMALLEST_THREAD_STACK * 3 // 4

@@ -1,16 +1,19 @@
-"""The firmware's core with the options of cortex_m/minimal.h."""
+"""The firmware's core with the options of cortex_m/minimal.h, and of cortex_m/sealed.h."""
+
+import subprocess
 
 import pytest
 from scapy.layers.inet import IP
 
 import cases
 from control_support import enrolment
-from cortex_m_support import Board, header_of
+from cortex_m_support import RECORDS, Board, header_of
 from hopper import layer
-from hopper.protocol import Parameters
-from support import A4, A_MAC, B4, B6, ETHER, V6, encode, epoch, flow, tagged, udp, vector_cases
+from hopper.protocol import ENCRYPTED, Parameters
+from lab import ROOT
+from support import A4, A_MAC, B4, B6, ETHER, SEALED, V6, encode, epoch, flipped, flow, tagged, udp, vector_cases
 
-IMAGE = "cortex-m-minimal"
+IMAGE, SEALED_IMAGE = "cortex-m-minimal", "cortex-m-sealed"
 LEFT_OUT = ("IPv6", "jumbo", "reply", "fragment")
 
 
@@ -42,6 +45,7 @@ def test_refuses_what_it_was_built_without(board):
     for data, reason in {
         encode(epoch(addresses=[B4, B6])): "IPv6",
         encode(epoch(Parameters("speck-blake3"), addresses=[B4])): "suite",
+        encode(epoch(SEALED, addresses=[B4])): "suite",
         encode(epoch(Parameters(macs=11), addresses=[B4])): "CONFIG_HOPPER_MACS",
         encode(epoch(addresses=[B4], held=[0, 1])): "CONFIG_HOPPER_FORWARDER",
         encode(epoch(addresses=[B4], flows=[flow(B4, A4, 17, port) for port in range(4)])): "CONFIG_HOPPER_BUNDLE_ROOM",
@@ -57,3 +61,31 @@ def test_the_smallest_tables_last_through_a_rekey(board):
     for number in (5, 6):
         frames = [tagged(frame, epoch=number) for frame in (udp(), udp(dport=1), udp(dport=2), stranger, udp())]
         assert board.verdicts(frames) == ["passed", "passed", "no_room", "no_room", "replay"]
+
+
+def test_it_says_what_it_was_built_without():
+    for image, suite in ((IMAGE, 1), (SEALED_IMAGE, 3)):
+        records, suites = Board(image=image).abilities()
+        assert (suites, RECORDS["ROOT_KEY"] in records, RECORDS["NETWORK"] in records) == ({suite}, False, suite == 3)
+
+
+@pytest.mark.parametrize("flags", [0, ENCRYPTED])
+def test_the_sealed_suite_alone_has_room_for_its_most_macs_and_the_seals_keys(flags):
+    board = Board(image=SEALED_IMAGE).start_at(1, 1).load(SEALED, addresses=[B4], flows=[flow(A4, B4, 17, 5683, flags)])
+    frames = [tagged(udp(), SEALED, flags, sequence=number) for number in (1, 2, 3)]
+    assert [board.sent(udp()) for _ in frames] == [[frame] for frame in frames]
+    assert board.verdicts([*frames, flipped(frames[0], -1)]) == ["passed"] * 3 + ["bad_seal"]
+    assert "suite" in board.take_file(encode(epoch(addresses=[B4])))
+    assert "CONFIG_HOPPER_MACS" in board.take_file(encode(epoch(Parameters(SEALED.suite, 11), addresses=[B4])))
+
+
+@pytest.mark.parametrize(
+    ("image", "ciphers"), [(IMAGE, {"aes", "sha256"}), (SEALED_IMAGE, {"siphash", "chacha20", "poly1305", "blake3"})]
+)
+def test_an_image_carries_only_the_ciphers_of_its_suite(image, ciphers):
+    command = ["arm-none-eabi-objdump", "--disassemble", "--line-numbers", f"{ROOT}/build/tests/{image}.elf"]
+    code = subprocess.check_output(command, text=True)
+    # Our own ciphers may be inlined, and then show only as the source of instructions.
+    signs = {name: f"common/{name}.h" for name in ("speck", "siphash", "chacha20", "poly1305", "blake3")}
+    signs |= {"aes": "<hopper_board_aes_cbc>", "sha256": "<hopper_board_sha256>"}
+    assert {name for name, sign in signs.items() if sign in code} == ciphers

@@ -8,9 +8,9 @@ from scapy.layers.inet6 import IPv6ExtHdrFragment, fragment6
 from scapy.layers.l2 import Dot1AD, Dot1Q, Ether
 
 from cases import rebuilt
-from cortex_m_support import Board, Kind, bridge, header_at, header_of, stored_flow
+from cortex_m_support import Board, Kind, bridge, flow_in, header_at, header_of, stored_flow
 from hopper import layer
-from hopper.protocol import Flow, Parameters
+from hopper.protocol import Parameters
 from legacy_cases import typed
 from support import (
     A4,
@@ -42,12 +42,6 @@ FITTING = [case for case in vector_cases(ethernet=True) if "jumbo" not in case[0
 SHAPES = [(1, 8), (8, 1), (9, 1), (3, 3), (10, 2), (5, 7), (31, 3), (32, 4), (16, 8)]
 PARAMETERS = [Parameters(suite, *shape) for suite in SUITES for shape in SHAPES]
 PARAMETERS += [Parameters(SUITES[0], *shape) for shape in ((1, 9), (3, 15), (8, 16))]
-
-
-def flow_in(original, frame):
-    if header_at(frame) == 14:
-        return Flow(frame[:6], frame[6:12], 0, header_of(frame).port, 0)
-    return layer.flow_of(original, header_of(frame).flags)
 
 
 def cut(frame, parameters, mtu, **header):
