@@ -159,7 +159,8 @@ $(FUZZERS): tests/fuzz/fuzz.h $(filter %.h,$(COMMON))
 
 build/bench/bench.so: $(BENCH_C) $(wildcard scripts/bench/*.h kernel/aesni.*) $(COMMON)
 	@mkdir -p $(@D)
-	$(CC) $(NODE_OPTIONS) -Ikernel -O2 -g -shared -fPIC -Wl,-Bsymbolic -o $@ $(BENCH_C) kernel/aesni.S -lbpf -lcrypto
+	$(CC) $(NODE_OPTIONS) -Ikernel -O2 -g -shared -fPIC -Wl,-Bsymbolic -o $@ $(BENCH_C) kernel/aesni.S \
+		common/message.c userspace/node/sodium.c -lbpf -lcrypto -lsodium
 
 build/bench/nodes: scripts/bench/control/nodes.c userspace/node/datagram.c userspace/node/datagram.h $(FORMATS) $(TAGGING)
 build/bench/costs: $(addprefix scripts/bench/control/,costs.c costs.h kiss.c tls.c)

@@ -5,7 +5,7 @@ import re
 import sys
 from pathlib import Path
 
-from bench import BUILT, delegate, forwarding, hosts, plots, probes, tables, verifier
+from bench import BUILT, delegate, forwarding, hosts, plots, probes, replays, tables, verifier
 from bench.control import channel, report, scale
 from bench.targets import Results, compare
 from lab import boot
@@ -30,12 +30,16 @@ def measure_packets(machine: Machine, rounds: int) -> Results:
     results["tuned_is_estimate"] = not rig.module_loaded
     _say("Timing the verifier and the references")
     results["verifier"] = verifier.measure(rig, rounds)
+    _say("Timing the replay limit")
+    results["replays"] = replays.measure(rig, rounds)
     _say("Timing two cores")
     results["cores"] = verifier.measure_cores(rig, cpus, rounds)
     _say("Forwarding over veth")
     results["forwarding"] = forwarding.measure(rig, rounds)
     _say("Timing the delegate")
     results["delegate"] = delegate.measure(rig, rounds)
+    _say("Running iperf3 through two delegates")
+    results["streams"] = delegate.measure_streams(rig, rounds)
     return results
 
 

@@ -3,14 +3,13 @@
 #ifndef HOPPER_BENCH_H
 #define HOPPER_BENCH_H
 
-/* Frames of one pool differ only this far: up to the end of a default tag over IPv6. */
-#define POOL_ENTRY_LEN 96
+/* Frames of one pool differ only this far: up to the end of a sealed tag over IPv6. */
+#define POOL_ENTRY_LEN 112
 
 #ifndef __bpf__
 #include <time.h>
 
-#include "packet.h"
-#include "tag.h"
+#include "message.h"
 
 static inline double now(void)
 {
@@ -30,6 +29,7 @@ struct workload {
 };
 
 void parse_workload(const struct workload *work, struct hopper_head *head, struct hopper_packet *packet);
+void derive_keys(const struct workload *work, const struct hopper_flow *flow, u32 count, struct hopper_keys *keys);
 void digest_frame(u8 suite, const u8 *frame, const struct hopper_packet *packet, struct hopper_input *digest);
 #endif
 

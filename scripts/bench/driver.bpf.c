@@ -29,7 +29,8 @@ static __u32 next;
 SEC("xdp")
 int drive(struct xdp_md *context)
 {
-	__u32 index = next++, shortest = 78;
+	__u64 len = context->data_end - context->data;
+	__u32 index = next++;
 	struct entry *entry = bpf_map_lookup_elem(&pool, &index);
 
 	if (!entry) {
@@ -37,8 +38,9 @@ int drive(struct xdp_md *context)
 		next = 1;
 		entry = bpf_map_lookup_elem(&pool, &index);
 	}
-	if (!entry || (bpf_xdp_store_bytes(context, 0, entry, sizeof(*entry)) &&
-		       bpf_xdp_store_bytes(context, 0, entry, shortest)))
+	if (len > sizeof(*entry))
+		len = sizeof(*entry);
+	if (!entry || len < 14 || bpf_xdp_store_bytes(context, 0, entry, len))
 		return XDP_ABORTED;
 	bpf_tail_call(context, &target, 0);
 	return XDP_ABORTED;

@@ -5,7 +5,7 @@ from typing import Any
 
 from bench import probes
 from bench.verifier import Rig
-from bench.workloads import AES, RECEIVER, ROUTER_MAC, SPECK, router_bundle, workload
+from bench.workloads import AES, MTU, RECEIVER, ROUTER_MAC, SPECK, SUITES, router_bundle, workload
 from lab.machine import Node
 
 BURST, SINGLES = 5_000, 5_000
@@ -18,8 +18,8 @@ class _Path:
         sender, router, self._receiver = (rig.machine.node(name) for name in ("sender", "router", "receiver"))
         for node in (sender, router, self._receiver):
             node.write("/proc/sys/net/ipv6/conf/default/disable_ipv6", b"1")
-        router.connect("in", sender, "eth0", f"address {ROUTER_MAC}")
-        router.connect("out", self._receiver, "eth0")
+        router.connect("in", sender, "eth0", f"address {ROUTER_MAC} mtu {MTU}", f"mtu {MTU}")
+        router.connect("out", self._receiver, "eth0", f"mtu {MTU}", f"mtu {MTU}")
         router.write("/proc/sys/net/ipv4/ip_forward", b"1")
         router.ip(
             "address add 10.1.0.1/8 dev in",
@@ -51,8 +51,9 @@ def _received(node: Node) -> int:
 
 
 def measure(rig: Rig, rounds: int) -> list[dict[str, Any]]:
-    kinds = ["portable", "tuned"] if rig.module_loaded else ["portable"]
-    paths = [_Path(rig, "empty", AES), *(_Path(rig, what, suite) for what in kinds for suite in (AES, SPECK))]
+    paths = [_Path(rig, "empty", AES), *(_Path(rig, "portable", suite) for suite in SUITES)]
+    if rig.module_loaded:
+        paths += [_Path(rig, "tuned", suite) for suite in (AES, SPECK)]
     runs = [(path, size) for size in (78, 256, 512, 1024, 1514) for path in paths]
     bursts: dict[tuple[_Path, int], list[float]] = {run: [] for run in runs}
     singles: dict[tuple[_Path, int], list[float]] = {run: [] for run in runs}

@@ -11,9 +11,9 @@ from typing import Any
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 
 from bench import probes
-from bench.workloads import AES, ROOTS, SPECK
+from bench.workloads import AES, ROOTS, SEALED, SPECK
 from hopper import bundle
-from hopper.protocol import Flow, Parameters, flow_keys, receiver_keys
+from hopper.protocol import ENCRYPTED, Flow, Parameters, flow_keys, receiver_keys
 from lab import boot
 from lab.machine import Machine, Node
 
@@ -67,13 +67,14 @@ def _wireguard(node: Node, end: int) -> str:
     return "10.0.1"
 
 
-def _hopper(suite: str, aesni: bool = True) -> SetUp:
+def _hopper(suite: str, aesni: bool = True, flags: int = 0) -> SetUp:
     def set_up(node: Node, end: int) -> str:
         sender, receiver = (ipaddress.ip_address(f"10.0.0.{number}").packed for number in (1, 2))
-        ours, flow = sender if end == 1 else receiver, Flow(receiver, sender, 17, PORT, 0)
+        ours, flow = sender if end == 1 else receiver, Flow(receiver, sender, 17, PORT, flags)
         epoch = bundle.BundleEpoch(1, Parameters(suite), True)
-        epoch.receivers = {ours: receiver_keys(suite, ROOTS, ours)}
-        epoch.flows = {flow: flow_keys(suite, ROOTS, flow)} if end == 1 else {}
+        roots = ROOTS[: epoch.parameters.keys]
+        epoch.receivers = {ours: receiver_keys(suite, roots, ours)}
+        epoch.flows = {flow: flow_keys(suite, roots, flow)} if end == 1 else {}
         node.load(bundle.encode(bundle.Bundle("bench", bytes(16), "host", 1, 1500, {"arp": 100}, [epoch])))
         node.write("/sys/module/hopper/parameters/aesni", b"1" if aesni else b"0")
         return "10.0.0"
@@ -87,6 +88,8 @@ PEERS: dict[str, SetUp] = {
     "ESP-GCM": _ipsec("esp", f"aead rfc4106(gcm(aes)) 0x{_KEY}22222222 128"),
     "AH-SHA256": _ipsec("ah", f"auth-trunc hmac(sha256) 0x{_KEY * 2} 128"),
     "WireGuard": _wireguard,
+    f"HOPPER {SEALED}": _hopper(SEALED),
+    f"HOPPER {SEALED}, encrypted": _hopper(SEALED, flags=ENCRYPTED),
     f"HOPPER {AES}": _hopper(AES),
     f"HOPPER {AES}, crypto API only": _hopper(AES, aesni=False),
     f"HOPPER {SPECK}": _hopper(SPECK),

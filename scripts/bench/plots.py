@@ -5,12 +5,14 @@ from pathlib import Path
 from matplotlib.figure import Figure
 
 from bench.forwarding import PERCENTILES
-from bench.tables import ALL, OURS, WIRE_OVERHEAD
-from bench.targets import Results, label, time_of
+from bench.tables import ALL, OURS
+from bench.targets import Results, gigabits, label, time_of
 from bench.verifier import FLOWS, MACS, Case
 from bench.workloads import AES, SIZES
 
-COLOURS = dict(zip(ALL, ("tab:blue", "tab:orange", "tab:green", "tab:red", "black", "tab:gray"), strict=True))
+COLOURS = dict(
+    zip(ALL, ("tab:purple", "tab:blue", "tab:orange", "tab:green", "tab:red", "black", "tab:gray"), strict=True)
+)
 
 
 def _style(results: Results, kind: tuple[str, str]) -> str:
@@ -22,10 +24,10 @@ def _throughput(results: Results) -> Figure:
     panels = figure.subplots(1, len(MACS), sharey=True, squeeze=False)[0]
     for axes, macs in zip(panels, MACS, strict=True):
         for kind in ALL:
-            rates = [(size + WIRE_OVERHEAD) * 8 / time_of(results, Case(*kind, macs, size)) for size in SIZES]
+            rates = [gigabits(results, Case(*kind, macs, size)) for size in SIZES]
             axes.plot(SIZES, rates, _style(results, kind), color=COLOURS[kind], ms=3, label=label(results, *kind))
         axes.set(title=f"MACs checked: {macs}", xlabel="frame size, bytes", yscale="log")
-        axes.set_yticks([0.3, 1, 3, 10], ["0.3", "1", "3", "10"])
+        axes.set_yticks([0.3, 1, 3, 10, 30, 100], ["0.3", "1", "3", "10", "30", "100"])
         axes.grid(alpha=0.4)
     panels[0].set_ylabel("Gbit/s on one core, without I/O")
     figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=3)
@@ -40,10 +42,9 @@ def _flows(results: Results) -> Figure:
             rates = [1000 / time_of(results, Case(*kind, flows=count)) for count in counts]
             axes.plot(counts, rates, "-o", color=COLOURS[kind], label=label(results, *kind))
     axes.axhline(1000 / time_of(results, Case("paper", AES)), color="black", ls=":", label="paper")
-    axes.axhline(1000 / ((78 + WIRE_OVERHEAD) * 8), color="tab:gray", ls="--", label="1 Gbit/s")
-    axes.set(title="78-byte frames, two MACs checked", xlabel="flows", xscale="log", ylim=(0, None))
+    axes.set(title="The smallest frames, two MACs checked", xlabel="flows", xscale="log", ylim=(0, None))
     axes.set_ylabel("million packets a second on one core")
-    axes.legend(loc="lower left")
+    axes.legend(loc="upper right")
     return figure
 
 

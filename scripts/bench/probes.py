@@ -8,7 +8,8 @@ from typing import NamedTuple
 from bench import BUILT
 from lab import bpf
 
-HONEST, FORGED, ZERO_TAGS = range(3)
+HONEST, FORGED, ZERO_TAGS, ONE_FLOW = range(4)
+ANY_VERDICT = 255
 
 
 class Workload(NamedTuple):

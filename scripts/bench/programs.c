@@ -9,6 +9,8 @@
 
 #include "bench.h"
 
+enum { ANY_VERDICT = 255 };
+
 /* Loads driver.bpf.o with room for `count` frames, and maps them at *pool. It lasts as long as the process. */
 struct bpf_object *open_driver(const char *path, u32 count, u8 **pool)
 {
@@ -25,7 +27,9 @@ static double time_program(int program, const struct workload *work, u32 repeat,
 {
 	LIBBPF_OPTS(bpf_test_run_opts, run, .data_in = work->frame, .data_size_in = work->len, .repeat = repeat);
 
-	return bpf_prog_test_run_opts(program, &run) || run.retval != verdict ? -1.0 : run.duration;
+	return bpf_prog_test_run_opts(program, &run) || (verdict != ANY_VERDICT && run.retval != verdict) ?
+		       -1.0 :
+		       run.duration;
 }
 
 double time_driven(struct bpf_object *driver, int program, const struct workload *work, u32 repeat, u32 verdict)

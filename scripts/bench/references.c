@@ -30,10 +30,11 @@ static void cbc(EVP_CIPHER_CTX *cipher, const struct hopper_input *input, u8 *ou
 	EVP_EncryptUpdate(cipher, out, &len, out, 16);
 }
 
-/* "floor" keeps each flow key expanded. "paper" sets and uses the root, receiver and flow key for every packet. */
+/* "floor" keeps each flow key expanded. "paper" keeps only the root keys so, and derives the others for every packet.
+ */
 double time_reference(const struct workload *work, bool derives, u32 repeat)
 {
-	EVP_CIPHER_CTX *flow_ciphers[HOPPER_MAX_MACS], *cipher = new_cipher(work->roots);
+	EVP_CIPHER_CTX *kept[HOPPER_MAX_MACS], *cipher = new_cipher(work->roots);
 	struct hopper_input receiver, flow, digest;
 	struct hopper_packet packet;
 	struct hopper_head head;
@@ -45,8 +46,7 @@ double time_reference(const struct workload *work, bool derives, u32 repeat)
 	hopper_derive_receiver(HOPPER_AES_SHA256, work->roots, work->held, &packet.flow, &receiver, macs.bytes);
 	hopper_derive_flow(HOPPER_AES_SHA256, macs.bytes, work->held, &packet.flow, &flow, macs.bytes);
 	for (u32 i = 0; i < work->held; i++)
-		flow_ciphers[i] = new_cipher(macs.bytes + i * HOPPER_KEY_LEN);
-	digest.len = HOPPER_DIGEST_LEN;
+		kept[i] = new_cipher((derives ? work->roots : macs.bytes) + i * HOPPER_KEY_LEN);
 
 	time = now();
 	for (u32 round = 0; round < repeat; round++) {
@@ -55,18 +55,17 @@ double time_reference(const struct workload *work, bool derives, u32 repeat)
 			u8 *mac = macs.bytes + i * HOPPER_KEY_LEN;
 
 			if (derives) {
-				cbc(with_key(cipher, work->roots + i * HOPPER_KEY_LEN), &receiver, mac);
+				cbc(kept[i], &receiver, mac);
 				cbc(with_key(cipher, mac), &flow, mac);
 			}
-			cbc(derives ? with_key(cipher, mac) : flow_ciphers[i], &digest, mac);
+			cbc(derives ? with_key(cipher, mac) : kept[i], &digest, mac);
 		}
-		right &= hopper_tag_matches(hopper_tag_of(&head, &packet), work->params.mac_len, NULL, work->held,
-					    macs.bytes);
+		right &= hopper_tag_matches(hopper_tag_of(&head, &packet), &work->params, NULL, work->held, macs.bytes);
 	}
 	time = now() - time;
 
 	for (u32 i = 0; i < work->held; i++)
-		EVP_CIPHER_CTX_free(flow_ciphers[i]);
+		EVP_CIPHER_CTX_free(kept[i]);
 	EVP_CIPHER_CTX_free(cipher);
 	return right ? time / repeat : -1;
 }

@@ -4,13 +4,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from bench.hosts import PAYLOADS
-from bench.targets import Results, Target, compare, label, time_of
+from bench.targets import WIRE_OVERHEAD, Results, Target, compare, label, time_of
 from bench.verifier import COLD_POOL, FLOWS, FORGED_POOL, MACS, Case
-from bench.workloads import AES, SIZES, SPECK
+from bench.workloads import AES, SIZES, SPECK, SUITES
 
-OURS = [(what, suite) for what in ("portable", "tuned") for suite in (AES, SPECK)]
+OURS = [*(("portable", suite) for suite in SUITES), ("tuned", AES), ("tuned", SPECK)]
 ALL = [*OURS, ("paper", AES), ("floor", AES)]
-WIRE_OVERHEAD = 24  # checksum, preamble and gap
 
 
 def table(title: str, heads: Sequence[object], rows: Iterable[Sequence[object]]) -> str:
@@ -63,11 +62,17 @@ def targets_table(title: str, targets: Iterable[Target]) -> str:
     return table(title, ["", "result", "target", "met"], rows)
 
 
+def _kind(row: Results) -> str:
+    return f"{row['suite']}{', encrypted' * row['encrypted']}"
+
+
 def render(results: Results) -> str:
     tables = [targets_table("Targets", compare(results))]
     tables += _verifier(results)
+    rows: list[Sequence[object]] = [[row["suite"], row["off"], row["limit"]] for row in results["replays"]["cost"]]
+    tables.append(table("Nanoseconds for a first copy, by the replay setting", ["", "off", "limit"], rows))
 
-    rows: list[Sequence[object]] = [
+    rows = [
         [label(results, row["what"], row["suite"]), row["size"], row["packets_per_second"]]
         + list(row["latency_ns" if row["what"] == "empty" else "added_latency_ns"].values())
         for row in results["forwarding"]
@@ -81,8 +86,10 @@ def render(results: Results) -> str:
     )
 
     parts = ["size", "verifier", "tagging", "checking"]
-    rows = [[f"{row['what']} {row['suite']}", *(row[part] for part in parts)] for row in results["delegate"]]
+    rows = [[f"{row['what']} {_kind(row)}", *(row[part] for part in parts)] for row in results["delegate"]]
     tables.append(table("Nanoseconds in a delegate, with ten MACs", ["", "bytes", *parts[1:]], rows))
+    rows = [[_kind(row) or "plain bridges", row["megabits_per_second"]] for row in results["streams"]]
+    tables.append(table("iperf3 through two delegates", ["", "Mbit/s"], rows))
 
     counts: dict[str, list[object]] = {}
     for row in results["hosts"]:

@@ -1,13 +1,14 @@
 """What we aim for, and how a run compares."""
 
-import itertools
+from collections.abc import Iterator
 from dataclasses import asdict, replace
 from typing import Any, NamedTuple
 
-from bench.verifier import FORGED_POOL, Case
-from bench.workloads import AES, SPECK
+from bench.verifier import COLD_POOL, FORGED_POOL, Case
+from bench.workloads import AES, SEALED, SPECK, frame_size
 
 Results = dict[str, Any]
+WIRE_OVERHEAD = 24  # checksum, preamble and gap
 
 
 class Target(NamedTuple):
@@ -32,37 +33,65 @@ def label(results: Results, what: str, suite: str = AES) -> str:
     return f"{what} {suite}" + (" (estimate)" if what == "tuned" and results["tuned_is_estimate"] else "")
 
 
-def _verifier_targets(results: Results) -> list[Target]:
-    targets = []
-    for what, suite, macs, reference, limits in (
-        ("portable", AES, 2, "paper", (1.6, 6.0)),
-        ("portable", SPECK, 2, "paper", (1.0, 2.7)),
-        ("tuned", AES, 2, "floor", (2.0, 1.15)),
-        ("tuned", AES, 10, "paper", (0.2, 0.45)),
+def gigabits(results: Results, case: Case) -> float:
+    """On the wire, for one core that does nothing else."""
+    return (frame_size(case.suite, case.size) + WIRE_OVERHEAD) * 8 / time_of(results, case)
+
+
+def _verifier_targets(results: Results) -> Iterator[Target]:
+    sealed = Case("portable", SEALED)
+    for case, reference, limits in (
+        (sealed, "paper", (0.4, 0.13)),
+        (replace(sealed, traffic="forged", flows=FORGED_POOL), "paper", (0.9, 0.3)),
+        (replace(sealed, traffic="cold", flows=COLD_POOL), "paper", (0.9, 0.3)),
+        (Case("portable", AES), "paper", (1.6, 5.0)),
+        (Case("portable", SPECK), "paper", (1.0, 2.7)),
+        (Case("tuned", AES), "floor", (2.0, 1.15)),
+        (Case("tuned", AES, 10), "paper", (0.2, 0.45)),
     ):
         for size, limit in zip((78, 1514), limits, strict=True):
-            ratio = time_of(results, Case(what, suite, macs, size)) / time_of(results, Case(reference, AES, macs, size))
-            targets.append(
-                Target(f"{label(results, what, suite)}, {macs} MACs, {size} bytes, over {reference}", ratio, limit)
-            )
-    for what, suite, ipv6 in itertools.product(("portable", "tuned"), (AES, SPECK), (False, True)):
-        honest = Case(what, suite, size=98 if ipv6 else 78, ipv6=ipv6)
-        ratio = time_of(results, replace(honest, traffic="forged", flows=FORGED_POOL)) / time_of(results, honest)
-        name = f"{label(results, what, suite)}, 2 MACs, smallest IPv{6 if ipv6 else 4} frame, forged over honest"
-        targets.append(Target(name, ratio, 2.5))
-    return targets
+            ratio = time_of(results, replace(case, size=size)) / time_of(results, Case(reference, AES, case.macs, size))
+            name = f"{label(results, case.what, case.suite)}, {case.macs} MACs, {case.traffic}, {size} bytes"
+            yield Target(f"{name}, over {reference}", ratio, limit)
+    for name, gain in results["cores"].items():
+        yield Target(f"{name}, two cores over one", gain, 1.8, at_least=True)
+    if gain := results["cores"].get(f"portable {SEALED}"):
+        yield Target(f"{SEALED}, smallest frame, Gbit/s on two cores", gain * gigabits(results, sealed), 10, True)
+    yield Target(f"{SEALED}, full size, Gbit/s on one core", gigabits(results, replace(sealed, size=1514)), 40, True)
+
+
+def _replay_targets(results: Results) -> Iterator[Target]:
+    for row in results["replays"]["cost"]:
+        yield Target(f"replay limit, {row['suite']}, on over off", row["limit"] / row["off"], 1.5)
+    flood = results["replays"]["flood"]
+    name = f"replay limit, per cent passed of {flood['sent']:,} copies of {flood['recorded']:,} packets"
+    yield Target(name, 100 * flood["passed"] / flood["sent"], 1)
+
+
+def _delegate_targets(results: Results) -> Iterator[Target]:
+    rows = {(row["suite"], row["encrypted"]): row for row in results["delegate"] if row["size"] == 1514}
+    for encrypted, limit in ((False, 0.35), (True, 0.8)):
+        for part in ("tagging", "checking"):
+            name = f"delegate {part}, {SEALED}{', encrypted' * encrypted}, 1514 bytes, over {AES}"
+            yield Target(name, rows[SEALED, encrypted][part] / rows[AES, False][part], limit)
+
+
+def _host_targets(results: Results) -> Iterator[Target]:
+    counts = {(row["what"], row["payload"]): row["instructions"] for row in results["hosts"]}
+    for ours, peer, size, limit in (
+        (SEALED, "ESP-GCM", 64, 1.0),
+        (SEALED, "WireGuard", 1200, 0.6),
+        (f"{SEALED}, encrypted", "WireGuard", 64, 0.8),
+        (f"{SEALED}, encrypted", "WireGuard", 1200, 0.8),
+        (AES, "AH-SHA256", 64, 1.0),
+        (AES, "AH-SHA256", 1200, 1.0),
+        (AES, "WireGuard", 64, 0.6),
+    ):
+        if counts:
+            ratio = counts[f"HOPPER {ours}", size] / counts[peer, size]
+            yield Target(f"host {ours}, {size} bytes, instructions over {peer}", ratio, limit)
 
 
 def compare(results: Results) -> list[Target]:
-    targets = _verifier_targets(results)
-    for name, gain in results["cores"].items():
-        targets.append(Target(f"{name}, two cores over one", gain, 1.8, at_least=True))
-    for row, part in itertools.product(results["delegate"], ("tagging", "checking")):
-        name = f"delegate {part}, {row['what']} {row['suite']}, 10 MACs, {row['size']} bytes, over the verifier"
-        targets.append(Target(name, row[part] / row["verifier"], 1.3))
-    counts = {(row["what"], row["payload"]): row["instructions"] for row in results["hosts"]}
-    for peer, size, limit in (("AH-SHA256", 64, 1.0), ("AH-SHA256", 1200, 1.0), ("WireGuard", 64, 0.6)):
-        if counts:
-            ratio = counts[f"HOPPER {AES}", size] / counts[peer, size]
-            targets.append(Target(f"host {AES}, {size} bytes, instructions over {peer}", ratio, limit))
-    return targets
+    kinds = _verifier_targets, _replay_targets, _delegate_targets, _host_targets
+    return [target for kind in kinds for target in kind(results)]

@@ -2,12 +2,12 @@
 
 import functools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from bench import BUILT, probes
-from bench.workloads import AES, SIZES, SPECK, router_bundle, workload
+from bench.workloads import AES, SIZES, SPECK, SUITES, router_bundle, workload
 from lab import XDP_OBJECT
 from lab.machine import Machine, Node
 
@@ -26,7 +26,7 @@ class Case:
     what: str
     suite: str = AES
     macs: int = 2
-    size: int = 78
+    size: int = 78  # one of SIZES, whatever the suite
     traffic: str = "honest"  # or forged, or cold
     flows: int = 1
     ipv6: bool = False
@@ -40,7 +40,7 @@ def _cases(what: str, suite: str) -> Iterator[Case]:
     yield replace(base, size=98, ipv6=True)
     for macs, size, ipv6 in ((2, 78, False), (2, 1514, False), (2, 98, True), (10, 78, False)):
         yield replace(base, macs=macs, size=size, ipv6=ipv6, traffic="forged", flows=FORGED_POOL)
-    yield replace(base, traffic="cold", flows=COLD_POOL)
+    yield from (replace(base, size=size, traffic="cold", flows=COLD_POOL) for size in (78, 1514))
     if what in ("portable", "tuned"):
         yield from (replace(base, flows=flows) for flows in FLOWS)
 
@@ -51,18 +51,18 @@ class Rig:
     def __init__(self, machine: Machine) -> None:
         self.machine = machine
         self.module_loaded = not machine.root.attempt("test -e /sys/kernel/btf/hopper")[0]
-        self.router = functools.cache(self._router)
-        self._pool = functools.cache(self._make_pool)
+        self.router = functools.cache(self.fresh_router)
+        self.pool = functools.cache(self._make_pool)
 
     def object_of(self, what: str) -> str:
         shipped = "tuned" if self.module_loaded else "portable"
         return XDP_OBJECT if what == shipped else f"{BUILT}/{what}.bpf.o"
 
-    def _router(self, what: str, suite: str = AES, macs: int = 0) -> tuple[Node, int]:
+    def fresh_router(self, what: str, suite: str = AES, macs: int = 0, limits: bool = False) -> tuple[Node, int]:
         node = self.machine.node(what)
         node.ip("link add name port type veth", f"link set dev port xdp obj {self.object_of(what)} sec xdp")
         if macs:
-            node.load(router_bundle(suite, macs))
+            node.load(router_bundle(suite, macs, limits))
         return node, self.machine.call(probes.program_on, node.key, "port")
 
     def _make_pool(self, suite: str, size: int, ipv6: bool, kind: int, flows: int) -> int:
@@ -78,7 +78,7 @@ class Rig:
         """The program behind the driver, and an empty program behind the same driver."""
         forged = case.traffic == "forged"
         kind = probes.FORGED if forged else probes.ZERO_TAGS if case.what == "hollow" else probes.HONEST
-        pool = self._pool(case.suite, case.size, case.ipv6, kind, case.flows)
+        pool = self.pool(case.suite, case.size, case.ipv6, kind, case.flows)
         node, program = self.router(case.what, case.suite, case.macs)
         work = workload(case.suite, case.macs, case.size, case.ipv6)
 
@@ -102,7 +102,7 @@ class Rig:
         return sample, lambda: run(self.router("empty")[1], 1000)
 
 
-def _best_in_turns(samplers: dict[Any, Sampler], rounds: int, rarely: set[Any]) -> dict[Any, float]:
+def best_in_turns(samplers: dict[Any, Sampler], rounds: int, rarely: Container[Any] = ()) -> dict[Any, float]:
     """A neighbour can halve a virtual machine's speed for a while, so all take turns and each keeps its best."""
     best = dict.fromkeys(samplers, math.inf)
     for turn in range(rounds):
@@ -113,8 +113,10 @@ def _best_in_turns(samplers: dict[Any, Sampler], rounds: int, rarely: set[Any]) 
 
 
 def measure(rig: Rig, rounds: int) -> list[dict[str, Any]]:
-    ours = ["portable", "tuned"] if rig.module_loaded else ["portable", "hollow", "crypto"]
-    cases = [case for what in ours for suite in (AES, SPECK) for case in _cases(what, suite)]
+    cases = [case for suite in SUITES for case in _cases("portable", suite)]
+    # A router takes nothing from the module for the sealed suite.
+    for what in ["tuned"] if rig.module_loaded else ["hollow", "crypto"]:
+        cases += [*_cases(what, AES), *_cases(what, SPECK)]
     cases += [*_cases("paper", AES), *_cases("floor", AES)]
     samplers: dict[Any, Sampler] = {}
     for case in cases:
@@ -123,7 +125,7 @@ def measure(rig: Rig, rounds: int) -> list[dict[str, Any]]:
         else:
             samplers[case], samplers[case, "driver"] = rig.driven(case)
     slow = {case for case in cases if case.traffic == "cold" or (case.traffic == "honest" and case.flows > 10_000)}
-    best = _best_in_turns(samplers, rounds, slow)
+    best = best_in_turns(samplers, rounds, slow)
 
     times = {case: best[case] - best.get((case, "driver"), 0) for case in cases}
     for case in cases:
@@ -136,7 +138,7 @@ def measure_cores(rig: Rig, cpus: list[int], rounds: int) -> dict[str, float]:
     """How many times one CPU's rate two of them give, on one flow."""
     if len(cpus) < 2:
         return {}
-    programs = {f"portable {suite}": (suite, rig.router("portable", suite, 2)[1]) for suite in (AES, SPECK)}
+    programs = {f"portable {suite}": (suite, rig.router("portable", suite, 2)[1]) for suite in SUITES}
     if rig.module_loaded:
         programs[f"tuned {AES}"] = AES, rig.router("tuned", AES, 2)[1]
     samplers: dict[Any, Sampler] = {
@@ -146,5 +148,5 @@ def measure_cores(rig: Rig, cpus: list[int], rounds: int) -> dict[str, float]:
         for name, (suite, program) in programs.items()
         for count in (1, 2)
     }
-    best = _best_in_turns(samplers, 4 * rounds, set())
+    best = best_in_turns(samplers, 4 * rounds)
     return {name: round(best[name, 1] / best[name, 2], 2) for name in programs}

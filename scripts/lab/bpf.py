@@ -124,23 +124,27 @@ def router_memory(node: str) -> bytes:
     return value.raw
 
 
-def _programs(node: str) -> dict[str, dict[str, str]]:
-    """The kernel's facts on each program that is attached in a node, by name."""
+def _program_ids(node: str) -> dict[str, int]:
+    """Of each program that is attached in a node, by name."""
     filters = 'for way in ingress egress; do tc -j filter show dev "${path##*/}" $way 2>&1 || true; done'
     listing = run(node, f"ip -d -j link; for path in /proc/sys/net/ipv4/conf/*; do {filters}; done")[1]
-    found = {}
-    for identifier, name in re.findall(r'"id":(\d+),"name":"(hopper_\w+)"', listing):
-        program = check(libbpf.bpf_prog_get_fd_by_id(int(identifier)))
-        found[name] = _facts(program)
-        os.close(program)
-    return found
+    return {name: int(number) for number, name in re.findall(r'"id":(\d+),"name":"(hopper_\w+)"', listing)}
 
 
 def endpoint_instructions(node: str) -> int:
     """The most that the verifier had to walk for one of the endpoint's programs."""
-    return max(int(facts["verified_insns"]) for facts in _programs(node).values())
+    counts = []
+    for identifier in _program_ids(node).values():
+        program = check(libbpf.bpf_prog_get_fd_by_id(identifier))
+        counts.append(int(_facts(program)["verified_insns"]))
+        os.close(program)
+    return max(counts)
 
 
-def run_times(node: str) -> dict[str, tuple[int, int]]:
+def program_named(node: str, name: str) -> int:
+    return check(libbpf.bpf_prog_get_fd_by_id(_program_ids(node)[name]))
+
+
+def run_times(programs: list[int]) -> list[tuple[int, int]]:
     """Each program's nanoseconds and runs, while the kernel was keeping count."""
-    return {name: (int(facts["run_time_ns"]), int(facts["run_cnt"])) for name, facts in _programs(node).items()}
+    return [(int(facts["run_time_ns"]), int(facts["run_cnt"])) for facts in map(_facts, programs)]
