@@ -19,25 +19,32 @@ HOPPER_INLINE u64 hopper_rol64(u64 word, unsigned int bits)
 	return word << bits | word >> (64 - bits);
 }
 
+/* Rotates by less than 32 bits, and XORs the other word in. */
+HOPPER_ALWAYS_INLINE u64 hopper_siphash_mix(u64 word, unsigned int bits, u64 other)
+{
+#if defined(__OPTIMIZE_SIZE__) && defined(__thumb2__)
+	/* A Cortex-M shifts for free within an XOR, unless the compiler sees the rotation and finishes it first. */
+	u32 low = word, high = word >> 32, new_low = (u32)other ^ low << bits, new_high = other >> 32 ^ high << bits;
+
+	asm("" : "+r"(new_low), "+r"(new_high));
+	return (u64)(new_high ^ low >> (32 - bits)) << 32 | (new_low ^ high >> (32 - bits));
+#else
+	return hopper_rol64(word, bits) ^ other;
+#endif
+}
+
 HOPPER_ALWAYS_INLINE void hopper_siphash_round(struct hopper_siphash *s)
 {
 	s->v0 += s->v1;
 	s->v2 += s->v3;
-	s->v1 = hopper_rol64(s->v1, 13) ^ s->v0;
-	s->v3 = hopper_rol64(s->v3, 16) ^ s->v2;
+	s->v1 = hopper_siphash_mix(s->v1, 13, s->v0);
+	s->v3 = hopper_siphash_mix(s->v3, 16, s->v2);
 	s->v0 = hopper_rol64(s->v0, 32);
 	s->v2 += s->v1;
 	s->v0 += s->v3;
-	s->v1 = hopper_rol64(s->v1, 17) ^ s->v2;
-	s->v3 = hopper_rol64(s->v3, 21) ^ s->v0;
+	s->v1 = hopper_siphash_mix(s->v1, 17, s->v2);
+	s->v3 = hopper_siphash_mix(s->v3, 21, s->v0);
 	s->v2 = hopper_rol64(s->v2, 32);
-}
-
-HOPPER_ALWAYS_INLINE void hopper_siphash_rounds(struct hopper_siphash *s, int count)
-{
-	HOPPER_UNROLL
-	for (int i = 0; i < count; i++)
-		hopper_siphash_round(s);
 }
 
 HOPPER_ALWAYS_INLINE void hopper_siphash_start(struct hopper_siphash *s, const u8 *key)
@@ -52,13 +59,16 @@ HOPPER_ALWAYS_INLINE void hopper_siphash_start(struct hopper_siphash *s, const u
 HOPPER_ALWAYS_INLINE void hopper_siphash_absorb(struct hopper_siphash *s, u64 word)
 {
 	s->v3 ^= word;
-	hopper_siphash_rounds(s, 2);
+	hopper_siphash_round(s);
+	hopper_siphash_round(s);
 	s->v0 ^= word;
 }
 
 HOPPER_ALWAYS_INLINE u64 hopper_siphash_squeeze(struct hopper_siphash *s)
 {
-	hopper_siphash_rounds(s, 4);
+	HOPPER_UNROLL
+	for (int i = 0; i < 4; i++)
+		hopper_siphash_round(s);
 	return s->v0 ^ s->v1 ^ s->v2 ^ s->v3;
 }
 

@@ -33,23 +33,34 @@ bool hopper_sha256(const struct hopper_part *parts, u32 count, u8 *digest)
 	return hashed;
 }
 
+/* By words, since a small C library sets a byte at a time. */
+static void wipe_words(volatile u32 *words, size_t len)
+{
+	for (; len; len -= sizeof(*words)) {
+		*words++ = 0;
+	}
+}
+
 /* Mbed TLS has these two, but a build that follows no controller would link it for them alone. */
 void hopper_chacha20(const u8 *key, const u8 *nonce, u32 counter, u8 *bytes, size_t len)
 {
 	struct hopper_chacha20 cipher;
-	struct hopper_block last;
+	union {
+		struct hopper_block block;
+		u32 words[16];
+	} last;
 
 	hopper_chacha20_start(&cipher, key, nonce, counter);
 	for (; len >= sizeof(last); bytes += sizeof(last), len -= sizeof(last)) {
 		hopper_chacha20_block(&cipher, (struct hopper_block *)bytes);
 	}
 	if (len) {
-		memcpy(last.bytes, bytes, len);
-		hopper_chacha20_block(&cipher, &last);
-		memcpy(bytes, last.bytes, len);
-		hopper_wipe(&last, sizeof(last));
+		memcpy(&last, bytes, len);
+		hopper_chacha20_block(&cipher, &last.block);
+		memcpy(bytes, &last, len);
+		wipe_words(last.words, sizeof(last));
 	}
-	hopper_wipe(&cipher, sizeof(cipher));
+	wipe_words(cipher.words, sizeof(cipher));
 }
 
 static __attribute__((noinline)) void absorb(struct hopper_poly1305 *state, const u8 *bytes,
@@ -86,5 +97,5 @@ void hopper_poly1305(const u8 *key, const struct hopper_part *parts, u32 count, 
 		}
 	}
 	hopper_poly1305_finish(&state, key, out);
-	hopper_wipe(&state, sizeof(state));
+	wipe_words((u32 *)&state, sizeof(state));
 }
