@@ -19,19 +19,22 @@ HOPPER_INLINE u64 hopper_rol64(u64 word, unsigned int bits)
 	return word << bits | word >> (64 - bits);
 }
 
-/* Rotates by less than 32 bits, and XORs the other word in. */
+#if defined(__OPTIMIZE_SIZE__) && defined(__thumb2__)
+/* A Cortex-M shifts for free within an XOR, unless the compiler sees the rotation and finishes it first. */
 HOPPER_ALWAYS_INLINE u64 hopper_siphash_mix(u64 word, unsigned int bits, u64 other)
 {
-#if defined(__OPTIMIZE_SIZE__) && defined(__thumb2__)
-	/* A Cortex-M shifts for free within an XOR, unless the compiler sees the rotation and finishes it first. */
 	u32 low = word, high = word >> 32, new_low = (u32)other ^ low << bits, new_high = other >> 32 ^ high << bits;
 
 	asm("" : "+r"(new_low), "+r"(new_high));
 	return (u64)(new_high ^ low >> (32 - bits)) << 32 | (new_low ^ high >> (32 - bits));
-#else
-	return hopper_rol64(word, bits) ^ other;
-#endif
 }
+
+/* It has no register left to count a word's two rounds in. */
+#define HOPPER_SIPHASH_UNROLL _Pragma("GCC unroll 2")
+#else
+#define hopper_siphash_mix(word, bits, other) (hopper_rol64(word, bits) ^ (other))
+#define HOPPER_SIPHASH_UNROLL HOPPER_UNROLL
+#endif
 
 HOPPER_ALWAYS_INLINE void hopper_siphash_round(struct hopper_siphash *s)
 {
@@ -47,6 +50,13 @@ HOPPER_ALWAYS_INLINE void hopper_siphash_round(struct hopper_siphash *s)
 	s->v2 = hopper_rol64(s->v2, 32);
 }
 
+HOPPER_ALWAYS_INLINE void hopper_siphash_rounds(struct hopper_siphash *s, int count)
+{
+	HOPPER_SIPHASH_UNROLL
+	for (int i = 0; i < count; i++)
+		hopper_siphash_round(s);
+}
+
 HOPPER_ALWAYS_INLINE void hopper_siphash_start(struct hopper_siphash *s, const u8 *key)
 {
 	u64 low = hopper_get_le(64, key), high = hopper_get_le(64, key + 8);
@@ -59,16 +69,13 @@ HOPPER_ALWAYS_INLINE void hopper_siphash_start(struct hopper_siphash *s, const u
 HOPPER_ALWAYS_INLINE void hopper_siphash_absorb(struct hopper_siphash *s, u64 word)
 {
 	s->v3 ^= word;
-	hopper_siphash_round(s);
-	hopper_siphash_round(s);
+	hopper_siphash_rounds(s, 2);
 	s->v0 ^= word;
 }
 
 HOPPER_ALWAYS_INLINE u64 hopper_siphash_squeeze(struct hopper_siphash *s)
 {
-	HOPPER_UNROLL
-	for (int i = 0; i < 4; i++)
-		hopper_siphash_round(s);
+	hopper_siphash_rounds(s, 4);
 	return s->v0 ^ s->v1 ^ s->v2 ^ s->v3;
 }
 
