@@ -16,6 +16,14 @@ bool hopper_read_plain(const struct hopper_link *link, struct hopper_packet *pac
 	return hopper_parse_plain(&hopper_node.head, link, packet);
 }
 
+void hopper_copy(u8 *to, const u8 *from, size_t len)
+{
+	for (const u8 *end = from + (len & ~7); from < end; to += 8, from += 8) {
+		HOPPER_UNALIGNED(u64, to) = HOPPER_UNALIGNED(u64, from);
+	}
+	memcpy(to, from, len % 8);
+}
+
 bool hopper_same_flow(const struct hopper_flow *one, const struct hopper_flow *other)
 {
 	for (u32 at = 0; at < sizeof(*one); at += 4) {

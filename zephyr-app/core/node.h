@@ -72,7 +72,8 @@ static inline bool hopper_is_icmp(const struct hopper_flow *flow)
 	       (flow->family == HOPPER_IPV6 ? HOPPER_PROTO_ICMPV6 : HOPPER_PROTO_ICMP);
 }
 
-/* By words, since a small C library compares a byte at a time. */
+/* By words, since a small C library copies and compares a byte at a time. */
+void hopper_copy(u8 *to, const u8 *from, size_t len);
 bool hopper_same_flow(const struct hopper_flow *one, const struct hopper_flow *other);
 
 /* One copy of each of these inline functions of common/. */

@@ -42,7 +42,7 @@ static enum hopper_verdict send_tagged(const u8 *outer, const struct hopper_link
 	if (!hopper_message_tag(&message, packet, choice->keys)) {
 		return HOPPER_NO_ROOM;
 	}
-	memcpy(frame, outer, front);
+	hopper_copy(frame, outer, front);
 	if (hopper_is_ethernet(family)) {
 		hopper_put_be(16, frame + front - 2, HOPPER_ETHERTYPE);
 	} else {
@@ -66,7 +66,7 @@ static enum hopper_verdict tag(const struct hopper_link *link, struct hopper_pac
 	bool more_follow = packet->more_pieces;
 	enum hopper_verdict verdict;
 
-	memcpy(outer, hopper_node.frame, sizeof(outer));
+	hopper_copy(outer, hopper_node.frame, sizeof(outer));
 	packet->epoch = choice->epoch->id;
 	packet->tag_len = choice->epoch->params.tag_len;
 	packet->instance = hopper_node.instance;

@@ -108,7 +108,12 @@ static size_t copy_in(struct net_pkt *pkt)
 	if (len > sizeof(hopper_node.frame)) {
 		return hopper_settle(HOPPER_TOO_BIG, HOPPER_ENFORCE, NULL, 0);
 	}
-	return net_buf_linearize(hopper_node.frame, len, pkt->buffer, 0, len);
+	len = 0;
+	for (const struct net_buf *part = pkt->buffer; part; part = part->frags) {
+		hopper_copy(hopper_node.frame + len, part->data, part->len);
+		len += part->len;
+	}
+	return len;
 }
 
 /* What is left of a frame goes back into its own buffers, and on to the stack. */
