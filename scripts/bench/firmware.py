@@ -11,6 +11,9 @@ from lab.firmware import QEMU, board_of
 from lab.machine import Machine
 
 ECHOES, PUBLISHES, PAYLOADS = 300, 100, (16, 1436)
+SEALED = "siphash-chacha20"
+# Each with whether the flows are encrypted.
+SUITES = (("aes-sha256", False), ("speck-blake3", False), (SEALED, False), (SEALED, True))
 # The board's overlay keeps it in a RAM of its own.
 SIMULATED_FLASH = 80 << 10
 
@@ -22,9 +25,9 @@ def print_row(*cells: object) -> None:
 def measure_packets(machine: Machine, image: Path) -> None:
     print_row("suite", "MACs", "UDP payload", "sending", "receiving", "difference")
     print("|---|--:|--:|--:|--:|--:|")
-    for suite in ("aes-sha256", "speck-blake3"):
+    for suite, encrypt in SUITES:
         for macs, mac_bytes in ((1, 8), (10, 2)):
-            with running(machine, image, f"{{suite: {suite}, macs: {macs}, mac_bytes: {mac_bytes}}}") as bench:
+            with running(machine, image, f"{{suite: {suite}, macs: {macs}, mac_bytes: {mac_bytes}}}", encrypt) as bench:
                 for size in PAYLOADS:
                     bench.echo(size, 10)
                     before = bench.device.numbers()
@@ -36,7 +39,14 @@ def measure_packets(machine: Machine, image: Path) -> None:
                         (after[name] - before[name]) * INSTRUCTIONS_PER_CYCLE // ECHOES
                         for name in ("cycles sending", "cycles receiving")
                     )
-                    print_row(suite, macs, size, sending, receiving, f"{100 * (receiving / sending - 1):+.1f} %")
+                    print_row(
+                        suite + ", encrypted" * encrypt,
+                        macs,
+                        size,
+                        sending,
+                        receiving,
+                        f"{100 * (receiving / sending - 1):+.1f} %",
+                    )
 
 
 def flash_and_ram(image: Path) -> tuple[int, int]:

@@ -23,8 +23,8 @@ hosts:
   broker: {{addresses: {BROKER}}}
   sensor: {{addresses: {SENSOR}}}
 flows:
-  - {{from: sensor, to: broker, services: [tcp/1883]}}
-  - {{from: broker, to: sensor, services: [udp/{COMMANDS}]}}
+  - {{from: sensor, to: broker, services: [tcp/1883], encrypt: ENCRYPT}}
+  - {{from: broker, to: sensor, services: [udp/{COMMANDS}], encrypt: ENCRYPT}}
 """
 MOSQUITTO = """\
 user root
@@ -40,7 +40,7 @@ psk_hint bench
 class Bench:
     """A sensor that is connected to its broker, and sends nothing of its own accord."""
 
-    def __init__(self, machine: Machine, folder: Path, image: Path, crypto: str | None) -> None:
+    def __init__(self, machine: Machine, folder: Path, image: Path, crypto: str | None, encrypt: bool) -> None:
         cables, self.broker = machine.node("cables"), machine.node("broker")
         for node in (cables, self.broker):
             node.write("/proc/sys/net/ipv6/conf/default/disable_ipv6", b"1")
@@ -50,7 +50,7 @@ class Bench:
         self.broker.ip(f"address add {BROKER}/24 dev eth0", "link set dev lo up")
         self.broker.run("ethtool -K eth0 tx off")
         if crypto:
-            domain = Domain(folder, f"{POLICY}crypto: {crypto}")
+            domain = Domain(folder, f"{POLICY}crypto: {crypto}".replace("ENCRYPT", str(encrypt).lower()))
             self.broker.load(domain.bundle("broker"))
             self.device.flash(domain.bundle("sensor"))
         self.broker.write("/var/lib/keys", f"sensor:{TLS_KEY.hex()}\n".encode())
@@ -122,9 +122,9 @@ class Bench:
 
 
 @contextlib.contextmanager
-def running(machine: Machine, image: Path, crypto: str | None) -> Iterator[Bench]:
+def running(machine: Machine, image: Path, crypto: str | None, encrypt: bool = False) -> Iterator[Bench]:
     with machine.scope(), tempfile.TemporaryDirectory() as folder:
-        bench = Bench(machine, Path(folder), image, crypto)
+        bench = Bench(machine, Path(folder), image, crypto, encrypt)
         try:
             bench.start()
             yield bench

@@ -38,6 +38,8 @@ flows:
   - {from: sensor, to: historian, services: [udp/4001, tcp/1883]}
   - {from: historian, to: sensor, services: [udp/4000, tcp/4000, ping]}
 """
+SEALED = f"{POLICY}crypto: {{suite: siphash-chacha20}}"
+ENCRYPTING = SEALED.replace("1883]}", "1883], encrypt: true}").replace("ping]}", "ping], encrypt: true}")
 
 
 class Plant(Fleet):
@@ -139,13 +141,15 @@ def test_it_enrols_and_talks_udp_tcp_icmp_and_mqtt_through_the_router(plant, fam
     assert plant.router.show()["passed"] > 50
 
 
-def test_rekeys_through_both_suites_and_other_tag_lengths_lose_nothing(plant):
+def test_rekeys_through_every_suite_other_tag_lengths_and_encryption_lose_nothing(plant):
     plant.ask(b"interval 20")
     subscriber = plant.start_broker()
     plant.readings[0].receive_all()
     pings = plant.historian.start(f"ping -i 0.05 -s 1400 {SENSOR[0]}")
     for crypto in ("{suite: speck-blake3}", "{macs: 16, mac_bytes: 8}", "{suite: speck-blake3, macs: 3, mac_bytes: 7}"):
         plant.domain.apply(f"{POLICY}crypto: {crypto}", "--wait")
+    for policy in (SEALED, ENCRYPTING, SEALED, ENCRYPTING):
+        plant.domain.apply(policy, "--wait")
     for options in ((), ("--control",), ()):
         plant.domain.run("rekey", "--wait", *options)
     answered = [
@@ -157,7 +161,35 @@ def test_rekeys_through_both_suites_and_other_tag_lengths_lose_nothing(plant):
     assert is_unbroken(answered) and is_unbroken(numbers(published))
     assert is_unbroken(numbers(plant.readings[0].receive_all()))
     assert plant.tag_drops() == {}
-    assert plant.status()["sensor"]["epochs"] == plant.status()["router"]["epochs"] == [7]
+    assert plant.status()["sensor"]["epochs"] == plant.status()["router"]["epochs"] == [11]
+
+
+@pytest.mark.parametrize("family", [0, 1], ids=["ipv4", "ipv6"])
+def test_encrypted_flows_are_unreadable_and_a_changed_byte_raises_an_alarm(plant, family):
+    plant.domain.apply(ENCRYPTING, "--wait")
+    plant.domain.run("rekey", "--control", "--wait")
+    assert plant.device.shell("hopper show").count("siphash-chacha20") == 2
+    plant.wire.receive_all()
+    full = 1500 - 56 - 8 - (20, 40)[family]
+    for size in (50, full, full + 1, 4000):
+        message = b"echo".ljust(size, b"s")
+        assert plant.ask(message, family) == message
+    frames = plant.wire.receive_all()
+    assert not any(b"s" * 16 in frame for frame in frames)
+    assert plant.tag_drops() == {}
+
+    command = next(
+        frame for frame in frames if layer.Hopper in Ether(frame) and Ether(frame)[layer.Hopper].port == 4000
+    )
+    plant.wire.send(flipped(command, -1))
+    assert wait_until(lambda: "alarm: bad_seal at sensor on port0" in plant.said())
+
+
+def test_the_controller_refuses_a_replay_limit_for_it(plant):
+    limited = POLICY.replace("forwarders:", "forwarders:\n  sensor: {replay: limit}")
+    with pytest.raises(RuntimeError, match=r"sensor \(release .*\) cannot read 'replay: limit'"):
+        plant.domain.apply(limited)
+    assert plant.are_current("sensor")
 
 
 def test_power_cuts_repeat_no_sequence_number_and_need_no_controller(plant):

@@ -5,14 +5,37 @@ import time
 
 import pytest
 from scapy.layers.inet import IP
+from scapy.layers.inet6 import ICMPv6ParamProblem, IPv6
 from scapy.layers.l2 import ARP, Ether
 
 import cases
+import sealed_cases
 from hopper import layer
-from hopper.protocol import REPLY, Parameters
+from hopper.protocol import ENCRYPTED, REPLY, Parameters
 from lab.firmware import NATIVE
 from lab.machine import wait_until
-from support import A4, A6, A_MAC, B4, B6, B_MAC, encode, epoch, flipped, flow, packed, tagged, tagged_frame, udp
+from support import (
+    A4,
+    A6,
+    A_MAC,
+    B4,
+    B6,
+    B_MAC,
+    ETHER,
+    SEALED,
+    V4,
+    V6,
+    encode,
+    epoch,
+    flipped,
+    flow,
+    keys_of,
+    packed,
+    pieces,
+    tagged,
+    tagged_frame,
+    udp,
+)
 
 COMMANDS, ETHERTYPE, COLLECTOR = 4000, 0x88B6, "10.0.1.10"
 
@@ -23,10 +46,10 @@ class Cable:
         self.sequences = itertools.count(1000)
         self.flows = [flow(B4, A4, 17, COMMANDS, REPLY), flow(self.mac, A_MAC, 0, ETHERTYPE)]
 
-    def load(self, *more, legacy=None, **share):
+    def load(self, *more, legacy=None, stage="enforce", **share):
         first = epoch(addresses=[B4, B6, self.mac], flows=self.flows, send=not more, **share)
         neighbours = dict.fromkeys(map(packed, (A4, A6, COLLECTOR)), packed(A_MAC))
-        assert self.device.paste(encode(first, *more, legacy=legacy, neighbours=neighbours)) == "loaded"
+        assert self.device.paste(encode(first, *more, legacy=legacy, stage=stage, neighbours=neighbours)) == "loaded"
 
     def addressed(self, frame):
         return packed(self.mac) + frame[6:] if frame.startswith(packed(B_MAC)) else frame
@@ -72,6 +95,47 @@ def test_each_frame_gets_the_verdict_that_linux_gives(cable):
         before = cable.device.numbers()
         cable.tap.send(cable.addressed(frame))
         assert wait_until(lambda: cable.device.numbers()[verdict] == before[verdict] + 1, 5), name  # noqa: B023
+
+
+def test_each_sealed_frame_gets_the_verdict_that_linux_gives(cable):
+    cable.load(parameters=SEALED, networks=sealed_cases.NETWORKS)
+    for name, frame, _, verdict in sealed_cases.table():
+        # The rest need more windows than the sensor has, or the MAC address that they were tagged for.
+        if verdict != "passed" and frame.startswith(packed(B_MAC)) and frame[12:14] != b"\x88\xb5":
+            before = cable.device.numbers()
+            cable.tap.send(cable.addressed(frame))
+            assert wait_until(lambda: cable.device.numbers()[verdict] == before[verdict] + 1, 5), name  # noqa: B023
+
+
+@pytest.mark.parametrize(("network", "ends"), [(V4, (B4, A4)), (V6, (B6, A6))], ids=["ipv4", "ipv6"])
+def test_the_stack_joins_decrypted_pieces_only_to_each_other(cable, network, ends):
+    def answer(*frames):
+        cable.tap.send_all([cable.addressed(frame) for frame in frames])
+        answers = [frame for frame in cable.tap.receive_all(2, 1) if layer.Hopper in Ether(frame)]
+        return [layer.decrypt(frame, SEALED, keys_of(SEALED, back))[-len(text) :] for frame in answers]
+
+    back, text = flow(*ends, 17, COMMANDS, REPLY | ENCRYPTED), b"echo".ljust(800, b"x")
+    cable.flows = [back]
+    cable.load(parameters=SEALED, stage="tag", legacy={"nd": 100})
+    time.sleep(2)  # for duplicate address detection
+    command = udp(network, text, dport=COMMANDS)
+    first, last = pieces(command, flags=ENCRYPTED, parameters=SEALED)
+    untagged = layer.untag(pieces(command, parameters=SEALED)[0])
+    assert answer(last, untagged) == []
+    assert answer(first) == [text]
+
+
+def test_the_stacks_error_about_a_decrypted_packet_quotes_no_payload(cable):
+    def quoted(flags):
+        cable.tap.send(cable.addressed(tagged(unknown, SEALED, flags)))
+        frames = map(Ether, cable.tap.receive_all(9, 1))
+        (error,) = (frame[ICMPv6ParamProblem] for frame in frames if ICMPv6ParamProblem in frame)
+        return bytes(error)[8:]
+
+    cable.load(parameters=SEALED, legacy={"icmp-errors": 100})
+    time.sleep(2)  # for duplicate address detection
+    unknown = bytes(ETHER / IPv6(src=A6, dst=B6, nh=132) / b"8 bytes, and then the secret")
+    assert (quoted(0), quoted(ENCRYPTED)) == (unknown[14:], unknown[14:62])
 
 
 def test_ethernet_mode(cable):

@@ -3,10 +3,8 @@
 from checks import OFF, ON, Suite
 
 FIRMWARE = {
-    "common/packet.h": [
-        ("keys for some MAC", "if (!has_keys)", "if (!has_keys && 0)"),
-        ("an Ethernet-mode port is an EtherType", "type >= HOPPER_TYPE_MIN ?", "type ?"),
-    ],
+    "common/fields.h": [("keys for some MAC", "if (!has_keys)", "if (!has_keys && 0)")],
+    "common/packet.h": [("an Ethernet-mode port is an EtherType", "type >= HOPPER_TYPE_MIN ?", "type ?")],
     "common/control.h": [
         ("control is UDP", "flow->protocol != HOPPER_PROTO_UDP", OFF),
         ("control is whole", " || packet->in_pieces", ""),
@@ -23,7 +21,10 @@ FIRMWARE = {
         ("a reply is no request", " && !(packet->flow.flags & HOPPER_REPLY)", ""),
         ("a reply needs a request", "packet->flow.flags & HOPPER_REPLY && hopper_shows_ports(packet)", "!packet"),
     ],
-    "zephyr-app/core/keyring.c": [("unknown_epoch", "keyring->epochs[i].id == id", "id")],
+    "zephyr-app/core/keyring.c": [
+        ("unknown_epoch", "keyring->epochs[i].id == id", "id"),
+        ("a bundle that it cannot read", "!hopper_can_read(&hopper_firmware_abilities, bundle)", OFF),
+    ],
     "zephyr-app/core/receive.c": [
         ("untagged", "verdict = admit(&link, port);", "verdict = admit(&link, port) ? HOPPER_LEGACY : 0;"),
         ("broadcast", "&& packet.claims_broadcast &&", "&& 0 &&"),
@@ -31,9 +32,10 @@ FIRMWARE = {
         ("the control flow alone", "hopper_check_control(&keyring->controllers, packet) != HOPPER_PASSED", OFF),
     ],
     "zephyr-app/core/macs.c": [
-        ("bad_tag", "if (!matches(epoch, share, packet, &fresh.keys))", "if (0)"),
-        ("bad_tag with cached keys", "matches(epoch, share, packet, &one->keys) ?", "1 ?"),
-        ("revoked", "else if (!in_transit &&", "else if (0 &&"),
+        ("bad_tag", "verify(epoch, share, packet, fresh.keys) :", "HOPPER_PASSED :"),
+        ("bad_tag with cached keys", "return verify(epoch, share, packet, one->keys);", "return HOPPER_PASSED;"),
+        ("bad_tag in transit", "HOPPER_PASSED :\n\t\t       HOPPER_BAD_TAG;", "HOPPER_PASSED : HOPPER_PASSED;"),
+        ("revoked", "verdict = HOPPER_REVOKED;", "verdict = HOPPER_PASSED;"),
     ],
     "zephyr-app/core/windows.c": [
         ("replay", "packet->sequence)) {", "packet->sequence) || 1) {"),
@@ -46,18 +48,94 @@ FIRMWARE = {
         ("a reply's protocol", "tuple->protocol == flow->protocol", ON),
     ],
     "zephyr-app/core/send.c": [
-        ("no_flow", "if (!chosen && !hopper_legacy_rule", "if (0 && !hopper_legacy_rule"),
+        ("no_flow", "if (!chosen && (choice.secret", "if (0 && (choice.secret"),
         ("too_big", "added + 2 + left > HOPPER_LINK_MTU", OFF),
     ],
 }
 
-SUITES = {
-    "firmware": Suite(
-        "build/tests/cortex-m.elf",
-        " ".join(
-            f"tests/test_cortex_m_{name}.py" for name in ("receive", "send", "loader", "forward", "vectors", "untagged")
+SEALED = {
+    "zephyr-app/core/node.h": [
+        ("a group's seal", "return hopper_is_sealed(epoch->params.suite) &&", "return 0 && epoch &&")
+    ],
+    "zephyr-app/core/macs.c": [
+        (
+            "a receiver checks the seal",
+            "share->keys) {\n\t\treturn hopper_message_check",
+            "0) {\n\t\treturn hopper_message_check",
+        ),
+        ("keys go by cut addresses", "*flow = &packet->keyed;", "*flow = &packet->flow;"),
+    ],
+    "zephyr-app/core/receive.c": [
+        ("the tag's fields", "\t\treturn HOPPER_MALFORMED;\n", ""),
+        ("a network's free bits", "&network, sizeof(network));", "&network, 1);"),
+        ("what is never spared", "hopper_is_never_spared(flow, verdict)", OFF),
+        ("a decrypted packet is remembered", "has_decrypted |= decrypted;", "has_decrypted = false;"),
+        (
+            "a spared packet may hold a fragment",
+            "verified && !hopper_is_partial(packet) && !hopper_is_ethernet(packet->flow.family)",
+            "(verified || packet) && !hopper_is_partial(packet)",
+        ),
+        ("verified pieces are marked", " && !hopper_is_partial(packet) &&", " &&"),
+    ],
+    "zephyr-app/core/windows.c": [
+        ("a network has one window", "&packet->keyed), &packet->keyed)", "&packet->flow), &packet->flow)"),
+        ("a window has the sender's free bits", " && one->free_bits == flow->sender_free", ""),
+        ("and the receiver's", "u32 sum = free_bits;", "u32 sum = free_bits & 0;"),
+    ],
+    "zephyr-app/core/alarms.c": [
+        ("bad_seal is an alarm", " || verdict == HOPPER_BAD_SEAL", ""),
+        ("each bad_seal is told of", "{ HOPPER_BAD_TAG, HOPPER_BAD_SEAL }", "{ HOPPER_BAD_TAG, HOPPER_PASSED }"),
+    ],
+    "zephyr-app/core/choice.c": [
+        ("encrypted flows come first", "if (!choice->secret) {", "if (1) {"),
+        ("in both epochs", "choose_in(&epochs[1], kind,", "choose_in(&epochs[1], 0,"),
+        ("a fragment has its own datagram's ports", "hopper_same_flow(&first->ends, &packet->flow)", ON),
+        ("unknown ports may be secret", "HOPPER_SEALED_SUITES && may_be_secret(", "0 && may_be_secret("),
+        ("so may an unknown protocol", "(wrapped ||", "((wrapped && 0) ||"),
+        ("and the rest of an error", "hopper_node.has_decrypted &&", "0 &&"),
+    ],
+    "zephyr-app/core/send.c": [
+        ("no stage sends a secret", "choice.secret ? HOPPER_ENFORCE : keyring->stage", "keyring->stage"),
+        ("no legacy rule does", "(choice.secret || !hopper_legacy_rule", "(!hopper_legacy_rule"),
+        ("nor its size", "HOPPER_TOO_BIG ? stage :", "HOPPER_TOO_BIG ? keyring->stage :"),
+        ("the lease's end", "*choice->sequence >= hopper_node.lease_end", OFF),
+        ("an error is cut", "&& hopper_node.has_decrypted &&", "&& 0 &&"),
+        ("unless it is encrypted", "!choice->secret &&", ""),
+        ("its other fragments stay", "hopper_forget_datagram();", ""),
+    ],
+    "zephyr-app/core/secrets.c": [
+        ("an error behind a fragment header", "error.bytes[6] = packet->flow.protocol;", ""),
+        ("IPv4's mark", "ip[4] ^= MARK;", ""),
+        ("IPv6's mark", "(ip[at + 4] & ~MARK) | mark;", "ip[at + 4] | mark;"),
+        ("a fragment behind other headers", "next = ip[at];", "break;"),
+        ("a fragment behind VLAN tags", "&& at < len) {", "&& 0) {"),
+        ("a fragment inside another", "return !hopper_is_wrapper(ip[at]);", "return true;"),
+    ],
+    "zephyr-app/core/records.c": [
+        ("a new instance starts at random", ">> 1 & -LEASE_SIZE)", ">> 1 & 0)"),
+        ("below 2^63", "drawn + 2) >> 1 &", "drawn + 2) &"),
+        ("a start skips some of its lease", "+= skipped % (LEASE_SIZE / 2);", "+= 0;"),
+        ("less than half", "skipped % (LEASE_SIZE / 2)", "skipped % LEASE_SIZE"),
+    ],
+    "zephyr-app/core/keyring.c": [
+        ("a flow goes on from its number", "next_of(old, flow) ?: fresh", "(next_of(old, flow) && 0) + fresh - 1")
+    ],
+    "zephyr-app/core/loader.c": [
+        (
+            "a flow that comes back starts above all",
+            "\t\t\t      hopper_node.unused_sequence);",
+            "candidate->lease.start ?: 1);",
         )
-        + " -k 'not damaged_frames'",
-        FIRMWARE,
-    ),
+    ],
+}
+
+
+def _suite(tests: str, files: dict[str, list[tuple[str, str, str]]]) -> Suite:
+    paths = " ".join(f"tests/test_cortex_m_{name}.py" for name in tests.split())
+    return Suite("build/tests/cortex-m.elf", f"{paths} -k 'not damaged_frames and not a_build_without'", files)
+
+
+SUITES = {
+    "firmware": _suite("receive send loader forward vectors untagged", FIRMWARE),
+    "sealed firmware": _suite("secrets nonces sealed", SEALED),
 }

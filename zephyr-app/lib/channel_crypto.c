@@ -1,20 +1,19 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
 /* What common/channel.h asks of the platform. */
 #include <mbedtls/chachapoly.h>
-#include <psa/crypto.h>
+#include <mbedtls/sha512.h>
 
 #include "channel.h"
 
 static const u8 zero_nonce[12];
 
-/* A failure must give no key that anyone could know. The association then fails, and is tried
- * again. */
+/*
+ * Not through PSA, which would link SHA-256 too. A failure must give no key that anyone could know.
+ * The association then fails, and is tried again.
+ */
 void hopper_sha512(const u8 *bytes, size_t len, u8 *digest)
 {
-	size_t written;
-
-	if (psa_hash_compute(PSA_ALG_SHA_512, bytes, len, digest, HOPPER_SHA512_LEN, &written) !=
-	    PSA_SUCCESS) {
+	if (mbedtls_sha512(bytes, len, digest, 0)) {
 		hopper_random(digest, HOPPER_SHA512_LEN);
 	}
 }
