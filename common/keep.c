@@ -24,13 +24,42 @@ static struct hopper_records find_kept(const struct hopper_bundle *old, u32 numb
 	return kept;
 }
 
+static bool is_sent_with(const struct hopper_records *epoch)
+{
+	return epoch->next && epoch->next[EPOCH_LEN - 1];
+}
+
+static bool is_encrypted_flow(const u8 *record)
+{
+	return hopper_get_be(16, record) == HOPPER_RECORD_FLOW &&
+	       record[HOPPER_RECORD_HEADER_LEN + offsetof(struct hopper_flow, flags)] & HOPPER_ENCRYPTED;
+}
+
+/* Returns how many bytes it copies. With a null `to` it only counts them. */
+static size_t copy_kept(u8 *to, struct hopper_records kept, bool with_encrypted)
+{
+	size_t len = 0;
+
+	for (size_t size; kept.next != kept.end; kept.next += size) {
+		size = HOPPER_RECORD_HEADER_LEN + hopper_get_be(16, kept.next + 2);
+		if (!with_encrypted && is_encrypted_flow(kept.next))
+			continue;
+		if (to)
+			memcpy(to + len, kept.next, size);
+		len += size;
+	}
+	return len;
+}
+
 /* Replaces the record at `*at`, and moves `*at` past what has taken its place. */
 static const char *splice(u8 *bytes, size_t *len, size_t room, size_t *at, const struct hopper_bundle *old)
 {
 	u8 *record = bytes + *at, sends = record[KEEP_LEN - 1];
 	u32 number = hopper_get_be(32, record + HOPPER_RECORD_HEADER_LEN);
 	struct hopper_records kept = find_kept(old, number);
-	size_t size = kept.next ? kept.end - kept.next : 0, new_len = *len - KEEP_LEN + size;
+	/* A sender tries encrypted flows first, so they would hold it in the epoch that it is told to leave. */
+	bool with_encrypted = number == KEEP_ALL || sends || !is_sent_with(&kept);
+	size_t size = copy_kept(NULL, kept, with_encrypted), new_len = *len - KEEP_LEN + size;
 
 	if (!size && number != KEEP_ALL)
 		return "it keeps an epoch that this node does not have";
@@ -38,7 +67,7 @@ static const char *splice(u8 *bytes, size_t *len, size_t room, size_t *at, const
 		return "with the epochs that it keeps, it is too large for this node";
 	memmove(record + size, record + KEEP_LEN, *len - *at - KEEP_LEN);
 	if (size)
-		memcpy(record, kept.next, size);
+		copy_kept(record, kept, with_encrypted);
 	else
 		hopper_wipe(bytes + new_len, KEEP_LEN);
 	if (number != KEEP_ALL)

@@ -291,6 +291,19 @@ def test_keep_records_are_filled_in_from_the_old_bundle(core):
     assert resolve(core, old) == old
 
 
+def test_a_kept_epoch_loses_its_encrypted_flows_when_senders_leave_it(core):
+    clear, secret = flow(B4, A4, 6, 1), flow(B4, A4, 6, 2, ENCRYPTED)
+
+    def sealed_share(number, send, flows=(secret, clear)):
+        return epoch(SEALED, number, send=send, flows=flows, revoked=[flow(A4, B4, 6, 3, ENCRYPTED)])
+
+    old = controlled(sealed_share(5, True), sealed_share(6, False))
+    assert resolve(core, controlled(kept={5: True, 6: False}), old) == old
+    assert resolve(core, controlled(kept={0: False}), old) == old
+    left = controlled(sealed_share(5, False, [clear]), sealed_share(6, True))
+    assert resolve(core, controlled(kept={5: False, 6: True}), old) == left
+
+
 def test_keep_takes_nothing_that_is_missing_foreign_or_too_large(core):
     old, wanting = controlled(share(5, True)), controlled(kept={5: True})
     assert b"not whole" in core.core_bundle_error(wanting, len(wanting))
