@@ -3,8 +3,10 @@
 import json
 import sqlite3
 import struct
+import time
 from contextlib import closing
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from offline_controller import record, running
@@ -15,7 +17,7 @@ from hopper.control import messages, server
 OLD = """\
 version: 1
 domain: plant
-controller: {host: admin, drain: 1s}
+controller: {host: admin, drain: 1s, patience: 10s}
 legacy: [arp]
 hosts:
   admin: {addresses: 10.0.1.5}
@@ -26,6 +28,7 @@ flows: {from: admin, to: plc, services: tcp/502}
 SEALED = OLD + "crypto: {suite: siphash-chacha20}\n"
 LIMITING = OLD.replace("10.0.1.1}", "10.0.1.1, replay: limit}")
 NODES = "admin", "core", "plc"
+AES, SIPHASH = "aes-sha256", "siphash-chacha20"
 
 
 def abilities(suites=0b1110, last_type=29):
@@ -40,13 +43,14 @@ class Nodes:
         self.say = dict.fromkeys(NODES, abilities())
         self.holds = dict.fromkeys(NODES, (1, messages.Share((1,), 1)))
 
-    def rounds(self, count=12):
+    def rounds(self, count=20):
         for _ in range(count):
             for peer in self.server._fleet.peers.values():
                 if not peer.line.installation.spare:
                     self._report(peer)
             self.controller.tick()
             self.server._fleet.work(self.controller.now)
+            self.controller.tick()
 
     def _report(self, peer):
         peer.line.installation.generation = 1
@@ -63,6 +67,13 @@ class Nodes:
     def suites(self):
         return [epoch.parameters.suite for epoch in self.server.domain.epochs]
 
+    def epochs(self):
+        """The live data epochs, and the live control epochs, by number."""
+        domain = self.server.domain
+        return [
+            {one.number: one.parameters.suite for one in epochs} for epochs in (domain.epochs, domain.control.epochs)
+        ]
+
 
 @pytest.fixture
 def enrolled(operator):
@@ -73,6 +84,7 @@ def enrolled(operator):
 @pytest.fixture
 def nodes(enrolled, monkeypatch):
     with running(monkeypatch) as controller:
+        monkeypatch.setattr(server, "time", SimpleNamespace(monotonic=lambda: controller.now, time=time.time))
         yield Nodes(controller)
 
 
@@ -159,7 +171,7 @@ def test_a_node_that_turns_out_too_old_is_sent_nothing_and_holds_the_switch(oper
     nodes.rounds()
     assert (nodes.server.domain.step, nodes.holds["plc"][0], nodes.holds["core"][0]) == ("learn", 1, 2)
     assert operator.json("status")["upgrade"] == ["plc"]
-    assert "Rekeys are held up: plc (release 0.1.0)" in operator.run("status --state state").out
+    assert "The change of suite is held up: plc (release 0.1.0)" in operator.run("status --state state").out
     nodes.say["plc"] = abilities()
     nodes.rounds()
     assert nodes.suites() == ["siphash-chacha20"] and nodes.holds["plc"][1] == ((2,), 2)
@@ -174,14 +186,76 @@ def downgraded(operator, nodes):
     return nodes
 
 
-def test_no_rekey_starts_while_a_node_is_downgraded(operator, downgraded, monkeypatch):
-    assert any("no rekey can start: plc" in call.args[0] for call in server.say.call_args_list)
-    assert "plc (release 0.1.0)" in operator.run("rekey --state state", 1).err
-    result = operator.apply(SEALED.replace("tcp/502", "tcp/503").replace("drain", "rekey_every: 1s, drain"))
-    monkeypatch.setattr(server.time, "time", lambda: 4e9)
+def test_a_claim_to_lack_the_suite_in_use_delays_a_rekey_only_as_silence_would(operator, downgraded):
+    assert any("too new for some nodes: plc" in call.args[0] for call in server.say.call_args_list)
+    held = downgraded.holds["plc"]
+    assert operator.json("revoke core")["rekey"]["step"] == "learn"
+    downgraded.rounds(2)
+    assert downgraded.server.domain.step == "learn"
     downgraded.rounds()
-    assert (downgraded.server.domain.serial, downgraded.server.domain.step) == (result["serial"], None)
-    assert downgraded.holds["admin"][0] == result["serial"] > downgraded.holds["plc"][0]
+    assert downgraded.epochs() == [{3: SIPHASH}, {2: SIPHASH}]
+    assert (downgraded.holds["admin"][1], downgraded.holds["plc"]) == (((3,), 3), held)
+    assert any("without plc: it cannot read 'siphash-chacha20'" in call.args[0] for call in server.say.call_args_list)
+
+
+def test_a_claim_to_lack_a_record_holds_no_rekey(operator, nodes):
+    operator.apply(LIMITING)
+    nodes.say["core"] = abilities(last_type=27)
+    nodes.rounds(1)
+    operator.json("revoke plc")
+    nodes.rounds()
+    assert nodes.epochs() == [{2: AES}, {2: AES}] and nodes.holds["core"][0] == 1
+
+
+@pytest.mark.parametrize("claims_first", [True, False])
+@pytest.mark.parametrize("cause", ["revoke core", "rekey", "rekey --control", "a flow", "the schedule"])
+def test_other_rekeys_go_on_in_the_old_suite_while_the_new_one_is_held(operator, nodes, cause, claims_first):
+    operator.apply(SEALED.replace("drain", "rekey_every: 1d, drain"))
+    nodes.say["plc"] = b""
+    nodes.rounds(8 * claims_first)
+    if cause == "a flow":
+        operator.apply(SEALED.replace("tcp/502", "tcp/503"))
+    elif cause == "the schedule":
+        nodes.rounds(1)
+        server.time.time = lambda: 4e9
+        nodes.controller.tick()
+        server.time.time = time.time
+    else:
+        operator.json(cause)
+    nodes.rounds()
+    control = 1 + (cause in ("revoke core", "rekey --control"))
+    assert nodes.epochs() == [{3: AES}, {control: AES}] and nodes.holds["plc"][1] == ((3,), 3)
+    serial = nodes.server.domain.serial
+    nodes.rounds()
+    assert operator.json("status")["serial"] == serial
+    nodes.say["plc"] = abilities()
+    nodes.rounds()
+    assert nodes.epochs()[0] == {4: SIPHASH}
+
+
+def test_a_node_that_keeps_changing_its_word_cannot_put_a_revocation_off(operator, nodes):
+    operator.apply(SEALED)
+    operator.json("revoke core")
+    for turn in range(60):
+        nodes.say["plc"] = abilities() if turn % 2 else b""
+        nodes.rounds(1)
+    assert not any(1 in live for live in nodes.epochs())
+
+
+def test_going_back_gives_up_the_epoch_that_has_stalled(operator, nodes):
+    operator.apply(SEALED)
+    nodes.say["plc"] = b""
+    nodes.rounds()
+    operator.apply(OLD)
+    nodes.rounds()
+    assert nodes.epochs()[0] == {3: AES} and nodes.holds["plc"][1] == ((3,), 3)
+
+
+def test_control_keys_that_are_asked_for_during_the_change_take_the_new_suite(operator, nodes):
+    operator.apply(SEALED)
+    operator.json("rekey --control")
+    nodes.rounds()
+    assert nodes.epochs()[1] == {2: SIPHASH}
 
 
 @pytest.mark.parametrize("remedy", ["revoke plc", "replace plc"])

@@ -124,7 +124,7 @@ def test_apply_says_what_changes_and_what_is_not_encrypted_yet(operator):
 def test_a_member_below_tag_keeps_a_group_s_flow_in_clear(operator):
     text = plant(SECRET, "{from: a, to: all, services: udp/9, reply: false, encrypt: true}") + "stage: tag\n"
     text = text.replace("192.0.2.3}", "192.0.2.3, stage: accept}")
-    gaps = [{"from": "a", "to": "all", "services": "udp/9", "cause": "c is below the stage tag"}]
+    gaps = [{"from": "a", "to": "all", "services": "udp/9", "cause": "c is below the stage tag", "withheld": False}]
     assert operator.check(text)["unencrypted"] == operator.apply(text)["unencrypted"] == gaps
     assert operator.json("status")["unencrypted"] == operator.json("why a all udp/9")["unencrypted"] == gaps
     assert {flow.port: flow.flags for flow in operator.epochs("a")[0].flows} == {5683: ENCRYPTED, 9: 0}
@@ -253,3 +253,15 @@ def test_learn_reads_encrypted_flows_from_their_headers(operator):
     assert channels.describe(channels.difference(policy.grants[forth], policy.encrypted[forth])) == "tcp/502"
     assert channels.describe(policy.encrypted[forth]) == "ping, tcp/1883, udp/2055"
     assert channels.describe(policy.encrypted[back]) == "ping reply, tcp/1883 reply, udp/any"
+
+
+def test_status_tells_a_new_flow_that_waits_from_an_old_one_in_clear(operator):
+    old = "version: 1\ndomain: d\nhosts: {a: {addresses: 192.0.2.1}, b: {addresses: 192.0.2.2}}\n"
+    operator.apply(old + "flows: {from: a, to: b, services: udp/1, reply: false}")
+    new = "flows: {from: a, to: b, services: [udp/1, udp/2], reply: false, encrypt: true}"
+    operator.apply(f"{old}crypto: {{suite: siphash-chacha20}}\n{new}")
+    gaps = operator.json("status")["unencrypted"]
+    assert [(gap["services"], gap["withheld"]) for gap in gaps] == [("udp/1", False), ("udp/2", True)]
+    assert "Closed until it can be encrypted: a -> b udp/2" in operator.run("status --state state").out
+    operator.json("rekey")
+    assert operator.json("status")["unencrypted"] == []

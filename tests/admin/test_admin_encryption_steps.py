@@ -183,6 +183,19 @@ def test_when_encryption_begins_and_ends():
     assert seen == [("tag", True), ("accept", False), ("accept", False), ("observe", False)]
 
 
+@pytest.mark.parametrize("beside", ["", "  - {from: log, to: plc, services: tcp/any}\n"])
+def test_a_new_encrypted_flow_waits_for_the_switch_and_never_starts_in_clear(beside):
+    text = PLANT.format(suite=SEALED, encrypt=True, stage="enforce", service="tcp/502")
+    text += "  - {from: log, to: plc, services: tcp/102, encrypt: true}\n" + beside
+    request, plant = packet("10.0.0.3", "10.0.0.2", TCP(sport=40000, dport=102)), Plant(policy(AES))
+    reply = packet("10.0.0.2", "10.0.0.3", TCP(sport=102, dport=40000))
+    for later in ("", "  - {from: scada, to: log, services: udp/515}\n"):
+        plant.apply(parse((text + later).encode(), "p.yaml", 0))
+        assert (sent(plant.held[-1]["log"], request), sent(plant.held[-1]["plc"], reply)) == (None, None)
+    plant.step()
+    assert is_encrypted(sent(plant.held[-1]["log"], request)) and is_encrypted(sent(plant.held[-1]["plc"], reply))
+
+
 def test_the_model_sees_the_loss_that_early_keys_would_cause():
     plant = Plant(policy(AES))
     plant.apply(policy(SEALED, True))

@@ -24,7 +24,7 @@ class Abilities:
     def record_types(self) -> list[int]:
         return [number for number in range(self.records.bit_length()) if self.records >> number & 1]
 
-    def lacks(self, suites: Iterable[str], limits_replays: bool) -> list[str]:
+    def lacks(self, suites: Iterable[str], limits_replays: bool = False) -> list[str]:
         """In the policy's words."""
         missing = sorted({name for name in suites if not self.suites >> SUITES[name].number & 1})
         return missing + [REPLAY_LIMIT] * (limits_replays and not self.records >> Type.REPLAY_LIMIT & 1)

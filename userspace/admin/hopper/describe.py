@@ -79,7 +79,7 @@ def rekey_status(domain: Domain) -> Iterator[str]:
     if domain.trial:
         yield f"On trial: run 'hopper confirm' before {times.describe_moment(domain.trial.deadline)}, or it is undone."
     if domain.holding_up:
-        yield f"Rekeys are held up: {abilities.describe(domain.holding_up)}."
+        yield f"The change of suite is held up: {abilities.describe(domain.holding_up)}."
     if domain.step is None:
         if reasons := domain.rekey_reasons():
             yield f"A rekey is waiting: {', '.join(reasons)}."

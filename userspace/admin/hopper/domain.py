@@ -1,6 +1,5 @@
 """A domain's state. hopper.transitions changes it, and hopper.store keeps it."""
 
-from collections.abc import Collection
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -91,8 +90,8 @@ class Domain:
     `unverified` from the end of `last_recovery` until the nodes have had their chance to show that it missed something.
     `profiles` and `revoked_nodes` take in the devices behind delegates, which are no nodes.
 
-    `encrypted` is the part of `grants` that is to be encrypted. `readers` come from the installations: they are no
-    part of what is saved or compared.
+    `encrypted` is the part of `grants` that is to be encrypted, and `withheld` the part that is new and waits for an
+    epoch that can encrypt. `readers` come from the installations: they are no part of what is saved or compared.
     """
 
     name: str
@@ -121,6 +120,7 @@ class Domain:
     grants: Grants = field(default_factory=dict)
     epochs: list[Epoch] = field(default_factory=list)
     encrypted: Grants = field(default_factory=dict)
+    withheld: Grants = field(default_factory=dict)
     readers: list[Reader] = field(default_factory=list, compare=False)
 
     @property
@@ -156,8 +156,10 @@ class Domain:
                 found.setdefault(delegate, []).append(name)
         return found
 
-    def shortfalls(self, suites: Collection[str]) -> Shortfalls:
-        """The enrolled nodes that could not read their bundle if it had these suites. Without a controller, none."""
+    @cached_property
+    def unable(self) -> Shortfalls:
+        """The enrolled nodes that cannot read what the policy asks for. Without a controller, none."""
+        suites = [self.settings.parameters.suite]
         return {
             one: lacks
             for one in (self.readers if self.settings.controller else ())
@@ -165,19 +167,34 @@ class Domain:
         }
 
     @cached_property
-    def unable(self) -> Shortfalls:
-        """Those that cannot read what the policy asks for. No epoch starts while there are any."""
-        return self.shortfalls([self.settings.parameters.suite])
+    def holding_up(self) -> Shortfalls:
+        """Those for whom the change to the policy's suite waits. Other rekeys go on, in the suite that is in use."""
+        return self._unready_for(self.settings.parameters.suite)
 
     @cached_property
-    def holding_up(self) -> Shortfalls:
-        """Those that the next step of a rekey would cut off, or start an epoch without."""
-        control = self.control
-        if not (self.step or control.rotating):
-            return self.unable
-        coming = [self.epochs[-1].parameters.suite] * (self.step == LEARN)
-        coming += [control.epochs[-1].parameters.suite] * (control.sending != control.epochs[-1].number)
-        return self.shortfalls(coming) if coming else {}
+    def stalled(self) -> bool:
+        """Whether the switch to the epoch that is being learned would cut off a node that cannot read its suite."""
+        return self.step == LEARN and bool(self._unready_for(self.epochs[-1].parameters.suite))
+
+    @property
+    def rekey_is_due(self) -> bool:
+        """Whether a new epoch should start now: as the next one, or in place of one that has stalled."""
+        is_pressing = any(epoch.reasons or epoch.revoked for epoch in self.epochs)
+        if self.stalled:
+            is_unwanted = self.epochs[-1].parameters.suite != self.settings.parameters.suite
+            return is_pressing or is_unwanted or self.control.due or self.control.rotating
+        return not self.step and bool(self.rekey_reasons()) and (is_pressing or not self.holding_up)
+
+    def is_in_use(self, suite: str) -> bool:
+        """Whether nodes send with it, and so have to read it already."""
+        sending = [epoch.parameters for epoch in self.epochs if epoch.number == self.sending]
+        sending += [epoch.parameters for epoch in self.control.epochs if epoch.number == self.control.sending]
+        return any(parameters.suite == suite for parameters in sending)
+
+    def _unready_for(self, suite: str) -> Shortfalls:
+        """What a node says of a suite in use holds nothing up, since it may be the word of a compromised one."""
+        readers = self.readers if self.settings.controller and not self.is_in_use(suite) else ()
+        return {one: lacks for one in readers if one.node in self.nodes and (lacks := one.abilities.lacks([suite]))}
 
     @cached_property
     def live_suites(self) -> set[str]:

@@ -14,24 +14,24 @@ _GAPS_SHOWN = 10
 
 
 class Gap(NamedTuple):
-    """Services that travel in clear although the policy asks for encryption."""
+    """Services that are not encrypted although the policy asks for it. They travel in clear, unless `withheld`."""
 
     sender: str
     receiver: str
     services: str
     cause: str
+    withheld: bool
 
-    def as_json(self) -> dict[str, str]:
-        return {"from": self.sender, "to": self.receiver, "services": self.services, "cause": self.cause}
+    def as_json(self) -> dict[str, str | bool]:
+        return dict(zip(("from", "to", "services", "cause", "withheld"), self, strict=True))
 
 
 class Readiness:
     """An encrypted flow is sent whatever the stage and never spared, so both its ends must be at `tag` or above."""
 
-    def __init__(
-        self, owners: Mapping[bytes, str], groups: Mapping[bytes, Group], levels: Mapping[str, int], wait: str = ""
-    ) -> None:
-        self._owners, self._groups, self._wait = owners, groups, wait
+    def __init__(self, owners: Mapping[bytes, str], groups: Mapping[bytes, Group], levels: Mapping[str, int]) -> None:
+        self._owners, self._groups, self._wait = owners, groups, ""
+        self._withheld: Grants = {}
         self._early = {host for host, level in levels.items() if level < TAG}
 
     @classmethod
@@ -44,8 +44,10 @@ class Readiness:
         """A host that is shut out holds nobody back."""
         levels = {host: level for host, level in domain.rollout.at.hosts.items() if domain.holders(host)}
         sending = next(epoch for epoch in domain.epochs if epoch.number == domain.sending)
-        is_late = domain.settings.parameters.sealed and not domain.encrypts_in(sending)
-        return cls(domain.owners, domain.groups, levels, f"the rekey to {SEALED_SUITE} has yet to switch" * is_late)
+        found = cls(domain.owners, domain.groups, levels)
+        if domain.settings.parameters.sealed and not domain.encrypts_in(sending):
+            found._wait, found._withheld = f"the rekey to {SEALED_SUITE} has yet to switch", domain.withheld
+        return found
 
     @property
     def complete(self) -> bool:
@@ -60,19 +62,22 @@ class Readiness:
         return self._early.intersection([self._owners[pair[1]], *receivers])
 
     def gaps(self, encrypted: Grants) -> list[Gap]:
-        found: dict[tuple[str, str, str], Channels] = {}
+        found: dict[tuple[str, str, str, bool], Channels] = {}
         for pair, secret in () if self.complete else encrypted.items():
             early = self.early_hosts(pair)
             verb = "are" if len(early) > 1 else "is"
             if cause := f"{prose.names(early)} {verb} below the stage tag" if early else self._wait:
                 receiver = self._groups[pair[0]].name if pair[0] in self._groups else self._owners[pair[0]]
-                key = self._owners[pair[1]], receiver, cause
-                found[key] = channels.union(found.get(key, NONE), secret)
-        return [Gap(*key[:2], channels.describe(found[key]), key[2]) for key in sorted(found)]
+                waiting = NONE if early else channels.intersection(secret, self._withheld.get(pair, NONE))
+                for part, withheld in ((channels.difference(secret, waiting), False), (waiting, True)):
+                    key = self._owners[pair[1]], receiver, cause, withheld
+                    found[key] = channels.union(found.get(key, NONE), part)
+        return [Gap(*key[:2], channels.describe(found[key]), *key[2:]) for key in sorted(found) if found[key]]
 
 
 def describe(gaps: list[Gap]) -> Iterator[str]:
     for gap in gaps[:_GAPS_SHOWN]:
-        yield f"Not encrypted: {gap.sender} -> {gap.receiver} {gap.services}, since {gap.cause}."
+        verdict = "Closed until it can be encrypted" if gap.withheld else "Not encrypted"
+        yield f"{verdict}: {gap.sender} -> {gap.receiver} {gap.services}, since {gap.cause}."
     if more := len(gaps[_GAPS_SHOWN:]):
         yield f"Not encrypted: {more:,} more; --json lists them all."

@@ -119,8 +119,10 @@ class Issuer:
         domain = self.domain
         if pair not in domain.encrypted or self._readiness.early_hosts(pair):
             return domain.in_force(epoch, pair)
+        if not domain.encrypts_in(epoch):
+            return channels.difference(domain.in_force(epoch, pair), domain.withheld.get(pair, NONE))
         # The pair's clear flows wait too, since one for any port would take in what is to be encrypted.
-        return NONE if too_early and domain.encrypts_in(epoch) else domain.forms(epoch, pair)
+        return NONE if too_early else domain.forms(epoch, pair)
 
     def _settings(self, node: str, enrolment: bool = False) -> Bundle:
         domain, settings, profile = self.domain, self.domain.settings, self.domain.profiles[node]

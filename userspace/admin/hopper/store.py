@@ -32,8 +32,8 @@ _LOCK_WAIT_SECONDS = 60
 _MAX_ADDRESSES_ASKED = 900
 # Records and grants are keyed by epoch. Epochs start at 1, which leaves 0 for the domain and its grants in force.
 _CURRENT = 0
-# The part of those that is to be encrypted.
-_ENCRYPTED = -1
+# The parts of those that are to be encrypted, and that wait until they can be.
+_ENCRYPTED, _WITHHELD = -1, -2
 _SCHEMA = (
     f"PRAGMA application_id = {_APPLICATION_ID}",
     "CREATE TABLE records (epoch INTEGER PRIMARY KEY, json BLOB NOT NULL, root_keys BLOB NOT NULL,"
@@ -130,8 +130,9 @@ class Store:
             for record, keys in epochs:
                 epoch = _json.structure(record, Epoch)
                 domain.epochs.append(replace(epoch, root_keys=keys, revoked=self._grants(epoch.number, addresses)))
-            grants, encrypted = self._grants(_CURRENT, addresses), self._grants(_ENCRYPTED, addresses)
-            return replace(domain, grants=grants, encrypted=encrypted, readers=readers(self.installations()))
+            grants, encrypted, withheld = (self._grants(at, addresses) for at in (_CURRENT, _ENCRYPTED, _WITHHELD))
+            domain = replace(domain, grants=grants, encrypted=encrypted, withheld=withheld)
+            return replace(domain, readers=readers(self.installations()))
         except (ValueError, KeyError, TypeError) as error:
             raise _damaged(self._path, error) from None
 
@@ -152,7 +153,7 @@ class Store:
             self._empty = False
         self._db.execute(f"PRAGMA user_version = {_version_of(new)}")
         self._db.execute("DELETE FROM records")
-        self._put_record(_CURRENT, replace(new, grants={}, epochs=[], encrypted={}, readers=[]), b"")
+        self._put_record(_CURRENT, replace(new, grants={}, epochs=[], encrypted={}, withheld={}, readers=[]), b"")
         for epoch in new.epochs:
             self._put_record(epoch.number, replace(epoch, root_keys=[], revoked={}), b"".join(epoch.root_keys))
         before, after = _grant_tables(old) if old else {}, _grant_tables(new)
@@ -354,5 +355,5 @@ def _version_of(domain: Domain) -> int:
 
 
 def _grant_tables(domain: Domain) -> dict[int, Grants]:
-    in_force = {_CURRENT: domain.grants, _ENCRYPTED: domain.encrypted}
+    in_force = {_CURRENT: domain.grants, _ENCRYPTED: domain.encrypted, _WITHHELD: domain.withheld}
     return in_force | {epoch.number: epoch.revoked for epoch in domain.epochs}

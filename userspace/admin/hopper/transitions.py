@@ -9,8 +9,9 @@ from hashlib import sha256
 from hopper import bundle, channels, control_keys, keyplan, subsets
 from hopper.channels import NONE, Grants
 from hopper.domain import LEARN, RETIRE, SWITCH, Domain, Epoch, Trial
+from hopper.keyplan import Distribution, Plan
 from hopper.policy import Note, Policy, PolicyError
-from hopper.protocol import KEY_SIZE
+from hopper.protocol import KEY_SIZE, Parameters
 from hopper.stages import DOMAIN, Rollout
 
 _END_CHANGED = "a link's end changed"
@@ -69,9 +70,24 @@ def update(old: Domain, policy: Policy, trial: Trial | None = None, rollout: Rol
     new = replace(new, policy_digest=digest, next_expiry=policy.next_expiry)
     if not changed:
         return new
-    new = _carry_over(old, replace(new, narrowing=True))
+    new = _carry_over(old, replace(new, narrowing=True, withheld=_withheld(old, new)))
     _check_room_to_revoke(new, policy)
     return start_what_is_due(new)
+
+
+def _withheld(old: Domain, new: Domain) -> Grants:
+    """What has never been permitted, and should not start in clear just because the suite has yet to change.
+
+    A pair's other new flows wait with its encrypted ones, since one for any port would take those in.
+    """
+    found: Grants = {}
+    for pair in () if all(map(new.encrypts_in, new.epochs)) else new.encrypted:
+        in_use = channels.difference(old.grants.get(pair, NONE), old.withheld.get(pair, NONE))
+        overlapping = channels.union(channels.with_every_port(in_use), channels.widened(in_use))
+        added = channels.difference(new.grants[pair], overlapping)
+        if channels.intersection(added, new.encrypted[pair]):
+            found[pair] = added
+    return found
 
 
 def _carry_rollout(old: Domain, policy: Policy) -> Rollout:
@@ -148,21 +164,43 @@ def next_step_refuses(domain: Domain) -> bool:
 
 
 def start_what_is_due(domain: Domain) -> Domain:
-    if domain.trial or domain.recovery or domain.unable:
+    if domain.trial or domain.recovery:
         return domain
-    if not domain.step and domain.rekey_reasons():
-        domain = replace(domain, epochs=[*domain.epochs, new_epoch(domain, domain.epochs[0].number + 1)])
-    if domain.control.due and not domain.control.rotating:
-        settings = domain.settings
-        domain = replace(
-            domain, control=domain.control.learn(settings.parameters, settings.distribution, domain.forwarders)
-        )
-    return domain
+    if domain.rekey_is_due:
+        # Nobody has switched to a stalled epoch, so it can be given up. Its number is not used again.
+        make = _epoch_as_before if domain.holding_up else new_epoch
+        domain = replace(domain, epochs=[domain.epochs[0], make(domain, domain.epochs[-1].number + 1)])
+    control, settings = domain.control, domain.settings
+    if control.due and not control.rotating:
+        # A control epoch cannot be given up, so it takes a new suite only after the data epochs have switched to that.
+        if domain.is_in_use(settings.parameters.suite):
+            control = control.learn(settings.parameters, settings.distribution, domain.forwarders)
+        elif domain.holding_up:
+            control = control.learn(control.epochs[0].parameters, control.epochs[0].distribution, domain.forwarders)
+    return domain if control is domain.control else replace(domain, control=control)
+
+
+def start_again(domain: Domain) -> Domain:
+    """With another epoch in place of one that has stalled."""
+    return replace(start_what_is_due(domain), serial=domain.serial + 1)
 
 
 def new_epoch(domain: Domain, number: int) -> Epoch:
     parameters, distribution = domain.settings.parameters, domain.settings.distribution
     plan = keyplan.draw(distribution, parameters.macs, domain.forwarders.values())
+    return _with_new_keys(domain, number, parameters, distribution, plan)
+
+
+def _epoch_as_before(domain: Domain, number: int) -> Epoch:
+    """With the crypto and the plan of the epoch in use, which the policy's distribution may not fit."""
+    old = domain.epochs[0]
+    plan = {name: indices for name, indices in old.plan.items() if name in domain.forwarders.values()}
+    return _with_new_keys(domain, number, old.parameters, old.distribution, plan)
+
+
+def _with_new_keys(
+    domain: Domain, number: int, parameters: Parameters, distribution: Distribution, plan: Plan
+) -> Epoch:
     root_keys = [secrets.token_bytes(KEY_SIZE) for _ in range(parameters.keys)]
     epoch = Epoch(number, time.time(), parameters, distribution, plan, {}, {}, root_keys=root_keys)
     return _admit(domain, epoch)

@@ -53,6 +53,7 @@ def _unencrypted(plant: Plant) -> Iterator[Loosening]:
     readiness = Readiness.of_domain(plant.in_force) if plant.in_force else Readiness.of_policy(plant.policy)
     for rule in () if readiness.complete else plant.live.values():
         gaps = readiness.gaps(expand([rule], Log(""))) if rule.encrypt else []
+        gaps = [gap for gap in gaps if not gap.withheld]
         for cause in dict.fromkeys(gap.cause for gap in gaps):
             names = dict.fromkeys(name for gap in gaps if gap.cause == cause for name in (gap.sender, gap.receiver))
             yield Loosening(UNENCRYPTED, list(names), f"It travels in clear, since {cause}.", rule.line)

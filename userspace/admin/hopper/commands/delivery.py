@@ -53,7 +53,7 @@ def await_nodes(state: Path, seconds: float) -> Domain:
             time.sleep(_POLL_SECONDS)
         with opened.transaction():
             held = opened.outline().holding_up
-    cause = abilities.describe(held) if held else "see 'hopper status'"
+    cause = f"the change of suite is held up: {abilities.describe(held)}" if held else "see 'hopper status'"
     cause = cause if board.is_running(state) else "the controller is not running"
     raise HopperError(
         f"the state is saved, but has not reached the nodes in {times.describe_duration(seconds)}; {cause}"

@@ -3,7 +3,7 @@
 from dataclasses import asdict
 from pathlib import Path
 
-from hopper import abilities, changes, describe, files, store, strength, transitions
+from hopper import changes, describe, files, store, strength, transitions
 from hopper.bundle import encode
 from hopper.commands import Result, summary
 from hopper.commands.delivery import delivery
@@ -30,9 +30,8 @@ def rekey(state: Path, control: bool, step: bool, wait: float | None) -> Result:
         old.require_caught_up()
         if control:
             old.require_controller()
-        if old.unable and not (step and (old.step or old.control.rotating)):
-            raise HopperError(f"no rekey can start: {abilities.describe(old.unable)}")
-        if (step or not old.settings.controller) and not old.settled and not control:
+        has_next_step = old.step or old.rekey_is_due or old.control.due or old.control.rotating
+        if (step or not old.settings.controller) and has_next_step and not control:
             if old.trial:
                 raise HopperError("a policy is on trial, and rekeys wait; run 'hopper confirm' or 'hopper undo' first")
             new, steps = transitions.advance(old)

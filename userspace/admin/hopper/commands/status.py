@@ -59,7 +59,7 @@ def status(state: Path, wait: float | None) -> Result:
         "waiting_for": recovery.obstacles(domain),
         "stages": {"moving": domain.rollout.moving, "waiting_for": late},
         "unencrypted": [gap.as_json() for gap in gaps],
-        "upgrade": sorted({one.node for one in domain.unable | domain.holding_up}),
+        "upgrade": sorted({one.node for one in domain.unable}),
         "devices": devices,
         "nodes": list(map(asdict, rows)),
         "alarms": [one.as_json() for one in alarms],

@@ -130,12 +130,12 @@ class Fleet:
         peer.owes_since, peer.excused = None, True
         self._lose(peer)
 
-    def _cannot_read(self, peer: Peer) -> bool:
-        """Such a node is offered nothing, and no step waits for it: `Domain.holding_up` decides which are taken."""
+    def _cannot_read(self, peer: Peer) -> list[str]:
+        """What it lacks for its bundle. It is then offered none, and is waited for like one that cannot load it."""
         domain = self._issuer.domain
         if not (peer.report and peer.fresh and peer.node in domain.nodes):
-            return False
-        return bool(peer.report.abilities.lacks(domain.live_suites, domain.nodes[peer.node].limits_replays))
+            return []
+        return peer.report.abilities.lacks(domain.live_suites, domain.nodes[peer.node].limits_replays)
 
     def _live(self) -> Target:
         domain = self._issuer.domain
@@ -155,9 +155,9 @@ class Fleet:
         if peer.node not in domain.nodes or (wanted and (domain.recovery or domain.unverified)):
             peer.owes_since = None
             return
-        if self._cannot_read(peer):
-            peer.owes_since, peer.offer = None, None
-            return
+        if (lacks := self._cannot_read(peer)) and peer.offer:
+            peer.offer = None
+            self._recount(peer)
         if wanted and wanted == peer.holds and not peer.offer:
             peer.owes_since = None
             if not self.is_current(peer):
@@ -166,7 +166,9 @@ class Fleet:
         peer.owes_since = now if peer.owes_since is None else peer.owes_since
         if peer.counted and now - peer.owes_since > domain.require_controller().patience:
             problem = peer.report.problem if peer.report and peer.fresh else ""
-            self.excuse(peer, problem or "it does not answer")
+            self.excuse(peer, f"it cannot read {lacks[0]!r}" if lacks else problem or "it does not answer")
+        if lacks and peer.fresh:
+            return self._look_at(peer, now + _RETRY_SECONDS[0])
         if now < peer.rests_until:
             return self._look_at(peer, peer.rests_until)
         if peer.tries >= len(_RETRY_SECONDS) - 1:
@@ -230,7 +232,7 @@ class Fleet:
             self._crowd.add(share, -1)
         enrolled = peer.line.installation.generation > 0 and peer.node in self._issuer.domain.nodes
         offered = (peer.offer.target.data,) if peer.offer else ()
-        peer.counted = (peer.share, *offered) if enrolled and not peer.excused and not self._cannot_read(peer) else ()
+        peer.counted = (peer.share, *offered) if enrolled and not peer.excused else ()
         for share in peer.counted:
             self._crowd.add(share)
         (self.lagging.add if peer.counted and not self.is_current(peer) else self.lagging.discard)(peer)

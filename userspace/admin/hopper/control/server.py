@@ -177,23 +177,26 @@ class Server:
         if domain.rollout.moving:
             self._excuse_the_slow(now)
             # A rekey goes first, since it may be shutting someone out.
-            if (domain.trial or not domain.step or domain.holding_up) and self._pacer.is_ready(domain):
+            if (domain.trial or not domain.step or domain.stalled) and self._pacer.is_ready(domain):
                 # Leaving `enforce` refuses nothing, and may be urgent.
                 urgent = domain.rollout.front.ceiling == ENFORCE
                 return self._step_stages if urgent or self._has_drained(now) else None
-        if domain.holding_up:
-            # The nodes' patience must not run out while the step waits for something else.
-            self._changed = now
-        if domain.trial or domain.holding_up:
+        if domain.trial:
             return None
-        if domain.step or domain.rekey_reasons() or (not domain.settled and self._may_step_control()):
+        control_is_due = (domain.control.due or domain.control.rotating) and self._may_step_control()
+        if domain.stalled:
+            # The nodes' patience must not run out while the switch waits for an upgrade.
+            self._changed = now
+            if domain.rekey_is_due:
+                return self._start_again
+        elif domain.step or domain.rekey_is_due or control_is_due:
             self._excuse_the_slow(now)
             if self._fleet.lagging or (transitions.next_step_refuses(domain) and not self._has_drained(now)):
                 return None
             return self._advance
         # A clock that has jumped back must not put the next rekey off for years.
         if controller.rekey_every and abs(clock - domain.epochs[-1].created) >= controller.rekey_every:
-            return None if self._fleet.lagging else self._rekey_on_schedule
+            return None if self._fleet.lagging and not domain.unable else self._rekey_on_schedule
         return None
 
     def _has_drained(self, now: float) -> bool:
@@ -240,6 +243,11 @@ class Server:
     def _advance(self) -> Domain:
         new, steps = transitions.advance(self.domain, self._may_step_control())
         self._state.save(self.domain, new, f"rekey: {' and '.join(steps) or 'control keys'}", [describe.epochs(new)])
+        return new
+
+    def _start_again(self) -> Domain:
+        new = transitions.start_again(self.domain)
+        self._state.save(self.domain, new, "rekey: learn another epoch", [describe.epochs(new)])
         return new
 
     def _step_stages(self) -> Domain:
@@ -291,7 +299,7 @@ class Server:
         if set(readers) != set(self.domain.readers):
             self._issuer.follow(replace(self.domain, readers=readers))
         if news := {one: lacks for one, lacks in self.domain.unable.items() if one not in before}:
-            say(f"no rekey can start: {abilities.describe(news)}", syslog.LOG_WARNING)
+            say(f"the policy is too new for some nodes: {abilities.describe(news)}", syslog.LOG_WARNING)
 
     def _complain(self, text: str) -> None:
         if text != self._complaint:
