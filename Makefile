@@ -7,6 +7,7 @@
 # make test       every test; PYTEST='-k name' picks some
 # make test-firmware HOPPER_FIRMWARE=image
 # make test-packages  the packages, in guests made with debootstrap
+# make test-upgrade  an upgrade from the last release, with its module in a guest too
 # make test-debug the module's tests on a kernel with KASAN, UBSAN, lockdep and kmemleak
 # make test-mutants  takes each check out in turn, and expects a test to fail
 # make soak       traffic, forgeries, rekeys and restarts, for DURATION seconds
@@ -27,6 +28,8 @@ export PATH := $(PATH):/usr/sbin:/sbin
 
 RELEASE := $(shell sed -n 's/^__version__ = "\(.*\)"/\1/p' userspace/admin/hopper/__init__.py)
 SERIES := 6.1 6.12
+# Release 0.1.0, from which the tests upgrade.
+RELEASED_COMMIT := e218e4c3bd0085d01e36616bd96bb6c95f7af4df
 VENV := build/venv
 CONFIG := build/include/hopper_config.h
 COMMON := $(wildcard common/*) $(CONFIG)
@@ -54,7 +57,7 @@ CORTEX_M := build/tests/cortex-m.elf build/tests/cortex-m-minimal.elf build/test
 FUZZERS := $(addprefix build/fuzz/,packet packet-coverage bundle channel netlink)
 AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo)
 
-.PHONY: always all node module deps lab demo test test-firmware test-packages test-debug test-mutants soak fuzz bench lint format menuconfig clean
+.PHONY: always all node module deps lab demo test test-firmware test-packages test-upgrade test-debug test-mutants soak fuzz bench lint format menuconfig clean
 .DELETE_ON_ERROR:
 .SECONDARY:
 
@@ -130,6 +133,20 @@ build/kernels/%/module/hopper.ko: build/kernels/%/release $(wildcard kernel/*) $
 	install -D -m 644 -t $(<D)/lib/modules/$$(cat $<)/updates $@
 	depmod -b $(<D) $$(cat $<)
 
+# Its Python runs in our environment. Without the commit, as in a shallow clone, the tests that need it are skipped.
+build/released/build/bin/hopper:
+	@if git cat-file -e $(RELEASED_COMMIT) 2>/dev/null; then \
+		rm -rf build/released && mkdir -p build/released && git archive $(RELEASED_COMMIT) | tar -xC build/released && \
+		$(MAKE) -s -C build/released node && $(PYTHON) -m compileall -q build/released/userspace/admin && \
+		printf '#!/bin/sh\nPYTHONPATH=%s exec %s -m hopper "$$@"\n' \
+			$(abspath build/released/userspace/admin $(VENV)/bin/python) >$@ && chmod +x $@; \
+	fi
+
+build/released/kernel/hopper.ko: build/released/build/bin/hopper build/kernels/6.12/release
+	ln -srf build/released/common/* build/released/$(CONFIG) $(@D)
+	+$(MAKE) -s -C build/kernels/6.12/headers M=$(abspath $(@D)) modules
+	scripts/add-btf $@ build/kernels/6.12/vmlinuz
+
 build/tests/core.so: $(wildcard tests/core/*.c) $(FORMATS) $(CHANNEL) $(TAGGING) $(COMMON)
 	@mkdir -p $(@D)
 	$(CC) $(C_OPTIONS) $(CFLAGS) -fsanitize=undefined -fno-sanitize-recover -shared -fPIC -o $@ \
@@ -181,6 +198,7 @@ demo: lab
 	@PYTHONPATH=scripts $(VENV)/bin/python -m demo
 
 test: NEEDS = build/tests/core.so $(CORTEX_M) $(FUZZERS) $(BENCH_PARTS) installable $(SERIES:%=build/kernels/%/module/hopper.ko)
+test: NEEDS += build/released/build/bin/hopper
 test: lab
 	$(AS_ROOT) $(VENV)/bin/python -B -m pytest -n 2 --dist loadgroup $(PYTEST)
 
@@ -191,6 +209,10 @@ test-firmware: lab
 test-packages: deb $(VENV)/tools
 	@scripts/install-packages guests
 	$(AS_ROOT) env HOPPER_PACKAGES="$(abspath build/deb)" $(VENV)/bin/python -B -m pytest -xv tests/packages $(PYTEST)
+
+test-upgrade: NEEDS = build/released/kernel/hopper.ko build/kernels/6.12/module/hopper.ko
+test-upgrade: lab
+	$(AS_ROOT) env HOPPER_RELEASED_MODULE=1 $(VENV)/bin/python -B -m pytest tests/test_upgrade.py $(PYTEST)
 
 test-debug: NEEDS = build/kernels/debug/module/hopper.ko
 test-debug: lab

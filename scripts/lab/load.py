@@ -17,8 +17,8 @@ class Tally(NamedTuple):
     arrived: int
 
 
-def start(pairs: list[tuple[int, int]], interval: float, size: int) -> int:
-    """Sends `size` bytes from the first socket of each connected pair to the second, every `interval` seconds."""
+def start(pairs: list[tuple[int, int]], interval: float, message: int | bytes) -> int:
+    """Sends `message`, or that many zeros, from each connected pair's first socket to its second at every interval."""
     ours, theirs = socket.socketpair()
     if pid := os.fork():
         theirs.close()
@@ -27,7 +27,7 @@ def start(pairs: list[tuple[int, int]], interval: float, size: int) -> int:
     try:
         ours.close()
         sockets = [(socket_of(sender), socket_of(receiver)) for sender, receiver in pairs]
-        theirs.sendall(pickle.dumps(_run(sockets, interval, size, theirs)))
+        theirs.sendall(pickle.dumps(_run(sockets, interval, bytes(message), theirs)))
     finally:
         os._exit(0)
 
@@ -42,9 +42,9 @@ def stop(pid: int) -> list[Tally]:
 
 
 def _run(
-    pairs: list[tuple[socket.socket, socket.socket]], interval: float, size: int, orders: socket.socket
+    pairs: list[tuple[socket.socket, socket.socket]], interval: float, message: bytes, orders: socket.socket
 ) -> list[Tally]:
-    sent, arrived, message = [0] * len(pairs), {receiver: 0 for _, receiver in pairs}, bytes(size)
+    sent, arrived, size = [0] * len(pairs), {receiver: 0 for _, receiver in pairs}, len(message)
 
     def take(seconds: float) -> bool:
         ready = select.select(list(arrived), [], [], max(seconds, 0))[0]
