@@ -34,13 +34,14 @@ ROUTER = {
     "ports.network": "[Match]\nName=eth0 eth1\n[Network]\nBridge=br0\n",
     "eth2.network": "[Match]\nName=eth2\n[Network]\nAddress=10.0.2.1/24\n",
 }
-# The other suite, and links of both kinds to a site that never answers.
+# Another suite, and links of both kinds to a site that never answers.
 WIDER = POLICY.replace("forwarders:\n", "forwarders:\n  far: {class: far, address: 10.0.9.2}\n") + (
-    "crypto: {suite: speck-blake3}\nlinks:\n"
+    "links:\n"
     "  one: {ends: {router: {address: 10.0.2.1, inner: 10.0.9.1/30}, far: {address: 10.0.2.9, inner: 10.0.9.2/30}}}\n"
     "  two: {kind: l2tp, ends: {router: {address: 10.0.2.1, inner: 10.0.9.5/30},"
     " far: {address: 10.0.2.9, inner: 10.0.9.6/30}}}\n"
 )
+WIDER = WIDER.replace("siphash-chacha20", "speck-blake3")
 
 
 def commands(heading):
