@@ -13,6 +13,8 @@ from scapy.layers.l2 import Ether
 from demo.plant import ADDRESSES, ROUTERS, Plant, mac_of
 from hopper import layer
 from hopper.bundle import BundleEpoch, decode
+from hopper.frames import claim_of
+from hopper.protocol import ENCRYPTED
 from lab import ROOT, boot, load
 from lab.domain import Domain
 from lab.machine import Socket
@@ -20,6 +22,8 @@ from lab.machine import Socket
 MODBUS = f"{ROOT}/build/venv/bin/python {ROOT}/scripts/demo/modbus.py"
 BROKER_SETTINGS = b"listener 1883\nallow_anonymous true\nuser root\n"
 WRITE_REGISTER = 6
+MQTT_PORT = 1883
+TAGGED = 253
 
 
 def heading(text: str) -> None:
@@ -33,9 +37,9 @@ def report(what: str, seen: object, expected: object, result: str) -> None:
 
 
 def run_production(plant: Plant) -> list[bytes]:
-    """Returns the frames that reached the main router from its own network."""
+    """Returns the frames on scada's cable, both ways."""
     nodes, broker = plant.nodes, ADDRESSES["historian"]
-    before, wire = plant.drops(), nodes["main-router"].tap("lan", 0x0800)
+    before, wire = plant.drops(), nodes["switches"].tap("scada")
     foreign = nodes["dam-router"].tap("wan")
     nodes["historian"].write("/var/lib/mosquitto.conf", BROKER_SETTINGS)
     nodes["historian"].start("mosquitto -c /var/lib/mosquitto.conf", ready="running")
@@ -51,6 +55,25 @@ def run_production(plant: Plant) -> list[bytes]:
     report("Readable on the foreign network", (legible, bool(carried)), ([], True), f"none of {len(carried)} frames")
     report("Dropped meanwhile", plant.drops(), before, "nothing")
     return wire.receive_all()
+
+
+def gate_command(recorded: list[bytes]) -> bytes:
+    def writes_gate(frame: bytes) -> bool:
+        segment = Ether(frame).getlayer(TCP)
+        return bool(segment and segment.dport == 502 and bytes(segment.payload)[7:8] == bytes([WRITE_REGISTER]))
+
+    return next(filter(writes_gate, recorded))
+
+
+def read_the_wire(recorded: list[bytes]) -> None:
+    request = bytes(Ether(gate_command(recorded))[TCP].payload)[7:]
+    opening = int.from_bytes(request[-2:])
+    report("Modbus is sealed, and anyone can read it", opening, 40, f"{request.hex(' ')}: write {opening} to the gate")
+    tagged = [frame for frame in recorded if frame[12:14] == b"\x08\x00" and frame[23] == TAGGED]
+    mqtt = [frame for frame in tagged if claim_of(frame)[1].port == MQTT_PORT]
+    forms = {bool(claim_of(frame)[1].flags & ENCRYPTED) for frame in mqtt}
+    legible = [frame for frame in recorded if any(word in frame for word in (b"MQTT", b"dam/level", b"12.4 m"))]
+    report("MQTT has 'encrypt: true'", (forms, legible), ({True}, []), f"no topic or reading in its {len(mqtt)} frames")
 
 
 def attack(plant: Plant, what: str, wire: Socket, frames: list[bytes], node: str, reason: str) -> None:
@@ -87,15 +110,15 @@ def attack_from_printer(plant: Plant) -> None:
 
 
 def attack_with_recording(plant: Plant, recorded: list[bytes]) -> None:
-    def writes_gate(frame: bytes) -> bool:
-        segment = Ether(frame).getlayer(TCP)
-        return bool(segment and segment.dport == 502 and bytes(segment.payload)[7:8] == bytes([WRITE_REGISTER]))
-
-    command, wire = next(filter(writes_gate, recorded)), plant.nodes["printer"].tap("eth0")
+    command, wire = gate_command(recorded), plant.nodes["printer"].tap("eth0")
     # With scada's own MAC address, the switch would send scada's traffic to the printer for a while.
     command = command[:6] + bytes.fromhex(mac_of(ADDRESSES["printer"]).replace(":", "")) + command[12:]
     changed = command[:-1] + bytes([100])
-    attack(plant, "A changed byte: scada's command, with 100 % for 40 %", wire, [changed], "main-router", "bad_tag")
+    attack(plant, "A changed byte: scada's command, with 100 % for 40 %", wire, [changed], "sluice-cell", "bad_seal")
+    header = IP(command[14:34])
+    header.dst, header.chksum = ADDRESSES["level-sensor"], None
+    diverted = command[:14] + bytes(header) + command[34:]
+    attack(plant, "A changed address: the same command, to level-sensor", wire, [diverted], "main-router", "bad_tag")
     attack(plant, "A replay of scada's command, unchanged", wire, [command], "sluice-cell", "replay")
 
 
@@ -140,7 +163,8 @@ def main() -> None:
         recorded = run_production(plant)
         heading("4. An attacker owns the printer, and writes frames straight to its wire")
         attack_from_printer(plant)
-        heading("5. The attacker has recorded scada's traffic")
+        heading("5. The attacker has recorded scada's cable, on the plain LAN")
+        read_the_wire(recorded)
         attack_with_recording(plant, recorded)
 
         heading("6. The operator rekeys, and revokes the printer, while readings flow")
