@@ -3,7 +3,7 @@
 #ifndef HOPPER_AES_H
 #define HOPPER_AES_H
 
-#include "tag.h"
+#include "pairs.h"
 
 /* clang-format off */
 #define AES_SBOX(X) \
@@ -50,15 +50,7 @@ static const struct {
 	{ { AES_SBOX(AES_PLAIN0) }, { AES_SBOX(AES_PLAIN1) }, { AES_SBOX(AES_PLAIN2) }, { AES_SBOX(AES_PLAIN3) } },
 };
 
-enum { AES_ROUNDS = 10, AES_BLOCK_LEN = 16 };
-
-struct aes_block {
-	u32 columns[4];
-};
-
-struct aes_schedule {
-	u32 words[4 * (AES_ROUNDS + 1)];
-};
+enum { AES_BLOCK_LEN = 16, AES_LAST_CONSTANT = 0x36 };
 
 /*
  * The state lies in memory, where one load picks out a byte; from a register that takes three instructions. A lookup is
@@ -85,64 +77,68 @@ union aes_state {
 	 AES_LOOK_UP(tables[2], (state)->bytes[(4 * (column) + 10) % 16]) ^ \
 	 AES_LOOK_UP(tables[3], (state)->bytes[(4 * (column) + 15) % 16]))
 
-HOPPER_INLINE void aes_expand(volatile struct aes_schedule *schedule, const struct aes_block *key)
+/* Round keys are made as they are needed: two schedules would not fit on the stack. */
+struct aes_lane {
+	union aes_state state;
+	union aes_state key;
+};
+
+#define AES_ROUND(tables, lane, constant)                                                                 \
+	do {                                                                                              \
+		u32 columns[4], word = AES_LOOK_UP(plain[0], (lane)->key.bytes[13]) ^ (constant);         \
+                                                                                                          \
+		word ^= AES_LOOK_UP(plain[1], (lane)->key.bytes[14]);                                     \
+		word ^= AES_LOOK_UP(plain[2], (lane)->key.bytes[15]);                                     \
+		word ^= AES_LOOK_UP(plain[3], (lane)->key.bytes[12]);                                     \
+		HOPPER_UNROLL                                                                             \
+		for (int i = 0; i < 4; i++) {                                                             \
+			(lane)->key.columns[i] = word ^= (lane)->key.columns[i];                          \
+			columns[i] = AES_COLUMN_AFTER(tables, &(lane)->state, i) ^ word;                  \
+			asm volatile("" : "+w"(columns[i]));                                              \
+		}                                                                                         \
+		HOPPER_UNROLL                                                                             \
+		for (int i = 0; i < 4; i++)                                                               \
+			(lane)->state.columns[i] = columns[i];                                            \
+	} while (0)
+
+HOPPER_INLINE void aes_begin_block(volatile struct aes_lane *lane, const u8 *key, const u8 *block)
 {
-	u32 w[4], constant = 1;
-
 	HOPPER_UNROLL
-	for (int i = 0; i < 4; i++)
-		schedule->words[i] = w[i] = key->columns[i];
-	HOPPER_UNROLL
-	for (int round = 1; round <= AES_ROUNDS; round++, constant = AES_TWICE(constant)) {
-		u32 carry = AES_LOOK_UP(plain[0], w[3] >> 8 & 0xff) ^ AES_LOOK_UP(plain[1], w[3] >> 16 & 0xff) ^
-			    AES_LOOK_UP(plain[2], w[3] >> 24) ^ AES_LOOK_UP(plain[3], w[3] & 0xff) ^ constant;
+	for (int i = 0; i < 4; i++) {
+		u32 word = hopper_get_le(32, key + 4 * i);
 
-		HOPPER_UNROLL
-		for (int i = 0; i < 4; i++)
-			schedule->words[4 * round + i] = carry = w[i] ^= carry;
+		lane->key.columns[i] = word;
+		lane->state.columns[i] ^= word ^ hopper_get_le(32, block + 4 * i);
 	}
 }
 
-/* chain = E(chain ^ block) */
-HOPPER_INLINE void aes_chain(const volatile struct aes_schedule *schedule, struct aes_block *chain,
-			     const struct aes_block *block)
+/* Each round waits for the last, so two keys side by side take little longer than one. */
+HOPPER_OUTLINE int aes_two_keys(const struct slot_pair *keys, const struct hopper_input *input, struct slot_pair *out)
 {
-	const volatile u32 *key = schedule->words;
-	volatile union aes_state states[2];
+	HOPPER_NONNULL(keys && input && out);
+	volatile struct aes_lane first, second;
 
 	HOPPER_UNROLL
 	for (int i = 0; i < 4; i++)
-		states[0].columns[i] = chain->columns[i] ^ block->columns[i] ^ *key++;
-	HOPPER_UNROLL
-	for (int round = 1; round < AES_ROUNDS; round++) {
-		HOPPER_UNROLL
-		for (int i = 0; i < 4; i++)
-			states[round % 2].columns[i] = AES_COLUMN_AFTER(mixed, &states[1 - round % 2], i) ^ *key++;
-	}
-	HOPPER_UNROLL
-	for (int i = 0; i < 4; i++)
-		chain->columns[i] = AES_COLUMN_AFTER(plain, &states[1], i) ^ *key++;
-}
-
-HOPPER_OUTLINE int aes_one_key(const struct aes_block *key, const struct hopper_input *input, struct aes_block *out)
-{
-	HOPPER_NONNULL(key && input && out);
-	volatile struct aes_schedule schedule;
-
-	aes_expand(&schedule, key);
-	memset(out, 0, sizeof(*out));
+		first.state.columns[i] = second.state.columns[i] = 0;
 	HOPPER_KEEP_LOOP
-	for (u32 at = 0; at < sizeof(input->bytes) && at < input->len; at += AES_BLOCK_LEN)
-		aes_chain(&schedule, out, (const struct aes_block *)(input->bytes + at));
+	for (u32 at = 0; at < sizeof(input->bytes) && at < input->len; at += AES_BLOCK_LEN) {
+		aes_begin_block(&first, keys->first, input->bytes + at);
+		aes_begin_block(&second, keys->second, input->bytes + at);
+		HOPPER_KEEP_LOOP
+		for (u32 constant = 1; constant != AES_LAST_CONSTANT; constant = AES_TWICE(constant)) {
+			AES_ROUND(mixed, &first, constant);
+			AES_ROUND(mixed, &second, constant);
+		}
+		AES_ROUND(plain, &first, AES_LAST_CONSTANT);
+		AES_ROUND(plain, &second, AES_LAST_CONSTANT);
+	}
+	HOPPER_UNROLL
+	for (int i = 0; i < 4; i++) {
+		hopper_put_le(32, out->first + 4 * i, first.state.columns[i]);
+		hopper_put_le(32, out->second + 4 * i, second.state.columns[i]);
+	}
 	return 0;
-}
-
-/* hopper_cbc() for AES. */
-HOPPER_INLINE void aes_cbc(const u8 *keys, u32 count, const struct hopper_input *input, u8 *out)
-{
-	HOPPER_KEEP_LOOP
-	for (u32 i = 0; i < HOPPER_MAX_MACS && i < count; i++)
-		aes_one_key((const struct aes_block *)keys + i, input, (struct aes_block *)out + i);
 }
 
 #endif

@@ -25,6 +25,9 @@ HOPPER_INLINE void *only_value(void *map)
 	return bpf_map_lookup_elem(map, &zero);
 }
 
+/* Has what follows read memory anew, so that the verifier finds all the ways that lead here alike. */
+#define forget_values() asm volatile("" : : : "memory")
+
 /* min(), in a form that the compiler cannot rearrange until the verifier loses the bound. */
 #define at_most(value, limit)                                                              \
 	({                                                                                 \

@@ -12,8 +12,8 @@
 
 #include "aes.h"
 #include "sha256.h"
-#include "siphash.h"
-#include "speck.h"
+#include "siphash_pair.h"
+#include "speck_pair.h"
 
 /* A constant by the time the verifier sees it, so the other path is cut out of the loaded program. */
 #ifndef tuned
@@ -31,9 +31,9 @@ HOPPER_INLINE void cbc(u8 suite, const u8 *keys, u32 count, const struct hopper_
 		return (void)hopper_xdp_cbc(suite, (const void *)keys, count, input, (void *)out);
 	switch ((enum hopper_suite)suite) {
 	case HOPPER_AES_SHA256:
-		return BUILT(AES_SHA256, aes_cbc(keys, count, input, out));
+		return BUILT(AES_SHA256, FOR_EACH_PAIR(aes_two_keys, keys, count, input, out));
 	case HOPPER_SPECK_BLAKE3:
-		return BUILT(SPECK_BLAKE3, hopper_speck_cbc(keys, count, input, out));
+		return BUILT(SPECK_BLAKE3, FOR_EACH_PAIR(speck_two_keys, keys, count, input, out));
 	case HOPPER_SIPHASH_CHACHA20:
 		return;
 	}
@@ -47,8 +47,8 @@ HOPPER_INLINE bool hopper_prf(u8 suite, const u8 *keys, u32 count, const struct 
 		cbc(suite, keys, count, input, out);
 		return true;
 	case HOPPER_SIPHASH_CHACHA20:
-		return HOPPER_HAS(SIPHASH_CHACHA20) &&
-		       !hopper_siphash_keys((const void *)keys, count, input, (void *)out);
+		BUILT(SIPHASH_CHACHA20, FOR_EACH_PAIR(siphash_two_keys, keys, count, input, out));
+		return true;
 	}
 	return false;
 }
@@ -69,8 +69,8 @@ HOPPER_INLINE bool macs_over(u8 suite, const struct hopper_keys *keys, u32 count
 		cbc(suite, keys->bytes, count, &covered->digest, macs->bytes);
 		return hopper_is_built(suite);
 	case HOPPER_SIPHASH_CHACHA20:
-		return HOPPER_HAS(SIPHASH_CHACHA20) &&
-		       !hopper_siphash_macs((const void *)keys, count, &covered->words, (void *)macs);
+		BUILT(SIPHASH_CHACHA20, FOR_EACH_PAIR(siphash_two_macs, keys->bytes, count, &covered->words, macs->bytes));
+		return hopper_is_built(suite);
 	}
 	return false;
 }
@@ -93,8 +93,8 @@ HOPPER_INLINE void sha256_absorb(struct hopper_chain *chain, u8 *chunk, u32 len,
 		hopper_put_be(64, chunk + at_most(end - 8, CHUNK_LEN + HOPPER_BLOCK_LEN), total * 8ull);
 	}
 	HOPPER_KEEP_LOOP
-	for (u32 at = 0; at <= CHUNK_LEN && at < end; at += HOPPER_BLOCK_LEN)
-		sha256_compress(chain, (const void *)(chunk + at));
+	for (u32 at = 0; at <= CHUNK_LEN && at < end; at += sizeof(struct sha256_run))
+		sha256_compress(chain, (const void *)(chunk + at), end - at);
 }
 
 HOPPER_INLINE void sha256_output(const struct hopper_chain *chain, u8 *out)
@@ -104,7 +104,7 @@ HOPPER_INLINE void sha256_output(const struct hopper_chain *chain, u8 *out)
 		hopper_put_be(32, out + 4 * i, chain->words[i]);
 }
 
-/* `len` is CHUNK_LEN but for the last, which is padded, and has two blocks of room after CHUNK_LEN. */
+/* `len` is CHUNK_LEN but for the last, which is padded, and has a struct sha256_run of room after CHUNK_LEN. */
 HOPPER_INLINE void absorb_chunk(struct hopper_blake3 *hash, u32 suite, u8 *chunk, u32 len, bool last, u32 total)
 {
 	switch ((enum hopper_suite)suite) {

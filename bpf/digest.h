@@ -3,9 +3,26 @@
 #ifndef HOPPER_DIGEST_H
 #define HOPPER_DIGEST_H
 
-#include "maps.h"
+#include "frame.h"
 
 enum { MAX_CHUNKS = (HOPPER_HEADER_LEN + 2 + 0xffff) / CHUNK_LEN + 1 };
+
+enum { SHORT_MESSAGE = 128 };
+
+/* For a payload that lies in the copy of the frame's start. */
+HOPPER_INLINE void hash_short_message(struct scratch *scratch, u32 suite, u64 len)
+{
+	const u8 *payload = scratch->head.bytes + at_most(scratch->span.payload_at, sizeof(scratch->head));
+
+	HOPPER_UNROLL
+	for (u32 at = HOPPER_HEADER_LEN; at < SHORT_MESSAGE; at += 16) {
+		if (at >= len)
+			break;
+		hopper_copy16(scratch->chunk + at, payload + at - HOPPER_HEADER_LEN);
+	}
+	pad_chunk(scratch->chunk + len);
+	absorb_chunk(&scratch->hash, suite, scratch->chunk, len, true, len);
+}
 
 /* Hashes the chunk of header ‖ payload that starts at `done`. Returns 1 if more follow, 0 if not, or an error. */
 HOPPER_OUTLINE int hash_chunk(struct xdp_md *context, struct scratch *scratch, u32 suite, u32 done)
@@ -31,6 +48,7 @@ HOPPER_OUTLINE int hash_chunk(struct xdp_md *context, struct scratch *scratch, u
 HOPPER_INLINE int hash_packet(struct xdp_md *context, struct scratch *scratch, u32 suite)
 {
 	const struct hopper_packet *packet = &scratch->packet;
+	u32 len = HOPPER_HEADER_LEN + packet->payload_len;
 	int more = 1;
 
 	scratch->span = (struct hopper_span_v1){ packet->header_at, hopper_payload_at(packet), packet->payload_len };
@@ -42,6 +60,10 @@ HOPPER_INLINE int hash_packet(struct xdp_md *context, struct scratch *scratch, u
 
 	hopper_copy16(scratch->chunk, scratch->head.bytes + packet->header_at);
 	hopper_blake3_init(&scratch->hash);
+	if (len <= SHORT_MESSAGE && scratch->span.payload_at + packet->payload_len <= scratch->copied) {
+		hash_short_message(scratch, suite, at_most(len, SHORT_MESSAGE));
+		more = 0;
+	}
 	HOPPER_KEEP_LOOP
 	for (u32 i = 0; i < MAX_CHUNKS && more > 0; i++)
 		more = hash_chunk(context, scratch, suite, i * CHUNK_LEN);

@@ -3,6 +3,7 @@
 #include "cache.h"
 #include "copies.h"
 #include "digest.h"
+#include "frame.h"
 #include "leniency.h"
 #include "plain.h"
 
@@ -95,16 +96,11 @@ HOPPER_OUTLINE int reject(struct scratch *scratch, struct hopper_router *router,
 	return spared ? XDP_PASS : XDP_DROP;
 }
 
-HOPPER_INLINE enum hopper_verdict judge(struct xdp_md *context, struct scratch *scratch, struct hopper_router *router)
+HOPPER_INLINE enum hopper_verdict judge(struct xdp_md *context, struct scratch *scratch, struct hopper_router *router, u32 len)
 {
-	u32 len = bpf_xdp_get_buff_len(context);
 	const struct hopper_router_epoch *epoch;
-	enum hopper_verdict verdict;
+	enum hopper_verdict verdict = parse_frame(context, scratch, len);
 
-	if (bpf_xdp_load_bytes(context, 0, scratch->head.bytes, from_one_to(len, sizeof(scratch->head))))
-		return HOPPER_UNTAGGED;
-	hopper_parse_link(&scratch->head, len, &scratch->link);
-	verdict = hopper_parse(&scratch->head, &scratch->link, &scratch->packet);
 	if (verdict == HOPPER_UNTAGGED)
 		return admit(scratch, router, context->ingress_ifindex);
 	if (verdict != HOPPER_PASSED) {
@@ -130,7 +126,7 @@ HOPPER_INLINE enum hopper_verdict judge(struct xdp_md *context, struct scratch *
 	return cover(context, scratch, epoch->params.suite) ? HOPPER_MALFORMED : check_tag(scratch, router, epoch);
 }
 
-HOPPER_INLINE int verify(struct xdp_md *context)
+HOPPER_INLINE int verify(struct xdp_md *context, u32 len)
 {
 	struct hopper_counters *counters = only_value(&hopper_counters);
 	struct scratch *scratch = only_value(&hopper_scratch);
@@ -140,7 +136,7 @@ HOPPER_INLINE int verify(struct xdp_md *context)
 
 	if (!counters || !scratch)
 		return XDP_DROP;
-	verdict = judge(context, scratch, router);
+	verdict = judge(context, scratch, router, len);
 	if (verdict == HOPPER_PASSED && router && router->summary.limits_replays &&
 	    is_one_copy_too_many(hopper_get_le(64, scratch->macs.bytes), scratch->packet.sequence,
 				 counters->packets[HOPPER_PASSED]))
@@ -154,13 +150,13 @@ HOPPER_INLINE int verify(struct xdp_md *context)
 SEC("xdp")
 int hopper_xdp(struct xdp_md *context)
 {
-	return verify(context);
+	return verify(context, context->data_end - context->data);
 }
 
 SEC("xdp.frags")
 int hopper_xdp_frags(struct xdp_md *context)
 {
-	return verify(context);
+	return verify(context, bpf_xdp_get_buff_len(context));
 }
 
 char hopper_license[] SEC("license") = "Dual MIT/GPL";

@@ -10,6 +10,7 @@
 /* One packet's work space; BPF's stack is too small for it. It never holds a key. */
 struct scratch {
 	struct hopper_head head;
+	u32 copied; /* of the frame, into `head` */
 	struct hopper_link link;
 	struct hopper_packet packet;
 	struct hopper_origin origin;
@@ -18,7 +19,7 @@ struct scratch {
 	struct hopper_input derivation;
 	struct hopper_keys macs;
 	struct hopper_blake3 hash; /* SHA-256 uses its chain. The verifier wants a chunk's length after it. */
-	u8 chunk[CHUNK_LEN + 2 * HOPPER_BLOCK_LEN] __attribute__((aligned(8)));
+	u8 chunk[CHUNK_LEN + sizeof(struct sha256_run)] __attribute__((aligned(8)));
 };
 
 struct {

@@ -52,63 +52,107 @@ HOPPER_INLINE u32 sha256_sigma(u64 word, int first, int second, int shift)
 	return (u32)(running >> first) ^ (u32)word >> shift;
 }
 
-HOPPER_OUTLINE int sha256_compress(struct hopper_chain *chain, const struct hopper_block *block)
-{
-	HOPPER_NONNULL(chain && block);
-	struct hopper_chain *volatile result = chain;
-	const u32 constants[64] = SHA256_CONSTANTS;
-	/* Of the eight working words, d and h are only added once, so they wait in memory. */
-	volatile u32 old_a[4], old_e[4];
-	volatile u64 w[16];
+/* Of the eight working words, d and h are only added once, so they wait in memory. */
+struct sha256_words {
 	u64 a, e;
 	u32 b, b_xor_c, f, g;
+};
+
+struct sha256_memory {
+	u32 old_a[4], old_e[4];
+	u64 w[16];
+};
+
+/* `word` is the message's, with the round's constant. */
+HOPPER_INLINE void sha256_round(struct sha256_words *s, volatile struct sha256_memory *memory, int i, u32 word)
+{
+	u32 a_xor_b;
+	u64 sum;
+
+	word += memory->old_e[i % 4];
+	asm volatile("" : "+w"(word));
+	sum = word + (s->g ^ ((u32)s->e & (s->f ^ s->g)));
+	SHA256_ADD_ROTATIONS(sum, s->e, 6, 11, 25);
+	s->g = s->f, s->f = s->e;
+	s->e = sha256_double_sum(sum, memory->old_a[i % 4]);
+	memory->old_e[i % 4] = s->e;
+
+	SHA256_ADD_ROTATIONS(sum, s->a, 2, 13, 22);
+	a_xor_b = (u32)s->a ^ s->b;
+	word = s->b ^ (a_xor_b & s->b_xor_c);
+	s->b = s->a, s->b_xor_c = a_xor_b;
+	s->a = sha256_double_sum(sum, word);
+	memory->old_a[i % 4] = s->a;
+}
+
+HOPPER_INLINE u32 sha256_next_word(volatile struct sha256_memory *memory, int i)
+{
+	u32 word = sha256_sigma(memory->w[(i + 1) % 16], 7, 18, 3);
+
+	word += sha256_sigma(memory->w[(i + 14) % 16], 17, 19, 10);
+	word += memory->w[i];
+	word += memory->w[(i + 9) % 16];
+	memory->w[i] = sha256_double(word);
+	return word;
+}
+
+static const u32 sha256_constants[64] = SHA256_CONSTANTS;
+
+/* The last 48 rounds are a loop, so that a packet's whole way fits the CPU's cache of decoded instructions. */
+HOPPER_INLINE void sha256_block(struct hopper_chain *chain, const u8 *block)
+{
+	struct hopper_chain *volatile result = chain;
+	const u32 *volatile constants = sha256_constants + 16;
+	volatile struct sha256_memory memory;
+	volatile u64 turns = 3;
+	struct sha256_words s;
 
 	HOPPER_UNROLL
 	for (int i = 0; i < 16; i++)
-		w[i] = sha256_double(hopper_get_be(32, block->bytes + 4 * i));
+		memory.w[i] = sha256_double(hopper_get_be(32, block + 4 * i));
 	HOPPER_UNROLL
 	for (int i = 0; i < 4; i++) {
-		old_a[i] = chain->words[3 - i];
-		old_e[i] = chain->words[7 - i];
+		memory.old_a[i] = chain->words[3 - i];
+		memory.old_e[i] = chain->words[7 - i];
 	}
-	a = sha256_double(old_a[3]), b = old_a[2], b_xor_c = b ^ old_a[1];
-	e = sha256_double(old_e[3]), f = old_e[2], g = old_e[1];
+	s.a = sha256_double(memory.old_a[3]), s.b = memory.old_a[2], s.b_xor_c = s.b ^ memory.old_a[1];
+	s.e = sha256_double(memory.old_e[3]), s.f = memory.old_e[2], s.g = memory.old_e[1];
 
 	HOPPER_UNROLL
-	for (int i = 0; i < 64; i++) {
-		u32 word, a_xor_b;
-		u64 sum;
-
-		if (i < 16) {
-			word = w[i];
-		} else {
-			word = sha256_sigma(w[(i + 1) % 16], 7, 18, 3);
-			word += sha256_sigma(w[(i + 14) % 16], 17, 19, 10);
-			word += w[i % 16];
-			word += w[(i + 9) % 16];
-			if (i < 62)
-				w[i % 16] = sha256_double(word);
-		}
-		word += old_e[i % 4] + constants[i];
-		asm volatile("" : "+w"(word));
-		sum = word + (g ^ ((u32)e & (f ^ g)));
-		SHA256_ADD_ROTATIONS(sum, e, 6, 11, 25);
-		g = f, f = e;
-		e = sha256_double_sum(sum, old_a[i % 4]);
-		old_e[i % 4] = e;
-
-		SHA256_ADD_ROTATIONS(sum, a, 2, 13, 22);
-		a_xor_b = (u32)a ^ b;
-		word = b ^ (a_xor_b & b_xor_c);
-		b = a, b_xor_c = a_xor_b;
-		a = sha256_double_sum(sum, word);
-		old_a[i % 4] = a;
-	}
+	for (int i = 0; i < 16; i++)
+		sha256_round(&s, &memory, i, memory.w[i] + sha256_constants[i]);
+	HOPPER_KEEP_LOOP
+	do {
+		HOPPER_UNROLL
+		for (int i = 0; i < 16; i++)
+			sha256_round(&s, &memory, i, sha256_next_word(&memory, i) + constants[i]);
+		constants += 16;
+	} while (--turns);
 	chain = result;
 	HOPPER_UNROLL
 	for (int i = 0; i < 4; i++) {
-		chain->words[3 - i] += old_a[i];
-		chain->words[7 - i] += old_e[i];
+		chain->words[3 - i] += memory.old_a[i];
+		chain->words[7 - i] += memory.old_e[i];
+	}
+}
+
+/* A call costs a fortieth of a block, and each block of a run costs the verifier a walk. */
+struct sha256_run {
+	u8 bytes[4 * HOPPER_BLOCK_LEN];
+};
+
+/* Takes the blocks of the run that lie in its first `len` bytes. */
+HOPPER_OUTLINE int sha256_compress(struct hopper_chain *chain, const struct sha256_run *run, u32 len)
+{
+	HOPPER_NONNULL(chain && run);
+
+	HOPPER_KEEP_LOOP
+	for (u32 at = 0; at < sizeof(*run) && at < len; at += HOPPER_BLOCK_LEN) {
+		const u8 *block = run->bytes + at;
+
+		/* Or the compiler keeps each word's address on the stack. */
+		asm volatile("" : "+r"(block), "+r"(chain));
+		sha256_block(chain, block);
 	}
 	return 0;
 }

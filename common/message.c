@@ -68,8 +68,9 @@ bool hopper_prf(u8 suite, const u8 *keys, u32 count, const struct hopper_input *
 	case HOPPER_SPECK_BLAKE3:
 		return hopper_cbc(suite, keys, count, input, out);
 	case HOPPER_SIPHASH_CHACHA20:
-		return HOPPER_HAS(SIPHASH_CHACHA20) &&
-		       !hopper_siphash_keys((const void *)keys, count, input, (void *)out);
+		if (HOPPER_HAS(SIPHASH_CHACHA20))
+			hopper_siphash_keys(keys, count, input, out);
+		return HOPPER_HAS(SIPHASH_CHACHA20);
 	}
 	return false;
 }
@@ -134,7 +135,8 @@ static bool compute_macs(const struct hopper_message *message, const struct hopp
 		if (!HOPPER_HAS(SIPHASH_CHACHA20))
 			break;
 		hopper_sealed_input(&words, &packet->flow, message->header, message->tag, message->len);
-		return !hopper_siphash_macs((const void *)keys, count, &words, (void *)macs);
+		hopper_siphash_macs(keys, count, &words, macs);
+		return true;
 	}
 	return false;
 }

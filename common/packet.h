@@ -127,8 +127,8 @@ HOPPER_INLINE void hopper_read_addresses(struct hopper_flow *flow, u8 family, co
 {
 	flow->family = family;
 	if (family == HOPPER_IPV4) {
-		HOPPER_UNALIGNED(u32, flow->sender) = HOPPER_UNALIGNED(u32, ip + 12);
-		HOPPER_UNALIGNED(u32, flow->receiver) = HOPPER_UNALIGNED(u32, ip + 16);
+		hopper_put_le(64, flow->sender, (u64)hopper_get_le(32, ip + 12));
+		hopper_put_le(64, flow->receiver, (u64)hopper_get_le(32, ip + 16));
 	} else {
 		hopper_copy16(flow->sender, ip + 8);
 		hopper_copy16(flow->receiver, ip + 24);
@@ -185,11 +185,10 @@ HOPPER_INLINE bool hopper_read_header(struct hopper_packet *packet, const u8 *he
 
 	if (len < HOPPER_HEADER_LEN + tag_len || (header[0] & ~HOPPER_FLAGS) != HOPPER_VERSION << 4)
 		return false;
-	packet->flow.flags = header[0] & HOPPER_FLAGS;
+	/* The flags, the protocol and the port go in as one word, since a flow is hashed and compared by words. */
+	hopper_put_le(64, &packet->flow, (hopper_get_le(64, header) & 0xffff00ff0000) | (header[0] & HOPPER_FLAGS) << 8 | packet->flow.family);
 	packet->epoch = header[1];
-	packet->flow.protocol = header[2];
 	packet->tag_len = tag_len;
-	HOPPER_UNALIGNED(u16, packet->flow.port) = HOPPER_UNALIGNED(u16, header + 4);
 	packet->instance = hopper_get_be(16, header + 6);
 	packet->sequence = hopper_get_be(64, header + 8);
 	packet->payload_len = len - HOPPER_HEADER_LEN - tag_len;
@@ -251,11 +250,9 @@ HOPPER_INLINE bool hopper_read_ethernet(struct hopper_packet *packet, const u8 *
 	return true;
 }
 
-/* Returns HOPPER_PASSED with `packet` filled in, HOPPER_UNTAGGED or HOPPER_MALFORMED. */
-HOPPER_OUTLINE int hopper_parse(const struct hopper_head *head, const struct hopper_link *link,
+HOPPER_INLINE enum hopper_verdict hopper_parse_inline(const struct hopper_head *head, const struct hopper_link *link,
 				struct hopper_packet *packet)
 {
-	HOPPER_NONNULL(head && link && packet);
 	u32 at = link->at & 0x1f; /* never more than 22; the mask shows it to the BPF verifier */
 	u32 len = link->len - at;
 	const u8 *network = head->bytes + at;
@@ -275,6 +272,14 @@ HOPPER_OUTLINE int hopper_parse(const struct hopper_head *head, const struct hop
 		return HOPPER_UNTAGGED;
 	}
 	return valid ? HOPPER_PASSED : HOPPER_MALFORMED;
+}
+
+/* Returns HOPPER_PASSED with `packet` filled in, HOPPER_UNTAGGED or HOPPER_MALFORMED. */
+HOPPER_OUTLINE int hopper_parse(const struct hopper_head *head, const struct hopper_link *link,
+				struct hopper_packet *packet)
+{
+	HOPPER_NONNULL(head && link && packet);
+	return hopper_parse_inline(head, link, packet);
 }
 
 HOPPER_INLINE const u8 *hopper_tag_of(const struct hopper_head *head, const struct hopper_packet *packet)

@@ -102,13 +102,6 @@ HOPPER_INLINE u32 hopper_ror32(u32 word, unsigned int bits)
 	return word >> bits | word << (32 - bits);
 }
 
-/* Has two words computed here and not piecemeal later, which would cost BPF registers that it lacks. */
-#ifdef __bpf__
-#define HOPPER_SETTLE(a, b) asm volatile("" : "+w"(a), "+w"(b) : : "memory")
-#else
-#define HOPPER_SETTLE(a, b) ((void)0)
-#endif
-
 /* For keys on the stack. BPF's is overwritten by the next packet, and is left to that. */
 HOPPER_INLINE void hopper_wipe(void *secret, size_t len)
 {

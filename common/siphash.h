@@ -5,11 +5,6 @@
 
 #include "tag.h"
 
-/* Keys or MACs, which in a bundle are not aligned. */
-struct hopper_slots {
-	u8 bytes[sizeof(struct hopper_keys)];
-};
-
 struct hopper_siphash {
 	u64 v0, v1, v2, v3;
 };
@@ -80,48 +75,40 @@ HOPPER_ALWAYS_INLINE u64 hopper_siphash_squeeze(struct hopper_siphash *s)
 }
 
 /* Fills the first half of a slot for each key. */
-HOPPER_OUTLINE int hopper_siphash_macs(const struct hopper_slots *keys, u32 count, const struct hopper_words *input,
-				       struct hopper_slots *macs)
+static inline void hopper_siphash_macs(const u8 *keys, u32 count, const struct hopper_words *input,
+				       u8 *macs)
 {
-	HOPPER_NONNULL(keys && input && macs);
-
-	HOPPER_KEEP_LOOP
-	for (u32 i = 0; i < HOPPER_MAX_MACS && i < count; i++) {
+	for (u32 i = 0; i < count; i++) {
 		struct hopper_siphash state;
 
-		hopper_siphash_start(&state, keys->bytes + i * HOPPER_KEY_LEN);
-		HOPPER_KEEP_LOOP
-		for (u32 word = 0; word < HOPPER_MAX_WORDS && word < input->count; word++)
+		hopper_siphash_start(&state, keys + i * HOPPER_KEY_LEN);
+		for (u32 word = 0; word < input->count; word++)
 			hopper_siphash_absorb(&state, hopper_get_le(64, input->bytes + 8 * word));
 		state.v2 ^= 0xff;
-		hopper_put_le(64, macs->bytes + i * HOPPER_KEY_LEN, hopper_siphash_squeeze(&state));
+		hopper_put_le(64, macs + i * HOPPER_KEY_LEN, hopper_siphash_squeeze(&state));
 	}
-	return 0;
 }
 
 /* hopper_prf() for SipHash. Every input has 8 to 23 bytes. */
-HOPPER_OUTLINE int hopper_siphash_keys(const struct hopper_slots *keys, u32 count, const struct hopper_input *input,
-				       struct hopper_slots *out)
+static inline void hopper_siphash_keys(const u8 *keys, u32 count, const struct hopper_input *input,
+				       u8 *out)
 {
-	HOPPER_NONNULL(keys && input && out);
 	u64 last = hopper_get_le(64, input->bytes + (input->len & 0x18)) | (u64)input->len << 56;
 
-	HOPPER_KEEP_LOOP
-	for (u32 i = 0; i < HOPPER_MAX_MACS && i < count; i++) {
+	for (u32 i = 0; i < count; i++) {
 		struct hopper_siphash state;
 
-		hopper_siphash_start(&state, keys->bytes + i * HOPPER_KEY_LEN);
+		hopper_siphash_start(&state, keys + i * HOPPER_KEY_LEN);
 		state.v1 ^= 0xee;
 		hopper_siphash_absorb(&state, hopper_get_le(64, input->bytes));
 		if (input->len >= 16)
 			hopper_siphash_absorb(&state, hopper_get_le(64, input->bytes + 8));
 		hopper_siphash_absorb(&state, last);
 		state.v2 ^= 0xee;
-		hopper_put_le(64, out->bytes + i * HOPPER_KEY_LEN, hopper_siphash_squeeze(&state));
+		hopper_put_le(64, out + i * HOPPER_KEY_LEN, hopper_siphash_squeeze(&state));
 		state.v1 ^= 0xdd;
-		hopper_put_le(64, out->bytes + i * HOPPER_KEY_LEN + 8, hopper_siphash_squeeze(&state));
+		hopper_put_le(64, out + i * HOPPER_KEY_LEN + 8, hopper_siphash_squeeze(&state));
 	}
-	return 0;
 }
 
 #endif

@@ -22,10 +22,7 @@ HOPPER_INLINE void hopper_speck_round(u32 *x, u32 *y, u32 key)
 	*y = hopper_ror32(*y, 29) ^ *x;
 }
 
-/* All rounds of both lanes. BPF brings its own. */
-#ifndef HOPPER_SPECK_ENCRYPT_TWO
-#define HOPPER_SPECK_ENCRYPT_TWO hopper_speck_encrypt_two
-
+/* All rounds of both lanes. */
 HOPPER_INLINE void hopper_speck_encrypt_two(const struct hopper_speck *speck, u32 *x, u32 *y)
 {
 	HOPPER_UNROLL
@@ -34,7 +31,6 @@ HOPPER_INLINE void hopper_speck_encrypt_two(const struct hopper_speck *speck, u3
 		hopper_speck_round(&x[1], &y[1], speck->round_keys[i][1]);
 	}
 }
-#endif
 
 HOPPER_INLINE void hopper_speck_expand(struct hopper_speck *speck, const struct hopper_speck_slot *first,
 				       const struct hopper_speck_slot *second)
@@ -52,7 +48,6 @@ HOPPER_INLINE void hopper_speck_expand(struct hopper_speck *speck, const struct 
 		for (int lane = 0; lane < HOPPER_SPECK_LANES; lane++) {
 			speck->round_keys[i][lane] = words[lane][0];
 			hopper_speck_round(&words[lane][1 + i % 3], &words[lane][0], i);
-			HOPPER_SETTLE(words[lane][0], words[lane][1 + i % 3]);
 		}
 	}
 }
@@ -63,32 +58,28 @@ HOPPER_INLINE void hopper_speck_chain(const struct hopper_speck *speck, const st
 {
 	u32 x[HOPPER_SPECK_LANES] = { 0, 0 }, y[HOPPER_SPECK_LANES] = { half << 7, half << 7 };
 
-	HOPPER_KEEP_LOOP
 	for (u32 at = 0; at < sizeof(input->bytes) && at < input->len; at += HOPPER_SPECK_BLOCK) {
 		HOPPER_UNROLL
 		for (int lane = 0; lane < HOPPER_SPECK_LANES; lane++) {
 			y[lane] ^= hopper_get_le(32, input->bytes + at);
 			x[lane] ^= hopper_get_le(32, input->bytes + at + 4);
 		}
-		HOPPER_SPECK_ENCRYPT_TWO(speck, x, y);
+		hopper_speck_encrypt_two(speck, x, y);
 	}
 	hopper_put_le(64, first->bytes + half * HOPPER_SPECK_BLOCK, (u64)x[0] << 32 | y[0]);
 	hopper_put_le(64, second->bytes + half * HOPPER_SPECK_BLOCK, (u64)x[1] << 32 | y[1]);
 }
 
-HOPPER_OUTLINE int hopper_speck_two_keys(const struct hopper_speck_slot *first_key,
+static inline void hopper_speck_two_keys(const struct hopper_speck_slot *first_key,
 					 const struct hopper_speck_slot *second_key, const struct hopper_input *input,
 					 struct hopper_speck_slot *first, struct hopper_speck_slot *second)
 {
-	HOPPER_NONNULL(first_key && second_key && input && first && second);
 	struct hopper_speck speck;
 
 	hopper_speck_expand(&speck, first_key, second_key);
-	HOPPER_KEEP_LOOP
 	for (u32 half = 0; half < 2 && half <= input->derives; half++)
 		hopper_speck_chain(&speck, input, half, first, second);
 	hopper_wipe(&speck, sizeof(speck));
-	return 0;
 }
 
 /* hopper_cbc() for Speck. */
@@ -97,7 +88,6 @@ HOPPER_INLINE void hopper_speck_cbc(const u8 *keys, u32 count, const struct hopp
 	const struct hopper_speck_slot *key = (const struct hopper_speck_slot *)keys;
 	struct hopper_speck_slot *result = (struct hopper_speck_slot *)out;
 
-	HOPPER_KEEP_LOOP
 	for (u32 i = 0; i < HOPPER_MAX_MACS && i < count; i += HOPPER_SPECK_LANES) {
 		/* An odd key out runs in both lanes. */
 		u32 other = i + 1 < count ? i + 1 : i;

@@ -15,7 +15,7 @@ struct hopper_input {
 	bool derives; /* the result is a key, so a cipher with 8-byte blocks runs twice */
 } __attribute__((aligned(8)));
 
-enum { HOPPER_MAX_WORDS = 9 };
+enum { HOPPER_MIN_WORDS = 5, HOPPER_MAX_WORDS = 9 };
 
 /* What a sealed tag's MACs cover, as SipHash's words: the last byte is the length of the rest. */
 struct hopper_words {
@@ -35,9 +35,13 @@ HOPPER_PRF_LINKAGE bool hopper_prf(u8 suite, const u8 *keys, u32 count, const st
 
 HOPPER_INLINE void hopper_derivation_input(struct hopper_input *input, u8 family, u32 prefix, const u8 *address)
 {
-	memset(input, 0, sizeof(*input));
-	hopper_put_be(32, input->bytes, (u32)family << 24 | prefix);
-	hopper_copy16(input->bytes + 4, address);
+	u64 high = hopper_get_be(64, address), low = hopper_get_be(64, address + 8);
+
+	/* In whole words, which a CPU can read again at once. */
+	hopper_put_be(64, input->bytes, (u64)((u32)family << 24 | prefix) << 32 | high >> 32);
+	hopper_put_be(64, input->bytes + 8, high << 32 | low >> 32);
+	hopper_put_be(64, input->bytes + 16, low << 32);
+	hopper_put_be(64, input->bytes + 24, 0ull);
 	input->len = 4 + hopper_address_len(family);
 	input->derives = true;
 }
@@ -56,8 +60,8 @@ HOPPER_INLINE bool hopper_derive_flow(u8 suite, const u8 *receiver_keys, u32 cou
 	u32 prefix = (u32)flow->flags << 26 | (u32)flow->protocol << 16 | hopper_get_be(16, flow->port);
 
 	hopper_derivation_input(work, flow->family, prefix, flow->sender);
-	/* The paper's suites have no free bits, and for them this zero is padding. */
-	work->bytes[work->len & 0x1f] = flow->sender_free;
+	if (flow->sender_free)
+		work->bytes[work->len & 0x1f] = flow->sender_free;
 	work->len += hopper_is_sealed(suite);
 	return hopper_prf(suite, receiver_keys, count, work, out);
 }
@@ -88,7 +92,7 @@ HOPPER_INLINE void hopper_sealed_input(struct hopper_words *input, const struct 
 	hopper_copy16(input->bytes, header);
 	hopper_copy16(input->bytes + HOPPER_HEADER_LEN, seal);
 	hopper_put_be(64, input->bytes + LEN_AT, (u64)payload_len << 32 | ENDS_AT);
-	input->count = ENDS_AT / 8 + 1;
+	input->count = HOPPER_MIN_WORDS;
 	if (!hopper_has_network(flow))
 		return;
 	len = ENDS_AT + hopper_write_ends(input->bytes + ENDS_AT, flow);

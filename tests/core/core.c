@@ -36,7 +36,7 @@ void core_siphash(const u8 *key, const u8 *bytes, u32 len, u8 *out)
 
 	memcpy(words.bytes, bytes, len);
 	words.bytes[len | 7] = len;
-	hopper_siphash_macs((const void *)key, 1, &words, (void *)out);
+	hopper_siphash_macs(key, 1, &words, out);
 }
 
 void core_siphash128(const u8 *key, const u8 *bytes, u32 len, u8 *out)
@@ -44,7 +44,7 @@ void core_siphash128(const u8 *key, const u8 *bytes, u32 len, u8 *out)
 	struct hopper_input input = { .len = len };
 
 	memcpy(input.bytes, bytes, len);
-	hopper_siphash_keys((const void *)key, 1, &input, (void *)out);
+	hopper_siphash_keys(key, 1, &input, out);
 }
 
 /* `key` may be null. */
