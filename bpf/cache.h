@@ -19,19 +19,38 @@ HOPPER_INLINE struct hopper_keys *cache_work_space(struct hopper_router *router)
 	return &cache_at(router, 0)->keys;
 }
 
-/* The hash needs no secret: only a packet that has verified can take a slot. */
-HOPPER_INLINE struct hopper_cache_slot *cache_slot(struct hopper_router *router, const struct hopper_packet *packet)
+/* It needs no secret: only a packet that has verified can take a slot. */
+HOPPER_INLINE u64 cache_hash(const struct hopper_packet *packet)
 {
 	const u64 *words = (const u64 *)&packet->keyed;
-	u64 hash = packet->epoch, factor = GOLDEN_RATIO;
+	u64 hash = 0, factor = GOLDEN_RATIO;
 
 	/* Each word has its own factor, so that the multiplications need not wait for each other. */
 	HOPPER_UNROLL
 	for (int i = 0; i < FLOW_WORDS; i++, factor *= GOLDEN_RATIO)
 		hash += words[i] * factor;
-	hash = (hash ^ hash >> 32) * GOLDEN_RATIO;
-	return cache_at(router,
-			sizeof(struct hopper_cache_slot) + ((hash >> 32) * router->slots >> 32) * router->slot_len);
+	return (hash ^ hash >> 32) * GOLDEN_RATIO;
+}
+
+HOPPER_INLINE struct hopper_cache_slot *cache_slot(struct hopper_router *router, u64 hash, u8 epoch)
+{
+	u64 place = (hash + epoch * GOLDEN_RATIO) >> 32;
+
+	return cache_at(router, sizeof(struct hopper_cache_slot) + (place * router->slots >> 32) * router->slot_len);
+}
+
+/*
+ * Each flow that this CPU has ever cached has set a bit, which others share by chance. A clear one spares a forged or a
+ * first packet the wait for its slot from main memory, which takes longer than deriving the keys.
+ */
+HOPPER_INLINE u64 *seen_word(struct scratch *scratch, u64 hash)
+{
+	return &scratch->seen[hash >> (64 - SEEN_BITS + 6)];
+}
+
+HOPPER_INLINE u64 seen_bit(u64 hash)
+{
+	return 1ull << (hash >> (64 - SEEN_BITS)) % 64;
 }
 
 /* An empty slot has family 0, which no packet has. */

@@ -22,9 +22,10 @@ HOPPER_INLINE enum hopper_verdict check_tag(struct scratch *scratch, struct hopp
 					    const struct hopper_router_epoch *epoch)
 {
 	const struct hopper_packet *packet = &scratch->packet;
-	struct hopper_cache_slot *slot = cache_slot(router, packet);
+	u64 hash = cache_hash(packet), *seen = seen_word(scratch, hash);
+	struct hopper_cache_slot *slot = cache_slot(router, hash, packet->epoch);
 	struct hopper_keys *keys = &slot->keys;
-	bool cached = cache_holds(slot, packet);
+	bool cached = *seen & seen_bit(hash) && cache_holds(slot, packet);
 
 	if (!cached) {
 		keys = cache_work_space(router);
@@ -34,8 +35,10 @@ HOPPER_INLINE enum hopper_verdict check_tag(struct scratch *scratch, struct hopp
 	    !hopper_tag_matches(hopper_tag_of(&scratch->head, packet), &epoch->params, epoch->indices, epoch->held,
 				scratch->macs.bytes))
 		return HOPPER_BAD_TAG;
-	if (!cached)
+	if (!cached) {
+		*seen |= seen_bit(hash);
 		cache_store(slot, packet, keys, epoch->held);
+	}
 	return HOPPER_PASSED;
 }
 

@@ -7,6 +7,8 @@
 
 #define GOLDEN_RATIO 0x9e3779b97f4a7c15ull
 
+enum { SEEN_BITS = 17 };
+
 /* One packet's work space; BPF's stack is too small for it. It never holds a key. */
 struct scratch {
 	struct hopper_head head;
@@ -18,6 +20,7 @@ struct scratch {
 	union covered covered;
 	struct hopper_input derivation;
 	struct hopper_keys macs;
+	u64 seen[(1 << SEEN_BITS) / 64]; /* see cache.h */
 	struct hopper_blake3 hash; /* SHA-256 uses its chain. The verifier wants a chunk's length after it. */
 	u8 chunk[CHUNK_LEN + sizeof(struct sha256_run)] __attribute__((aligned(8)));
 };

@@ -17,18 +17,65 @@
 	  0x19a4c116, 0x1e376c08, 0x2748774c, 0x34b0bcb5, 0x391c0cb3, 0x4ed8aa4a, 0x5b9cca4f, 0x682e6ff3, \
 	  0x748f82ee, 0x78a5636f, 0x84c87814, 0x8cc70208, 0x90befffa, 0xa4506ceb, 0xbef9a3f7, 0xc67178f2 }
 
+static const u32 sha256_constants[64] = SHA256_CONSTANTS;
+
+/* Of the eight working words, c, d, g and h wait in memory. */
+struct sha256_memory {
+	u32 old_a[4], old_e[4];
+	u64 w[16];
+};
+
+/* clang-format off */
+
 /*
- * The compiler's own rendering of SHA-256 spills most of its state, so the order below is pinned with assembly. Words
- * are kept doubled: the high half repeats the low, so that a shift is a rotation. Three rotations of one word then
- * take three shifts of one running value.
+ * The compiler's own rendering of SHA-256 spills most of its state, so the rounds are in assembly. Words are kept
+ * doubled: the high half repeats the low, so that a shift is a rotation. Three rotations of one word then take three
+ * shifts of one running value. An operation on 32 bits forgets the carries that have run into the high half.
+ *
+ * r1 to r6 hold a, b, e, f, b ^ c and a ^ b, and r7 the round's sum. r8 and r9 are scratch.
  */
-#define SHA256_ADD_ROTATIONS(sum, word, first, second, third)                                         \
-	do {                                                                                          \
-		u64 running;                                                                          \
-		asm volatile("%1 = %2; %1 >>= %3; %1 ^= %2; %1 >>= %4; %1 ^= %2; %1 >>= %5; %0 += %1" \
-			     : "+r"(sum), "=&r"(running)                                              \
-			     : "r"(word), "i"(third - second), "i"(second - first), "i"(first));      \
-	} while (0)
+#define SHA256_ADD_ROTATIONS(r, first, second, third)							\
+	"r9 = r" #r "; r9 >>= " #third " - " #second "; r9 ^= r" #r ";"					\
+	"r9 >>= " #second " - " #first "; r9 ^= r" #r "; r9 >>= " #first "; w7 += w9;"
+
+#define SHA256_SIGMA(r, word, first, second, shift)							\
+	"r" #r " = *(u64 *)%[" #word "]; r9 = r" #r "; r9 >>= " #second " - " #first "; r9 ^= r" #r ";"	\
+	"r9 >>= " #first "; w" #r " >>= " #shift "; w" #r " ^= w9;"
+
+/* These two start the sum with the round's word of the message, and its constant. */
+#define SHA256_FIRST_WORD	LOAD(7, w0) "w7 += %[constant];"
+#define SHA256_NEXT_WORD										\
+	SHA256_SIGMA(7, w1, 7, 18, 3) LOAD(9, w0) "w7 += w9;" LOAD(9, w9) "w7 += w9;"			\
+	SHA256_SIGMA(8, w14, 17, 19, 10) "w7 += w8;" "r8 = r7; r8 *= %[doubler]; *(u64 *)%[w0] = r8;"	\
+	"r9 = *(u64 *)%[constants]; w9 = *(u32 *)(r9 + %[at]); w7 += w9;"
+
+/* The new a takes b's register and the new e takes f's, so two rounds make a turn. */
+#define SHA256_ROUND(i, start, A, B, E, F, B_XOR_C, A_XOR_B)						\
+	asm volatile(start LOAD(9, h) "w7 += w9;"							\
+		     LOAD(9, g) "w" #F " ^= w9; w" #F " &= w" #E "; w" #F " ^= w9; w7 += w" #F ";"	\
+		     SHA256_ADD_ROTATIONS(E, 6, 11, 25)							\
+		     LOAD(F, d) "w" #F " += w7; r" #F " *= %[doubler];" STORE(F, h)			\
+		     "w" #A_XOR_B " = w" #A "; w" #A_XOR_B " ^= w" #B ";"				\
+		     "w" #B_XOR_C " &= w" #A_XOR_B "; w" #B " ^= w" #B_XOR_C "; w7 += w" #B ";"		\
+		     SHA256_ADD_ROTATIONS(A, 2, 13, 22)							\
+		     "r" #B " = r7; r" #B " *= %[doubler];" STORE(B, d)					\
+		     : "+r"(r1), "+r"(r2), "+r"(r3), "+r"(r4), "+r"(r5), "+r"(r6),			\
+		       [d] "+m"(memory.old_a[(i) % 4]), [h] "+m"(memory.old_e[(i) % 4]),		\
+		       [w0] "+m"(memory.w[i])								\
+		     : [g] "m"(memory.old_e[((i) + 1) % 4]), [w1] "m"(memory.w[((i) + 1) % 16]),	\
+		       [w9] "m"(memory.w[((i) + 9) % 16]), [w14] "m"(memory.w[((i) + 14) % 16]),	\
+		       [constants] "m"(constants), [at] "i"(4 * (i)),					\
+		       [constant] "i"((int)sha256_constants[i]), [doubler] "r"(DOUBLER)			\
+		     : "r7", "r8", "r9")
+
+#define SHA256_SIXTEEN_ROUNDS(start)									\
+	HOPPER_UNROLL											\
+	for (int i = 0; i < 16; i += 2) {								\
+		SHA256_ROUND(i, start, 1, 2, 3, 4, 5, 6);						\
+		SHA256_ROUND(i + 1, start, 2, 1, 4, 3, 6, 5);						\
+	}
+
+/* clang-format on */
 
 HOPPER_INLINE u64 sha256_double(u32 word)
 {
@@ -38,74 +85,12 @@ HOPPER_INLINE u64 sha256_double(u32 word)
 	return doubled;
 }
 
-/* Forgets the carries that have run into the high half. */
-HOPPER_INLINE u64 sha256_double_sum(u64 sum, u32 addend)
-{
-	return sha256_double((u32)sum + addend);
-}
-
-HOPPER_INLINE u32 sha256_sigma(u64 word, int first, int second, int shift)
-{
-	u64 running = word >> (second - first) ^ word;
-
-	asm volatile("" : "+r"(running), "+r"(word));
-	return (u32)(running >> first) ^ (u32)word >> shift;
-}
-
-/* Of the eight working words, d and h are only added once, so they wait in memory. */
-struct sha256_words {
-	u64 a, e;
-	u32 b, b_xor_c, f, g;
-};
-
-struct sha256_memory {
-	u32 old_a[4], old_e[4];
-	u64 w[16];
-};
-
-/* `word` is the message's, with the round's constant. */
-HOPPER_INLINE void sha256_round(struct sha256_words *s, volatile struct sha256_memory *memory, int i, u32 word)
-{
-	u32 a_xor_b;
-	u64 sum;
-
-	word += memory->old_e[i % 4];
-	asm volatile("" : "+w"(word));
-	sum = word + (s->g ^ ((u32)s->e & (s->f ^ s->g)));
-	SHA256_ADD_ROTATIONS(sum, s->e, 6, 11, 25);
-	s->g = s->f, s->f = s->e;
-	s->e = sha256_double_sum(sum, memory->old_a[i % 4]);
-	memory->old_e[i % 4] = s->e;
-
-	SHA256_ADD_ROTATIONS(sum, s->a, 2, 13, 22);
-	a_xor_b = (u32)s->a ^ s->b;
-	word = s->b ^ (a_xor_b & s->b_xor_c);
-	s->b = s->a, s->b_xor_c = a_xor_b;
-	s->a = sha256_double_sum(sum, word);
-	memory->old_a[i % 4] = s->a;
-}
-
-HOPPER_INLINE u32 sha256_next_word(volatile struct sha256_memory *memory, int i)
-{
-	u32 word = sha256_sigma(memory->w[(i + 1) % 16], 7, 18, 3);
-
-	word += sha256_sigma(memory->w[(i + 14) % 16], 17, 19, 10);
-	word += memory->w[i];
-	word += memory->w[(i + 9) % 16];
-	memory->w[i] = sha256_double(word);
-	return word;
-}
-
-static const u32 sha256_constants[64] = SHA256_CONSTANTS;
-
 /* The last 48 rounds are a loop, so that a packet's whole way fits the CPU's cache of decoded instructions. */
 HOPPER_INLINE void sha256_block(struct hopper_chain *chain, const u8 *block)
 {
-	struct hopper_chain *volatile result = chain;
-	const u32 *volatile constants = sha256_constants + 16;
+	const u32 *constants = sha256_constants + 16;
 	volatile struct sha256_memory memory;
 	volatile u64 turns = 3;
-	struct sha256_words s;
 
 	HOPPER_UNROLL
 	for (int i = 0; i < 16; i++)
@@ -115,20 +100,16 @@ HOPPER_INLINE void sha256_block(struct hopper_chain *chain, const u8 *block)
 		memory.old_a[i] = chain->words[3 - i];
 		memory.old_e[i] = chain->words[7 - i];
 	}
-	s.a = sha256_double(memory.old_a[3]), s.b = memory.old_a[2], s.b_xor_c = s.b ^ memory.old_a[1];
-	s.e = sha256_double(memory.old_e[3]), s.f = memory.old_e[2], s.g = memory.old_e[1];
+	register u64 r1 asm("r1") = sha256_double(memory.old_a[3]), r2 asm("r2") = memory.old_a[2];
+	register u64 r3 asm("r3") = sha256_double(memory.old_e[3]), r4 asm("r4") = memory.old_e[2];
+	register u64 r5 asm("r5") = r2 ^ memory.old_a[1], r6 asm("r6") = 0;
 
-	HOPPER_UNROLL
-	for (int i = 0; i < 16; i++)
-		sha256_round(&s, &memory, i, memory.w[i] + sha256_constants[i]);
+	SHA256_SIXTEEN_ROUNDS(SHA256_FIRST_WORD)
 	HOPPER_KEEP_LOOP
 	do {
-		HOPPER_UNROLL
-		for (int i = 0; i < 16; i++)
-			sha256_round(&s, &memory, i, sha256_next_word(&memory, i) + constants[i]);
+		SHA256_SIXTEEN_ROUNDS(SHA256_NEXT_WORD)
 		constants += 16;
 	} while (--turns);
-	chain = result;
 	HOPPER_UNROLL
 	for (int i = 0; i < 4; i++) {
 		chain->words[3 - i] += memory.old_a[i];
@@ -147,13 +128,8 @@ HOPPER_OUTLINE int sha256_compress(struct hopper_chain *chain, const struct sha2
 	HOPPER_NONNULL(chain && run);
 
 	HOPPER_KEEP_LOOP
-	for (u32 at = 0; at < sizeof(*run) && at < len; at += HOPPER_BLOCK_LEN) {
-		const u8 *block = run->bytes + at;
-
-		/* Or the compiler keeps each word's address on the stack. */
-		asm volatile("" : "+r"(block), "+r"(chain));
-		sha256_block(chain, block);
-	}
+	for (u32 at = 0; at < sizeof(*run) && at < len; at += HOPPER_BLOCK_LEN)
+		sha256_block(chain, run->bytes + at);
 	return 0;
 }
 
