@@ -4,7 +4,7 @@ import ipaddress
 import random
 
 import pytest
-from scapy.layers.inet import IP, TCP
+from scapy.layers.inet import IP, TCP, fragment
 from scapy.layers.l2 import Ether
 
 import sealed_cases as sealed
@@ -180,6 +180,28 @@ def test_sizes_around_the_mtu(shape, flags):
         cut = pieces(originals[1], 1500, 0, flags, parameters, sequence=2)
         assert frames == [tagged(originals[0], parameters, flags), *cut]
         assert Board().load(parameters).judge(frames) == {"passed": 3}
+
+
+@both_forms
+@pytest.mark.parametrize(
+    ("order", "count"), [(range(2), 2), (range(12), 13), ((0, 2, 1, 3), 6), ((0, 1, 3, 2), 5)], ids=str
+)
+def test_the_stacks_full_fragments_take_hardly_more_pieces(order, count, flags):
+    """Two datagrams take turns, as two threads' would."""
+    board, chance = Board(A_MAC).load(SEALED, addresses=[A4], flows=[flow(A4, B4, 17, 5683, flags)]), random.Random(4)
+    size = board.plain_mtu - 20
+    wholes = [udp(ETHER / IP(src=A4, dst=B4, id=one), chance.randbytes(size * (len(order) - 1))) for one in (1, 2)]
+    cut = [fragment(Ether(whole), size) for whole in wholes]
+    frames = [frame for place in order for fragments in cut for frame in board.sent(fragments[place])]
+    assert (len(frames), max(map(len, frames))) == (2 * count, 1514)
+    board = Board().load(SEALED)
+    received = sorted((Ether(board.receive(frame).result)[IP] for frame in frames), key=lambda ip: (ip.id, ip.frag))
+    for whole, parts in zip(wholes, (received[:count], received[count:]), strict=True):
+        joined = b""
+        for ip in parts:
+            assert (8 * ip.frag, bool(ip.flags.MF)) == (len(joined), ip is not parts[-1])
+            joined += ip.original[20:]
+        assert joined == whole[34:]
 
 
 @both_forms

@@ -14,9 +14,9 @@ zephyr_library_compile_options(-std=gnu11 -fno-strict-aliasing)
 
 zephyr_library_sources(
   ${COMMON}/bundle.c ${COMMON}/enrolment.c ${COMMON}/message.c
-  core/bridge.c core/choice.c core/keyring.c core/loader.c core/macs.c core/neighbours.c
-  core/node.c core/primitives.c core/receive.c core/records.c core/requests.c core/secrets.c
-  core/send.c core/windows.c
+  core/bridge.c core/choice.c core/datagrams.c core/keyring.c core/loader.c core/macs.c
+  core/neighbours.c core/node.c core/primitives.c core/receive.c core/records.c core/requests.c
+  core/secrets.c core/send.c core/windows.c
   lib/filters.c lib/interface.c lib/load.c lib/packets.c lib/system.c
 )
 zephyr_library_sources_ifdef(CONFIG_HOPPER_FOLLOW

@@ -86,10 +86,14 @@ SEALED = {
         ("bad_seal is an alarm", " || verdict == HOPPER_BAD_SEAL", ""),
         ("each bad_seal is told of", "{ HOPPER_BAD_TAG, HOPPER_BAD_SEAL }", "{ HOPPER_BAD_TAG, HOPPER_PASSED }"),
     ],
+    "zephyr-app/core/datagrams.c": [
+        ("a fragment has its own datagram's ports", "hopper_same_flow(&one->ends, &packet->flow)", ON),
+        ("no tail waits for a fragment that has left", " || !current->in_order", ""),
+        ("a tail goes only before its own bytes", "current->tail_offset + len != offset", "!offset"),
+    ],
     "zephyr-app/core/choice.c": [
         ("encrypted flows come first", "if (!choice->secret) {", "if (1) {"),
         ("in both epochs", "choose_in(&epochs[1], kind,", "choose_in(&epochs[1], 0,"),
-        ("a fragment has its own datagram's ports", "hopper_same_flow(&first->ends, &packet->flow)", ON),
         ("unknown ports may be secret", "HOPPER_SEALED_SUITES && may_be_secret(", "0 && may_be_secret("),
         ("so may an unknown protocol", "(wrapped ||", "((wrapped && 0) ||"),
         ("and the rest of an error", "hopper_node.has_decrypted &&", "0 &&"),

@@ -1,44 +1,9 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
 #include "choice.h"
+#include "datagrams.h"
 
 /* In a flow's record. */
 enum { FLAGS_AT = 1, PROTOCOL_AT = 2, PORT_AT = 4, ADDRESSES_AT = 8 };
-
-/* Only the first fragment of a datagram has its ports. Two threads may be sending one each. */
-struct cut_datagram {
-	struct hopper_flow ends; /* with no port and no flags */
-	u32 id;
-	u16 source_port;
-	u16 destination_port;
-};
-
-static struct cut_datagram cut[2];
-
-static bool recall_ports(struct hopper_packet *packet)
-{
-	if (packet->fragment_offset) {
-		for (const struct cut_datagram *first = cut; first < cut + 2; first++) {
-			if (first->id == packet->fragment_id &&
-			    hopper_same_flow(&first->ends, &packet->flow)) {
-				packet->source_port = first->source_port;
-				packet->destination_port = first->destination_port;
-				return true;
-			}
-		}
-		return false;
-	}
-	if (packet->in_pieces) {
-		cut[1] = cut[0];
-		cut[0] = (struct cut_datagram){ packet->flow, packet->fragment_id,
-						packet->source_port, packet->destination_port };
-	}
-	return true;
-}
-
-void hopper_forget_datagram(void)
-{
-	cut[0].ends.family = 0;
-}
 
 static bool has_addresses(const u8 *record, const struct hopper_flow *flow)
 {
@@ -127,7 +92,7 @@ void hopper_choose(size_t len, struct hopper_link *link, struct hopper_packet *p
 	hopper_read_link(len, link);
 	choice->epoch = NULL;
 	choice->secret = false;
-	choice->readable = hopper_read_plain(link, packet) && recall_ports(packet);
+	choice->readable = hopper_read_plain(link, packet) && hopper_recall_ports(packet);
 	if (!choice->readable) {
 		choice->secret = HOPPER_SEALED_SUITES && may_be_secret(link, packet);
 	} else if (!choose_control(packet, choice)) {

@@ -17,7 +17,4 @@ struct hopper_choice {
 void hopper_choose(size_t len, struct hopper_link *link, struct hopper_packet *packet,
 		   struct hopper_choice *choice);
 
-/* After a first fragment, leaves the rest of its datagram with unknown ports. */
-void hopper_forget_datagram(void);
-
 #endif

@@ -3,6 +3,7 @@
 #include "alarms.h"
 #include "bridge.h"
 #include "choice.h"
+#include "datagrams.h"
 #include "message.h"
 #include "neighbours.h"
 #include "requests.h"
@@ -81,8 +82,14 @@ static enum hopper_verdict tag(const struct hopper_link *link, struct hopper_pac
 	if (!packet->in_pieces && left <= room) {
 		return send_tagged(outer, link, packet, choice, payload, left);
 	}
-	/* A whole packet's own identification will not do: with DF set it may always be 0. */
-	if (!packet->in_pieces) {
+	if (packet->in_pieces) {
+		u32 taken = hopper_take_tail(packet->fragment_offset, payload);
+
+		payload -= taken;
+		left += taken;
+		packet->fragment_offset -= taken;
+	} else {
+		/* Its own identification will not do: with DF set it may always be 0. */
 		packet->fragment_id = fragment_id++ & 0xffff;
 	}
 	packet->in_pieces = true;
@@ -97,7 +104,8 @@ static enum hopper_verdict tag(const struct hopper_link *link, struct hopper_pac
 				      HOPPER_FRAGMENT_LEN + size);
 		payload += size;
 		packet->fragment_offset += size;
-	} while (left && verdict == HOPPER_SENT);
+	} while (left && verdict == HOPPER_SENT &&
+		 !(more_follow && hopper_keep_tail(packet->fragment_offset, payload, left)));
 	return verdict;
 }
 
