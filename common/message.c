@@ -25,7 +25,13 @@ static __attribute__((__noinline__)) void blake3(const u8 *key, const struct hop
 	for (; count; count--, parts++)
 		hopper_blake3_update(&stream, parts->bytes, parts->len);
 	hopper_blake3_finish(&stream, digest);
+#ifdef __OPTIMIZE_SIZE__
+	/* A small C library copies a byte at a time. */
+	for (size_t at = 0; at < len; at += 16)
+		hopper_copy16(out + at, digest + at);
+#else
 	memcpy(out, digest, len);
+#endif
 	if (key)
 		hopper_wipe(&stream, sizeof(stream));
 }

@@ -33,6 +33,22 @@ HOPPER_INLINE u64 hopper_poly1305_excess(u32 top)
 	return (u64)(top >> 2) * 5;
 }
 
+/* hopper_poly1305_row() adds the products of the limbs h0 to h3 with four others. */
+#if defined(__OPTIMIZE_SIZE__) && defined(__thumb2__)
+/* A Cortex-M multiplies and adds in one instruction, unless the compiler regroups the sum. */
+HOPPER_ALWAYS_INLINE u64 hopper_poly1305_add(u64 sum, u32 a, u32 b)
+{
+	asm("umlal %Q0, %R0, %1, %2" : "+r"(sum) : "r"(a), "r"(b));
+	return sum;
+}
+
+#define hopper_poly1305_row(carry, a, b, c, d)                                                                         \
+	hopper_poly1305_add(hopper_poly1305_add(hopper_poly1305_add(hopper_poly1305_add(carry, h0, a), h1, b), h2, c), \
+			    h3, d)
+#else
+#define hopper_poly1305_row(carry, a, b, c, d) ((carry) + (u64)h0 * (a) + (u64)h1 * (b) + (u64)h2 * (c) + (u64)h3 * (d))
+#endif
+
 HOPPER_ALWAYS_INLINE void hopper_poly1305_block(struct hopper_poly1305 *state, const u8 *block)
 {
 	/* Read anew for each product, which BPF's few registers make cheaper than keeping them. */
@@ -46,16 +62,13 @@ HOPPER_ALWAYS_INLINE void hopper_poly1305_block(struct hopper_poly1305 *state, c
 	h3 = carry = (carry >> 32) + state->sum[3] + hopper_get_le(32, block + 12);
 	h4 = (carry >> 32) + (state->sum[4] & 3) + 1;
 
-	product = (u64)h0 * r[0] + (u64)h1 * wrapped[3] + (u64)h2 * wrapped[2] + (u64)h3 * wrapped[1];
+	product = hopper_poly1305_row(0, r[0], wrapped[3], wrapped[2], wrapped[1]);
 	state->sum[0] = product;
-	product = (product >> 32) + (u64)h0 * r[1] + (u64)h1 * r[0] + (u64)h2 * wrapped[3] + (u64)h3 * wrapped[2] +
-		  (u64)h4 * wrapped[1];
+	product = hopper_poly1305_row(product >> 32, r[1], r[0], wrapped[3], wrapped[2]) + (u64)h4 * wrapped[1];
 	state->sum[1] = product;
-	product = (product >> 32) + (u64)h0 * r[2] + (u64)h1 * r[1] + (u64)h2 * r[0] + (u64)h3 * wrapped[3] +
-		  (u64)h4 * wrapped[2];
+	product = hopper_poly1305_row(product >> 32, r[2], r[1], r[0], wrapped[3]) + (u64)h4 * wrapped[2];
 	state->sum[2] = product;
-	product = (product >> 32) + (u64)h0 * r[3] + (u64)h1 * r[2] + (u64)h2 * r[1] + (u64)h3 * r[0] +
-		  (u64)h4 * wrapped[3];
+	product = hopper_poly1305_row(product >> 32, r[3], r[2], r[1], r[0]) + (u64)h4 * wrapped[3];
 	state->sum[3] = product;
 	state->sum[4] = (product >> 32) + h4 * r[0];
 }

@@ -241,10 +241,11 @@ def test_a_network_shares_windows_and_revocations_but_not_reply_state():
     assert judge(("192.0.3.9", (0, 8), 1), *others) == ["revoked", "passed", "passed", "passed"]
 
 
-def test_a_receiver_that_is_a_network_has_no_keys_for_its_hosts():
+def test_a_receiver_that_is_a_network_shares_neither_keys_nor_windows_with_its_first_host():
     board = receiver(addresses=[B6])
     frames = [tagged(udp(ETHER / IP(src=A4, dst="192.0.2.0")), SEALED, free_bits=(bits, 0)) for bits in (0, 3, 4)]
     assert board.verdicts(frames) == ["no_key", "no_key", "passed"]
+    assert receiver(addresses=["192.0.2.0"]).verdicts(frames) == ["passed", "no_key", "passed"]
 
 
 def test_only_a_sealed_data_epoch_has_secrets_and_networks():

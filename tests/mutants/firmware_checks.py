@@ -87,7 +87,7 @@ SEALED = {
         ("each bad_seal is told of", "{ HOPPER_BAD_TAG, HOPPER_BAD_SEAL }", "{ HOPPER_BAD_TAG, HOPPER_PASSED }"),
     ],
     "zephyr-app/core/datagrams.c": [
-        ("a fragment has its own datagram's ports", "hopper_same_flow(&one->ends, &packet->flow)", ON),
+        ("a fragment has its own datagram's ports", "hopper_same(&one->ends, &packet->flow, sizeof(one->ends))", ON),
         ("no tail waits for a fragment that has left", " || !current->in_order", ""),
         ("a tail goes only before its own bytes", "current->tail_offset + len != offset", "!offset"),
     ],
@@ -100,7 +100,6 @@ SEALED = {
     ],
     "zephyr-app/core/send.c": [
         ("no stage sends a secret", "choice.secret ? HOPPER_ENFORCE : keyring->stage", "keyring->stage"),
-        ("no legacy rule does", "(choice.secret || !hopper_legacy_rule", "(!hopper_legacy_rule"),
         ("nor its size", "HOPPER_TOO_BIG ? stage :", "HOPPER_TOO_BIG ? keyring->stage :"),
         ("the lease's end", "*choice->sequence >= hopper_node.lease_end", OFF),
         ("an error is cut", "&& hopper_node.has_decrypted &&", "&& 0 &&"),
@@ -142,4 +141,9 @@ def _suite(tests: str, files: dict[str, list[tuple[str, str, str]]]) -> Suite:
 SUITES = {
     "firmware": _suite("receive send loader forward vectors untagged", FIRMWARE),
     "sealed firmware": _suite("secrets nonces sealed", SEALED),
+    "small sealed firmware": Suite(
+        "build/tests/cortex-m-sealed.elf",
+        "tests/test_cortex_m_secrets.py -k a_build_without",
+        {"zephyr-app/core/send.c": [("no legacy rule sends a secret", "(choice.secret || !hopper", "(!hopper")]},
+    ),
 }

@@ -7,13 +7,9 @@ enum { FLAGS_AT = 1, PROTOCOL_AT = 2, PORT_AT = 4, ADDRESSES_AT = 8 };
 
 static bool has_addresses(const u8 *record, const struct hopper_flow *flow)
 {
-	u32 difference = record[0] ^ flow->family;
-
-	for (u32 at = ADDRESSES_AT; !difference && at < sizeof(*flow); at += 4) {
-		difference = HOPPER_UNALIGNED(u32, record + at) ^
-			     HOPPER_UNALIGNED(u32, (const u8 *)flow + at);
-	}
-	return !difference;
+	return record[0] == flow->family &&
+	       hopper_same(record + ADDRESSES_AT, (const u8 *)flow + ADDRESSES_AT,
+			   sizeof(*flow) - ADDRESSES_AT);
 }
 
 /* `kind` is HOPPER_ENCRYPTED or 0. The port flags count up in the order of preference. */
@@ -32,7 +28,7 @@ static bool choose_in(const struct hopper_epoch *epoch, u32 kind, struct hopper_
 		    hopper_get_be(16, one + PORT_AT) == hopper_port_field(packet, one[FLAGS_AT]) &&
 		    has_addresses(one, flow)) {
 			best = rank;
-			memcpy(flow, one, ADDRESSES_AT);
+			HOPPER_UNALIGNED(u64, flow) = HOPPER_UNALIGNED(u64, one);
 			choice->epoch = epoch;
 			choice->keys = one + sizeof(*flow);
 			choice->sequence = epoch->sequences ? epoch->sequences + i :

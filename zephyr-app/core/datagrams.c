@@ -22,7 +22,8 @@ static struct datagram *find(const struct hopper_packet *packet)
 	for (int age = 0; age < 2; age++) {
 		struct datagram *one = &datagrams[newest ^ age];
 
-		if (one->id == packet->fragment_id && hopper_same_flow(&one->ends, &packet->flow)) {
+		if (one->id == packet->fragment_id &&
+		    hopper_same(&one->ends, &packet->flow, sizeof(one->ends))) {
 			return one;
 		}
 	}

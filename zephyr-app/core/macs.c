@@ -59,7 +59,7 @@ enum hopper_verdict hopper_check_tag(const struct hopper_epoch *epoch,
 	for (struct cached_flow *one = flow_keys; one < flow_keys + CONFIG_HOPPER_CACHED_FLOWS;
 	     one++) {
 		if (one->epoch == epoch->id && one->in_transit == in_transit &&
-		    hopper_same_flow(&one->flow, flow)) {
+		    hopper_same(&one->flow, flow, sizeof(*flow))) {
 			return verify(epoch, share, packet, one->keys);
 		}
 	}

@@ -21,12 +21,14 @@ void hopper_copy(u8 *to, const u8 *from, size_t len)
 	for (const u8 *end = from + (len & ~7); from < end; to += 8, from += 8) {
 		HOPPER_UNALIGNED(u64, to) = HOPPER_UNALIGNED(u64, from);
 	}
-	memcpy(to, from, len % 8);
+	for (len %= 8; len; len--) {
+		*to++ = *from++;
+	}
 }
 
-bool hopper_same_flow(const struct hopper_flow *one, const struct hopper_flow *other)
+bool hopper_same(const void *one, const void *other, size_t len)
 {
-	for (u32 at = 0; at < sizeof(*one); at += 4) {
+	for (size_t at = 0; at < len; at += 4) {
 		if (HOPPER_UNALIGNED(u32, (const u8 *)one + at) !=
 		    HOPPER_UNALIGNED(u32, (const u8 *)other + at)) {
 			return false;

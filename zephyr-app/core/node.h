@@ -77,7 +77,8 @@ static inline bool hopper_is_icmp(const struct hopper_flow *flow)
 
 /* By words, since a small C library copies and compares a byte at a time. */
 void hopper_copy(u8 *to, const u8 *from, size_t len);
-bool hopper_same_flow(const struct hopper_flow *one, const struct hopper_flow *other);
+/* The length is a multiple of 4. */
+bool hopper_same(const void *one, const void *other, size_t len);
 
 /* One copy of each of these inline functions of common/. */
 void hopper_read_link(size_t len, struct hopper_link *link);

@@ -63,7 +63,7 @@ static enum hopper_verdict tag(const struct hopper_link *link, struct hopper_pac
 							      HOPPER_LINK_MTU;
 	u32 added = HOPPER_HEADER_LEN + choice->epoch->params.tag_len, left = packet->payload_len,
 	    room;
-	u8 outer[22 + 40], *payload = hopper_node.frame + packet->header_at;
+	u8 outer[64], *payload = hopper_node.frame + packet->header_at;
 	bool more_follow = packet->more_pieces;
 	enum hopper_verdict verdict;
 

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
 #include "windows.h"
 #include "drops.h"
+#include "node.h"
 #include "window.h"
 
 enum { INSTANCES = CONFIG_HOPPER_INSTANCES };
@@ -37,7 +38,7 @@ static struct sender *find_sender(u32 epoch, const struct hopper_flow *flow)
 			vacant = one;
 		} else if (one->epoch == epoch) {
 			if (one->family == flow->family && one->free_bits == flow->sender_free &&
-			    !memcmp(one->address, flow->sender, 16)) {
+			    hopper_same(one->address, flow->sender, 16)) {
 				return one;
 			}
 			taken++;
