@@ -16,36 +16,51 @@
 #define ROR(r, bits)	"w9 = w" #r "; w9 <<= 32 - " #bits "; w" #r " >>= " #bits "; w" #r " |= w9;"
 #define LOAD(r, word)	"w" #r " = *(u32 *)%[" #word "];"
 #define STORE(r, word)	"*(u32 *)%[" #word "] = w" #r ";"
-#define ADD_WORD(r, at)	"w9 = *(u32 *)(%[block] + %[" #at "]); w" #r " += w9;"
+#define GET(r, word)	LOAD(r, v##word)
+#define PUT(r, word)	STORE(r, v##word)
+#define ADD_WORD(r, m)	"w9 = *(u32 *)(%[block] + 4 * " #m "); w" #r " += w9;"
+#define NOTHING(r, word)
 
-/* Two quarter rounds, as BLAKE3 and ChaCha20 share them. r1 to r4 hold a to d, and r5 to r8 hold e to h. */
-#define MIX_TWO(first_words, second_words, by1, by2, by3, by4)						\
-	LOAD(1, a) LOAD(5, e)		first_words							\
-	LOAD(2, b) LOAD(6, f)		"w1 += w2; w5 += w6;"						\
-	LOAD(4, d) LOAD(8, h)		"w4 ^= w1; w8 ^= w5;"	ROR(4, by1) ROR(8, by1)			\
-	LOAD(3, c) LOAD(7, g)		second_words							\
-	"w3 += w4; w7 += w8;"		"w2 ^= w3; w6 ^= w7;"	ROR(2, by2) ROR(6, by2)			\
-	"w1 += w2; w5 += w6;"		"w4 ^= w1; w8 ^= w5;"						\
-	STORE(1, a) STORE(5, e)					ROR(4, by3) ROR(8, by3)			\
-	"w3 += w4; w7 += w8;"		STORE(4, d) STORE(8, h)						\
-	"w2 ^= w3; w6 ^= w7;"		STORE(3, c) STORE(7, g)	ROR(2, by4) ROR(6, by4)			\
-	STORE(2, b) STORE(6, f)
+/*
+ * Two quarter rounds, as BLAKE3 and ChaCha20 share them. r1, r2, r3 and rP hold a, b, c and d, and r5, r6, r7 and rQ
+ * hold e, f, g and h. Every other pair hands its c, d, e and h on to the next, in registers.
+ */
+#define MIX_TWO(TAKE, GIVE, P, Q, a, b, c, d, e, f, g, h, ADD, x, y, z, w, by1, by2, by3, by4)		\
+	GET(1, a) TAKE(5, e)			ADD(1, x) ADD(5, z)					\
+	GET(2, b) GET(6, f)			"w1 += w2; w5 += w6;"					\
+	TAKE(P, d) TAKE(Q, h)			"w" #P " ^= w1; w" #Q " ^= w5;"	ROR(P, by1) ROR(Q, by1)	\
+	TAKE(3, c) GET(7, g)			ADD(1, y) ADD(5, w)					\
+	"w3 += w" #P "; w7 += w" #Q ";"		"w2 ^= w3; w6 ^= w7;"		ROR(2, by2) ROR(6, by2)	\
+	"w1 += w2; w5 += w6;"			"w" #P " ^= w1; w" #Q " ^= w5;"				\
+	PUT(1, a) GIVE(5, e)							ROR(P, by3) ROR(Q, by3)	\
+	"w3 += w" #P "; w7 += w" #Q ";"		GIVE(P, d) GIVE(Q, h)					\
+	"w2 ^= w3; w6 ^= w7;"			GIVE(3, c) PUT(7, g)		ROR(2, by4) ROR(6, by4)	\
+	PUT(2, b) PUT(6, f)
 
-#define STATE_WORDS(A, B, C, D, E, F, G, H)								\
-	[a] "+m"(v[A]), [b] "+m"(v[B]), [c] "+m"(v[C]), [d] "+m"(v[D]),					\
-	[e] "+m"(v[E]), [f] "+m"(v[F]), [g] "+m"(v[G]), [h] "+m"(v[H])
+/* The columns, and then the diagonals. It takes words 8, 12, 1 and 13 in r3, r4, r5 and r8, and leaves them there. */
+#define DOUBLE_ROUND(ADD, m0, m1, m2, m3, m4, m5, m6, m7, m8, m9, m10, m11, m12, m13, m14, m15, ...)	\
+	MIX_TWO(NOTHING, PUT, 4, 8, 0, 4, 8, 12, 1, 5, 9, 13, ADD, m0, m1, m2, m3, __VA_ARGS__)		\
+	MIX_TWO(GET, NOTHING, 4, 8, 2, 6, 10, 14, 3, 7, 11, 15, ADD, m4, m5, m6, m7, __VA_ARGS__)	\
+	MIX_TWO(NOTHING, PUT, 8, 4, 0, 5, 10, 15, 3, 4, 9, 14, ADD, m8, m9, m14, m15, __VA_ARGS__)	\
+	MIX_TWO(GET, NOTHING, 8, 4, 2, 7, 8, 13, 1, 6, 11, 12, ADD, m12, m13, m10, m11, __VA_ARGS__)
 
-#define HOPPER_BLAKE3_MIX_TWO(A, B, C, D, X, Y, E, F, G, H, Z, W)					\
-	asm volatile(MIX_TWO(ADD_WORD(1, x) ADD_WORD(5, z), ADD_WORD(1, y) ADD_WORD(5, w), 16, 12, 8, 7)	\
-		     : STATE_WORDS(A, B, C, D, E, F, G, H)						\
-		     : [block] "r"(block), [x] "i"(4 * X), [y] "i"(4 * Y), [z] "i"(4 * Z), [w] "i"(4 * W) \
+#define STATE_WORD(i)	[v##i] "+m"(v[i])
+#define RUN_ROUNDS(rounds, ...)										\
+	asm volatile(GET(3, 8) GET(4, 12) GET(5, 1) GET(8, 13) rounds PUT(3, 8) PUT(4, 12) PUT(5, 1) PUT(8, 13) \
+		     : STATE_WORD(0), STATE_WORD(1), STATE_WORD(2), STATE_WORD(3), STATE_WORD(4), STATE_WORD(5), \
+		       STATE_WORD(6), STATE_WORD(7), STATE_WORD(8), STATE_WORD(9), STATE_WORD(10),	\
+		       STATE_WORD(11), STATE_WORD(12), STATE_WORD(13), STATE_WORD(14), STATE_WORD(15)	\
+		     : __VA_ARGS__									\
 		     : "r1", "r2", "r3", "r4", "r5", "r6", "r7", "r8", "r9", "memory")
 
-#define HOPPER_CHACHA20_MIX_TWO(A, B, C, D, E, F, G, H)							\
-	asm volatile(MIX_TWO(, , 16, 20, 24, 25)							\
-		     : STATE_WORDS(A, B, C, D, E, F, G, H)						\
-		     :											\
-		     : "r1", "r2", "r3", "r4", "r5", "r6", "r7", "r8", "r9")
+#define BLAKE3_ROUND(...)		DOUBLE_ROUND(ADD_WORD, __VA_ARGS__, 16, 12, 8, 7)
+#define HOPPER_BLAKE3_ALL_ROUNDS()	RUN_ROUNDS(HOPPER_BLAKE3_ROUNDS(BLAKE3_ROUND), [block] "r"(block));
+
+#define CHACHA20_ROUNDS			DOUBLE_ROUND(NOTHING, , , , , , , , , , , , , , , , , 16, 20, 24, 25)
+#define HOPPER_CHACHA20_ALL_ROUNDS()									\
+	HOPPER_KEEP_LOOP										\
+	for (int round = 0; round < 20; round += 4)							\
+		RUN_ROUNDS(CHACHA20_ROUNDS CHACHA20_ROUNDS)
 
 #define ROL64(v, bits)	"%[t] = %[" #v "]; %[t] >>= 64 - " #bits "; %[" #v "] <<= " #bits "; %[" #v "] |= %[t];"
 #define SIP_MIX(sum, word, bits)	"%[" #sum "] += %[" #word "];" ROL64(word, bits) "%[" #word "] ^= %[" #sum "];"

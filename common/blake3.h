@@ -50,12 +50,6 @@ HOPPER_INLINE void hopper_chain_init(struct hopper_chain *chain)
 		chain->words[i] = iv[i];
 }
 
-/* Two independent mixes, each of four words of the state `v` and two of `block`. BPF brings its own. */
-#ifndef HOPPER_BLAKE3_MIX_TWO
-#define HOPPER_BLAKE3_MIX_TWO(a, b, c, d, x, y, e, f, g, h, z, w)        \
-	(hopper_blake3_mix(v, a, b, c, d, block + 4 * x, block + 4 * y), \
-	 hopper_blake3_mix(v, e, f, g, h, block + 4 * z, block + 4 * w))
-
 HOPPER_INLINE void hopper_blake3_mix(u32 *v, int a, int b, int c, int d, const u8 *x, const u8 *y)
 {
 	v[a] += v[b] + hopper_get_le(32, x);
@@ -67,7 +61,6 @@ HOPPER_INLINE void hopper_blake3_mix(u32 *v, int a, int b, int c, int d, const u
 	v[c] += v[d];
 	v[b] = hopper_ror32(v[b] ^ v[c], 7);
 }
-#endif
 
 /* For each round, the message words in the order of use: the permutation, applied again and again. */
 #define HOPPER_BLAKE3_ROUNDS(ROUND)                                 \
@@ -79,12 +72,23 @@ HOPPER_INLINE void hopper_blake3_mix(u32 *v, int a, int b, int c, int d, const u
 	ROUND(9, 14, 11, 5, 8, 12, 15, 1, 13, 3, 0, 10, 2, 6, 4, 7) \
 	ROUND(11, 15, 5, 0, 1, 9, 8, 6, 14, 10, 2, 12, 3, 4, 7, 13)
 
-/* The diagonals come in the order in which the columns leave their words ready. */
+#define HOPPER_BLAKE3_MIX(a, b, c, d, x, y) hopper_blake3_mix(v, a, b, c, d, block + 4 * x, block + 4 * y);
+
+/* On the state `v` and the words of `block`: the columns, and then the diagonals. */
 #define HOPPER_BLAKE3_ROUND(m0, m1, m2, m3, m4, m5, m6, m7, m8, m9, m10, m11, m12, m13, m14, m15) \
-	HOPPER_BLAKE3_MIX_TWO(0, 4, 8, 12, m0, m1, 1, 5, 9, 13, m2, m3);                          \
-	HOPPER_BLAKE3_MIX_TWO(2, 6, 10, 14, m4, m5, 3, 7, 11, 15, m6, m7);                        \
-	HOPPER_BLAKE3_MIX_TWO(3, 4, 9, 14, m14, m15, 0, 5, 10, 15, m8, m9);                       \
-	HOPPER_BLAKE3_MIX_TWO(1, 6, 11, 12, m10, m11, 2, 7, 8, 13, m12, m13);
+	HOPPER_BLAKE3_MIX(0, 4, 8, 12, m0, m1) \
+	HOPPER_BLAKE3_MIX(1, 5, 9, 13, m2, m3) \
+	HOPPER_BLAKE3_MIX(2, 6, 10, 14, m4, m5) \
+	HOPPER_BLAKE3_MIX(3, 7, 11, 15, m6, m7) \
+	HOPPER_BLAKE3_MIX(3, 4, 9, 14, m14, m15) \
+	HOPPER_BLAKE3_MIX(0, 5, 10, 15, m8, m9) \
+	HOPPER_BLAKE3_MIX(1, 6, 11, 12, m10, m11) \
+	HOPPER_BLAKE3_MIX(2, 7, 8, 13, m12, m13)
+
+/* BPF brings its own. */
+#ifndef HOPPER_BLAKE3_ALL_ROUNDS
+#define HOPPER_BLAKE3_ALL_ROUNDS() HOPPER_BLAKE3_ROUNDS(HOPPER_BLAKE3_ROUND)
+#endif
 
 /* Compresses the blocks in the first `len` bytes. CHUNK_START goes to the first, KEYED to all, the rest to the last. */
 HOPPER_OUTLINE int hopper_blake3_compress(struct hopper_chain *chain, const struct hopper_chunk *input, u32 counter,
@@ -119,7 +123,7 @@ HOPPER_OUTLINE int hopper_blake3_compress(struct hopper_chain *chain, const stru
 					    m[12], m[13], m[14], m[15])
 		}
 #else
-		HOPPER_BLAKE3_ROUNDS(HOPPER_BLAKE3_ROUND)
+		HOPPER_BLAKE3_ALL_ROUNDS()
 #endif
 		HOPPER_UNROLL
 		for (int i = 0; i < 8; i++)

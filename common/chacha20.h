@@ -28,10 +28,9 @@ HOPPER_INLINE void hopper_chacha20_start(struct hopper_chacha20 *cipher, const u
 		cipher->words[13 + i] = hopper_get_le(32, nonce + 4 * i);
 }
 
-/* Two independent quarter rounds on the state `v`. BPF brings its own. */
-#ifndef HOPPER_CHACHA20_MIX_TWO
-#define HOPPER_CHACHA20_MIX_TWO(a, b, c, d, e, f, g, h) \
-	(hopper_chacha20_mix(v, a, b, c, d), hopper_chacha20_mix(v, e, f, g, h))
+/* BPF brings its own. */
+#ifndef HOPPER_CHACHA20_ALL_ROUNDS
+#define HOPPER_CHACHA20_ALL_ROUNDS() hopper_chacha20_rounds(v)
 
 HOPPER_ALWAYS_INLINE void hopper_chacha20_mix(u32 *v, int a, int b, int c, int d)
 {
@@ -44,6 +43,20 @@ HOPPER_ALWAYS_INLINE void hopper_chacha20_mix(u32 *v, int a, int b, int c, int d
 	v[c] += v[d];
 	v[b] = hopper_ror32(v[b] ^ v[c], 32 - 7);
 }
+
+HOPPER_ALWAYS_INLINE void hopper_chacha20_rounds(u32 *v)
+{
+	for (int round = 0; round < 20; round += 2) {
+		hopper_chacha20_mix(v, 0, 4, 8, 12);
+		hopper_chacha20_mix(v, 1, 5, 9, 13);
+		hopper_chacha20_mix(v, 2, 6, 10, 14);
+		hopper_chacha20_mix(v, 3, 7, 11, 15);
+		hopper_chacha20_mix(v, 3, 4, 9, 14);
+		hopper_chacha20_mix(v, 0, 5, 10, 15);
+		hopper_chacha20_mix(v, 1, 6, 11, 12);
+		hopper_chacha20_mix(v, 2, 7, 8, 13);
+	}
+}
 #endif
 
 /* XORs the block with the next of the key stream. */
@@ -55,13 +68,7 @@ HOPPER_OUTLINE int hopper_chacha20_block(struct hopper_chacha20 *cipher, struct 
 	HOPPER_UNROLL
 	for (int i = 0; i < 16; i++)
 		v[i] = cipher->words[i];
-	HOPPER_KEEP_LOOP
-	for (int round = 0; round < 20; round += 2) {
-		HOPPER_CHACHA20_MIX_TWO(0, 4, 8, 12, 1, 5, 9, 13);
-		HOPPER_CHACHA20_MIX_TWO(2, 6, 10, 14, 3, 7, 11, 15);
-		HOPPER_CHACHA20_MIX_TWO(3, 4, 9, 14, 0, 5, 10, 15);
-		HOPPER_CHACHA20_MIX_TWO(1, 6, 11, 12, 2, 7, 8, 13);
-	}
+	HOPPER_CHACHA20_ALL_ROUNDS();
 	HOPPER_UNROLL
 	for (int i = 0; i < 16; i++)
 		hopper_put_le(32, block->bytes + 4 * i,
