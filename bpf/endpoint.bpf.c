@@ -29,6 +29,7 @@ enum origin {
 	FROM_OUTSIDE = 0x4860, /* and checked */
 	SPARED_OUTSIDE = 0x4880, /* but it would have been dropped at `enforce` */
 	FROM_HERE = 0x48a0,
+	DECRYPTED = 0x48c0, /* from outside, where it must not go again as it is */
 };
 
 enum { PLACE_MASK = HOPPER_MAX_PORTS - 1, CHECKED_MARK = 0x484f5050 };
@@ -64,7 +65,7 @@ HOPPER_INLINE const struct hopper_port *port_of(const struct hopper_endpoint *en
 HOPPER_INLINE bool is_stamped(const struct __sk_buff *skb)
 {
 	return skb->tc_index == FROM_DEVICE || skb->tc_index == FROM_INSIDE || skb->tc_index == FROM_OUTSIDE ||
-	       skb->tc_index == SPARED_OUTSIDE;
+	       skb->tc_index == SPARED_OUTSIDE || skb->tc_index == DECRYPTED;
 }
 
 SEC("tc")
@@ -138,7 +139,7 @@ HOPPER_INLINE int send_either_way(struct __sk_buff *skb, struct work *work, cons
 			return send_on_flow(skb, work, config, stage, mtu);
 		hopper_parse_plain(&work->head, &work->link, &work->packet);
 	}
-	if (readable && recall_ports(&work->packet))
+	if (readable && recall_ports(&work->packet, config))
 		verdict = send_on_flow(skb, work, config, stage, mtu);
 	if (verdict != HOPPER_NO_FLOW || !has_choice || is_secret(work, config))
 		return verdict;
@@ -156,11 +157,12 @@ int hopper_tag(struct __sk_buff *skb)
 	const struct hopper_port *port = &endpoint->ports[at_most(skb->tc_index & PLACE_MASK, PLACE_MASK)];
 	u32 origin = skb->tc_index & ~PLACE_MASK, stage;
 	const struct hopper_flow *flow = &work->packet.flow;
-	bool forwarded = origin == FORWARDED || origin == FROM_OUTSIDE || origin == SPARED_OUTSIDE;
+	bool forwarded =
+		origin == FORWARDED || origin == FROM_OUTSIDE || origin == SPARED_OUTSIDE || origin == DECRYPTED;
 	int verdict, readable;
 	const struct hopper_entry *owner;
 
-	if (origin < FORWARDED || origin > FROM_HERE || skb->gso_size)
+	if (origin < FORWARDED || origin > DECRYPTED || skb->gso_size)
 		return TC_ACT_SHOT;
 	skb->tc_index = 0;
 	work->ifindex = port->ifindex;
@@ -176,8 +178,10 @@ int hopper_tag(struct __sk_buff *skb)
 	owner = forwarded || config->laxest != HOPPER_ENFORCE ? owner_of(work, config, flow->family, flow->sender) :
 								NULL;
 	stage = stage_of(endpoint, config, owner);
+	/* The route to a device can lead back outside, as when the inside link is down. */
 	if (forwarded && !owner)
-		return bpf_redirect(work->ifindex, 0);
+		return origin == DECRYPTED ? refuse(work, config, HOPPER_NO_FLOW, HOPPER_ENFORCE) :
+					     bpf_redirect(work->ifindex, 0);
 	/* It is not ours to tag, unless NAT has given it our address. IPv4 refuses one that came in with that. */
 	if (owner && forwarded && (!owner->is_own || flow->family != HOPPER_IPV4))
 		return refuse(work, config, HOPPER_NO_FLOW, stage);
@@ -188,7 +192,7 @@ int hopper_tag(struct __sk_buff *skb)
 		verdict = try_legacy(work, config, origin == FROM_DEVICE ? work->ifindex : 0, verdict);
 	/* Its flow may come into the policy before `enforce` does. */
 	if (verdict == HOPPER_NO_FLOW && stage != HOPPER_ENFORCE && readable && hopper_has_ports(flow->protocol) &&
-	    recall_ports(&work->packet))
+	    recall_ports(&work->packet, config))
 		note_request(&work->packet, false);
 	if (verdict == HOPPER_SENT)
 		count_sent();
@@ -222,7 +226,8 @@ HOPPER_OUTLINE int read_arrival(struct __sk_buff *skb, struct work *work, const 
 	owner = owner_of(work, config, flow->family, flow->receiver);
 	work->is_ours = owner || hopper_is_to_group(&config->summary.broadcasts, flow);
 	work->stage = is_opaque(work) ? stage_now(endpoint, config->strictest) : stage_of(endpoint, config, owner);
-	if (work->is_ours && hopper_is_never_spared(flow, verdict))
+	/* A malformed frame in Ethernet mode has no family, and might be anyone's. */
+	if ((work->is_ours || !flow->family) && hopper_is_never_spared(flow, verdict))
 		work->stage = HOPPER_ENFORCE;
 	return verdict == HOPPER_UNTAGGED ? try_legacy(work, config, skb->ifindex, HOPPER_UNTAGGED) : verdict;
 }
@@ -236,7 +241,7 @@ HOPPER_OUTLINE int take_as_it_is(struct __sk_buff *skb, struct work *work, const
 	if (verdict == HOPPER_MALFORMED)
 		return deliver(skb, verdict, settle(verdict, work->stage, NULL, 0));
 	if (verdict == HOPPER_UNTAGGED && work->stage != HOPPER_ENFORCE && (work->is_ours || is_opaque(work)) &&
-	    guards_pieces(endpoint, config) && !keep_apart(skb, work))
+	    guards_pieces(endpoint, config) && !keep_apart(skb, work, false))
 		work->stage = HOPPER_ENFORCE;
 	return deliver(skb, verdict, settle_plain(work, verdict, work->stage, skb->ifindex));
 }
@@ -250,18 +255,25 @@ HOPPER_OUTLINE int take_stripped(struct __sk_buff *skb, struct work *work, struc
 	const struct hopper_flow *flow = &work->packet.flow;
 	u32 stage = verdict == HOPPER_BAD_SEAL ? HOPPER_ENFORCE : work->stage;
 	bool passed = verdict == HOPPER_PASSED, duplicate = verdict == MERE_DUPLICATE;
+	bool decrypted = passed && hopper_is_encrypted(flow);
 
-	if (passed && hopper_is_encrypted(flow) && !endpoint->has_decrypted)
+	if (decrypted && !endpoint->has_decrypted)
 		endpoint->has_decrypted = true;
 	/* The pieces of a datagram share an epoch, so none that verifies is parted from the others when this begins. */
 	if (work->packet.in_pieces && (passed ? hopper_is_sealed(work->params.suite) : guards_pieces(endpoint, config)))
 		mark_piece(work);
 	if ((passed || (stage != HOPPER_ENFORCE && work->is_ours)) && strip(skb, work, config, work->mtu))
 		return deliver(skb, verdict, settle(HOPPER_NO_ROOM, HOPPER_ENFORCE, flow, skb->ifindex));
+	/* A frame can hold an IP fragment. */
+	if (flow->family == HOPPER_ETHERNET && (passed ? decrypted : stage != HOPPER_ENFORCE && work->is_ours) &&
+	    guards_pieces(endpoint, config) && !keep_content_apart(skb, work, decrypted))
+		stage = HOPPER_ENFORCE;
 	if (!settle(duplicate ? HOPPER_REPLAY : verdict, stage, duplicate ? NULL : flow, skb->ifindex))
 		return TC_ACT_SHOT;
-	if (flow->family != HOPPER_ETHERNET || !work->is_ours || config->summary.is_delegate)
-		return deliver(skb, verdict, true);
+	if (flow->family != HOPPER_ETHERNET || !work->is_ours || config->summary.is_delegate) {
+		skb->tc_index = decrypted ? DECRYPTED : passed ? FROM_OUTSIDE : SPARED_OUTSIDE;
+		return GO_ON;
+	}
 	/* Only by coming in again does the frame reach the sockets of its own EtherType. */
 	skb->mark = CHECKED_MARK;
 	return bpf_redirect(skb->ifindex, BPF_F_INGRESS);
@@ -356,7 +368,7 @@ int hopper_shield(struct __sk_buff *skb)
 	if (owner && try_legacy(work, config, 0, HOPPER_UNTAGGED) == HOPPER_LEGACY)
 		return GO_ON;
 	if ((owner || hopper_is_to_group(&config->summary.broadcasts, flow)) && guards_pieces(endpoint, config) &&
-	    !keep_apart(skb, work))
+	    !keep_apart(skb, work, false))
 		return settle_plain(work, HOPPER_UNTAGGED, HOPPER_ENFORCE, skb->ifindex) ? GO_ON : TC_ACT_SHOT;
 	if (!owner || !owner->is_own)
 		owner = owner_of(work, config, flow->family, flow->sender);

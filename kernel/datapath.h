@@ -121,6 +121,12 @@ static inline bool hopper_tags(const struct hopper_context *context, const struc
 	       (context->stage == HOPPER_TAG && !hopper_keyring_is_unready(context->keyring, flow));
 }
 
+/* Makes an outgoing packet linear. Encryption also writes its payload, which TCP may be keeping to send again. */
+static inline int hopper_make_room(struct sk_buff *skb, const struct hopper_outbound *out, u32 headroom)
+{
+	return skb_linearize(skb) ?: out->is_secret ? skb_cow(skb, headroom) : skb_cow_head(skb, headroom);
+}
+
 /* Lowers the MSS that a SYN offers, so that full segments fit `mtu` once tagged. `tcp` is whole and writable. */
 static inline void hopper_fit_mss(const struct hopper_context *context, void *tcp, u32 mtu)
 {

@@ -58,8 +58,8 @@ static unsigned int tag_frame(const struct hopper_context *context, struct sk_bu
 	u32 at = out->packet.header_at, len = out->packet.payload_len;
 	u32 added = HOPPER_HEADER_LEN + out->packet.tag_len + sizeof(__be16);
 
-	if (skb_shared(skb) || skb_linearize(skb) || (skb->ip_summed == CHECKSUM_PARTIAL && skb_checksum_help(skb)) ||
-	    skb_cow_head(skb, context->dev->needed_headroom + added))
+	if (skb_shared(skb) || hopper_make_room(skb, out, context->dev->needed_headroom + added) ||
+	    (skb->ip_summed == CHECKSUM_PARTIAL && skb_checksum_help(skb)))
 		return hopper_drop(context, HOPPER_NO_ROOM, &out->packet.flow);
 	skb_trim(skb, at + len);
 	skb_push(skb, added);
@@ -76,15 +76,19 @@ static unsigned int tag_frame(const struct hopper_context *context, struct sk_bu
 
 static noinline unsigned int send_frame(const struct hopper_context *context, struct sk_buff *skb)
 {
+	enum hopper_verdict verdict = HOPPER_NO_FLOW;
 	struct hopper_outbound out = {};
 	struct hopper_view view;
 
 	hopper_read_view(context, skb, true, &view);
 	if (is_for_filter(view.link.type))
 		return NF_ACCEPT;
-	if (!hopper_parse_plain(&view.head, &view.link, &out.packet) ||
-	    hopper_find_flow(context, &out) != HOPPER_PASSED)
-		return !out.is_secret && hopper_is_legacy(context, &view) ?
+	if (hopper_parse_plain(&view.head, &view.link, &out.packet))
+		verdict = hopper_find_flow(context, &out);
+	else
+		out.is_secret = hopper_keyring_has_secrets(context->keyring, &out.packet.flow);
+	if (verdict != HOPPER_PASSED)
+		return !hopper_is_encrypted(&out.packet.flow) && hopper_is_legacy(context, &view) ?
 			       NF_ACCEPT :
 			       hopper_refuse(context, &out, HOPPER_NO_FLOW);
 	if (skb_is_gso(skb) || HOPPER_HEADER_LEN + out.packet.tag_len + sizeof(__be16) + out.packet.payload_len >

@@ -158,6 +158,20 @@ static int run_later_hooks(struct sk_buff *skb, const struct nf_hook_state *stat
 	return 1;
 }
 
+/* What we have decrypted is routed on if its address has left this machine, or if its group has a multicast route. */
+static unsigned int forward(const struct hopper_context *context, const struct sk_buff *skb)
+{
+	struct hopper_flow flow = {};
+
+	if (!READ_ONCE(context->node->has_decrypted))
+		return NF_ACCEPT;
+	hopper_read_addresses(&flow, context->family, skb_network_header(skb));
+	if (is_to_us(context, skb) ||
+	    (hopper_keyring_is_member(context->keyring, &flow) && is_protected(context->keyring, context->dev)))
+		return hopper_drop(context, HOPPER_NO_FLOW, NULL);
+	return NF_ACCEPT;
+}
+
 static unsigned int ip_out(void *node, struct sk_buff *skb, const struct nf_hook_state *state)
 {
 	struct hopper_context context = hopper_context_of(node, state, state->out);
@@ -168,7 +182,7 @@ static unsigned int ip_out(void *node, struct sk_buff *skb, const struct nf_hook
 		return NF_ACCEPT;
 	/* What we forward for others is not ours to tag, unless NAT has given it our address. */
 	if (!is_from_us(&context, skb) && (skb->skb_iif || !is_protected(context.keyring, state->out)))
-		return NF_ACCEPT;
+		return skb->skb_iif ? forward(&context, skb) : NF_ACCEPT;
 
 	verdict = hopper_choose_flow(&context, skb, &out);
 	if (READ_ONCE(context.node->has_decrypted) && !hopper_has_ports(out.packet.flow.protocol) &&

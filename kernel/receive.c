@@ -8,8 +8,7 @@
 #include "datapath.h"
 #include "inbound.h"
 
-/* Reassembly queues are keyed by their user, so ours take no fragment that came untagged, nor mix secrets with the
- * rest. */
+/* Reassembly queues are keyed by their user, so ours take no untagged fragment, and decrypted pieces no other. */
 enum { DEFRAG_USER = 0x484f5050, DEFRAG_SECRET_USER };
 
 static const struct hopper_epoch *find_epoch(const struct hopper_keyring *keyring, u8 id)

@@ -196,7 +196,7 @@ static void send_segment(const struct hopper_context *context, struct sk_buff *s
 	bool fits = skb->len - ip_len + overhead(out) <= out->mtu;
 
 	/* A private copy comes first: pages that an application lent us could change under the checksum or the hash. */
-	if (fits && (skb_linearize(skb) || skb_cow_head(skb, headroom(skb, out))))
+	if (fits && hopper_make_room(skb, out, headroom(skb, out)))
 		return drop(context, skb, out, HOPPER_NO_ROOM);
 	if (skb->ip_summed == CHECKSUM_PARTIAL && skb_csum_hwoffload_help(skb, 0))
 		return drop(context, skb, out, HOPPER_NO_ROOM);

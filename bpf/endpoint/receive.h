@@ -16,6 +16,11 @@ enum { MERE_DUPLICATE = HOPPER_VERDICT_COUNT };
  */
 enum { SECRET_PIECE = 0x80 };
 
+HOPPER_INLINE u8 marked_as(bool secret, u8 first)
+{
+	return (first & ~SECRET_PIECE) | secret * SECRET_PIECE;
+}
+
 /* The part of an entry that a global function may be given. */
 struct share {
 	u8 indices[HOPPER_MAX_MACS];
@@ -190,7 +195,7 @@ HOPPER_OUTLINE int mark_piece(struct work *work)
 	struct hopper_packet *packet = &work->packet;
 	u8 *fragment = work->message + PAYLOAD_AT, *first = fragment + (packet->flow.family == HOPPER_IPV4 ? 6 : 4);
 
-	*first = hopper_is_encrypted(&packet->flow) ? *first | SECRET_PIECE : *first & ~SECRET_PIECE;
+	*first = marked_as(hopper_is_encrypted(&packet->flow), *first);
 	packet->fragment_id = hopper_get_be(32, fragment + 4);
 	return 0;
 }

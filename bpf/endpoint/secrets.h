@@ -20,7 +20,7 @@ HOPPER_OUTLINE int is_secret(struct work *work, const struct hopper_config *conf
 		return false;
 	bool as_frame = is_secret_frame(work, config), as_packet;
 
-	if (hopper_parse_plain(&work->head, &work->link, &work->packet) && recall_ports(&work->packet)) {
+	if (hopper_parse_plain(&work->head, &work->link, &work->packet) && recall_ports(&work->packet, config)) {
 		as_packet = first_flow(work, config, HOPPER_ENCRYPTED);
 	} else {
 		work->key.flow = hopper_pair_of(&work->packet.flow);
@@ -54,9 +54,10 @@ HOPPER_INLINE bool guards_pieces(const struct hopper_endpoint *endpoint, const s
 	return config->is_sealed | endpoint->has_decrypted;
 }
 
-HOPPER_INLINE bool keep_ipv4_apart(struct __sk_buff *skb, const u8 *ip, u32 at)
+HOPPER_INLINE bool keep_ipv4_apart(struct __sk_buff *skb, const u8 *ip, u32 at, bool secret)
 {
-	u16 old = HOPPER_UNALIGNED(u16, ip + 4), new = old & ~SECRET_PIECE;
+	u8 marked[2] __attribute__((aligned(2))) = { marked_as(secret, ip[4]), ip[5] };
+	u16 old = HOPPER_UNALIGNED(u16, ip + 4), new = HOPPER_UNALIGNED(u16, marked);
 
 	if (old == new || !(hopper_get_be(16, ip + 6) & HOPPER_IPV4_FRAGMENT_BITS))
 		return true;
@@ -64,7 +65,7 @@ HOPPER_INLINE bool keep_ipv4_apart(struct __sk_buff *skb, const u8 *ip, u32 at)
 	       !bpf_l3_csum_replace(skb, at + 10, old, new, sizeof(new));
 }
 
-HOPPER_INLINE bool keep_ipv6_apart(struct __sk_buff *skb, u8 next, u32 at)
+HOPPER_INLINE bool keep_ipv6_apart(struct __sk_buff *skb, u8 next, u32 at, bool secret)
 {
 	enum { MOST_HEADERS = 8 };
 	u8 header[8] __attribute__((aligned(8)));
@@ -76,7 +77,7 @@ HOPPER_INLINE bool keep_ipv6_apart(struct __sk_buff *skb, u8 next, u32 at)
 		if (bpf_skb_load_bytes(skb, at, header, sizeof(header)))
 			return false;
 		if (next == HOPPER_PROTO_FRAGMENT) {
-			header[4] &= ~SECRET_PIECE;
+			header[4] = marked_as(secret, header[4]);
 			return !bpf_skb_store_bytes(skb, at, header, sizeof(header), BPF_F_RECOMPUTE_CSUM);
 		}
 		at += next == HOPPER_PROTO_AH ? (header[1] + 2) * 4 : (header[1] + 1) * 8;
@@ -86,15 +87,23 @@ HOPPER_INLINE bool keep_ipv6_apart(struct __sk_buff *skb, u8 next, u32 at)
 }
 
 /* For an untagged packet that goes on to one of our addresses. False if it might be a fragment that we cannot reach. */
-HOPPER_OUTLINE int keep_apart(struct __sk_buff *skb, struct work *work)
+HOPPER_OUTLINE int keep_apart(struct __sk_buff *skb, struct work *work, u32 secret)
 {
 	if (!work)
 		return false;
 	const u8 *ip = work->head.bytes + (work->link.at & 0x1f);
 
 	if (work->link.type == HOPPER_TYPE_IPV4)
-		return keep_ipv4_apart(skb, ip, work->link.at);
-	return work->link.type == HOPPER_TYPE_IPV6 ? keep_ipv6_apart(skb, ip[6], work->link.at + 40) : !is_opaque(work);
+		return keep_ipv4_apart(skb, ip, work->link.at, secret);
+	return work->link.type == HOPPER_TYPE_IPV6 ? keep_ipv6_apart(skb, ip[6], work->link.at + 40, secret) :
+						     !is_opaque(work);
+}
+
+/* The same for what a frame in Ethernet mode has become. */
+HOPPER_INLINE bool keep_content_apart(struct __sk_buff *skb, struct work *work, bool secret)
+{
+	read_frame(skb, work);
+	return keep_apart(skb, work, secret);
 }
 
 #endif
