@@ -51,10 +51,10 @@ HOPPERCTL += $(patsubst %,userspace/node/%.c,coverage gate macsec offloads pulse
 BENCH_BPF := $(wildcard scripts/bench/*.bpf.c)
 BENCH_C := $(filter-out $(BENCH_BPF),$(wildcard scripts/bench/*.c))
 BENCH_PARTS := build/bench/bench.so build/bench/nodes build/bench/costs $(BENCH_BPF:scripts/%.c=build/%.o)
-C_FILES := $(wildcard $(addsuffix /*.[ch],common kernel bpf bpf/endpoint userspace/node packaging tests/core tests/cortex_m tests/fuzz scripts/bench scripts/bench/control))
+C_FILES := $(wildcard $(addsuffix /*.[ch],common kernel bpf bpf/endpoint userspace/node packaging tests tests/core tests/cortex_m tests/fuzz scripts/bench scripts/bench/control))
 C_FILES += $(wildcard zephyr-app/*/*.[ch] zephyr-app/*/*/*.[ch])
 CORTEX_M := build/tests/cortex-m.elf build/tests/cortex-m-minimal.elf build/tests/cortex-m-sealed.elf
-FUZZERS := $(addprefix build/fuzz/,packet packet-coverage bundle channel netlink)
+FUZZERS := $(addprefix build/fuzz/,packet packet-coverage message bundle channel netlink)
 AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo)
 
 .PHONY: always all node module deps lab demo test test-firmware test-packages test-upgrade test-debug test-mutants soak fuzz bench lint format menuconfig clean
@@ -152,6 +152,10 @@ build/tests/core.so: $(wildcard tests/core/*.c) $(FORMATS) $(CHANNEL) $(TAGGING)
 	$(CC) $(C_OPTIONS) $(CFLAGS) -fsanitize=undefined -fno-sanitize-recover -shared -fPIC -o $@ \
 		$(sort $(filter %.c,$^)) -lnettle -lsodium
 
+build/tests/no-chance.so: tests/no_chance.c
+	@mkdir -p $(@D)
+	$(CC) -Wall -Wextra -Werror $(CFLAGS) -shared -fPIC -o $@ $<
+
 build/tests/cortex-m.elf: OPTIONS = tests/cortex_m/full.h
 build/tests/cortex-m-minimal.elf: OPTIONS = tests/cortex_m/minimal.h
 build/tests/cortex-m-sealed.elf: OPTIONS = tests/cortex_m/sealed.h
@@ -167,12 +171,13 @@ SANITIZERS = -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all
 build/fuzz/netlink: SANITIZERS = -fsanitize=fuzzer -fno-sanitize-coverage=inline-8bit-counters,trace-cmp,pc-table
 build/fuzz/packet-coverage: SANITIZERS = -fsanitize=fuzzer -fprofile-instr-generate -fcoverage-mapping
 build/fuzz/packet build/fuzz/packet-coverage: tests/fuzz/packet.c
+build/fuzz/message: tests/fuzz/message.c $(TAGGING) userspace/node/sodium.c
 build/fuzz/bundle: tests/fuzz/bundle.c $(FORMATS)
 build/fuzz/channel: tests/fuzz/channel.c $(CHANNEL)
 build/fuzz/netlink: tests/fuzz/netlink.c common/bundle.c
 $(FUZZERS): tests/fuzz/fuzz.h $(filter %.h,$(COMMON))
 	@mkdir -p $(@D)
-	$(CLANG) $(C_OPTIONS) -std=gnu23 -Werror -O1 -g $(SANITIZERS) -o $@ $(filter %.c,$^) -lsodium -lmnl
+	$(CLANG) $(C_OPTIONS) -std=gnu23 -Werror -O1 -g $(SANITIZERS) -o $@ $(filter %.c,$^) -lsodium -lnettle -lmnl
 
 build/bench/bench.so: $(BENCH_C) $(wildcard scripts/bench/*.h kernel/aesni.*) $(COMMON)
 	@mkdir -p $(@D)
@@ -198,7 +203,7 @@ demo: lab
 	@PYTHONPATH=scripts $(VENV)/bin/python -m demo
 
 test: NEEDS = build/tests/core.so $(CORTEX_M) $(FUZZERS) $(BENCH_PARTS) installable $(SERIES:%=build/kernels/%/module/hopper.ko)
-test: NEEDS += build/released/build/bin/hopper
+test: NEEDS += build/tests/no-chance.so build/released/build/bin/hopper
 test: lab
 	$(AS_ROOT) $(VENV)/bin/python -B -m pytest -n 2 --dist loadgroup $(PYTEST)
 
@@ -214,7 +219,7 @@ test-upgrade: NEEDS = build/released/kernel/hopper.ko build/kernels/6.12/module/
 test-upgrade: lab
 	$(AS_ROOT) env HOPPER_RELEASED_MODULE=1 $(VENV)/bin/python -B -m pytest tests/test_upgrade.py $(PYTEST)
 
-test-debug: NEEDS = build/kernels/debug/module/hopper.ko
+test-debug: NEEDS = build/tests/no-chance.so build/kernels/debug/module/hopper.ko
 test-debug: lab
 	$(AS_ROOT) env HOPPER_KERNELS=debug $(VENV)/bin/python -B -m pytest -m guest $(PYTEST)
 
@@ -229,7 +234,7 @@ soak: lab
 
 fuzz: NEEDS = $(FUZZERS) build/kernels/debug/module/hopper.ko
 fuzz: lab
-	env HOPPER_FUZZ_SECONDS=$(DURATION) $(VENV)/bin/python -B -m pytest -n 8 --maxschedchunk 1 -rP tests/fuzz $(PYTEST)
+	env HOPPER_FUZZ_SECONDS=$(DURATION) $(VENV)/bin/python -B -m pytest -n 9 --maxschedchunk 1 -rP tests/fuzz $(PYTEST)
 
 bench: NEEDS = $(BENCH_PARTS) build/kernels/6.12/module/hopper.ko
 bench: lab

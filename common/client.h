@@ -22,8 +22,8 @@ struct hopper_report {
 	bool bypassed;
 	bool by_bpf;
 	const u64 *spared; /* like `counters` */
-	struct hopper_abilities
-		abilities; /* the client fills in those of this build, and the node may take some away */
+	/* The client fills in those of this build, and the node may take some away. */
+	struct hopper_abilities abilities;
 };
 
 struct hopper_reported_drop {

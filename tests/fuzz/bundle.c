@@ -15,33 +15,48 @@ static u32 count(struct hopper_records records, enum hopper_record_type type)
 	return found;
 }
 
-static void check_shares(struct hopper_records records, enum hopper_record_type type,
+static void check_shares(struct hopper_records records, enum hopper_record_type type, size_t keys_at,
 			 const struct hopper_params *params)
 {
 	struct hopper_share share;
 
 	for (const u8 *record; (record = hopper_records_next(&records, type));) {
 		hopper_share_read(&share, record, params);
-		assert(share.count && share.keys + share.count * HOPPER_KEY_LEN == record + hopper_record_len(record));
+		assert(share.count && share.key_count <= HOPPER_MAX_MACS);
+		assert(share.keys == record + keys_at);
 	}
+}
+
+/* Senders look for secrets only if this says that there are some, and only a sealed data epoch has keys for them. */
+static u32 count_encrypted(const struct hopper_epoch_summary *epoch, struct hopper_records records)
+{
+	u32 found = 0;
+
+	for (const u8 *record; (record = hopper_records_next(&records, HOPPER_RECORD_FLOW));)
+		found += !!(record[offsetof(struct hopper_flow, flags)] & HOPPER_ENCRYPTED);
+	assert(!found || hopper_is_sealed(epoch->params.suite));
+	return found;
 }
 
 /* Loaders size their tables by the summary, and then fill them from the records with no more checks. */
 static void check_epoch(const struct hopper_epoch_summary *epoch, struct hopper_records records)
 {
-	assert(epoch->params.macs && epoch->params.macs <= HOPPER_MAX_MACS && epoch->params.tag_len <= HOPPER_MAX_TAG);
+	assert(epoch->params.macs && hopper_key_count(&epoch->params) <= HOPPER_MAX_MACS);
+	assert(epoch->params.tag_len <= HOPPER_MAX_TAG);
 	assert(count(records, HOPPER_RECORD_ROOT_KEY) == epoch->root_keys && epoch->root_keys <= epoch->params.macs);
-	assert(count(records, HOPPER_RECORD_RECEIVER) == epoch->receivers);
+	assert(count(records, HOPPER_RECORD_RECEIVER) + count(records, HOPPER_RECORD_NETWORK) == epoch->receivers);
 	assert(count(records, HOPPER_RECORD_GROUP) == epoch->groups);
 	assert(count(records, HOPPER_RECORD_FLOW) == epoch->flows);
 	assert(count(records, HOPPER_RECORD_REVOKED) == epoch->revoked);
-	check_shares(records, HOPPER_RECORD_RECEIVER, &epoch->params);
-	check_shares(records, HOPPER_RECORD_GROUP, &epoch->params);
+	check_shares(records, HOPPER_RECORD_RECEIVER, sizeof(struct hopper_address), &epoch->params);
+	check_shares(records, HOPPER_RECORD_NETWORK, sizeof(struct hopper_network), &epoch->params);
+	check_shares(records, HOPPER_RECORD_GROUP, sizeof(struct hopper_address) + sizeof(u32), &epoch->params);
 }
 
 static bool parse(struct hopper_bundle *bundle, const u8 *bytes, size_t len)
 {
 	const struct hopper_summary *summary = &bundle->summary;
+	u32 encrypted = 0;
 
 	if (hopper_bundle_parse(bundle, bytes, len))
 		return false;
@@ -51,10 +66,16 @@ static bool parse(struct hopper_bundle *bundle, const u8 *bytes, size_t len)
 	assert(count(bundle->settings, HOPPER_RECORD_UNREADY) == summary->unready_count);
 	assert(count(bundle->settings, HOPPER_RECORD_EXEMPT) == summary->exempt_count);
 	assert(count(bundle->settings, HOPPER_RECORD_LINK) == summary->link_count);
-	for (u32 i = 0; i < summary->epoch_count; i++)
+	assert(!!count(bundle->settings, HOPPER_RECORD_REPLAY_LIMIT) == summary->limits_replays);
+	for (u32 i = 0; i < summary->epoch_count; i++) {
 		check_epoch(&summary->epochs[i], bundle->records[i]);
-	for (u32 i = 0; i < summary->control_count; i++)
+		encrypted += count_encrypted(&summary->epochs[i], bundle->records[i]);
+	}
+	for (u32 i = 0; i < summary->control_count; i++) {
 		check_epoch(&summary->control[i], bundle->control_records[i]);
+		assert(!count_encrypted(&summary->control[i], bundle->control_records[i]));
+	}
+	assert(encrypted == bundle->encrypted_flows && hopper_can_read(&HOPPER_OUR_ABILITIES, bundle));
 	return true;
 }
 

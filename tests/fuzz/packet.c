@@ -2,9 +2,9 @@
 /* The input is a byte of choices, and a frame. It goes through all that reads a frame before any key is used. */
 #include "fuzz.h"
 #include "plain.h"
-#include "rewrite.h"
+#include "secret.h"
 
-enum choice { HAS_KEYS = 1, ODD_TAG = 2, NO_BROADCASTS = 4, NO_SENDERS = 8, NOT_FRAMED = 16 };
+enum choice { HAS_KEYS = 1, ODD_TAG = 2, NO_BROADCASTS = 4, NO_SENDERS = 8, NOT_FRAMED = 16, SEALED = 32 };
 
 static const struct hopper_broadcasts broadcasts = { 2, { { 192, 0, 2, 255 }, { 255, 255, 255, 255 } } };
 static const struct hopper_controllers controllers = { {
@@ -26,15 +26,19 @@ static const struct hopper_legacy_senders senders = { {
 /* All that was concluded from a frame. */
 struct reading {
 	struct hopper_packet tagged, plain;
-	int verdict, control, type, to_group, is_plain, rule, holds;
+	int verdict, never_spared, control, type, to_group, is_plain, rule, holds;
 };
 
 static void read_tagged(const struct hopper_head *head, struct reading *out, struct input frame, u8 choices)
 {
-	struct hopper_params params = { HOPPER_AES_SHA256, choices & ODD_TAG ? 9 : 10, 2, 20 };
-	const struct hopper_packet *packet = &out->tagged;
+	struct hopper_params params = { .suite = choices & SEALED ? HOPPER_SIPHASH_CHACHA20 : HOPPER_AES_SHA256,
+					.macs = choices & ODD_TAG ? 9 : 10,
+					.mac_len = 2 };
+	const struct hopper_broadcasts *listed = choices & NO_BROADCASTS ? NULL : &broadcasts;
+	struct hopper_packet *packet = &out->tagged;
 	u8 header[HOPPER_HEADER_LEN];
 
+	assert(hopper_complete_params(&params));
 	assert(hopper_payload_at(packet) + packet->payload_len <= frame.len);
 	hopper_write_header(header, packet);
 	assert(!memcmp(header, frame.bytes + packet->header_at, HOPPER_HEADER_LEN));
@@ -42,11 +46,17 @@ static void read_tagged(const struct hopper_head *head, struct reading *out, str
 		hopper_write_fragment(header, packet);
 		assert(!memcmp(header, frame.bytes + hopper_payload_at(packet), HOPPER_FRAGMENT_LEN));
 	}
-	out->verdict = hopper_check_fields(head, packet, &params, choices & HAS_KEYS);
+	out->verdict = hopper_read_tag(packet, hopper_tag_of(head, packet), &params, listed) ?
+			       hopper_check_fields(packet, choices & HAS_KEYS) :
+			       HOPPER_MALFORMED;
+	out->never_spared = hopper_is_never_spared(&packet->flow, out->verdict);
 	out->control = hopper_check_control(&controllers, packet);
-	out->to_group = hopper_is_to_group(choices & NO_BROADCASTS ? NULL : &broadcasts, &packet->flow);
+	out->to_group = hopper_is_to_group(listed, &packet->flow);
 	if (packet->flow.family == HOPPER_ETHERNET)
 		out->type = hopper_original_type(packet);
+	/* As if the ciphertext were what it decrypts to. */
+	if (out->verdict == HOPPER_PASSED && hopper_is_encrypted(&packet->flow))
+		out->verdict = hopper_check_decrypted(packet, frame.bytes + hopper_payload_at(packet));
 }
 
 static u16 checksum(const u8 *bytes, u32 len)
@@ -68,6 +78,20 @@ static void clamp(const u8 *tcp, u8 family)
 	free(copy);
 }
 
+/* An error's checksums come out right, whatever they were. */
+static void shorten(const u8 *ip, u8 family)
+{
+	u32 len = hopper_shortest_error(family), at = hopper_ip_header_len(family);
+	struct hopper_error error;
+
+	memcpy(&error, ip, len);
+	hopper_shorten_error(&error, family);
+	if (family == HOPPER_IPV4)
+		assert(!checksum(error.bytes, at) && !checksum(error.bytes + at, len - at));
+	else
+		assert((checksum(error.bytes + 8, len - 8) + len - at + HOPPER_PROTO_ICMPV6) % 0xffff == 0);
+}
+
 static void read_untagged(const struct hopper_head *head, const struct hopper_link *link, struct reading *out,
 			  struct input frame, u8 choices)
 {
@@ -81,6 +105,9 @@ static void read_untagged(const struct hopper_head *head, const struct hopper_li
 	}
 	out->is_plain = hopper_parse_plain(head, link, packet);
 	hopper_guess_flow(packet);
+	if ((packet->flow.family == HOPPER_IPV4 || packet->flow.family == HOPPER_IPV6) &&
+	    hopper_quotes_payload(frame.bytes + link->at, packet->flow.family, frame.len - link->at))
+		shorten(frame.bytes + link->at, packet->flow.family);
 	if (!out->is_plain)
 		return (void)memset(packet, 0, sizeof(*packet));
 	assert(packet->header_at + packet->payload_len <= frame.len);

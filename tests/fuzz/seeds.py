@@ -5,16 +5,18 @@ import struct
 from pathlib import Path
 
 from scapy.layers.inet import ICMP, IP, TCP
+from scapy.layers.inet6 import ICMPv6DestUnreach, ICMPv6ND_Redirect, ICMPv6PacketTooBig, ICMPv6TimeExceeded
 from scapy.layers.l2 import Ether
 
 import cases
 import legacy_cases
-from control_support import control_cases, controlled, enrolment
+import sealed_cases
+from control_support import control_cases, control_epoch, controlled, enrolment
 from cortex_m_support import stored_flow
 from hopper import bundle
 from hopper.capture import Record, pcap_header, pcap_record
 from hopper.control import messages
-from hopper.protocol import Parameters
+from hopper.protocol import ENCRYPTED, Parameters
 from lab import ROOT
 from support import (
     A4,
@@ -38,6 +40,7 @@ from support import (
 )
 
 SMALL = Parameters(macs=2, mac_bytes=4)
+SMALL_SEALED = Parameters("siphash-chacha20", 2, 4)
 
 
 def part(data=b""):
@@ -67,13 +70,37 @@ def _bundles():
     return [encode(epochs[0]), controlled(*epochs, serial=2, **host), encode(epoch(SMALL, held=[0, 1]), **router)]
 
 
+def _sealed_bundle():
+    share = {"addresses": [B4], "flows": [flow(B4, A4, 6, 502, ENCRYPTED)], "groups": {"239.1.1.1": [1]}}
+    share |= {"networks": [(B4, 4), (B6, 64)], "revoked_networks": [(flow("192.0.2.0", B4, 17, 9), (0, 8))]}
+    control = [control_epoch(parameters=SMALL_SEALED)]
+    return controlled(epoch(SMALL_SEALED, held=[0], **share), serial=3, control=control, limits_replays=True)
+
+
+def _errors():
+    quoted = [bytes(frame)[14:] + bytes(9) for frame in (udp(), tagged(udp()), udp(V6), tagged(udp(V6)))]
+    kinds = ICMPv6DestUnreach(), ICMPv6PacketTooBig(), ICMPv6TimeExceeded(), ICMPv6ND_Redirect()
+    frames = [V4 / ICMP(type=kind) / one for kind in (0, 3, 5, 13) for one in quoted]
+    return [bytes(frame) for frame in frames + [V6 / kind / one for kind in kinds for one in quoted[2:]]]
+
+
+def _sealed_frames():
+    return [frame for _, frame, _, _ in sealed_cases.table()]
+
+
 def _packet():
-    return [b"\1" + frame for frame in _frames()] + [b"\x11" + udp()[14:]]
+    seeds = [b"\1" + frame for frame in _frames() + _errors()] + [b"\x11" + udp()[14:]]
+    return seeds + [b"\x21" + frame for frame in _sealed_frames()]
+
+
+def _message():
+    seeds = [bytes([0, 10, 2, 0, 50, 0]) + frame for frame in _sealed_frames()]
+    return seeds + [bytes([suite, 10, 2, 0, 20, 0]) + tagged(udp()) for suite in (1, 2)]
 
 
 def _bundle():
-    following = [*_bundles(), enrolment(), controlled(kept={EPOCH: True})]
-    return [b"\0" + part(old) + new for old in (b"", _bundles()[1]) for new in following]
+    following = [*_bundles(), _sealed_bundle(), enrolment(), controlled(kept={EPOCH: True})]
+    return [b"\0" + part(old) + new for old in (b"", _bundles()[1], _sealed_bundle()) for new in following]
 
 
 def _channel():
@@ -105,6 +132,10 @@ def _netlink():
     return [
         request(1, first) + asking + request(1, large + lease(50)) + asking + request(1, small + attribute(4, b"")),
         request(1, delegates + lease(1)) + asking,
+        *(
+            request(1, attribute(2, _sealed_bundle()) + lease(1) + head, failing=number) + asking
+            for number in range(20)
+        ),
         *(request(1, first, failing=number) for number in range(1, 30)),
         *(request(1, first) + request(1, large, failing=number) for number in range(1, 20)),
     ]
@@ -124,7 +155,7 @@ def _capture():
     talk.insert(
         1, bytes(V4 / TCP(sport=502, dport=40000, flags="SA")).replace(packed(A4) + packed(B4), packed(B4) + packed(A4))
     )
-    frames = _frames()
+    frames = _frames() + _sealed_frames()
     files = [
         pcap_header() + b"".join(pcap_record(Record(at << 28, frame, len(frame))) for at, frame in enumerate(some))
         for some in (talk, *(frames[at : at + 4] for at in range(0, len(frames), 4)))
@@ -150,6 +181,7 @@ def _files(*patterns):
 
 SEEDS = {
     "packet": _packet,
+    "message": _message,
     "bundle": _bundle,
     "channel": _channel,
     "netlink": _netlink,
