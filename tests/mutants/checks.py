@@ -28,9 +28,13 @@ COMMON = {
         ("cut short of IPv6's length", "40 + content_len > len", OFF),
         ("a group MAC address over IPv6", "to_group && ip[24] != 0xff", OFF),
         ("cut short in the tag", "len < HOPPER_HEADER_LEN + tag_len", OFF),
-        ("our version", "(header[0] & ~HOPPER_FLAGS) != HOPPER_VERSION << 4", "header[0] & 0xc"),
+        ("our version", "(header[0] & ~HOPPER_FLAGS) != HOPPER_VERSION << 4", "header[0] & 0x8"),
         ("reserved flags", "(header[0] & ~HOPPER_FLAGS) !=", "(header[0] & 0xf0) !="),
-        ("flags only with ports", "packet->flow.flags && !hopper_has_ports(packet->flow.protocol)", OFF),
+        (
+            "flags only with ports",
+            "packet->flow.flags & HOPPER_PORT_FLAGS && !hopper_has_ports(packet->flow.protocol)",
+            OFF,
+        ),
         *(
             (f"no next protocol {name}", f"protocol == HOPPER_{name}{end}", OFF + end)
             for name, end in [
@@ -48,15 +52,38 @@ COMMON = {
         ("IPv4's identification has 16 bits", "packet->fragment_id > 0xffff", OFF),
         ("a piece ends by 65,535", "packet->fragment_offset + size <= 0xffff", ON),
         ("a piece with more to come is whole", "packet->more_pieces && size % 8", OFF),
-        ("no flags in Ethernet mode", " || packet->flow.flags ||", " ||"),
-        ("no protocol in Ethernet mode", " || packet->flow.protocol ||", " ||"),
+        ("no flags in Ethernet mode", " || packet->flow.flags & HOPPER_PORT_FLAGS ||", " ||"),
+        ("no protocol in Ethernet mode", "packet->flow.protocol || 2 +", "2 +"),
         ("cut short of a frame's content", "2 + content_len > packet->payload_len", OFF),
+        ("a first piece shows its port", "&& !packet->fragment_offset;", "&& !packet->in_pieces;"),
+        ("an encrypted transport header waits", " || hopper_is_encrypted(&packet->flow) ||", " ||"),
+    ],
+    "common/fields.h": [
         ("the tag's length", "packet->tag_len != params->tag_len", OFF),
         ("the tag's padding", "+ used) & padding_mask", "+ used) & padding_mask & 0"),
-        ("the port field", "if (hopper_shows_ports(packet) &&", "if (0 &&"),
-        ("a first piece shows its port", "&& !packet->fragment_offset;", "&& !packet->in_pieces;"),
+        ("the port field", "return !hopper_shows_ports(packet) ||", "return 1 ||"),
+        ("only a sealed suite encrypts", "hopper_is_encrypted(&packet->flow) && !for_secrets", OFF),
+        ("no free bits in Ethernet mode", "flow->family == HOPPER_ETHERNET || ", ""),
+        ("the receiver's free bits leave some", "flow->receiver_free >= bits", OFF),
+        ("the sender's free bits leave some", "flow->sender_free >= bits", OFF),
+        ("no free bits for a group", "flow->receiver_free && hopper_is_to_group(broadcasts, flow)", OFF),
+        ("a decrypted transport header is whole", "return HOPPER_MALFORMED;", "return HOPPER_PASSED;"),
+        ("a decrypted port", "return hopper_has_right_port(packet) ?", "return 1 ?"),
+    ],
+    "common/message.c": [
+        ("bad_tag", "return HOPPER_BAD_TAG;", "(void)0;"),
+        ("bad_seal", "return HOPPER_BAD_SEAL;", "(void)0;"),
+        ("a group's seal is BLAKE3's", "if (to_group)", "if (0)"),
+    ],
+    "common/bundle.c": [
+        ("no secrets in a control epoch", " && !bundle->summary.control_count;", ";"),
+        ("no encrypted flow in another suite", "may_encrypt ? HOPPER_FLAGS", "1 ? HOPPER_FLAGS"),
+        ("no network in another suite", "return for_secrets ? check_network", "return 1 ? check_network"),
     ],
     "common/tag.h": [
+        ("the first half of a seal", "(hopper_get_le(64, tag) ^ hopper_get_le(64, seal))", OFF),
+        ("the second half of a seal", "(hopper_get_le(64, tag + 8) ^ hopper_get_le(64, seal + 8))", OFF),
+        ("the MACs cover a network's addresses", "if (!hopper_has_network(flow))", "if (1)"),
         ("the first half of a MAC", "(low_difference & low)", "(low_difference & low & 0)"),
         ("the second half of a MAC", "(high_difference & high)", "(high_difference & high & 0)"),
         ("the last MAC", "&& i < count;", "&& i + 1 < count;"),
@@ -88,10 +115,23 @@ ROUTER = {
     ],
 }
 
+SEALED_ROUTER = {
+    "common/fields.h": [
+        ("no secrets in a control epoch", " && !hopper_is_control(packet->epoch);", ";"),
+        ("no free bits in a control epoch", "return for_secrets && hopper_cut_flow", "return hopper_cut_flow"),
+    ],
+    "bpf/hopper.bpf.c": [("`replay: limit` is off by default", " && router->summary.limits_replays", "")],
+    "bpf/copies.h": [
+        ("a flood is cut", "return count >= ALLOWED_COPIES;", "return false;"),
+        ("the last allowed copy", "return count >= ALLOWED_COPIES;", "return count >= ALLOWED_COPIES - 1;"),
+        ("a flood keeps its place", "(entry & COUNT_MASK) > ALLOWED_COPIES ?", "0 ?"),
+    ],
+}
+
 ENDPOINT = {
     "bpf/endpoint.bpf.c": [
-        ("untagged", "skb->ifindex, HOPPER_UNTAGGED);", "skb->ifindex, HOPPER_LEGACY);"),
-        ("broadcast", "else if (packet->claims_broadcast &&", "else if (0 &&"),
+        ("untagged", "skb->ifindex, HOPPER_UNTAGGED) :", "skb->ifindex, HOPPER_LEGACY) :"),
+        ("broadcast", "else if (work->packet.claims_broadcast &&", "else if (0 &&"),
     ],
     "bpf/endpoint/receive.h": [
         ("unknown_epoch", " || hopper_epoch_id(config->epochs[epoch].number, false) != packet->epoch", ""),
@@ -119,7 +159,6 @@ MODULE = {
     "kernel/receive.c": [
         ("broadcast", "if (packet->claims_broadcast &&", "if (0 &&"),
         ("unknown_epoch", "epoch->summary->number, false) == id)", "epoch->summary->number, false) <= id)"),
-        ("bad_tag", "verdict = HOPPER_BAD_TAG;", "verdict = HOPPER_PASSED;"),
         ("revoked", "verdict = HOPPER_REVOKED;", "verdict = HOPPER_PASSED;"),
         ("unsolicited", "return HOPPER_UNSOLICITED;", "return HOPPER_PASSED;"),
         ("a frame's type", "return HOPPER_WRONG_PORT;", "return HOPPER_PASSED;"),
@@ -138,15 +177,86 @@ MODULE = {
 # Few tests bear on these, and naming them saves time.
 MODULE_STATE = {
     "common/roles.h": [
-        ("a live control epoch", "hopper_epoch_id(summary->control[i].number, true) == packet->epoch", ON)
+        ("a live control epoch", "hopper_epoch_id(summary->control[i].number, true) != packet->epoch", OFF)
     ],
     "kernel/requests.c": [
         ("a reply's remote port", "flow->flags & HOPPER_ANY_PORT ? ANY_REMOTE_PORT", "1 ? ANY_REMOTE_PORT"),
         ("a reply's local port", "(test_bit(bit, block->ports[0]) ||", "(1 ||"),
     ],
     "kernel/send.c": [
-        ("the lease's end", "(u64)atomic64_read(out->entry->sequence) >= READ_ONCE(context->node->lease.end)", OFF),
+        ("the lease's end", "(u64)atomic64_read(out->entry->sequence) < READ_ONCE(context->node->lease.end)", ON),
         ("too_big for a piece", "out->mtu < overhead(out) + HOPPER_FRAGMENT_LEN + HOPPER_MIN_PIECE", OFF),
+    ],
+}
+
+SEALED_ENDPOINT = {
+    "bpf/endpoint/receive.h": [
+        ("bad_seal", "verdict = HOPPER_BAD_SEAL;", "verdict = HOPPER_PASSED;"),
+        ("a network has one window", "{ work->packet.keyed, config", "{ work->packet.flow, config"),
+        ("a network has one revocation", "epoch, &work->packet.keyed))", "epoch, &work->packet.flow))"),
+    ],
+}
+
+ENDPOINT_SENDS_SECRETS = {
+    "bpf/endpoint/send.h": [
+        ("encrypted at every stage", "\t\tstage = HOPPER_ENFORCE;", "\t\t(void)0;"),
+        ("ports are forgotten", "config->encrypted_flows ? 2 +", "0 ? 2 +"),
+        ("the lease's end", "count < config->lease_end - config->lease_start", ON),
+    ],
+    "bpf/endpoint/secrets.h": [("what cannot be read", "find_entry(work, config, HOPPER_ENTRY_PAIR, 0)", OFF)],
+    "bpf/endpoint.bpf.c": [
+        ("no stage spares a secret", "(stage != HOPPER_ENFORCE && is_secret(work, config))", OFF),
+        ("no legacy rule for a secret", "!(readable && is_secret(work, config))", ON),
+        ("a false claim", "return is_secret(work, config) ?", "return 0 ?"),
+        ("encrypted Ethernet mode first", "if (is_secret_frame(work, config))", "if (0)"),
+    ],
+}
+
+ENDPOINT_KEEPS_SECRETS = {
+    "common/secret.h": [("a redirect quotes nothing", ": icmp[0] == HOPPER_ICMPV6_REDIRECT);", ": 0);")],
+    "bpf/endpoint.bpf.c": [
+        ("bad_seal is never spared", "verdict == HOPPER_BAD_SEAL ?", "0 ?"),
+        ("nor is what is encrypted", "&& hopper_is_never_spared(flow, verdict))", "&& 0)"),
+        ("errors are cut", "if (endpoint->has_decrypted &&", "if (0 &&"),
+        ("it is not routed out", "return origin == DECRYPTED ?", "return 0 ?"),
+        ("pieces are marked", "\t\tmark_piece(work);", "\t\t(void)0;"),
+        ("untagged fragments are marked", "if (verdict == HOPPER_UNTAGGED && work->stage != HOPPER_ENFORCE", "if (0"),
+        (
+            "so are those by another interface",
+            "if ((owner || hopper_is_to_group(",
+            "if (0 && (owner || hopper_is_to_group(",
+        ),
+        ("and those in frames", "!keep_content_apart(skb, work, decrypted)", OFF),
+    ],
+}
+
+MODULE_SECRETS = {
+    "kernel/datapath.h": [
+        ("encrypted at every stage", " || hopper_is_encrypted(flow) ||", " ||"),
+        ("malformed secrets are never spared", "return local && hopper_is_encrypted(&packet->flow) ?", "return 0 ?"),
+    ],
+    "kernel/send.c": [("what cannot be read", "hopper_keyring_has_secrets(context->keyring, &out->packet.flow)", OFF)],
+    "kernel/ethernet.c": [
+        ("a frame that cannot be read", "hopper_keyring_has_secrets(context->keyring, &out.packet.flow)", OFF)
+    ],
+    "kernel/untagged.c": [("no stage spares a secret", "if (out->is_secret)", "if (0)")],
+    "kernel/filter.c": [
+        ("no legacy rule for a secret", "HOPPER_NO_FLOW && !hopper_is_encrypted(&out.packet.flow)", "HOPPER_NO_FLOW"),
+        ("errors are cut", "if (READ_ONCE(context.node->has_decrypted) &&", "if (0 &&"),
+        ("it is not routed out", "if (is_to_us(context, skb) ||", "if ("),
+    ],
+    "kernel/receive.c": [
+        ("what is never spared", "!hopper_is_never_spared(&packet->flow, verdict)", ON),
+        ("decrypted pieces join only each other", "? DEFRAG_SECRET_USER :", "? DEFRAG_USER :"),
+        ("a sender's own copy", "verdict = decrypt_own(", "verdict = 1 ? verdict : decrypt_own("),
+    ],
+}
+
+NONCES = {
+    "userspace/node/host.c": [
+        ("a start is at random", "chance.skipped % (LEASE_LEN / 2)", OFF),
+        ("a new instance is at random", "chance->first % (NEW_INSTANCES_END - LEASE_LEN)", OFF),
+        ("a lease is stored by its end", "record + 2, lease->end)", "record + 2, lease->start)"),
     ],
 }
 
@@ -162,22 +272,34 @@ CONTROLLER = {
         ("rate_limited", "whole_at > now + _BURST_SECONDS", OFF),
         ("a duplicate is free", "if one and one.expects(sealed))", "if one)"),
     ],
-    "userspace/admin/hopper/control/wire.py": [
-        ("bad_tag", "if not hmac.compare_digest(", "if 0 and not hmac.compare_digest(")
-    ],
+    "userspace/admin/hopper/control/wire.py": [("bad_tag", "if hmac.compare_digest(", "if 1 or hmac.compare_digest(")],
 }
 
 _HOSTS = " ".join(
     f"tests/test_host_{name}.py" for name in ("receive", "groups", "send", "ethernet", "control", "stages")
 )
+_BPF = "node build/tests/no-chance.so"
+_MODULE = f"{_BPF} build/kernels/6.12/module/hopper.ko"
 _QUICK = "not every_length and not vectors and not damaged_frames"
 SUITES = {
     "common": Suite("build/tests/core.so", "tests/test_core.py -k 'not every_length and not damaged_frames'", COMMON),
     "router": Suite("node", f"tests/test_router.py -k 'native and {_QUICK}'", ROUTER),
-    "endpoint": Suite("node", f"{_HOSTS} -k 'bpf and {_QUICK}'", ENDPOINT),
-    "module": Suite("node build/kernels/6.12/module/hopper.ko", f"{_HOSTS} -k '6.12 and {_QUICK}'", MODULE),
+    "sealed router": Suite(
+        "node",
+        "tests/test_router_sealed.py tests/test_router_copies.py -k 'not 6.1 and not every_length'",
+        SEALED_ROUTER,
+    ),
+    "sealed endpoint": Suite(_BPF, "tests/test_host_sealed.py -k 'bpf and (reason or network)'", SEALED_ENDPOINT),
+    "endpoint sends secrets": Suite(_BPF, "tests/test_secrets_sent.py -k bpf", ENDPOINT_SENDS_SECRETS),
+    "endpoint keeps secrets": Suite(_BPF, "tests/test_secrets_received.py -k bpf", ENDPOINT_KEEPS_SECRETS),
+    "module's secrets": Suite(
+        _MODULE, "tests/test_secrets_sent.py tests/test_secrets_received.py -k 6.12", MODULE_SECRETS
+    ),
+    "nonces": Suite(_BPF, "tests/test_nonces.py -k bpf", NONCES),
+    "endpoint": Suite(_BPF, f"{_HOSTS} -k 'bpf and {_QUICK}'", ENDPOINT),
+    "module": Suite(_MODULE, f"{_HOSTS} -k '6.12 and {_QUICK}'", MODULE),
     "module's state": Suite(
-        "node build/kernels/6.12/module/hopper.ko",
+        _MODULE,
         f"{_HOSTS} tests/test_host_edges.py -k '6.12 and (reverse or raw_socket or end_of_its or narrow)'",
         MODULE_STATE,
     ),
