@@ -6,8 +6,8 @@ import pytest
 
 import kernels
 from lab import boot
-from support import SERIES, Router
-from topology import Wire
+from support import B4, SEALED, SERIES, Router, epoch
+from topology import Cell, Wire
 
 # These start first, so that the short ones are left to even the workers out.
 LONGEST = [*reversed(SERIES), "test_no_loss", "test_controller", "test_links", "test_bench", "test_models"]
@@ -51,7 +51,9 @@ def booted(session_stack):
     def boot_once(series):
         machine = session_stack.enter_context(kernels.checking(series))
         routers = {"portable": Router(machine), "endpoint": Wire(machine)}
-        routers["endpoint"].load(options="--bpf")
+        routers["endpoint"].install(
+            epoch(addresses=[B4]), epoch(SEALED, 6, send=False, addresses=[B4]), options="--bpf"
+        )
         machine.root.run("modprobe hopper")
         routers["tuned"] = Router(machine)
         return machine, routers
@@ -72,14 +74,32 @@ def guest(request, booted):
         yield machine
 
 
+def machine_for(request, booted, name):
+    if name != "bpf":
+        return booted(name)[0]
+    if os.path.exists("/sys/module/hopper"):
+        pytest.skip("this kernel has the module, so hosts would not fall back on BPF")
+    return request.getfixturevalue("native_machine")
+
+
 @pytest.fixture(params=[*SERIES, "bpf"])
 def hosting(request, booted):
     """A machine for hosts: with the module, or this kernel, where they tag in BPF."""
-    if request.param == "bpf" and os.path.exists("/sys/module/hopper"):
-        pytest.skip("this kernel has the module, so hosts would not fall back on BPF")
-    machine = request.getfixturevalue("native_machine") if request.param == "bpf" else booted(request.param)[0]
-    with machine.scope():
+    with machine_for(request, booted, request.param).scope() as machine:
         yield machine
+
+
+@pytest.fixture(params=[SERIES[-1], "bpf", "bpf-delegate"])
+def wiring(request, booted):
+    """Makes a Wire for one datapath. `6.1-kfuncs` would be a host in BPF that has the module's crypto."""
+    name, _, kind = request.param.partition("-")
+    with machine_for(request, booted, name).scope() as machine:
+        options = "--bpf" if kind == "kfuncs" else ""
+        yield (
+            functools.partial(Cell, machine)
+            if kind == "delegate"
+            else functools.partial(Wire, machine, options=options)
+        )
 
 
 @pytest.fixture(params=["native", *(f"{series}-{path}" for series in SERIES for path in ("portable", "tuned"))])

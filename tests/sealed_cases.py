@@ -1,5 +1,6 @@
 """Frames of the sealed suite that every implementation must judge alike, and the keys to judge them with."""
 
+import collections
 import functools
 import random
 
@@ -45,9 +46,9 @@ def receiver(**more):
     return epoch(SEALED, **{"addresses": [B4, B6, B_MAC], "groups": {GROUP: [1, 4]}, "networks": NETWORKS} | more)
 
 
-def resealed(frame, protocol=17, port=5683, flags=0, free_bits=(0, 0), macs_only=False):
+def resealed(frame, protocol=17, port=5683, flags=0, free_bits=(0, 0), macs_only=False, sender=A4):
     """With a right tag for the flow that it claims, or with what a thief of every router can make right."""
-    keys = keys_of(SEALED, flow(A4, B4, protocol, port, flags), free_bits)
+    keys = keys_of(SEALED, flow(sender, B4, protocol, port, flags), free_bits)
     return layer.seal(frame, SEALED, keys[: SEALED.macs] if macs_only else keys, macs_only=macs_only)
 
 
@@ -154,3 +155,39 @@ def forwarders_verdict(frame, held):
     """Python's, for a forwarder with these root keys."""
     share = epoch(SEALED, held=held)
     return layer.verify(frame, {share.number: (SEALED, share.root_keys)}, broadcasts=[BROADCAST]) or "passed"
+
+
+@functools.cache
+def judged_by_a_forwarder(count, held):
+    return [(frame, forwarders_verdict(frame, held)) for frame in mutations(count)]
+
+
+@functools.cache
+def judged_by_the_receiver(count):
+    """Python's verdicts, each with its frames. Their IP headers are sound, so any stack hands them on."""
+    found, shares = collections.defaultdict(list), [receiver()]
+
+    def front(frame):
+        return frame[: {0x08: 34, 0x86: 54}.get(frame[12], 14)]
+
+    sound = {front(frame) for _, frame, _, _ in table()}
+    for frame in mutations(count, start=14):
+        if front(frame) in sound:
+            found[layer.receive(frame, shares, broadcasts=[BROADCAST]) or "passed"].append(frame)
+    return dict(found)
+
+
+@functools.cache
+def every_length(flags):
+    """(originals, tagged) over IPv4, over IPv6 and to a group, each numbered from 1.
+
+    IPv4 has every size that fits 1,500 bytes, and then jumbo frames. The others have every size up to a few blocks,
+    and those around the end of BLAKE3's chunks.
+    """
+    chance = random.Random(flags)
+    edges = [*range(200), *range(930, 1050), *range(1970, 2060, 3), 3030, 4060, 8190, 8896]
+    found = []
+    for network, sizes in ((V4, [*range(1417), *edges[320:]]), (V6, edges), (TO_GROUP, edges)):
+        originals = [udp(network, chance.randbytes(size)) for size in sizes]
+        found.append((originals, [tagged(one, SEALED, flags, sequence=i) for i, one in enumerate(originals, 1)]))
+    return found

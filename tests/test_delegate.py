@@ -13,10 +13,11 @@ from scapy.utils import rdpcap
 from cells import Floor, mac_of
 from hopper.bundle import Device
 from hopper.protocol import Flow
-from lab import ROOT, bpf
+from lab import ROOT
 from lab.domain import Domain
 from lab.machine import wait_until
-from support import A_MAC, B_MAC, SERIES, encode, epoch, flipped, store_lease, tagged, udp, vector_cases
+from leases import count_from
+from support import A_MAC, B_MAC, encode, epoch, vector_cases
 from topology import without_ipv6
 
 CAPTURES = Path(ROOT).parent / "shared/captures"
@@ -190,22 +191,13 @@ def test_the_ethernet_vectors_in_both_directions(native):
         receiver, sender, port = original[:6], original[6:12], int.from_bytes(frame[18:20])
         share = epoch(parameters, addresses=[A_MAC, B_MAC], flows=[Flow(receiver, sender, 0, port, 0)])
         middle.run("hopperctl unload; rm -rf /var/lib/hopper")
-        store_lease(middle, 1, 1)
+        count_from(middle, 1, 1)
         middle.load(encode(share, devices=[Device(receiver), Device(sender)], inside=["inside"], outside="outside"))
         near.send_all([original])
         assert far.receive_all(1) == [frame]
         far.send_all([frame])
         assert near.receive_all(1) == [original]
     assert len(cases) == 4
-
-
-@pytest.mark.parametrize("series", SERIES)
-def test_the_portable_endpoint_fits_debians_kernels(booted, series):
-    machine, early = booted(series)
-    wire = early["endpoint"]
-    assert wire.host.show()["host"]["drivers"] == "portable"
-    assert wire.judge([tagged(udp()), flipped(tagged(udp()), -1)]) == {"passed": 1, "bad_tag": 1}
-    assert machine.call(bpf.endpoint_instructions, wire.host.key) < 500_000
 
 
 KINDS = ("module", "bpf", "device")

@@ -8,7 +8,7 @@ import signal
 from scapy.layers.inet import ICMP, IP, TCP
 
 from lab.machine import wait_until
-from support import A4, A6, A_MAC, B4, B6, B_MAC, ETHER, V4, V6, encode, epoch, flipped, tagged, udp
+from support import A4, A6, A_MAC, B4, B6, B_MAC, ETHER, SEALED, V4, V6, encode, epoch, flipped, tagged, udp
 from topology import Wire, bridge
 
 HELD = epoch(held=[0, 1])
@@ -79,3 +79,12 @@ def test_a_host_is_followed_through_a_reload_and_a_bypass(native):
         "  bad_tag usually means: NAT on the path, keys from another domain, or an attack",
         "TIME  eth0       bad_tag             1  192.0.2.1 → 192.0.2.2  tcp/502  (let through)",
     ]
+
+
+def test_a_bad_seal_is_named_with_its_flow_and_its_cause(native):
+    wire = Wire(native)
+    wire.load(SEALED, settings={"stage": "observe"})
+    wire.tap.send_all([flipped(tagged(udp(), SEALED), -1)] * 2)
+    (line,) = (line for line in lines_of(wire.host.run("hopperctl drops --json")) if line["reason"] == "bad_seal")
+    assert (line["source"], line["service"], line["count"], line["let_through"]) == (A4, "udp/5683", 2, False)
+    assert "payload was changed" in line["hint"]

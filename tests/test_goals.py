@@ -14,14 +14,15 @@ from scapy.layers.inet import IP, TCP, UDP
 from scapy.layers.l2 import Ether
 
 from hopper import layer
-from hopper.protocol import REPLY, flow_key, receiver_key
+from hopper.protocol import ENCRYPTED, REPLY, flow_key, flow_keys
 from lab.domain import Domain
-from support import SERIES
+from support import DEFAULT, SEALED, SERIES, flipped
 from topology import without_ipv6
 
 POLICY = """
 version: 1
 domain: goals
+crypto: {suite: SUITE}
 distribution: {scheme: cover-free, tolerate: 1}
 hosts:
   hmi: {addresses: [10.0.0.10]}
@@ -42,8 +43,8 @@ pytestmark = pytest.mark.parametrize("guest", SERIES[-1:], indirect=True)
 
 
 class Scene:
-    def __init__(self, machine, folder):
-        self.domain = Domain(folder, POLICY)
+    def __init__(self, machine, folder, policy):
+        self.domain = Domain(folder, policy)
         nodes = [without_ipv6(machine.node(name)) for name in ("attacker", "edge", "core", "plc")]
         attacker, self.edge, self.core, self.plc = nodes
         for left, right in itertools.pairwise(nodes):
@@ -78,9 +79,9 @@ class Scene:
         return {place: count for place, count in fates.items() if count}
 
 
-@pytest.fixture
-def scene(guest, tmp_path):
-    return Scene(guest, tmp_path)
+@pytest.fixture(params=[DEFAULT.suite, SEALED.suite])
+def scene(request, guest, tmp_path):
+    return Scene(guest, tmp_path, POLICY.replace("SUITE", request.param))
 
 
 def test_a_fallen_host(scene):
@@ -116,8 +117,7 @@ def test_a_fallen_router(scene):
     suite = edge.parameters.suite
 
     def best_keys(flow):
-        roots = [edge.root_keys.get(index, bytes(16)) for index in range(edge.parameters.macs)]
-        return [flow_key(suite, receiver_key(suite, root, flow.receiver), flow) for root in roots]
+        return flow_keys(suite, [edge.root_keys.get(index, bytes(16)) for index in range(edge.parameters.keys)], flow)
 
     goals = {
         "G1: a flow that nobody has": (HMI, PLC, UDP(dport=22)),
@@ -134,8 +134,38 @@ def test_a_fallen_router(scene):
     # G3: nor can it change an honest packet on its way and mend the MACs that it knows.
     sensor = scene.domain.secrets_of("sensor")
     honest = scene.forge(sensor, SENSOR, PLC, UDP(dport=2222), sensor.flows.get)
-    mended = bytearray(honest[:-4] + b"shut")
-    theirs = layer.seal(bytes(mended), edge.parameters, best_keys(layer.flow_of(layer.untag(honest))))
-    for index in edge.root_keys:
-        mended[50 + 2 * index : 52 + 2 * index] = theirs[50 + 2 * index : 52 + 2 * index]
-    assert scene.fate("edge", [bytes(mended), honest]) == {"core: bad_tag": 1, "delivered": 1}
+    mended, macs_at = bytearray(honest[:-4] + b"shut"), 50 + edge.parameters.macs_at
+    theirs = layer.seal(bytes(mended), edge.parameters, best_keys(layer.flow_of(layer.untag(honest))), macs_only=True)
+    for at in (macs_at + 2 * index for index in edge.root_keys):
+        mended[at : at + 2] = theirs[at : at + 2]
+    # The sealed suite's price: a changed payload travels to the receiver.
+    stopped = "plc: bad_seal" if edge.parameters.sealed else "core: bad_tag"
+    assert scene.fate("edge", [bytes(mended), honest]) == {stopped: 1, "delivered": 1}
+
+
+def test_all_the_roots_of_the_macs_get_nothing_delivered(guest, tmp_path):
+    policy = POLICY.replace("SUITE", SEALED.suite).replace("[udp/502]", "[udp/502], encrypt: true")
+    scene = Scene(guest, tmp_path, policy)
+    sensor, hmi = (scene.domain.secrets_of(name) for name in ("sensor", "hmi"))
+    parameters, roots = sensor.parameters, scene.domain.root_keys()
+    stolen = roots[: parameters.macs]
+    assert all(set(scene.domain.secrets_of(name).root_keys.values()) <= set(stolen) for name in ("edge", "core"))
+
+    def keys_from(guesses):
+        return lambda flow: flow_keys(parameters.suite, stolen + guesses, flow)
+
+    honest = [scene.forge(sensor, SENSOR, PLC, UDP(dport=2222), sensor.flows.get)]
+    honest += [scene.forge(hmi, HMI, PLC, UDP(dport=502), hmi.flows.get, ENCRYPTED)]
+    # G1 and G3: packets of its own, even with one of the seal's two roots.
+    frames = [
+        scene.forge(sensor, source, PLC, UDP(dport=port), keys_from(guesses), flags)
+        for source, port in ((SENSOR, 2222), (HMI, 502), (HMI, 22))
+        for flags in (0, ENCRYPTED)
+        for guesses in (stolen[:2], [roots[-2], bytes(16)], [bytes(16), roots[-1]])
+    ]
+    # G3: honest ones with another payload or sequence number, under new MACs.
+    for frame in honest:
+        keys = keys_from([])(layer.claim_of(frame)[1])
+        frames += [layer.seal(flipped(frame, at), parameters, keys, macs_only=True) for at in (-1, 42)]
+    assert scene.fate("attacker", frames) == {"plc: bad_seal": len(frames)}
+    assert (scene.fate("attacker", honest), b"open" in honest[1]) == ({"delivered": 2}, False)

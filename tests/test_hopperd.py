@@ -12,11 +12,30 @@ from pathlib import Path
 import pytest
 
 from control_support import CONTROL, KEY, Controller, control_epoch, controlled, enrolment
+from hopper import __version__
+from hopper.abilities import FIRST_RELEASE
 from hopper.control import kiss
 from hopper.protocol import Parameters
 from lab import ROOT, XDP_OBJECT, agent
 from lab.machine import Socket, wait_until
-from support import A4, A6, A_MAC, B4, B6, B_MAC, DEFAULT, encode, epoch, flipped, flow, packed, tagged, udp
+from support import (
+    A4,
+    A6,
+    A_MAC,
+    ALL_SUITES,
+    B4,
+    B6,
+    B_MAC,
+    DEFAULT,
+    SEALED,
+    encode,
+    epoch,
+    flipped,
+    flow,
+    packed,
+    tagged,
+    udp,
+)
 from topology import bridge, without_ipv6
 
 HELD = epoch(held=[0, 1])
@@ -79,7 +98,7 @@ def site(native):
     return Site(native)
 
 
-@pytest.mark.parametrize(("ipv6", "suite"), [(False, "aes-sha256"), (True, "speck-blake3")])
+@pytest.mark.parametrize(("ipv6", "suite"), [(False, "aes-sha256"), (True, "speck-blake3"), (True, "siphash-chacha20")])
 def test_an_enrolment_brings_the_rest(native, ipv6, suite):
     site = Site(native, ipv6, Parameters(suite))
     assert (site.first_report.serial, site.first_report.data, site.first_report.control) == (0, ((), None), ((1,), 1))
@@ -237,6 +256,27 @@ def test_a_foreign_program_is_left_alone_and_reported(site):
     site.node.ip("link set a0 xdp off")
     site.controller.report(lambda report: not report.problem)
     assert attached(site.node) == {"eth0", "a0", "b0"}
+
+
+def test_it_reports_what_it_can_read_and_no_more_than_the_attached_program_can(site):
+    ours, sealed = site.first_report.abilities, epoch(SEALED, 6, held=[0, 1])
+    assert (ours.release, ours.suite_names(), ours.lacks(ALL_SUITES, True)) == (__version__, ALL_SUITES, [])
+    site.offer(HELD, serial=2)
+
+    # The loader knows the first release's program by its lack of this map.
+    site.node.write("/var/lib/earlier.o", Path(XDP_OBJECT).read_bytes().replace(b"hopper_copies", b"hopper_others"))
+    site.node.finish(site.daemon, signal.SIGKILL)
+    site.node.run("ip -force link set dev eth0 xdp obj /var/lib/earlier.o sec xdp")
+    site.daemon = start(site.node, options="--object /nowhere")
+    site.controller.welcome()
+    less = site.controller.report().abilities
+    assert (less.release, less.suites, less.records) == (__version__, FIRST_RELEASE.suites, FIRST_RELEASE.records)
+    assert "of an earlier release" in site.node.run("hopperctl show")
+    for report in (site.offer(sealed, serial=3), site.offer(HELD, serial=3, limits_replays=True)):
+        assert (report.serial, "too old for it" in report.problem) == (2, True)
+
+    assert site.restart().abilities == ours
+    assert site.offer(sealed, serial=3, limits_replays=True).serial == 3
 
 
 def test_it_is_ready_with_few_privileges_and_little_memory(native):

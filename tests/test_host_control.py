@@ -8,7 +8,27 @@ import pytest
 from scapy.layers.inet import IP
 
 from control_support import CONTROL, PORT, Controller, control_cases, control_epoch, controlled, enrolment
-from support import A4, B4, B6, ETHER, encode, epoch, flipped, flow, in_guests, packed, tagged, udp
+from hopper.protocol import ENCRYPTED
+from lab import agent
+from lab.machine import Socket
+from support import (
+    A4,
+    ALL_SUITES,
+    B4,
+    B6,
+    ETHER,
+    SEALED,
+    VERDICTS,
+    encode,
+    epoch,
+    flipped,
+    flow,
+    in_guests,
+    in_one_guest,
+    packed,
+    tagged,
+    udp,
+)
 from topology import Wire
 
 HOST = {"addresses": [packed(B4), packed(B6)], "control": [control_epoch(held=())]}
@@ -92,3 +112,38 @@ def test_hopperd_reports_a_hosts_drops_but_no_mere_duplicates(wire):
     controller.welcome()
     report = controller.offer(controlled(kept={5: True}, serial=3, **both))
     assert (report.serial, report.problem) == (3, "")
+
+
+@in_one_guest
+def test_bad_seals_come_first_among_a_hosts_alarms_over_a_sealed_control_flow(wire):
+    settings = HOST | {"control": [control_epoch(held=(), parameters=SEALED)]}
+    wire.host.run("mount -t tmpfs dev /dev; mknod /dev/null c 1 3")  # so that syslog is ours
+    wire.host.load(enrolment(**settings))
+    daemon, controller = wire.host.start("hopperd", ready="loaded"), Controller(wire.tap, parameters=SEALED)
+    log = Socket(
+        wire.host, wire.host.machine.call(agent.open_socket, wire.host.key, socket.AF_UNIX, socket.SOCK_DGRAM, 0)
+    )
+    log.bind(f"/proc/{daemon}/root/dev/log")
+    controller.welcome()
+    assert (
+        controller.offer(controlled(epoch(SEALED, addresses=[B4]), **settings)).abilities.lacks(ALL_SUITES, True) == []
+    )
+
+    # Stopped, so that it finds them all at one look. Only hopperd itself can judge the last.
+    wire.host.signal(daemon, signal.SIGSTOP)
+    bad_tags = [flipped(tagged(udp(dport=port), SEALED), 68) for port in range(100)]
+    changed = flipped(tagged(udp(), SEALED, ENCRYPTED), -1)
+    wire.tap.send_all([*bad_tags, *[changed] * 3, flipped(controller.frame(b"x"), -1)])
+    wire.host.signal(daemon, signal.SIGCONT)
+    batches, told = {}, collections.Counter()
+    while told["bad_seal"] < 4 or told["bad_tag"] < 100:
+        report = controller.report(lambda report: report.drops and report.batch not in batches)
+        batches[report.batch] = [drop for drop in report.drops if drop.reason.startswith("bad_")]
+        for drop in batches[report.batch]:
+            told[drop.reason] += drop.packets
+    assert (told, report.counters[VERDICTS.index("bad_seal")]) == ({"bad_seal": 4, "bad_tag": 100}, 4)
+    (first, *_) = next(batch for batch in batches.values() if any(drop.reason == "bad_tag" for drop in batch))
+    assert (first.reason, first.flow, first.packets) == ("bad_seal", flow(A4, B4, 17, 5683, ENCRYPTED), 3)
+    assert f"bad_seal: 3 on eth0, claiming {A4} to {B4}, protocol 17, port 5683".encode() in b"".join(
+        log.receive_all(1)
+    )

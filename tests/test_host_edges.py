@@ -2,7 +2,6 @@
 
 import os
 import random
-import socket
 import struct
 
 import pytest
@@ -13,8 +12,8 @@ from cortex_m_support import record, stored_flow
 from hopper import layer
 from hopper.layer import Hopper
 from hopper.protocol import ANY_PORT, REPLY
-from lab import agent, traffic
-from lab.machine import Socket
+from lab import traffic
+from leases import lend_module
 from support import (
     A4,
     B4,
@@ -88,20 +87,9 @@ def test_a_whole_window_arrives_in_any_order_and_each_packet_twice(wire, last):
     assert sorted(map(int.from_bytes, receiver.receive_all())) == sorted(numbers)
 
 
-def ask_netlink(node, family, command, attributes):
-    link = Socket(node, node.machine.call(agent.open_socket, node.key, socket.AF_NETLINK, socket.SOCK_RAW, 16))
-    body = b"".join(struct.pack("HH", 4 + len(data), kind) + data + bytes(-len(data) % 4) for kind, data in attributes)
-    link.send(struct.pack("IHH8xB3x", 20 + len(body), family, 5, command) + body)
-    return link.recv(1 << 16)
-
-
 @with_the_module
 def test_a_sender_stops_at_the_end_of_its_numbers(wire):
-    answer = ask_netlink(wire.host, 16, 3, [(2, b"hopper\0")])
-    (family,) = struct.unpack_from("H", answer, answer.index(b"\6\0\1\0") + 4)
-    lease = (6, b"\7\0"), (5, struct.pack("Q", 2**64 - 3)), (7, struct.pack("Q", 2**64 - 1))
-    bundle = encode(epoch(addresses=[B4], flows=[flow(B4, A4, 17, 9)]))
-    assert ask_netlink(wire.host, family, 1, [(2, bundle), *lease])[16:20] == bytes(4)
+    lend_module(wire.host, encode(epoch(addresses=[B4], flows=[flow(B4, A4, 17, 9)])), 2**64 - 3, 2**64 - 1)
     sender = wire.host.socket(B4)
     sender.send_all([b"", b""], (A4, 9))
     with pytest.raises(PermissionError):

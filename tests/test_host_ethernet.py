@@ -8,6 +8,7 @@ from scapy.layers.l2 import LLC, Dot1AD, Dot1Q, Dot3, Ether
 
 import legacy_cases
 from hopper.bundle import UNLIMITED
+from leases import count_from
 from legacy_cases import typed
 from support import (
     A_MAC,
@@ -19,7 +20,6 @@ from support import (
     flow,
     in_guests,
     packed,
-    store_lease,
     tagged,
     tagged_frame,
     udp,
@@ -63,7 +63,7 @@ def next_frame(tap):
 def sender(hosting):
     wire = with_mac(hosting, is_b=False)
     wire.tap.setsockopt(SOL_PACKET, PACKET_AUXDATA, 1)
-    store_lease(wire.host, 1, 1)
+    count_from(wire.host, 1, 1)
     return wire, wire.host.tap("eth0", 0)
 
 
@@ -98,7 +98,7 @@ def test_bpf_sends_no_frame_that_its_tag_makes_too_big(hosting):
 def test_vectors_leave(hosting):
     wire, out = sender(hosting)
     for _, parameters, original, frame in VECTORS:
-        store_lease(wire.host, 1, 1)
+        count_from(wire.host, 1, 1)
         wire.load(parameters, flows=FLOWS)
         out.send(original.ljust(60, b"\0"))
         assert next_frame(wire.tap) == frame

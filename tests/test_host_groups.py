@@ -9,6 +9,7 @@ from scapy.layers.l2 import Ether
 
 from hopper import layer
 from hopper.protocol import ANY_PORT, REPLY
+from leases import count_from
 from support import (
     A4,
     A6,
@@ -78,6 +79,7 @@ def test_a_member_checks_its_share_and_cannot_pose_as_the_sender(wire):
 
 def test_a_sender_hears_itself_and_any_permitted_responder(wire):
     ours = {GROUP4: B4, GROUP6: B6, BROADCAST: B4}
+    count_from(wire.host, 1, 1)
     wire.load(flows=[flow(ours[group], group, 17, 5683) for group in TO], settings=SETTINGS)
     epochs = {EPOCH: (DEFAULT, dict(enumerate(ROOTS[:10])))}
     for port, (group, address) in enumerate(ours.items(), 40000):

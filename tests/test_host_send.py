@@ -13,6 +13,7 @@ from scapy.layers.l2 import Ether
 from hopper import layer
 from hopper.layer import Hopper, HopperFragment
 from hopper.protocol import ANY_PORT, REPLY, Parameters
+from leases import count_from
 from support import (
     A4,
     A6,
@@ -32,7 +33,6 @@ from support import (
     flow,
     in_guests,
     pieces,
-    store_lease,
     udp,
     vector_cases,
 )
@@ -64,7 +64,7 @@ def test_vectors(hosting):
             continue  # the next two tests have these
         header = Ether(frame)[Hopper]
         wire.host.run("hopperctl unload")
-        store_lease(wire.host, header.instance, header.sequence)
+        count_from(wire.host, header.instance, header.sequence)
         wire.load(parameters, flows=[layer.flow_of(original, int(header.flags))], mtu=9000)
         raw[A6 if "IPv6" in name else A4].sendto(original[14:], (B6 if "IPv6" in name else B4, 0))
         assert wire.sent(1) == [frame], name
@@ -85,7 +85,7 @@ def test_vlan_vector(hosting, suite):
     )
     wire.peer.ip("link add link eth0 name vlan up type vlan id 7")
     tap = wire.peer.tap("vlan", 0x0800)
-    store_lease(wire.host, 1, 1)
+    count_from(wire.host, 1, 1)
     wire.load(parameters, flows=UDP_FLOWS)
     raw_socket(wire, A4).sendto(original[18:], (B4, 0))
     assert tap.receive_all(1) == [frame[:12] + frame[16:]]
@@ -114,7 +114,7 @@ def test_every_length(hosting, suite):
     originals, frames = zip(*every_length(suite), strict=True)
     for ours, peer, its in ((A4, B4, slice(0, 1437)), (A6, B6, slice(1437, None))):
         wire.host.run("hopperctl unload")
-        store_lease(wire.host, 1, its.start + 1)
+        count_from(wire.host, 1, its.start + 1)
         wire.load(Parameters(suite), flows=UDP_FLOWS)
         raw_socket(wire, ours).send_all([frame[14:] for frame in originals[its]], (peer, 0))
         assert wire.sent(len(frames[its])) == list(frames[its])

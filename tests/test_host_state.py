@@ -9,8 +9,10 @@ from scapy.layers.l2 import Ether
 import kernels
 from hopper.layer import Hopper
 from lab.machine import wait_until
+from leases import LEASE, count_from
 from support import (
     A4,
+    A_MAC,
     B4,
     B6,
     B_MAC,
@@ -23,14 +25,12 @@ from support import (
     flow,
     in_one_guest,
     lease_path,
-    store_lease,
     tagged,
     udp,
 )
 from topology import Wire
 
 FLOW = flow(B4, A4, 17, 9)
-LEASE = 2**44
 
 
 @pytest.fixture
@@ -45,6 +45,7 @@ def send(wire):
 
 
 def test_numbers_rise_by_one_across_bundles_and_never_repeat_across_restarts(wire):
+    count_from(wire.host, 7, 1)
     wire.load(flows=[FLOW])
     instance, first = send(wire)
     wire.load(serial=2)
@@ -68,6 +69,7 @@ def test_a_lost_lease_makes_a_new_instance(wire, loss):
 
 @in_one_guest
 def test_a_lease_lost_while_running_is_written_again(wire):
+    count_from(wire.host, 7, 1)
     wire.load(flows=[FLOW])
     instance, _ = send(wire)
     wire.host.run(f"rm {lease_path()}")
@@ -78,12 +80,12 @@ def test_a_lease_lost_while_running_is_written_again(wire):
 
 
 def test_the_last_lease_is_used_and_then_numbers_start_again(wire):
-    store_lease(wire.host, 7, 2**64 - 1 - LEASE)
+    count_from(wire.host, 7, 2**64 - 1 - LEASE)
     wire.load(flows=[FLOW])
     assert send(wire) == (7, 2**64 - 1 - LEASE)
     wire.host.run(CRASH)
     wire.load(flows=[FLOW])
-    assert send(wire)[1] == 1
+    assert send(wire) == (0, 0)
 
 
 @in_one_guest
@@ -138,6 +140,7 @@ def test_a_bundle_that_leaves_an_interface_open_says_so(wire):
 def test_a_large_bundle_loads_whole(wire):
     share = epoch(addresses=[B4], flows=[FLOW])
     share.flows |= {flow(B4, A4, 6, port): share.flows[FLOW] for port in range(20000)}
+    count_from(wire.host, 7, 1)
     wire.host.load(encode(share))
     assert wire.host.show()["epochs"][0]["flows"] == 20001
     assert send(wire)[1] == 1
@@ -149,14 +152,20 @@ def test_the_modules_life_on_a_kernel_without_ipv6(series):
         host, peer = machine.node("host"), machine.node("peer")
         host.connect("eth0", peer, "eth0", f"address {B_MAC}")
         host.ip(f"address add {B4}/24 dev eth0")
-        host.load(encode(epoch(addresses=[B6, B4])))  # the kernel finds the module by its netlink family
+        host.load(encode(epoch(addresses=[B6, B4], flows=[FLOW])))  # the kernel finds the module by its netlink family
         assert "generic" not in host.show()["host"]["drivers"]
         peer.tap("eth0").send_all([tagged(udp()), tagged(udp(ETHER / IP(src=A4, dst="192.0.2.9")))])
         assert (host.show()["passed"], host.drops()["no_key"]) == (1, 1)
 
+        host.ip(f"neighbour add {A4} lladdr {A_MAC} dev eth0")
+        sender, tap = host.socket(B4), peer.tap("eth0", 0x0800)
+        sender.sendto(b"", (A4, 9))
         daemon = host.start("hopperd", ready="loaded")
         machine.root.run("rmmod hopper; modprobe hopper")
         assert wait_until(lambda: host.output_of(daemon).count("loaded") == 2)
         assert host.show()["serial"] == 1
+        sender.sendto(b"", (A4, 9))
+        before, after = (Ether(frame)[Hopper] for frame in tap.receive_all(2))
+        assert before.instance == after.instance and after.sequence > before.sequence
         # Only out of tree, and unsigned where the kernel knows of signatures.
         assert int(machine.root.read("/proc/sys/kernel/tainted")) & ~8192 == 4096

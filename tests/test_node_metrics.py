@@ -8,9 +8,9 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from hopper import __version__
 from lab.machine import wait_until
-from support import encode, flipped, tagged, udp
+from support import B4, SEALED, encode, epoch, flipped, tagged, udp
 from test_hopperd import HELD, Site, start
-from topology import bridge
+from topology import Wire, bridge
 
 REQUEST = b"GET /metrics HTTP/1.1\r\nHost: node\r\n\r\n"
 
@@ -61,6 +61,14 @@ def test_a_router_that_started_with_loopback_down(native):
         "dropped_packets_total bad_tag": 2,
         "would_drop_packets_total untagged": 1,
     }
+
+
+def test_a_host_counts_bad_seals(native):
+    wire = Wire(native)
+    wire.host.ip("link set dev lo up")
+    start(wire.host, encode(epoch(SEALED, addresses=[B4])))
+    wire.tap.send_all([flipped(tagged(udp(), SEALED), -1)] * 2)
+    assert wait_until(lambda: scrape(wire.host)["dropped_packets_total bad_seal"] == 2, 10)
 
 
 def test_idle_and_wrong_clients_hold_nothing_up(native):

@@ -17,7 +17,7 @@ from lab import traffic
 from lab.fleet import CONTROLLER
 from lab.machine import wait_until
 from sites import ACROSS, CRYPTO, FAR, HOSTS, NEAR, POLICY, Site, cabled
-from support import CRASH, packed
+from support import CRASH, flipped, packed
 from topology import without_ipv6
 
 SECONDS = int(os.environ.get("HOPPER_SOAK_SECONDS", 0))
@@ -26,6 +26,10 @@ BAIT = 5999
 FORGER_MAC, PLC_MAC = "02:00:00:00:00:66", "02:00:00:00:00:21"
 # The default drain, and a host that can reboot with no steady traffic of its own.
 SOAKED = POLICY.replace(", drain: 0.05s", "").replace("[plc, historian]", "[plc, historian, sensor]")
+# Every flow encrypted, and floods of recorded packets cut at the router.
+SECRET = SOAKED.replace("tcp/502]}", "tcp/502], encrypt: true}").replace("10.0.9.1}", "10.0.9.1, replay: limit}")
+SEALED = "crypto: {suite: siphash-chacha20}"
+POLICIES = [SOAKED + SEALED, SECRET + SEALED, *(f"{SOAKED}crypto: {crypto}" for crypto in CRYPTO), SECRET + SEALED]
 PATHS = ACROSS, FAR, ("scada", "sensor")
 # KiB by which the end may differ from the middle.
 SLACK = {CONTROLLER: 1024, "sensor": 64, "hosts' kernel": 1024, "router's maps": 0}
@@ -45,17 +49,18 @@ class Forger:
 
     def forge(self, held, mac, roots):
         plain = Ether(src=FORGER_MAC, dst=mac) / IP(src=HOSTS["scada"], dst=HOSTS["plc"]) / UDP(dport=BAIT) / b"open"
-        guessed = [roots.get(index) or self.chance.randbytes(16) for index in range(held.parameters.macs)]
+        guessed = [roots.get(index) or self.chance.randbytes(16) for index in range(held.parameters.keys)]
         keys = flow_keys(held.parameters.suite, guessed, layer.flow_of(plain, ANY_PORT))
         numbers = [self.chance.getrandbits(63) for _ in range(4)]
         header = {"epoch": held.number % 128, "flags": ANY_PORT}
         return [bytes(plain)] + [layer.tag(bytes(plain), held.parameters, keys, sequence=n, **header) for n in numbers]
 
     def attack(self):
-        """Guesses at the router, its keys to get past it, and replays and guesses beside the PLC."""
+        """Guesses at the router, its keys to get past it, and replays, changes and guesses beside the PLC."""
         held = self.site.domain.secrets_of("router")
         to_plc = [frame for frame in self.overheard.receive_all() if frame[:6] == packed(PLC_MAC)]
         replays = [frame[:6] + packed(FORGER_MAC) + frame[12:] for frame in to_plc[-40:] if frame[23] == 253]
+        replays += [flipped(frame, -1) for frame in replays[-4:]]
         for tap, frames, rate in (
             (self.taps[0], self.forge(held, self.router_mac, {}), 20_000),
             (self.taps[0], self.forge(held, self.router_mac, held.root_keys), 300),
@@ -92,6 +97,7 @@ def test_nothing_is_lost_or_forged_and_memory_stays_flat(native_machine, tmp_pat
         site = Site(machines, tmp_path, SOAKED)
         forger, bait = Forger(site, native_machine), site.nodes["plc"].socket(HOSTS["plc"], port=BAIT)
         start, done, samples = time.monotonic(), collections.Counter(), []
+        policies = itertools.cycle(POLICIES)
         victims = itertools.cycle(["router", "scada", CONTROLLER, "plc", "historian"])
         with site.losing_nothing(*PATHS):
             while (progress := (time.monotonic() - start) / SECONDS) < 1:
@@ -99,7 +105,7 @@ def test_nothing_is_lost_or_forged_and_memory_stays_flat(native_machine, tmp_pat
                 if done["rekeys"] % 10:
                     site.domain.run("rekey")
                 else:
-                    site.domain.apply(f"{SOAKED}crypto: {CRYPTO[done['rekeys'] // 10 % len(CRYPTO)]}")
+                    site.domain.apply(next(policies))
                 victim = next(victims) if done["rekeys"] % 3 == 0 else None
                 # A restart would hide a leak, so the controller gets none after the first quarter.
                 if victim == "historian":
@@ -116,7 +122,10 @@ def test_nothing_is_lost_or_forged_and_memory_stays_flat(native_machine, tmp_pat
                     samples.append(memory(site))
         drops = site.drops()
     print(f"\n{dict(done)}; {site.delivered:,} messages delivered; {forger.sent:,} forged; {drops}")
-    assert {("router", "bad_tag"), ("plc", "bad_tag"), ("plc", "replay"), ("plc", "untagged")} <= drops.keys()
+    assert {
+        ("router", "bad_tag"),
+        *(("plc", why) for why in ("bad_tag", "bad_seal", "replay", "untagged")),
+    } <= drops.keys()
     quarter = len(samples) // 4
     growth = {}
     for name in SLACK:

@@ -2,9 +2,10 @@
 
 import socket
 
+from hopper.bundle import Device
 from lab.domain import Domain
 from lab.machine import wait_until
-from support import A4, A6, A_MAC, B4, B6, B_MAC, encode, epoch
+from support import A4, A6, A_MAC, B4, B6, B_MAC, encode, epoch, packed
 
 
 def without_ipv6(node):
@@ -27,9 +28,12 @@ def bridge(machine, attach=True):
 
 
 class Wire:
-    """A host with the module, and the bare other end of its cable. The host is B of the vectors, or else A."""
+    """A host with the module, and the bare other end of its cable. The host is B of the vectors, or else A.
 
-    def __init__(self, machine, is_b=True, mtu=1500):
+    `keeper` is the node that has the keys, and `options` go with every load.
+    """
+
+    def __init__(self, machine, is_b=True, mtu=1500, options=""):
         a, b = (A_MAC, A4, A6), (B_MAC, B4, B6)
         (mac, *self.addresses), (peer_mac, *peers) = (b, a) if is_b else (a, b)
         self.host, self.peer = machine.node("host"), without_ipv6(machine.node("peer"))
@@ -40,11 +44,14 @@ class Wire:
             f"address add {self.addresses[1]}/64 dev eth0",
             *(f"neighbour add {peer} lladdr {peer_mac} dev eth0" for peer in peers),
         )
-        self.tap = self.peer.tap("eth0")
+        self.tap, self.keeper, self.options = self.peer.tap("eth0"), self.host, options
 
     def load(self, *arguments, options="", serial=1, mtu=1500, legacy=None, settings=None, **share):
         share = epoch(*arguments, addresses=self.addresses, **share)
-        self.host.load(encode(share, serial=serial, mtu=mtu, legacy=legacy, **settings or {}), options)
+        self.install(share, options=options, serial=serial, mtu=mtu, legacy=legacy, **settings or {})
+
+    def install(self, *epochs, options="", **settings):
+        self.keeper.load(encode(*epochs, **settings), f"{options} {self.options}")
 
     def judge(self, frames):
         """Sends frames to the host, and counts its verdicts on them."""
@@ -53,7 +60,7 @@ class Wire:
         return {name: count - before[name] for name, count in self._counters().items() if count != before[name]}
 
     def _counters(self):
-        status = self.host.show()
+        status = self.keeper.show()
         counters = status["dropped"] | {f"spared {name}": count for name, count in status["would_drop"].items()}
         # What the host itself fails to send, such as an ICMP error, is no verdict.
         return counters | {"passed": status["passed"], "legacy": status["admitted"], "no_flow": 0, "spared no_flow": 0}
@@ -64,6 +71,22 @@ class Wire:
         while len(frames) < count and (arrived := self.tap.receive_all(1)):
             frames += [frame for frame in arrived if frame[23 if frame[12] == 8 else 20] == 253]
         return frames
+
+
+class Cell(Wire):
+    """The same, but the host is a plain device, and a delegate in its cable has the keys."""
+
+    def __init__(self, machine):
+        super().__init__(machine)
+        self.keeper, self.peer = self.peer, without_ipv6(machine.node("outside"))
+        self.keeper.ip("link add name bridge up type bridge mcast_snooping 0")
+        self.keeper.ip("link set dev eth0 address 02:00:00:00:00:dd master bridge")
+        self.keeper.connect("outside", self.peer, "eth0", "master bridge", f"address {A_MAC}")
+        self.tap = self.peer.tap("eth0")
+
+    def install(self, *epochs, stage="enforce", **settings):
+        devices = [Device(packed(address), stage, packed(B_MAC)) for address in self.addresses]
+        super().install(*epochs, devices=devices, inside=["eth0"], outside="outside", **settings)
 
 
 class Plant:

@@ -20,7 +20,7 @@ OWN_ROOT = 0x00000200
 BIND = 0x1000
 
 # Commands that need no shell, which takes as long to start as they do.
-_PLAIN = re.compile(r"(?:exec )?((?:hopperctl|hopperd|ip)(?: [\w ./:-]*)?)")
+_PLAIN = re.compile(r"(?:exec )?((?:env|hopperctl|hopperd|ip)(?: [\w ./:=-]*)?)")
 
 _libc = ctypes.CDLL(None, use_errno=True)
 _nodes: dict[str, dict[int, int]] = {}

@@ -72,6 +72,7 @@ class Node:
 
     def __init__(self, machine: Machine, key: str, namespace: str) -> None:
         self.machine, self.key, self.namespace = machine, key, namespace
+        self.loader = "hopperctl"
 
     def attempt(self, command: str) -> tuple[int, str]:
         return self.machine.call(agent.run, self.key, command)
@@ -120,7 +121,7 @@ class Node:
 
     def load(self, bundle: bytes, options: str = "") -> str:
         self.write("/var/lib/incoming.bundle", bundle)
-        return self.run(f"hopperctl load /var/lib/incoming.bundle {options}")
+        return self.run(f"{self.loader} load /var/lib/incoming.bundle {options}")
 
     def show(self) -> dict[str, Any]:
         status: dict[str, Any] = json.loads(self.run("hopperctl show --json"))

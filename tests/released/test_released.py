@@ -12,6 +12,7 @@ from scapy.layers.l2 import Ether
 from cortex_m_support import Board, header_of
 from hopper import bundle
 from hopper.cli import main
+from leases import LEASE
 from support import A4, A_MAC, B4, B_MAC, Router, udp
 from topology import Wire
 
@@ -89,7 +90,8 @@ def test_a_host_comes_back_from_its_files(stored, native):
     assert wire.judge([stored("seen.frame"), stored("unseen.frame")]) == {"replay": 1, "passed": 1}
     wire.tap.receive_all()
     wire.host.socket(B4).sendto(b"", (A4, 9))
-    assert header_of(wire.sent(1)[0])[-2:] == lease_of(stored("node/*.lease"))
+    (instance, number), (leased_to, start) = header_of(wire.sent(1)[0])[-2:], lease_of(stored("node/*.lease"))
+    assert instance == leased_to and start <= number < start + LEASE // 2
 
 
 def test_firmware_comes_back_from_its_settings(stored):
