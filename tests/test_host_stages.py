@@ -34,7 +34,7 @@ def test_below_enforce_everything_arrives_and_is_counted(wire):
         wire.load(settings={"stage": stage})
         good = tagged(udp(), sequence=number)
         frames = [good, good, udp(), flipped(good, TAG), tagged(udp(), epoch=6), tagged(udp(), flags=REPLY)]
-        frames += [*pieces(udp(payload=bytes(800)), sequence=10 * number + 10), flipped(good, 34, 4)]
+        frames += [*pieces(udp(payload=bytes(800)), sequence=10 * number + 10), flipped(good, 34, 8)]
         verdicts = wire.judge(frames)
         once = {f"spared {reason}": 1 for reason in ("untagged", "bad_tag", "unknown_epoch", "malformed")}
         assert verdicts == once | {"passed": 3} | (

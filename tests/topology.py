@@ -41,7 +41,7 @@ class Wire:
         self.host.connect("eth0", self.peer, "eth0", f"address {mac} mtu {mtu}", f"address {peer_mac} mtu {mtu}")
         self.host.ip(
             f"address add {self.addresses[0]}/24 dev eth0",
-            f"address add {self.addresses[1]}/64 dev eth0",
+            f"address add {self.addresses[1]}/64 dev eth0 nodad",
             *(f"neighbour add {peer} lladdr {peer_mac} dev eth0" for peer in peers),
         )
         self.tap, self.keeper, self.options = self.peer.tap("eth0"), self.host, options
