@@ -83,22 +83,22 @@ struct aes_lane {
 	union aes_state key;
 };
 
-#define AES_ROUND(tables, lane, constant)                                                                 \
-	do {                                                                                              \
-		u32 columns[4], word = AES_LOOK_UP(plain[0], (lane)->key.bytes[13]) ^ (constant);         \
-                                                                                                          \
-		word ^= AES_LOOK_UP(plain[1], (lane)->key.bytes[14]);                                     \
-		word ^= AES_LOOK_UP(plain[2], (lane)->key.bytes[15]);                                     \
-		word ^= AES_LOOK_UP(plain[3], (lane)->key.bytes[12]);                                     \
-		HOPPER_UNROLL                                                                             \
-		for (int i = 0; i < 4; i++) {                                                             \
-			(lane)->key.columns[i] = word ^= (lane)->key.columns[i];                          \
-			columns[i] = AES_COLUMN_AFTER(tables, &(lane)->state, i) ^ word;                  \
-			asm volatile("" : "+w"(columns[i]));                                              \
-		}                                                                                         \
-		HOPPER_UNROLL                                                                             \
-		for (int i = 0; i < 4; i++)                                                               \
-			(lane)->state.columns[i] = columns[i];                                            \
+#define AES_ROUND(tables, lane, constant)                                                         \
+	do {                                                                                      \
+		u32 columns[4], word = AES_LOOK_UP(plain[0], (lane)->key.bytes[13]) ^ (constant); \
+                                                                                                  \
+		word ^= AES_LOOK_UP(plain[1], (lane)->key.bytes[14]);                             \
+		word ^= AES_LOOK_UP(plain[2], (lane)->key.bytes[15]);                             \
+		word ^= AES_LOOK_UP(plain[3], (lane)->key.bytes[12]);                             \
+		HOPPER_UNROLL                                                                     \
+		for (int i = 0; i < 4; i++) {                                                     \
+			(lane)->key.columns[i] = word ^= (lane)->key.columns[i];                  \
+			columns[i] = AES_COLUMN_AFTER(tables, &(lane)->state, i) ^ word;          \
+			asm volatile("" : "+w"(columns[i]));                                      \
+		}                                                                                 \
+		HOPPER_UNROLL                                                                     \
+		for (int i = 0; i < 4; i++)                                                       \
+			(lane)->state.columns[i] = columns[i];                                    \
 	} while (0)
 
 HOPPER_INLINE void aes_begin_block(volatile struct aes_lane *lane, const u8 *key, const u8 *block)

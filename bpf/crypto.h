@@ -69,7 +69,8 @@ HOPPER_INLINE bool macs_over(u8 suite, const struct hopper_keys *keys, u32 count
 		cbc(suite, keys->bytes, count, &covered->digest, macs->bytes);
 		return hopper_is_built(suite);
 	case HOPPER_SIPHASH_CHACHA20:
-		BUILT(SIPHASH_CHACHA20, FOR_EACH_PAIR(siphash_two_macs, keys->bytes, count, &covered->words, macs->bytes));
+		BUILT(SIPHASH_CHACHA20,
+		      FOR_EACH_PAIR(siphash_two_macs, keys->bytes, count, &covered->words, macs->bytes));
 		return hopper_is_built(suite);
 	}
 	return false;

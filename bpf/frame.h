@@ -29,7 +29,9 @@ HOPPER_INLINE bool copy_word(struct hopper_head *head, const u8 *data, const u8 
 }
 
 /* The compiler would not unroll a loop over those. */
-#define COPY_THREE(word) (copy_word(head, data, end, word) && copy_word(head, data, end, word + 1) && copy_word(head, data, end, word + 2))
+#define COPY_THREE(word)                                                             \
+	(copy_word(head, data, end, word) && copy_word(head, data, end, word + 1) && \
+	 copy_word(head, data, end, word + 2))
 
 /* Returns how many bytes it has copied, which may be none. */
 HOPPER_INLINE u32 copy_quickly(const struct xdp_md *context, struct hopper_head *head)
@@ -71,7 +73,8 @@ HOPPER_INLINE enum hopper_verdict parse_frame(struct xdp_md *context, struct scr
 	verdict = hopper_parse_inline(&scratch->head, &scratch->link, &scratch->packet);
 	forget_values();
 	/* Otherwise it may have read what an earlier frame has left. */
-	is_final = scratch->copied == len || (verdict == HOPPER_PASSED && hopper_payload_at(&scratch->packet) + PAYLOAD_READ <= scratch->copied);
+	is_final = scratch->copied == len ||
+		   (verdict == HOPPER_PASSED && hopper_payload_at(&scratch->packet) + PAYLOAD_READ <= scratch->copied);
 	return is_final ? verdict : parse_slowly(context, scratch, len);
 }
 

@@ -99,7 +99,8 @@ HOPPER_OUTLINE int reject(struct scratch *scratch, struct hopper_router *router,
 	return spared ? XDP_PASS : XDP_DROP;
 }
 
-HOPPER_INLINE enum hopper_verdict judge(struct xdp_md *context, struct scratch *scratch, struct hopper_router *router, u32 len)
+HOPPER_INLINE enum hopper_verdict judge(struct xdp_md *context, struct scratch *scratch, struct hopper_router *router,
+					u32 len)
 {
 	const struct hopper_router_epoch *epoch;
 	enum hopper_verdict verdict = parse_frame(context, scratch, len);

@@ -12,11 +12,12 @@ struct slot_pair {
 };
 
 /* An odd key out is paired with whatever lies in the next slot, and the next slot of `out` is overwritten. */
-#define FOR_EACH_PAIR(function, keys, count, input, out) \
-	({ \
-		HOPPER_KEEP_LOOP \
-		for (u32 at = 0; at < sizeof(struct hopper_keys) && at < (count) * HOPPER_KEY_LEN; at += sizeof(struct slot_pair)) \
-			function((const void *)((keys) + at), input, (void *)((out) + at)); \
+#define FOR_EACH_PAIR(function, keys, count, input, out)                                           \
+	({                                                                                         \
+		HOPPER_KEEP_LOOP                                                                   \
+		for (u32 at = 0; at < sizeof(struct hopper_keys) && at < (count) * HOPPER_KEY_LEN; \
+		     at += sizeof(struct slot_pair))                                               \
+			function((const void *)((keys) + at), input, (void *)((out) + at));        \
 	})
 
 #endif

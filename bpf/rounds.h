@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
 /*
- * The rounds of BLAKE3, ChaCha20, SipHash and Speck in BPF assembly, in place of the C in common/. With ten registers and no
- * rotation, the compiler spills far more than it must. Each step runs on two independent sets of words, so that the CPU
- * has work while one of them waits.
+ * The rounds of BLAKE3, ChaCha20, SipHash, Speck and Poly1305 in BPF assembly, in place of the C in common/. With ten
+ * registers and no rotation, the compiler spills far more than it must. Most steps run on two independent sets of
+ * words, so that the CPU has work while one of them waits.
  */
 #ifndef HOPPER_ROUNDS_H
 #define HOPPER_ROUNDS_H
@@ -135,6 +135,33 @@
 		}											\
 		x0 = r1, y0 = r2, x1 = r3, y1 = r4;							\
 	} while (0)
+
+/* r1 to r5 hold the limbs h0 to h4, r7 a carry and r8 a row's sum. A carry is added last, so that little waits for it. */
+#define POLY_WORD(field, i)	"*(u32 *)(%[state] + %[" #field "] + 4 * " #i ")"
+#define POLY_ADD(h, i)											\
+	"w" #h " = " POLY_WORD(sum, i) "; w9 = *(u32 *)(%[block] + 4 * " #i "); r" #h " += r9;"		\
+	"r7 += r" #h "; w" #h " = w7; r7 >>= 32;"
+#define POLY_FIRST(i)		"w8 = " POLY_WORD(r, i) "; r8 *= r1;"
+#define POLY_TIMES(h, field, i)	"w9 = " POLY_WORD(field, i) "; r9 *= r" #h "; r8 += r9;"
+#define POLY_CARRY(i)		"r7 += r8;" POLY_WORD(sum, i) " = w7; r7 >>= 32;"
+
+/* hopper_poly1305_block() */
+#define POLY1305_BLOCK(of, bytes)									\
+	asm volatile("w5 = " POLY_WORD(sum, 4) "; w7 = w5; w7 >>= 2; r7 *= 5; w5 &= 3; w5 += 1;"		\
+		     POLY_ADD(1, 0) POLY_ADD(2, 1) POLY_ADD(3, 2) POLY_ADD(4, 3) "w5 += w7; r7 = 0;"	\
+		     POLY_FIRST(0) POLY_TIMES(2, wrapped, 3) POLY_TIMES(3, wrapped, 2)			\
+		     POLY_TIMES(4, wrapped, 1) POLY_CARRY(0)						\
+		     POLY_FIRST(1) POLY_TIMES(2, r, 0) POLY_TIMES(3, wrapped, 3)			\
+		     POLY_TIMES(4, wrapped, 2) POLY_TIMES(5, wrapped, 1) POLY_CARRY(1)			\
+		     POLY_FIRST(2) POLY_TIMES(2, r, 1) POLY_TIMES(3, r, 0)				\
+		     POLY_TIMES(4, wrapped, 3) POLY_TIMES(5, wrapped, 2) POLY_CARRY(2)			\
+		     POLY_FIRST(3) POLY_TIMES(2, r, 2) POLY_TIMES(3, r, 1)				\
+		     POLY_TIMES(4, r, 0) POLY_TIMES(5, wrapped, 3) POLY_CARRY(3)			\
+		     "w9 = " POLY_WORD(r, 0) "; w9 *= w5; w7 += w9;" POLY_WORD(sum, 4) " = w7"		\
+		     :											\
+		     : [state] "r"(of), [block] "r"(bytes), [r] "i"(offsetof(typeof(*(of)), r)),	\
+		       [wrapped] "i"(offsetof(typeof(*(of)), wrapped)), [sum] "i"(offsetof(typeof(*(of)), sum)) \
+		     : "r1", "r2", "r3", "r4", "r5", "r7", "r8", "r9", "memory")
 
 /* clang-format on */
 

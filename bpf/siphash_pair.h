@@ -28,7 +28,8 @@ HOPPER_INLINE void siphash_output(const struct hopper_siphash *state, u8 *out)
 	hopper_put_le(64, out, state->v0 ^ state->v1 ^ state->v2 ^ state->v3);
 }
 
-HOPPER_OUTLINE int siphash_two_macs(const struct slot_pair *keys, const struct hopper_words *input, struct slot_pair *macs)
+HOPPER_OUTLINE int siphash_two_macs(const struct slot_pair *keys, const struct hopper_words *input,
+				    struct slot_pair *macs)
 {
 	HOPPER_NONNULL(keys && input && macs);
 	struct slot_pair *volatile results = macs;
@@ -48,7 +49,8 @@ HOPPER_OUTLINE int siphash_two_macs(const struct slot_pair *keys, const struct h
 	return 0;
 }
 
-HOPPER_OUTLINE int siphash_two_keys(const struct slot_pair *keys, const struct hopper_input *input, struct slot_pair *out)
+HOPPER_OUTLINE int siphash_two_keys(const struct slot_pair *keys, const struct hopper_input *input,
+				    struct slot_pair *out)
 {
 	HOPPER_NONNULL(keys && input && out);
 	volatile u64 last = hopper_get_le(64, input->bytes + (input->len & 0x18)) | (u64)input->len << 56;

@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
-/* common/speck.h for BPF: two keys side by side, whose round keys are made while the first block waits for its rounds. */
+/* common/speck.h for BPF: two keys side by side, whose round keys are made while the first block waits for its rounds.
+ */
 #ifndef HOPPER_SPECK_PAIR_H
 #define HOPPER_SPECK_PAIR_H
 
@@ -29,7 +30,8 @@ HOPPER_OUTLINE int speck_two_keys(const struct slot_pair *keys, const struct hop
 	HOPPER_KEEP_LOOP
 	for (u64 half = 0; half < 2 && half <= text->derives; half++) {
 		HOPPER_KEEP_LOOP
-		for (u64 at = half ? 0 : HOPPER_SPECK_BLOCK; at < sizeof(input->bytes) && at < text->len; at += HOPPER_SPECK_BLOCK) {
+		for (u64 at = half ? 0 : HOPPER_SPECK_BLOCK; at < sizeof(input->bytes) && at < text->len;
+		     at += HOPPER_SPECK_BLOCK) {
 			const u8 *block = text->bytes + at;
 			u32 low = hopper_get_le(32, block), high = hopper_get_le(32, block + 4);
 

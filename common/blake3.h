@@ -76,13 +76,13 @@ HOPPER_INLINE void hopper_blake3_mix(u32 *v, int a, int b, int c, int d, const u
 
 /* On the state `v` and the words of `block`: the columns, and then the diagonals. */
 #define HOPPER_BLAKE3_ROUND(m0, m1, m2, m3, m4, m5, m6, m7, m8, m9, m10, m11, m12, m13, m14, m15) \
-	HOPPER_BLAKE3_MIX(0, 4, 8, 12, m0, m1) \
-	HOPPER_BLAKE3_MIX(1, 5, 9, 13, m2, m3) \
-	HOPPER_BLAKE3_MIX(2, 6, 10, 14, m4, m5) \
-	HOPPER_BLAKE3_MIX(3, 7, 11, 15, m6, m7) \
-	HOPPER_BLAKE3_MIX(3, 4, 9, 14, m14, m15) \
-	HOPPER_BLAKE3_MIX(0, 5, 10, 15, m8, m9) \
-	HOPPER_BLAKE3_MIX(1, 6, 11, 12, m10, m11) \
+	HOPPER_BLAKE3_MIX(0, 4, 8, 12, m0, m1)                                                    \
+	HOPPER_BLAKE3_MIX(1, 5, 9, 13, m2, m3)                                                    \
+	HOPPER_BLAKE3_MIX(2, 6, 10, 14, m4, m5)                                                   \
+	HOPPER_BLAKE3_MIX(3, 7, 11, 15, m6, m7)                                                   \
+	HOPPER_BLAKE3_MIX(3, 4, 9, 14, m14, m15)                                                  \
+	HOPPER_BLAKE3_MIX(0, 5, 10, 15, m8, m9)                                                   \
+	HOPPER_BLAKE3_MIX(1, 6, 11, 12, m10, m11)                                                 \
 	HOPPER_BLAKE3_MIX(2, 7, 8, 13, m12, m13)
 
 /* BPF brings its own. */

@@ -186,7 +186,9 @@ HOPPER_INLINE bool hopper_read_header(struct hopper_packet *packet, const u8 *he
 	if (len < HOPPER_HEADER_LEN + tag_len || (header[0] & ~HOPPER_FLAGS) != HOPPER_VERSION << 4)
 		return false;
 	/* The flags, the protocol and the port go in as one word, since a flow is hashed and compared by words. */
-	hopper_put_le(64, &packet->flow, (hopper_get_le(64, header) & 0xffff00ff0000) | (header[0] & HOPPER_FLAGS) << 8 | packet->flow.family);
+	hopper_put_le(64, &packet->flow,
+		      (hopper_get_le(64, header) & 0xffff00ff0000) | (header[0] & HOPPER_FLAGS) << 8 |
+			      packet->flow.family);
 	packet->epoch = header[1];
 	packet->tag_len = tag_len;
 	packet->instance = hopper_get_be(16, header + 6);
@@ -251,7 +253,7 @@ HOPPER_INLINE bool hopper_read_ethernet(struct hopper_packet *packet, const u8 *
 }
 
 HOPPER_INLINE enum hopper_verdict hopper_parse_inline(const struct hopper_head *head, const struct hopper_link *link,
-				struct hopper_packet *packet)
+						      struct hopper_packet *packet)
 {
 	u32 at = link->at & 0x1f; /* never more than 22; the mask shows it to the BPF verifier */
 	u32 len = link->len - at;

@@ -49,9 +49,10 @@ HOPPER_ALWAYS_INLINE u64 hopper_poly1305_add(u64 sum, u32 a, u32 b)
 #define hopper_poly1305_row(carry, a, b, c, d) ((carry) + (u64)h0 * (a) + (u64)h1 * (b) + (u64)h2 * (c) + (u64)h3 * (d))
 #endif
 
+/* BPF has the same steps in assembly. */
 HOPPER_ALWAYS_INLINE void hopper_poly1305_block(struct hopper_poly1305 *state, const u8 *block)
 {
-	/* Read anew for each product, which BPF's few registers make cheaper than keeping them. */
+	/* Read anew for each product, which few registers make cheaper than keeping them. */
 	const volatile u32 *r = state->r, *wrapped = state->wrapped;
 	u64 carry = hopper_poly1305_excess(state->sum[4]), product;
 	u32 h0, h1, h2, h3, h4;

@@ -75,8 +75,7 @@ HOPPER_ALWAYS_INLINE u64 hopper_siphash_squeeze(struct hopper_siphash *s)
 }
 
 /* Fills the first half of a slot for each key. */
-static inline void hopper_siphash_macs(const u8 *keys, u32 count, const struct hopper_words *input,
-				       u8 *macs)
+static inline void hopper_siphash_macs(const u8 *keys, u32 count, const struct hopper_words *input, u8 *macs)
 {
 	for (u32 i = 0; i < count; i++) {
 		struct hopper_siphash state;
@@ -90,8 +89,7 @@ static inline void hopper_siphash_macs(const u8 *keys, u32 count, const struct h
 }
 
 /* hopper_prf() for SipHash. Every input has 8 to 23 bytes. */
-static inline void hopper_siphash_keys(const u8 *keys, u32 count, const struct hopper_input *input,
-				       u8 *out)
+static inline void hopper_siphash_keys(const u8 *keys, u32 count, const struct hopper_input *input, u8 *out)
 {
 	u64 last = hopper_get_le(64, input->bytes + (input->len & 0x18)) | (u64)input->len << 56;
 

@@ -64,7 +64,7 @@ HOPPER_OUTLINE int authenticate_part(struct work *work, u32 at, u32 left)
 	}
 	HOPPER_KEEP_LOOP
 	for (u32 done = 0; done < CHUNK_LEN && done < left; done += HOPPER_POLY1305_BLOCK)
-		hopper_poly1305_block(&work->poly1305, chunk + done);
+		POLY1305_BLOCK(&work->poly1305, chunk + done);
 	return 0;
 }
 
