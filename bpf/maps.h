@@ -32,7 +32,7 @@ struct {
 	__type(value, struct scratch);
 } hopper_scratch SEC(".maps");
 
-enum { COPY_SET_BITS = 13, COPY_WAYS = 8 };
+enum { COPY_SET_BITS = 12, COPY_WAYS = 8 };
 
 struct copy_set {
 	u64 entries[COPY_WAYS];
