@@ -32,6 +32,7 @@ ACROSS, NEAR, FAR = ("scada", "plc"), ("scada", "historian"), ("sensor", "plc")
 CRYPTO = [
     "{}",
     "{suite: speck-blake3, macs: 4}",
+    "{suite: siphash-chacha20}",
     "{macs: 32, mac_bytes: 4}",
     "{suite: speck-blake3, macs: 3, mac_bytes: 7}",
 ]

@@ -6,7 +6,7 @@ import socket
 
 import pytest
 
-from support import in_guests
+from support import ALL_SUITES, in_guests
 from topology import Plant
 
 POLICY = """
@@ -40,9 +40,10 @@ def exchange(plant, family, payload):
     return client.recv(65536) == payload
 
 
-@pytest.mark.parametrize("suite", ["aes-sha256", "speck-blake3"])
+@pytest.mark.parametrize("suite", ALL_SUITES)
 def test_bulk_tcp_large_udp_and_ping_with_offloads_on_and_no_icmp_errors(hosting, tmp_path, suite):
-    plant = Plant(hosting, tmp_path, POLICY.replace("aes-sha256", suite))
+    is_sealed, policy = suite == "siphash-chacha20", POLICY.replace("aes-sha256", suite)
+    plant = Plant(hosting, tmp_path, policy.replace("ping]", "ping], encrypt: true") if is_sealed else policy)
     for host in (plant.client, plant.server):
         host.run("ethtool -K eth0 gro on")
     tap = plant.router.tap("to-server")
@@ -51,7 +52,7 @@ def test_bulk_tcp_large_udp_and_ping_with_offloads_on_and_no_icmp_errors(hosting
         assert client.stream_to(server, MEGABYTE)
         assert server.stream_to(client, MEGABYTE)
         for end in (client, server):
-            assert end.getsockopt(socket.IPPROTO_TCP, socket.TCP_MAXSEG) == (1412, 1392)[family]
+            assert end.getsockopt(socket.IPPROTO_TCP, socket.TCP_MAXSEG) == (1412, 1392)[family] - 20 * is_sealed
         tap.receive_all()
         assert exchange(plant, family, random.Random(5).randbytes(60000))
         assert max(map(len, tap.receive_all())) <= 1514

@@ -13,6 +13,7 @@ from sites import ACROSS, CRYPTO, FAR, HOSTS, NEAR, POLICY, Site, cabled
 from support import CRASH
 
 IMPATIENT = POLICY.replace("2m", "4s")
+ENCRYPTING = IMPATIENT.replace("502]", "502], encrypt: true") + "crypto: {suite: siphash-chacha20}"
 DRAINING = POLICY.replace("0.05s", "1s")
 
 
@@ -97,7 +98,8 @@ def test_a_node_sleeps_through_ten_rekeys_and_wakes_in_1970(site):
 
 
 def test_both_halves_of_a_partition_keep_working_and_rejoin(site):
-    site.domain.apply(IMPATIENT, "--wait")
+    """The far half also misses the end of encryption, and of its suite."""
+    site.domain.apply(ENCRYPTING, "--wait")
     site.delay(*FAR)
     with site.losing_nothing(NEAR, FAR):
         # The cut comes in the middle of a rekey, which plc has heard of and sensor has not.
@@ -107,9 +109,9 @@ def test_both_halves_of_a_partition_keep_working_and_rejoin(site):
         site.cables.ip("link set dev tap1 nomaster")
         site.start("sensor")
         site.domain.run("status", "--wait")
-        for _ in range(2):
-            site.domain.run("rekey", "--wait")
-        assert [site.nodes[name].show()["epochs"][0]["epoch"] for name in HOSTS] == [4, 4, 1, 1]
+        site.domain.apply(IMPATIENT, "--wait")
+        site.domain.run("rekey", "--wait")
+        assert [site.nodes[name].show()["epochs"][0]["epoch"] for name in HOSTS] == [5, 5, 2, 2]
         site.domain.apply(DRAINING, "--wait")
         site.cables.ip("link set dev tap1 master switch1")
         assert wait_until(site.are_current)
