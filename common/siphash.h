@@ -74,14 +74,24 @@ HOPPER_ALWAYS_INLINE u64 hopper_siphash_squeeze(struct hopper_siphash *s)
 	return s->v0 ^ s->v1 ^ s->v2 ^ s->v3;
 }
 
+#ifdef __OPTIMIZE_SIZE__
+#define HOPPER_UNROLLED_WORDS 0
+#else
+#define HOPPER_UNROLLED_WORDS HOPPER_MIN_WORDS
+#endif
+
 /* Fills the first half of a slot for each key. */
 static inline void hopper_siphash_macs(const u8 *keys, u32 count, const struct hopper_words *input, u8 *macs)
 {
 	for (u32 i = 0; i < count; i++) {
 		struct hopper_siphash state;
+		u32 word = 0;
 
 		hopper_siphash_start(&state, keys + i * HOPPER_KEY_LEN);
-		for (u32 word = 0; word < input->count; word++)
+		HOPPER_UNROLL
+		for (; word != HOPPER_UNROLLED_WORDS; word++)
+			hopper_siphash_absorb(&state, hopper_get_le(64, input->bytes + 8 * word));
+		for (; word < input->count; word++)
 			hopper_siphash_absorb(&state, hopper_get_le(64, input->bytes + 8 * word));
 		state.v2 ^= 0xff;
 		hopper_put_le(64, macs + i * HOPPER_KEY_LEN, hopper_siphash_squeeze(&state));

@@ -36,8 +36,8 @@ bool hopper_sha256(const struct hopper_part *parts, u32 count, u8 *digest)
 #ifdef CONFIG_HOPPER_SIPHASH_CHACHA20
 void hopper_chacha20(const u8 *key, const u8 *nonce, u32 counter, u8 *bytes, size_t len)
 {
-	u32 words[CHACHA_KEY_SIZE / sizeof(u32)];
-	hopper_chacha_state state;
+	u32 words[CHACHA_KEY_SIZE / sizeof(u32)] HOPPER_UNINITIALIZED;
+	hopper_chacha_state state HOPPER_UNINITIALIZED;
 	u8 iv[CHACHA_IV_SIZE];
 
 	HOPPER_UNROLL
@@ -47,8 +47,8 @@ void hopper_chacha20(const u8 *key, const u8 *nonce, u32 counter, u8 *bytes, siz
 	memcpy(iv + 4, nonce, sizeof(iv) - 4);
 	chacha_init(state, words, iv);
 	chacha20_crypt(state, bytes, bytes, len);
-	memzero_explicit(words, sizeof(words));
-	memzero_explicit(state, sizeof(state));
+	hopper_wipe(words, sizeof(words));
+	hopper_wipe(state, sizeof(state));
 }
 
 void hopper_poly1305(const u8 *key, const struct hopper_part *parts, u32 count, u8 *out)

@@ -1,4 +1,4 @@
-"""Delegates: the time that their programs take, beside the verifier's with the same ten MACs, and iperf3 through two."""
+"""Delegates: the time that their programs take beside the verifier, with ten MACs, and iperf3 through two."""
 
 import json
 import math
