@@ -69,7 +69,7 @@ install-module: module
 
 # Without the override, DKMS takes Linux's driver for a TV card, also hopper.ko, for ours, and installs nothing.
 install-dkms: $(CONFIG)
-	$(DATA) -t $(DKMS_DIR) $(wildcard kernel/* common/*.h) common/bundle.c $(CONFIG)
+	$(DATA) -t $(DKMS_DIR) $(wildcard kernel/* common/*.h) common/bundle.c common/message.c $(CONFIG)
 	install -t $(DKMS_DIR) scripts/add-btf packaging/show-warnings
 	$(call fill,dkms.conf,$(DKMS_DIR)/dkms.conf,644)
 	echo hopper_version-override | $(DATA) /dev/stdin $(DESTDIR)/usr/share/dkms/modules_to_force_install/hopper
