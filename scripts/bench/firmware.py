@@ -55,7 +55,8 @@ def flash_and_ram(image: Path) -> tuple[int, int]:
 
 
 def measure_publish(machine: Machine, kind: str, image: Path) -> None:
-    with running(machine, image, "{suite: aes-sha256}" if kind == "hopper" else None) as bench:
+    crypto = {"hopper": "{suite: aes-sha256}", "sealed": f"{{suite: {SEALED}}}"}.get(kind)
+    with running(machine, image, crypto, encrypt=kind == "sealed") as bench:
         # This stops the thread that would send each reading over UDP as well.
         bench.asking.sendto(b"sleep 999999999", (SENSOR, COMMANDS))
         # The difference of two runs leaves out the commands that start and stop them.
@@ -69,6 +70,7 @@ def main() -> None:
     parser = argparse.ArgumentParser("python -m bench.firmware", description=f"Takes zephyr.elf of {QEMU}. Needs root.")
     parser.add_argument("--packets", type=Path, metavar="IMAGE", help="built with CONFIG_HOPPER_TIMING")
     kinds = {"plain": "without HOPPER", "tls": "and tls.conf, without HOPPER", "hopper": "and HOPPER"}
+    kinds["sealed"] = f"and HOPPER with {SEALED}, whose flows are then encrypted"
     for kind, rest in kinds.items():
         parser.add_argument(f"--{kind}", type=Path, metavar="IMAGE", help=f"built with mqtt.conf {rest}")
     images = {kind: image.resolve() for kind, image in vars(parser.parse_args()).items() if image}

@@ -99,7 +99,7 @@ class Plant(Fleet):
         counts = {name: self.nodes[name].drops() for name in ("historian", "router")} | {
             "sensor": self.device.numbers()
         }
-        others = ("passed", "legacy", "sent", "untagged", "no_flow")
+        others = ("passed", "legacy", "sent", "untagged", "no_flow", "cycles sending", "cycles receiving")
         return {(name, why): n for name, some in counts.items() for why, n in some.items() if n and why not in others}
 
 
