@@ -1,9 +1,5 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
-/*
- * `replay: limit`: how often each recent packet has come by. A packet is known by one whole MAC, of which the tag shows
- * only the start. That stands for exactly what this forwarder has checked, so changing the rest of a recorded packet
- * does not make it new, and nobody can use up the allowance of a packet that is yet to be sent.
- */
+/* `replay: limit`: how often each recent packet has come by. */
 #ifndef HOPPER_COPIES_H
 #define HOPPER_COPIES_H
 
@@ -17,14 +13,31 @@ enum {
 };
 
 /*
+ * For a packet that has verified. One whole MAC, of which the tag shows only the start, stands for all that this
+ * forwarder has checked. In a sealed suite nobody can foresee that, so a flood gains nothing by changing the rest. In
+ * the paper's suites a lucky forger could send it before the honest sender does, so there the other MACs count too.
+ */
+HOPPER_INLINE u64 name_of_packet(const struct scratch *scratch)
+{
+	const u8 *tag = hopper_tag_of(&scratch->head, &scratch->packet);
+	u64 name = hopper_get_le(64, scratch->macs.bytes);
+
+	HOPPER_KEEP_LOOP
+	for (u32 at = 0; !scratch->is_sealed && at < HOPPER_MAX_TAG && at < scratch->packet.tag_len; at += 4)
+		name = (name ^ name >> 32 ^ hopper_get_le(32, tag + at)) * GOLDEN_RATIO;
+	return name;
+}
+
+/*
  * CPUs share the table with no lock. An entry is one word, so a race only loses a count. `chance` is any number that
  * changes with each packet that passes.
  */
-HOPPER_INLINE bool is_one_copy_too_many(u64 mac, u64 sequence, u32 chance)
+HOPPER_INLINE bool is_one_copy_too_many(const struct scratch *scratch, u32 chance)
 {
-	u32 index = (mac ^ sequence * GOLDEN_RATIO) >> (64 - COPY_SET_BITS);
+	u64 whole = name_of_packet(scratch);
+	u32 index = (whole ^ scratch->packet.sequence * GOLDEN_RATIO) >> (64 - COPY_SET_BITS);
 	struct copy_set *set = bpf_map_lookup_elem(&hopper_copies, &index);
-	u64 name = mac & ~(u64)COUNT_MASK, entry;
+	u64 name = whole & ~(u64)COUNT_MASK, entry;
 	volatile u64 *victim;
 
 	if (!set)
@@ -41,7 +54,7 @@ HOPPER_INLINE bool is_one_copy_too_many(u64 mac, u64 sequence, u32 chance)
 		return count >= ALLOWED_COPIES;
 	}
 	/* A flood's entry only wears down, so fresh traffic cannot push it out between two of its turns. */
-	victim = &set->entries[(chance ^ (u32)mac) * (u32)GOLDEN_RATIO >> 29];
+	victim = &set->entries[(chance ^ (u32)whole) * (u32)GOLDEN_RATIO >> 29];
 	entry = *victim;
 	*victim = (entry & COUNT_MASK) > ALLOWED_COPIES ? entry - 1 : name | 1;
 	return false;

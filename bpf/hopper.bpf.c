@@ -48,7 +48,8 @@ HOPPER_INLINE int cover(struct xdp_md *context, struct scratch *scratch, u32 sui
 	const struct hopper_packet *packet = &scratch->packet;
 	const u8 *tag = hopper_tag_of(&scratch->head, packet);
 
-	if (!hopper_is_sealed(suite))
+	scratch->is_sealed = hopper_is_sealed(suite);
+	if (!scratch->is_sealed)
 		return hash_packet(context, scratch, suite);
 	hopper_sealed_input(&scratch->covered.words, &packet->flow, tag - HOPPER_HEADER_LEN, tag, packet->payload_len);
 	return 0;
@@ -142,8 +143,7 @@ HOPPER_INLINE int verify(struct xdp_md *context, u32 len)
 		return XDP_DROP;
 	verdict = judge(context, scratch, router, len);
 	if (verdict == HOPPER_PASSED && router && router->summary.limits_replays &&
-	    is_one_copy_too_many(hopper_get_le(64, scratch->macs.bytes), scratch->packet.sequence,
-				 counters->packets[HOPPER_PASSED]))
+	    is_one_copy_too_many(scratch, counters->packets[HOPPER_PASSED]))
 		verdict = HOPPER_REPLAY;
 	if (verdict != HOPPER_PASSED && verdict != HOPPER_LEGACY)
 		return reject(scratch, router, counters, verdict, context->ingress_ifindex);

@@ -13,6 +13,7 @@ enum { SEEN_BITS = 17 };
 struct scratch {
 	struct hopper_head head;
 	u32 copied; /* of the frame, into `head` */
+	bool is_sealed;
 	struct hopper_link link;
 	struct hopper_packet packet;
 	struct hopper_origin origin;

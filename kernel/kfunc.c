@@ -63,9 +63,11 @@ __bpf_kfunc int hopper_xdp_cbc(u32 suite, const struct hopper_keys *keys, u32 co
 	return hopper_cbc(suite, keys->bytes, count, input, out->bytes) ? 0 : -EINVAL;
 }
 
+/* Without these, their type is missing too, and the endpoint keeps to its own code. */
+#ifdef CONFIG_HOPPER_SIPHASH_CHACHA20
 __bpf_kfunc int hopper_flat_crypt(const struct hopper_seal_v1 *seal, void *bytes, u32 bytes__sz)
 {
-	if (!HOPPER_HAS(SIPHASH_CHACHA20) || !seal || !bytes)
+	if (!seal || !bytes)
 		return -EINVAL;
 	hopper_chacha20(seal->key, seal->nonce, 1, bytes, bytes__sz);
 	return 0;
@@ -76,11 +78,12 @@ __bpf_kfunc int hopper_flat_seal(struct hopper_seal_v1 *seal, const void *bytes,
 	const struct hopper_part whole = { bytes, bytes__sz };
 
 	/* BLAKE3's state has room for no more. */
-	if (!HOPPER_HAS(SIPHASH_CHACHA20) || !seal || !bytes || bytes__sz > SZ_128K)
+	if (!seal || !bytes || bytes__sz > SZ_128K)
 		return -EINVAL;
 	hopper_seal_parts(seal->key, seal->nonce, seal->to_group, &whole, 1, seal->result);
 	return 0;
 }
+#endif
 
 /* clang-format off */
 BTF_KFUNCS_START(hopper_kfuncs)
@@ -90,8 +93,10 @@ BTF_KFUNCS_END(hopper_kfuncs)
 
 BTF_KFUNCS_START(hopper_tc_kfuncs)
 BTF_ID_FLAGS(func, hopper_flat_digest)
+#ifdef CONFIG_HOPPER_SIPHASH_CHACHA20
 BTF_ID_FLAGS(func, hopper_flat_crypt)
 BTF_ID_FLAGS(func, hopper_flat_seal)
+#endif
 BTF_ID_FLAGS(func, hopper_xdp_cbc)
 BTF_KFUNCS_END(hopper_tc_kfuncs)
 

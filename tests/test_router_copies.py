@@ -47,10 +47,12 @@ def test_a_flood_is_cut_however_it_is_varied_and_honest_copies_pass_amid_it(limi
     chance, recorded = random.Random(1), fresh(parameters, 300)
 
     def varied(frame):
-        """In all that this forwarder does not check."""
-        frame = changed(frame, cases.TAG + parameters.macs_at + 4, *chance.randbytes(16))
+        """In all that no tag covers, and if it is sealed in all that this forwarder does not check."""
         frame = changed(frame, 22, chance.randrange(256)) + chance.randbytes(2)
-        return changed(frame, len(frame) - 6, *chance.randbytes(4)) if parameters.sealed else frame
+        if parameters.sealed:
+            frame = changed(frame, cases.TAG + parameters.macs_at + 4, *chance.randbytes(16))
+            frame = changed(frame, len(frame) - 6, *chance.randbytes(4))
+        return frame
 
     assert set(limiter.judge(recorded * ALLOWED)) == {"passed"}
     stream = [(varied(frame), "replay") for frame in recorded * 20]
@@ -67,8 +69,8 @@ def test_a_lucky_forgery_does_not_use_up_the_honest_packets_copies(native, param
     router, short = Router(native), Parameters(parameters.suite, 10, 1)
     router.load(epoch(short, held=[0]), limits_replays=True)
     (honest,) = fresh(short, 1)
-    # A forger knows the next header, but neither what a sealed suite's seal will be, nor the others' payload.
-    forged = flipped(honest, cases.TAG if short.sealed else -1)
+    # This forger foresees the whole packet, but for one bit of its seal or of the MAC that is checked last.
+    forged = flipped(honest, cases.TAG if short.sealed else cases.TAG + 9)
     guesses = [changed(forged, cases.TAG + short.macs_at, guess) for guess in range(256)]
     (lucky,) = (guess for guess, verdict in zip(guesses, router.judge(guesses), strict=True) if verdict == "passed")
     assert router.judge([lucky] * 50).count("passed") == ALLOWED - 1
@@ -80,8 +82,8 @@ def test_a_full_table_costs_no_first_copy_and_fresh_traffic_frees_no_flood(nativ
     router.load(epoch(small, held=[0]), limits_replays=True)
     recorded = fresh(small, 50)
     router.judge(recorded * (ALLOWED + 1))
-    # Together they are more than the table's 65,536 places.
-    for _ in range(7):
+    # Together they are more than the table's 32,768 places.
+    for _ in range(4):
         assert router.judge(fresh(small, 10_000) + recorded) == ["passed"] * 10_000 + ["replay"] * 50
 
 

@@ -38,7 +38,7 @@ struct work {
 	u64 trampled[TRAMPLED_LEN / 8];
 	union covered covered;
 	struct hopper_sealing sealing;
-	struct hopper_seal_v1 seal; /* its key, and the cipher, are wiped after each use */
+	struct hopper_seal_v1 seal; /* its key, and the next three, are wiped after each use */
 	struct hopper_chacha20 cipher;
 	struct hopper_block one_time_key;
 	struct hopper_poly1305 poly1305;

@@ -34,6 +34,9 @@ HOPPER_INLINE void end_seal(struct work *work)
 {
 	memset(work->seal.key, 0, sizeof(work->seal.key));
 	memset(&work->cipher, 0, sizeof(work->cipher));
+	memset(&work->one_time_key, 0, sizeof(work->one_time_key));
+	memset(&work->poly1305, 0, sizeof(work->poly1305));
+	memset(&work->hash.first, 0, sizeof(work->hash.first));
 }
 
 /* Encrypts or decrypts. It goes by whole blocks, and so overwrites what follows the message. */

@@ -4,7 +4,7 @@
 
 #include "bench.h"
 
-enum pool_kind { HONEST, FORGED, ZERO_TAGS, ONE_FLOW };
+enum pool_kind { HONEST, FORGED, ZERO_TAGS, ONE_FLOW, FORGED_NETWORKS };
 
 void parse_workload(const struct workload *work, struct hopper_head *head, struct hopper_packet *packet)
 {
@@ -50,13 +50,16 @@ void fill_pool(const struct workload *work, enum pool_kind kind, u32 count, u8 *
 		if (kind == HONEST || kind == ONE_FLOW) {
 			derive_keys(work, &packet.flow, hopper_key_count(params), &keys);
 			hopper_message_tag(&message, &packet, keys.bytes);
-		} else if (kind == FORGED) {
+		} else if (kind != ZERO_TAGS) {
 			for (u32 at = 0; at < 2 * address_len; at++)
 				sender[at] = rand_r(&seed);
 			for (u32 at = 0; at < hopper_macs_at(params) + params->macs * params->mac_len; at++)
 				message.tag[at] = rand_r(&seed) | 1;
 			if (hopper_is_sealed(params->suite))
-				memset(message.tag + HOPPER_TAG_SEAL_LEN, 0, 2);
+				memset(message.tag + HOPPER_TAG_SEAL_LEN, kind == FORGED_NETWORKS ? 8 : 0, 2);
+			/* Or the free bits of a multicast address would make it malformed. */
+			if (kind == FORGED_NETWORKS)
+				sender[address_len] = 10;
 		}
 		memcpy(pool, head.bytes, POOL_ENTRY_LEN);
 	}

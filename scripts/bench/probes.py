@@ -8,7 +8,7 @@ from typing import NamedTuple
 from bench import BUILT
 from lab import bpf
 
-HONEST, FORGED, ZERO_TAGS, ONE_FLOW = range(4)
+HONEST, FORGED, ZERO_TAGS, ONE_FLOW, FORGED_NETWORKS = range(5)
 ANY_VERDICT = 255
 
 

@@ -10,7 +10,8 @@ from bench.workloads import SEALED, SUITES, workload
 RECORDED = 10_000
 # More than the forwarder can remember, so that each is a first copy whenever its turn comes.
 FRESH = 400_000
-CYCLES_FOR_EACH_ROUND = 50
+# The first eight copies of each always pass, so the share depends on the length. This is two seconds of 10 Gbit/s.
+CYCLES = 2000
 
 
 def _cost(rig: Rig, suite: str, rounds: int) -> dict[str, Any]:
@@ -29,9 +30,9 @@ def _cost(rig: Rig, suite: str, rounds: int) -> dict[str, Any]:
     return {"suite": suite, **{name: round(best[name] - best["driver"], 1) for name in ("off", "limit")}}
 
 
-def _flood(rig: Rig, rounds: int) -> dict[str, int]:
+def _flood(rig: Rig) -> dict[str, int]:
     node, program = rig.fresh_router("portable", SEALED, 2, True)
-    pool, sent = rig.pool(SEALED, 78, False, probes.ONE_FLOW, RECORDED), RECORDED * CYCLES_FOR_EACH_ROUND * rounds
+    pool, sent = rig.pool(SEALED, 78, False, probes.ONE_FLOW, RECORDED), RECORDED * CYCLES
     rig.machine.call(probes.time_driven, pool, program, workload(SEALED, 2, 78), sent, probes.ANY_VERDICT)
     passed = node.show()["passed"]
     if node.drops() != {"replay": sent - passed}:
@@ -40,4 +41,4 @@ def _flood(rig: Rig, rounds: int) -> dict[str, int]:
 
 
 def measure(rig: Rig, rounds: int) -> dict[str, Any]:
-    return {"cost": [_cost(rig, suite, rounds) for suite in SUITES], "flood": _flood(rig, rounds)}
+    return {"cost": [_cost(rig, suite, rounds) for suite in SUITES], "flood": _flood(rig)}

@@ -1,10 +1,11 @@
 """What we aim for, and how a run compares."""
 
+import itertools
 from collections.abc import Iterator
 from dataclasses import asdict, replace
 from typing import Any, NamedTuple
 
-from bench.verifier import COLD_POOL, FORGED_POOL, Case
+from bench.verifier import COLD_POOL, FORGED_POOL, WITH_FREE_BITS, Case
 from bench.workloads import AES, SEALED, SPECK, frame_size
 
 Results = dict[str, Any]
@@ -53,6 +54,15 @@ def _verifier_targets(results: Results) -> Iterator[Target]:
             ratio = time_of(results, replace(case, size=size)) / time_of(results, Case(reference, AES, case.macs, size))
             name = f"{label(results, case.what, case.suite)}, {case.macs} MACs, {case.traffic}, {size} bytes"
             yield Target(f"{name}, over {reference}", ratio, limit)
+    for size, ipv6 in ((78, False), (98, True)):
+        worst = time_of(results, replace(sealed, size=size, ipv6=ipv6, traffic=WITH_FREE_BITS, flows=FORGED_POOL))
+        name = f"portable {SEALED}, 2 MACs, {WITH_FREE_BITS}, smallest IPv{6 if ipv6 else 4} frame, over paper"
+        yield Target(name, worst / time_of(results, Case("paper", size=size, ipv6=ipv6)), 0.9)
+        for what, suite in itertools.product(("portable", "tuned"), (AES, SPECK)):
+            honest = Case(what, suite, size=size, ipv6=ipv6)
+            ratio = time_of(results, replace(honest, traffic="forged", flows=FORGED_POOL)) / time_of(results, honest)
+            name = f"{label(results, what, suite)}, 2 MACs, smallest IPv{6 if ipv6 else 4} frame, forged over honest"
+            yield Target(name, ratio, 2.5)
     for name, gain in results["cores"].items():
         yield Target(f"{name}, two cores over one", gain, 1.8, at_least=True)
     if gain := results["cores"].get(f"portable {SEALED}"):
@@ -72,8 +82,12 @@ def _delegate_targets(results: Results) -> Iterator[Target]:
     rows = {(row["suite"], row["encrypted"]): row for row in results["delegate"] if row["size"] == 1514}
     for encrypted, limit in ((False, 0.35), (True, 0.8)):
         for part in ("tagging", "checking"):
-            name = f"delegate {part}, {SEALED}{', encrypted' * encrypted}, 1514 bytes, over {AES}"
+            name = f"delegate {part}, {rows[AES, False]['what']} {SEALED}{', encrypted' * encrypted}, 1514 bytes, over {AES}"
             yield Target(name, rows[SEALED, encrypted][part] / rows[AES, False][part], limit)
+    for row in results["delegate"]:
+        if row["suite"] != SEALED:
+            name = f"delegate, {row['what']} {row['suite']}, {row['size']} bytes, the slower way, over the verifier"
+            yield Target(name, max(row["tagging"], row["checking"]) / row["verifier"], 1.3)
 
 
 def _host_targets(results: Results) -> Iterator[Target]:

@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from bench import BUILT, probes
-from bench.workloads import AES, SIZES, SPECK, SUITES, router_bundle, workload
+from bench.workloads import AES, SEALED, SIZES, SPECK, SUITES, router_bundle, workload
 from lab import XDP_OBJECT
 from lab.machine import Machine, Node
 
@@ -15,6 +15,9 @@ MACS = (1, 2, 10)
 FLOWS = (10, 100, 1_000, 10_000, 100_000, 1_000_000)
 FORGED_POOL, COLD_POOL = 65_536, 5_000
 XDP_DROP, XDP_PASS = 1, 2
+
+WITH_FREE_BITS = "forged with free bits"
+_FORGERIES = {"forged": probes.FORGED, WITH_FREE_BITS: probes.FORGED_NETWORKS}
 
 Sampler = Callable[[], float]
 
@@ -27,7 +30,7 @@ class Case:
     suite: str = AES
     macs: int = 2
     size: int = 78  # one of SIZES, whatever the suite
-    traffic: str = "honest"  # or forged, or cold
+    traffic: str = "honest"  # or forged, forged with free bits, or cold
     flows: int = 1
     ipv6: bool = False
 
@@ -35,12 +38,15 @@ class Case:
 def _cases(what: str, suite: str) -> Iterator[Case]:
     base = Case(what, suite)
     yield from (replace(base, macs=macs, size=size) for macs in MACS for size in SIZES)
+    yield replace(base, size=98, ipv6=True)
     if what in ("paper", "floor"):
         return
-    yield replace(base, size=98, ipv6=True)
     for macs, size, ipv6 in ((2, 78, False), (2, 1514, False), (2, 98, True), (10, 78, False)):
         yield replace(base, macs=macs, size=size, ipv6=ipv6, traffic="forged", flows=FORGED_POOL)
     yield from (replace(base, size=size, traffic="cold", flows=COLD_POOL) for size in (78, 1514))
+    if suite == SEALED:
+        yield replace(base, traffic=WITH_FREE_BITS, flows=FORGED_POOL)
+        yield replace(base, size=98, ipv6=True, traffic=WITH_FREE_BITS, flows=FORGED_POOL)
     if what in ("portable", "tuned"):
         yield from (replace(base, flows=flows) for flows in FLOWS)
 
@@ -76,8 +82,8 @@ class Rig:
 
     def driven(self, case: Case) -> tuple[Sampler, Sampler]:
         """The program behind the driver, and an empty program behind the same driver."""
-        forged = case.traffic == "forged"
-        kind = probes.FORGED if forged else probes.ZERO_TAGS if case.what == "hollow" else probes.HONEST
+        forged = case.traffic in _FORGERIES
+        kind = _FORGERIES.get(case.traffic, probes.ZERO_TAGS if case.what == "hollow" else probes.HONEST)
         pool = self.pool(case.suite, case.size, case.ipv6, kind, case.flows)
         node, program = self.router(case.what, case.suite, case.macs)
         work = workload(case.suite, case.macs, case.size, case.ipv6)
