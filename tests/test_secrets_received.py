@@ -135,7 +135,7 @@ def test_it_is_not_routed_out_again_nor_quoted_in_a_redirect(wire):
     wire.host.run("cd /proc/sys/net; echo 1 >ipv4/ip_forward; echo 1 >ipv6/conf/all/forwarding")
     wire.host.ip("address add fe80::2/64 dev eth0", *(f"neighbour add {at} lladdr {A_MAC} dev eth0" for at in gone))
     wire.load(SEALED, settings={"stage": "tag"})
-    plain = udp(ETHER / IP(src=A4, dst=gone[0]), WORDS), udp(ETHER / IPv6(src=A6, dst=gone[1]), WORDS)
+    plain = udp(ETHER / IP(src=A4, dst=gone[0]), WORDS * 2), udp(ETHER / IPv6(src=A6, dst=gone[1]), WORDS * 2)
     wire.tap.receive_all()
     assert wire.judge(tagged(frame, SEALED, ENCRYPTED) for frame in plain) == {"passed": 2}
     frames = wire.tap.receive_all(1)
