@@ -42,12 +42,12 @@ FORMATS := common/bundle.c common/keep.c common/enrolment.c
 CHANNEL := common/channel.c common/client.c userspace/node/sodium.c
 TAGGING := common/message.c userspace/node/nettle.c
 LOADER := $(FORMATS) $(patsubst %,userspace/node/%.c,address bypass failure forwarder host loader module node state store xdp)
-LOADER += $(patsubst %,userspace/node/%.c,detour stand_in endpoint_keys endpoint_maps interfaces objects ports rtnl tally)
+LOADER += $(patsubst %,userspace/node/%.c,veth bpf_backend endpoint_keys endpoint_maps interfaces objects ports rtnl totals)
 HOPPERCTL := $(LOADER) $(patsubst %,userspace/node/%.c,hopperctl show json drop_list capture)
 HOPPERCTL += $(wildcard userspace/node/doctor*.c userspace/node/ruleset*.c)
 HOPPERD := $(LOADER) $(CHANNEL) $(TAGGING) $(filter-out $(HOPPERCTL) $(CHANNEL) $(TAGGING),$(wildcard userspace/node/*.c))
 # These come after HOPPERD, so that both programs have them.
-HOPPERCTL += $(patsubst %,userspace/node/%.c,coverage gate macsec offloads pulse reasons samples tunnel)
+HOPPERCTL += $(patsubst %,userspace/node/%.c,coverage port_filter macsec offloads health reasons samples tunnel)
 BENCH_BPF := $(wildcard scripts/bench/*.bpf.c)
 BENCH_C := $(filter-out $(BENCH_BPF),$(wildcard scripts/bench/*.c))
 BENCH_PARTS := build/bench/bench.so build/bench/nodes build/bench/costs $(BENCH_BPF:scripts/%.c=build/%.o)

@@ -7,7 +7,7 @@
 /* By verdict, with room for those of later versions. */
 struct hopper_counters {
 	u64 packets[32];
-	u64 spared[32]; /* would have been dropped at `enforce` */
+	u64 would_drop[32]; /* would have been dropped at `enforce` */
 };
 
 #endif

@@ -27,7 +27,7 @@ enum origin {
 	FROM_DEVICE = 0x4820, /* and from that device's own addresses */
 	FROM_INSIDE = 0x4840, /* but not to be tagged */
 	FROM_OUTSIDE = 0x4860, /* and checked */
-	SPARED_OUTSIDE = 0x4880, /* but it would have been dropped at `enforce` */
+	LET_THROUGH = 0x4880, /* but it would have been dropped at `enforce` */
 	FROM_HERE = 0x48a0,
 	DECRYPTED = 0x48c0, /* from outside, where it must not go again as it is */
 };
@@ -65,7 +65,7 @@ HOPPER_INLINE const struct hopper_port *port_of(const struct hopper_endpoint *en
 HOPPER_INLINE bool is_stamped(const struct __sk_buff *skb)
 {
 	return skb->tc_index == FROM_DEVICE || skb->tc_index == FROM_INSIDE || skb->tc_index == FROM_OUTSIDE ||
-	       skb->tc_index == SPARED_OUTSIDE || skb->tc_index == DECRYPTED;
+	       skb->tc_index == LET_THROUGH || skb->tc_index == DECRYPTED;
 }
 
 SEC("tc")
@@ -100,13 +100,13 @@ int hopper_divert(struct __sk_buff *skb)
 
 	if (!endpoint)
 		return TC_ACT_SHOT;
-	if (skb->ingress_ifindex == endpoint->detour_out)
+	if (skb->ingress_ifindex == endpoint->veth_out)
 		return GO_ON;
 	place = place_of(endpoint, skb->ifindex);
 	if (place < 0)
 		return TC_ACT_SHOT;
 	skb->tc_index = (is_stamped(skb) ? skb->tc_index : skb->ingress_ifindex ? FORWARDED : FROM_HERE) | place;
-	return bpf_redirect(endpoint->detour_in, 0);
+	return bpf_redirect(endpoint->veth_in, 0);
 }
 
 HOPPER_OUTLINE int is_control(struct work *work)
@@ -157,8 +157,7 @@ int hopper_tag(struct __sk_buff *skb)
 	const struct hopper_port *port = &endpoint->ports[at_most(skb->tc_index & PLACE_MASK, PLACE_MASK)];
 	u32 origin = skb->tc_index & ~PLACE_MASK, stage;
 	const struct hopper_flow *flow = &work->packet.flow;
-	bool forwarded =
-		origin == FORWARDED || origin == FROM_OUTSIDE || origin == SPARED_OUTSIDE || origin == DECRYPTED;
+	bool forwarded = origin == FORWARDED || origin == FROM_OUTSIDE || origin == LET_THROUGH || origin == DECRYPTED;
 	int verdict, readable;
 	const struct hopper_entry *owner;
 
@@ -203,7 +202,7 @@ int hopper_tag(struct __sk_buff *skb)
 
 HOPPER_INLINE int deliver(struct __sk_buff *skb, u32 verdict, bool goes_on)
 {
-	skb->tc_index = hopper_is_drop(verdict) ? SPARED_OUTSIDE : FROM_OUTSIDE;
+	skb->tc_index = hopper_is_drop(verdict) ? LET_THROUGH : FROM_OUTSIDE;
 	return goes_on ? GO_ON : TC_ACT_SHOT;
 }
 
@@ -227,7 +226,7 @@ HOPPER_OUTLINE int read_arrival(struct __sk_buff *skb, struct work *work, const 
 	work->is_ours = owner || hopper_is_to_group(&config->summary.broadcasts, flow);
 	work->stage = is_opaque(work) ? stage_now(endpoint, config->strictest) : stage_of(endpoint, config, owner);
 	/* A malformed frame in Ethernet mode has no family, and might be anyone's. */
-	if ((work->is_ours || !flow->family) && hopper_is_never_spared(flow, verdict))
+	if ((work->is_ours || !flow->family) && hopper_is_always_dropped(flow, verdict))
 		work->stage = HOPPER_ENFORCE;
 	return verdict == HOPPER_UNTAGGED ? try_legacy(work, config, skb->ifindex, HOPPER_UNTAGGED) : verdict;
 }
@@ -271,7 +270,7 @@ HOPPER_OUTLINE int take_stripped(struct __sk_buff *skb, struct work *work, struc
 	if (!settle(duplicate ? HOPPER_REPLAY : verdict, stage, duplicate ? NULL : flow, skb->ifindex))
 		return TC_ACT_SHOT;
 	if (flow->family != HOPPER_ETHERNET || !work->is_ours || config->summary.is_delegate) {
-		skb->tc_index = decrypted ? DECRYPTED : passed ? FROM_OUTSIDE : SPARED_OUTSIDE;
+		skb->tc_index = decrypted ? DECRYPTED : passed ? FROM_OUTSIDE : LET_THROUGH;
 		return GO_ON;
 	}
 	/* Only by coming in again does the frame reach the sockets of its own EtherType. */
@@ -330,7 +329,7 @@ int hopper_guard(struct __sk_buff *skb)
 		return TC_ACT_SHOT;
 	stamp = is_stamped(skb) ? skb->tc_index : 0;
 	skb->tc_index = 0;
-	if (stamp != SPARED_OUTSIDE && (stamp || !skb->ingress_ifindex))
+	if (stamp != LET_THROUGH && (stamp || !skb->ingress_ifindex))
 		return GO_ON;
 	/* What is let through for a lax device, such as a broadcast, must not reach a neighbour that enforces. */
 	port = port_of(endpoint, skb->ifindex);

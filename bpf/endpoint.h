@@ -57,8 +57,8 @@ struct hopper_config {
 struct hopper_endpoint {
 	u32 format;
 	u32 current; /* 0 without keys, or 1 + an index */
-	u32 detour_in; /* the veth pair in which the kernel segments packets and finishes their checksums */
-	u32 detour_out;
+	u32 veth_in; /* the veth pair in which the kernel segments packets and finishes their checksums */
+	u32 veth_out;
 	u64 bypass_until; /* in nanoseconds after boot */
 	u32 fragment_id;
 	bool has_decrypted; /* from then on, its ICMP errors quote no payload in the clear */

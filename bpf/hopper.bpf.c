@@ -4,7 +4,7 @@
 #include "copies.h"
 #include "digest.h"
 #include "frame.h"
-#include "leniency.h"
+#include "let_through.h"
 #include "plain.h"
 
 HOPPER_OUTLINE int derive(struct scratch *scratch, const struct hopper_router_epoch *epoch, struct hopper_keys *keys)
@@ -86,18 +86,18 @@ HOPPER_OUTLINE int reject(struct scratch *scratch, struct hopper_router *router,
 {
 	if (!scratch || !counters)
 		return XDP_DROP;
-	bool spared;
+	bool would_drop;
 
 	if (verdict == HOPPER_UNTAGGED || verdict == HOPPER_RATE_LIMITED) {
 		hopper_parse_plain(&scratch->head, &scratch->link, &scratch->packet);
 		hopper_guess_flow(&scratch->packet);
 	}
-	spared = is_spared(router, &scratch->packet.flow);
-	(spared ? counters->spared : counters->packets)[at_most(verdict, HOPPER_VERDICT_COUNT)]++;
+	would_drop = is_let_through(router, &scratch->packet.flow);
+	(would_drop ? counters->would_drop : counters->packets)[at_most(verdict, HOPPER_VERDICT_COUNT)]++;
 	if (scratch->packet.flow.family)
 		hopper_drops_record(only_value(&hopper_drops), &scratch->packet.flow,
-				    verdict | (spared ? HOPPER_SPARED : 0), ifindex);
-	return spared ? XDP_PASS : XDP_DROP;
+				    verdict | (would_drop ? HOPPER_WOULD_DROP : 0), ifindex);
+	return would_drop ? XDP_PASS : XDP_DROP;
 }
 
 HOPPER_INLINE enum hopper_verdict judge(struct xdp_md *context, struct scratch *scratch, struct hopper_router *router,

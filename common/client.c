@@ -2,7 +2,7 @@
 #include "client.h"
 
 enum kind { REPORT = 1, ACKNOWLEDGEMENT, PIECE, FETCH };
-enum record { STATE = 1, EPOCH, COUNTERS, PROBLEM, NOTE, BATCH, DROP, SPARED, ABILITIES };
+enum record { STATE = 1, EPOCH, COUNTERS, PROBLEM, NOTE, BATCH, DROP, WOULD_DROP, ABILITIES };
 enum flag { ON_TRIAL = 1, BYPASSED = 2, BY_BPF = 4 };
 
 enum {
@@ -130,8 +130,8 @@ static void add_state(u8 **end, const struct hopper_report *report)
 	}
 	if (report->counters)
 		add_counters(end, COUNTERS, report->counters);
-	if (report->spared)
-		add_counters(end, SPARED, report->spared);
+	if (report->would_drop)
+		add_counters(end, WOULD_DROP, report->would_drop);
 }
 
 static void add_abilities(u8 **end, const struct hopper_abilities *abilities)

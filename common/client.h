@@ -21,7 +21,7 @@ struct hopper_report {
 	bool on_trial;
 	bool bypassed;
 	bool by_bpf;
-	const u64 *spared; /* like `counters` */
+	const u64 *would_drop; /* like `counters` */
 	/* The client fills in those of this build, and the node may take some away. */
 	struct hopper_abilities abilities;
 };

@@ -79,7 +79,7 @@ HOPPER_INLINE bool hopper_is_drop(enum hopper_verdict verdict)
 }
 
 /* Added to a verdict where the packet went on all the same, because of the stage or a bypass. */
-enum { HOPPER_SPARED = 0x80 };
+enum { HOPPER_WOULD_DROP = 0x80 };
 
 /* Zero is the strict one, so that nothing is open by omission. */
 enum hopper_stage { HOPPER_ENFORCE, HOPPER_TAG, HOPPER_ACCEPT, HOPPER_OBSERVE };

@@ -30,7 +30,7 @@ HOPPER_INLINE bool hopper_needs_request(const struct hopper_packet *packet)
 	return packet->flow.flags & HOPPER_REPLY && hopper_shows_ports(packet);
 }
 
-/* Such a frame is `wrong_port`, and cannot be stripped even where it is spared. */
+/* Such a frame is `wrong_port`, and cannot be stripped even where it is let through. */
 HOPPER_INLINE bool hopper_lacks_type(const struct hopper_packet *packet)
 {
 	return hopper_is_ethernet(packet->flow.family) && hopper_original_type(packet) < 0;

@@ -8,7 +8,7 @@
 enum { HOPPER_ICMP_HEADER_LEN = 8, HOPPER_QUOTED_LEN = 8, HOPPER_ICMPV6_REDIRECT = 137 };
 
 /* Whether a receiver drops it at every stage, and under a bypass. `flow` is as far as it could be read. */
-HOPPER_INLINE bool hopper_is_never_spared(const struct hopper_flow *flow, enum hopper_verdict verdict)
+HOPPER_INLINE bool hopper_is_always_dropped(const struct hopper_flow *flow, enum hopper_verdict verdict)
 {
 	return verdict == HOPPER_BAD_SEAL || hopper_is_encrypted(flow);
 }

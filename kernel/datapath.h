@@ -92,10 +92,10 @@ static inline struct hopper_context hopper_context_of(struct hopper_node *node, 
 static inline unsigned int hopper_reject(const struct hopper_context *context, enum hopper_verdict reason,
 					 const struct hopper_flow *flow)
 {
-	bool spared = context->stage != HOPPER_ENFORCE;
+	bool would_drop = context->stage != HOPPER_ENFORCE;
 
-	hopper_count_drop(context->node, reason | (spared ? HOPPER_SPARED : 0), flow, context->dev);
-	return spared ? NF_ACCEPT : NF_DROP;
+	hopper_count_drop(context->node, reason | (would_drop ? HOPPER_WOULD_DROP : 0), flow, context->dev);
+	return would_drop ? NF_ACCEPT : NF_DROP;
 }
 
 /* Counts a packet that no stage can save. */

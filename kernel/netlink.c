@@ -114,7 +114,7 @@ static bool put_keyring(struct sk_buff *reply, const struct hopper_keyring *keyr
 static bool put_node(struct sk_buff *reply, struct hopper_node *node)
 {
 	u64 bypass_left = max_t(s64, hopper_bypass_left(node), 0);
-	struct hopper_tally total = {};
+	struct hopper_counts total = {};
 	int cpu, err;
 
 	/* Samples before counters, so that a reader never has more of the first than of the second. */
@@ -123,12 +123,12 @@ static bool put_node(struct sk_buff *reply, struct hopper_node *node)
 	spin_unlock_bh(&node->drops_lock);
 	for_each_possible_cpu(cpu) {
 		for (int i = 0; i < HOPPER_VERDICT_COUNT; i++) {
-			total.packets[i] += READ_ONCE(per_cpu_ptr(node->tally, cpu)->packets[i]);
-			total.spared[i] += READ_ONCE(per_cpu_ptr(node->tally, cpu)->spared[i]);
+			total.packets[i] += READ_ONCE(per_cpu_ptr(node->counts, cpu)->packets[i]);
+			total.would_drop[i] += READ_ONCE(per_cpu_ptr(node->counts, cpu)->would_drop[i]);
 		}
 	}
 	return !err && !nla_put(reply, HOPPER_A_COUNTERS, sizeof(total.packets), total.packets) &&
-	       !nla_put(reply, HOPPER_A_SPARED, sizeof(total.spared), total.spared) &&
+	       !nla_put(reply, HOPPER_A_SPARED, sizeof(total.would_drop), total.would_drop) &&
 	       !nla_put_u32(reply, HOPPER_A_BYPASS, DIV_ROUND_UP_ULL(bypass_left, NSEC_PER_SEC)) &&
 	       !nla_put_u16(reply, HOPPER_A_INSTANCE, node->lease.instance) &&
 	       !nla_put_u64_64bit(reply, HOPPER_A_LEASE_END, node->lease.end, HOPPER_A_PAD) &&

@@ -148,10 +148,10 @@ static struct hopper_node *create_node(struct net *net, const struct hopper_leas
 	node->lease = *lease;
 	spin_lock_init(&node->drops_lock);
 	atomic_set(&node->fragment_id, get_random_u32());
-	node->tally = alloc_percpu(struct hopper_tally);
-	if (node->tally && !hopper_requests_init(&node->requests))
+	node->counts = alloc_percpu(struct hopper_counts);
+	if (node->counts && !hopper_requests_init(&node->requests))
 		return node;
-	free_percpu(node->tally);
+	free_percpu(node->counts);
 	kvfree(node);
 	return NULL;
 }
@@ -166,7 +166,7 @@ static void destroy_node(struct hopper_node *node)
 	hopper_requests_destroy(&node->requests);
 	rbtree_postorder_for_each_entry_safe(sequence, after, &node->sequences, node)
 		kfree(sequence);
-	free_percpu(node->tally);
+	free_percpu(node->counts);
 	kvfree(node);
 }
 

@@ -19,16 +19,16 @@ struct hopper_lease {
 	u16 instance;
 };
 
-struct hopper_tally {
+struct hopper_counts {
 	u64 packets[HOPPER_VERDICT_COUNT];
-	u64 spared[HOPPER_VERDICT_COUNT];
+	u64 would_drop[HOPPER_VERDICT_COUNT];
 };
 
 /* A network namespace that has keys. Generic netlink's lock serialises all changes to it. */
 struct hopper_node {
 	struct net *net;
 	struct hopper_keyring __rcu *keyring;
-	struct hopper_tally __percpu *tally;
+	struct hopper_counts __percpu *counts;
 	atomic64_t bypass_until; /* in nanoseconds after boot, or 0 */
 	struct hopper_lease lease;
 	struct rb_root sequences; /* of every flow that it has held, so that one put back repeats no number */
@@ -65,13 +65,13 @@ static inline u8 hopper_node_stage(const struct hopper_node *node, const struct 
 	return hopper_stage_now(keyring->summary.stage, hopper_bypass_left(node) > 0);
 }
 
-/* The verdict may have HOPPER_SPARED. */
+/* The verdict may have HOPPER_WOULD_DROP. */
 static inline void hopper_count(struct hopper_node *node, u32 verdict)
 {
-	if (verdict & HOPPER_SPARED)
-		this_cpu_inc(node->tally->spared[verdict & ~HOPPER_SPARED]);
+	if (verdict & HOPPER_WOULD_DROP)
+		this_cpu_inc(node->counts->would_drop[verdict & ~HOPPER_WOULD_DROP]);
 	else
-		this_cpu_inc(node->tally->packets[verdict]);
+		this_cpu_inc(node->counts->packets[verdict]);
 }
 
 /* Counts a drop and samples its flow, if any. In a flood on many CPUs, samples are lost rather than waited for. */

@@ -116,12 +116,13 @@ static bool is_mere_duplicate(const struct hopper_keyring *keyring, const struct
 }
 
 static unsigned int count(const struct hopper_context *context, const struct hopper_packet *packet,
-			  enum hopper_verdict verdict, bool may_spare)
+			  enum hopper_verdict verdict, bool may_let_through)
 {
 	bool is_news = verdict != HOPPER_REPLAY || !is_mere_duplicate(context->keyring, packet);
 
 	if (verdict != HOPPER_PASSED)
-		return (may_spare ? hopper_reject : hopper_drop)(context, verdict, is_news ? &packet->flow : NULL);
+		return (may_let_through ? hopper_reject : hopper_drop)(context, verdict,
+								       is_news ? &packet->flow : NULL);
 	hopper_count(context->node, verdict);
 	return NF_ACCEPT;
 }
@@ -186,15 +187,15 @@ unsigned int hopper_receive(const struct hopper_context *context, struct sk_buff
 			    struct hopper_packet *packet, bool local)
 {
 	enum hopper_verdict verdict = check(context, skb, view, packet, &local);
-	bool may_spare = !local || !hopper_is_never_spared(&packet->flow, verdict);
+	bool may_let_through = !local || !hopper_is_always_dropped(&packet->flow, verdict);
 	int err;
 
 	if (hopper_is_control(packet->epoch))
-		return verdict == HOPPER_PASSED ? NF_ACCEPT : count(context, packet, verdict, may_spare);
+		return verdict == HOPPER_PASSED ? NF_ACCEPT : count(context, packet, verdict, may_let_through);
 	if (verdict != HOPPER_PASSED) {
-		/* What is spared on its way to another node keeps its tag, for that node to check. */
-		if (context->stage == HOPPER_ENFORCE || !may_spare || !local || hopper_lacks_type(packet))
-			return count(context, packet, verdict, may_spare);
+		/* What is let through on its way to another node keeps its tag, for that node to check. */
+		if (context->stage == HOPPER_ENFORCE || !may_let_through || !local || hopper_lacks_type(packet))
+			return count(context, packet, verdict, may_let_through);
 		if (!make_private(skb, view, packet))
 			return hopper_drop(context, HOPPER_NO_ROOM, &packet->flow);
 	}

@@ -80,7 +80,7 @@ unsigned int hopper_refuse(const struct hopper_context *context, struct hopper_o
 		return hopper_drop(context, reason, &packet->flow);
 	/*
 	 * The search has left its last guess there. At `enforce` the plainest flow is the one to ask for; below it,
-	 * this may as well be the reply to a request that was spared.
+	 * this may as well be the reply to a request that was let through.
 	 */
 	if (reason == HOPPER_NO_FLOW && context->stage != HOPPER_ENFORCE)
 		hopper_guess_flow(packet);

@@ -75,13 +75,14 @@ HOPPER_INLINE u8 stage_of(const struct hopper_endpoint *endpoint, const struct h
 HOPPER_OUTLINE int settle(u32 verdict, u32 stage, const struct hopper_flow *flow, u32 ifindex)
 {
 	struct hopper_counters *counters = only_value(&hopper_tally);
-	bool fails = hopper_is_drop(verdict), spared = fails && stage != HOPPER_ENFORCE;
+	bool fails = hopper_is_drop(verdict), would_drop = fails && stage != HOPPER_ENFORCE;
 
 	if (counters)
-		(spared ? counters->spared : counters->packets)[at_most(verdict, HOPPER_VERDICT_COUNT)]++;
+		(would_drop ? counters->would_drop : counters->packets)[at_most(verdict, HOPPER_VERDICT_COUNT)]++;
 	if (fails && flow && flow->family)
-		hopper_drops_record(only_value(&hopper_samples), flow, verdict | (spared ? HOPPER_SPARED : 0), ifindex);
-	return !fails || spared;
+		hopper_drops_record(only_value(&hopper_samples), flow, verdict | (would_drop ? HOPPER_WOULD_DROP : 0),
+				    ifindex);
+	return !fails || would_drop;
 }
 
 /* The same for an untagged frame that hopper_parse_plain() has read. */

@@ -26,7 +26,7 @@ static const struct hopper_legacy_senders senders = { {
 /* All that was concluded from a frame. */
 struct reading {
 	struct hopper_packet tagged, plain;
-	int verdict, never_spared, control, type, to_group, is_plain, rule, holds;
+	int verdict, always_dropped, control, type, to_group, is_plain, rule, holds;
 };
 
 static void read_tagged(const struct hopper_head *head, struct reading *out, struct input frame, u8 choices)
@@ -49,7 +49,7 @@ static void read_tagged(const struct hopper_head *head, struct reading *out, str
 	out->verdict = hopper_read_tag(packet, hopper_tag_of(head, packet), &params, listed) ?
 			       hopper_check_fields(packet, choices & HAS_KEYS) :
 			       HOPPER_MALFORMED;
-	out->never_spared = hopper_is_never_spared(&packet->flow, out->verdict);
+	out->always_dropped = hopper_is_always_dropped(&packet->flow, out->verdict);
 	out->control = hopper_check_control(&controllers, packet);
 	out->to_group = hopper_is_to_group(listed, &packet->flow);
 	if (packet->flow.family == HOPPER_ETHERNET)

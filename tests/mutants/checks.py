@@ -216,7 +216,7 @@ ENDPOINT_KEEPS_SECRETS = {
     "common/secret.h": [("a redirect quotes nothing", ": icmp[0] == HOPPER_ICMPV6_REDIRECT);", ": 0);")],
     "bpf/endpoint.bpf.c": [
         ("bad_seal is never spared", "verdict == HOPPER_BAD_SEAL ?", "0 ?"),
-        ("nor is what is encrypted", "&& hopper_is_never_spared(flow, verdict))", "&& 0)"),
+        ("nor is what is encrypted", "&& hopper_is_always_dropped(flow, verdict))", "&& 0)"),
         ("errors are cut", "if (endpoint->has_decrypted &&", "if (0 &&"),
         ("it is not routed out", "return origin == DECRYPTED ?", "return 0 ?"),
         ("pieces are marked", "\t\tmark_piece(work);", "\t\t(void)0;"),
@@ -246,7 +246,7 @@ MODULE_SECRETS = {
         ("it is not routed out", "if (is_to_us(context, skb) ||", "if ("),
     ],
     "kernel/receive.c": [
-        ("what is never spared", "!hopper_is_never_spared(&packet->flow, verdict)", ON),
+        ("what is never spared", "!hopper_is_always_dropped(&packet->flow, verdict)", ON),
         ("decrypted pieces join only each other", "? DEFRAG_SECRET_USER :", "? DEFRAG_USER :"),
         ("a sender's own copy", "verdict = decrypt_own(", "verdict = 1 ? verdict : decrypt_own("),
     ],

@@ -68,7 +68,7 @@ SEALED = {
     "zephyr-app/core/receive.c": [
         ("the tag's fields", "\t\treturn HOPPER_MALFORMED;\n", ""),
         ("a network's free bits", "&network, sizeof(network));", "&network, 1);"),
-        ("what is never spared", "hopper_is_never_spared(flow, verdict)", OFF),
+        ("what is never spared", "hopper_is_always_dropped(flow, verdict)", OFF),
         ("a decrypted packet is remembered", "has_decrypted |= decrypted;", "has_decrypted = false;"),
         (
             "a spared packet may hold a fragment",

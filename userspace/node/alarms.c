@@ -28,8 +28,8 @@ static int rank(const struct hopper_drop *drop)
 							[HOPPER_REPLAY] = 2,
 							[HOPPER_NO_FLOW] = 1 };
 
-	/* What was spared comes just after its kind. */
-	return 2 * ranks[drop->verdict & ~HOPPER_SPARED] + !(drop->verdict & HOPPER_SPARED);
+	/* What was would_drop comes just after its kind. */
+	return 2 * ranks[drop->verdict & ~HOPPER_WOULD_DROP] + !(drop->verdict & HOPPER_WOULD_DROP);
 }
 
 static int gravest_first(const void *a, const void *b)
@@ -98,7 +98,7 @@ void alarms_collect(struct alarms *alarms)
 
 	if (!node_open(&node, NULL) &&
 	    !samples_read(&alarms->samples, &node, alarms->started ? take_sample : NULL, alarms) &&
-	    !node_counters(&node, totals, alarms->spared) && !bypass_left(&node, &bypass)) {
+	    !node_counters(&node, totals, alarms->would_drop) && !bypass_left(&node, &bypass)) {
 		struct hopper_abilities abilities = node_abilities(&node);
 
 		alarms->mode_changed |=

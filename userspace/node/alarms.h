@@ -25,7 +25,7 @@ struct alarms {
 	struct hopper_abilities abilities;
 	bool mode_changed; /* one of those three, and the controller has not been told */
 	u64 counters[HOPPER_VERDICT_COUNT]; /* the kernel's and our own */
-	u64 spared[HOPPER_VERDICT_COUNT];
+	u64 would_drop[HOPPER_VERDICT_COUNT];
 	u64 own[HOPPER_VERDICT_COUNT];
 	struct backlog for_controller;
 	struct backlog for_syslog;

@@ -7,7 +7,7 @@
 
 #include "attach.h"
 #include "coverage.h"
-#include "gate.h"
+#include "port_filter.h"
 #include "offloads.h"
 #include "rtnl.h"
 #include "xdp.h"
@@ -43,7 +43,7 @@ int attach_upgrade(const struct attachments *attachments)
 		else if (!error)
 			warnx("replaced the verifier on %s", link->name);
 		/* An earlier hopperd may have died in move_to_generic(). */
-		gate_open(link->index);
+		port_filter_unblock(link->index);
 		close(old);
 	}
 	free(links.all);
@@ -82,7 +82,7 @@ static int move_to_generic(const struct attachments *attachments, const struct l
 {
 	int error;
 
-	if (gate_close(link->index))
+	if (port_filter_block(link->index))
 		return -errno;
 	error = replace(link, present, -1);
 	if (!error) {
@@ -90,7 +90,7 @@ static int move_to_generic(const struct attachments *attachments, const struct l
 		if (error)
 			return error;
 	}
-	gate_open(link->index);
+	port_filter_unblock(link->index);
 	return error;
 }
 
@@ -112,7 +112,7 @@ static void protect(const struct attachments *attachments, const struct link *li
 	if (link->attached == XDP_ATTACHED_NONE) {
 		error = attach_first(attachments, link);
 		if (!error)
-			gate_open(link->index);
+			port_filter_unblock(link->index);
 	} else if (present == attachments->programs[PROGRAM_PLAIN] && link->mtu > LARGEST_PLAIN_MTU) {
 		error = enlarge(attachments, link, present);
 	} else if (present < 0 && !problem[0]) {

@@ -118,7 +118,7 @@ static void read_stored(struct exam *exam)
 static void begin(struct exam *exam)
 {
 	exam->check = "keys";
-	if (node_open(&exam->node, NULL) || node_counters(&exam->node, exam->counters, exam->spared))
+	if (node_open(&exam->node, NULL) || node_counters(&exam->node, exam->counters, exam->would_drop))
 		finding(exam, PROBLEM, "systemctl restart hopperd", "%s", failure_cause());
 	exam->summary = node_summary(&exam->node);
 	read_stored(exam);

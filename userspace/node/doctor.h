@@ -29,7 +29,7 @@ struct exam {
 	struct links links;
 	u8 *uses; /* one for each link */
 	u64 counters[HOPPER_VERDICT_COUNT];
-	u64 spared[HOPPER_VERDICT_COUNT];
+	u64 would_drop[HOPPER_VERDICT_COUNT];
 
 	bool json;
 	const char *check; /* the one that is running */

@@ -176,7 +176,7 @@ static struct probe probe_for(const struct path *path)
 
 static bool is_met(struct fate fate)
 {
-	return fate.share != NONE && fate.spared < SOME;
+	return fate.share != NONE && fate.accepted < SOME;
 }
 
 static const char *culprit_of(const struct chain *start, const struct fate *fate)
@@ -233,13 +233,13 @@ static void tell(struct exam *exam, const struct path *path, const struct chain 
 {
 	static const char *const verbs[2][2] = { { "may drop", "drops" },
 						 { "may rewrite", "is NAT on the path: it rewrites" } };
-	bool is_sure = fate->share >= SOME && fate->spared == NONE;
+	bool is_sure = fate->share >= SOME && fate->accepted == NONE;
 
 	finding(exam, is_sure ? path->worst : WARNING, is_nat ? nat_fix(chain, path) : admit_command(chain),
 		"%s %s %s%s (protocol %d%s)%s%s", culprit_of(chain, fate), verbs[is_nat][is_sure],
 		fate->share == SOME ? "some of " : "", path->packets, HOPPER_IP_PROTOCOL,
 		path->is_ipv6 ? " over IPv6" : "", is_nat ? ", which then fail as bad_tag" : "",
-		fate->spared ? text_of(", unless '%s' takes them first", fate->spared_by->text) : "");
+		fate->accepted ? text_of(", unless '%s' takes them first", fate->accepted_by->text) : "");
 }
 
 static void examine(struct exam *exam, bool is_nat, const char *all_well)

@@ -209,7 +209,7 @@ void check_offloads(struct exam *exam)
 void check_mtu(struct exam *exam)
 {
 	u32 needed = exam->summary ? exam->summary->mtu : DEFAULT_MTU;
-	u64 too_big = exam->counters[HOPPER_TOO_BIG] + exam->spared[HOPPER_TOO_BIG];
+	u64 too_big = exam->counters[HOPPER_TOO_BIG] + exam->would_drop[HOPPER_TOO_BIG];
 
 	for_each_link(link, &exam->links)
 		if (use_of(exam, link) & USE_TAGGED && link->mtu < needed)

@@ -8,7 +8,7 @@
 #include "address.h"
 #include "bypass.h"
 #include "doctor.h"
-#include "pulse.h"
+#include "health.h"
 #include "reasons.h"
 #include "samples.h"
 
@@ -79,29 +79,29 @@ void check_bypass(struct exam *exam)
 }
 
 /* Asked once, for both checks. */
-static enum pulse_result take_pulse(const struct pulse **heard)
+static enum health_result ask_health(const struct health **heard)
 {
-	static enum pulse_result result;
-	static struct pulse pulse;
+	static enum health_result result;
+	static struct health health;
 	static bool asked;
 
 	if (!asked)
-		result = pulse_ask(&pulse);
+		result = health_ask(&health);
 	asked = true;
-	*heard = &pulse;
+	*heard = &health;
 	return result;
 }
 
 void check_daemon(struct exam *exam)
 {
-	const struct pulse *pulse;
-	enum pulse_result result = take_pulse(&pulse);
+	const struct health *health;
+	enum health_result result = ask_health(&health);
 
-	if (result == PULSE_STUCK)
+	if (result == HEALTH_STUCK)
 		finding(exam, PROBLEM, "systemctl restart hopperd", "it is there, but does not answer");
-	else if (result == PULSE_HEARD && pulse->problem[0])
-		finding(exam, PROBLEM, NULL, "%s", pulse->problem);
-	else if (result == PULSE_HEARD)
+	else if (result == HEALTH_HEARD && health->problem[0])
+		finding(exam, PROBLEM, NULL, "%s", health->problem);
+	else if (result == HEALTH_HEARD)
 		finding(exam, OK, NULL, "running");
 	else if (exam->enrolled)
 		finding(exam, PROBLEM, START_DAEMON, "not running, so this enrolled node will miss the next rekey");
@@ -118,27 +118,27 @@ static const char *controller_text(const struct exam *exam)
 
 void check_controller(struct exam *exam)
 {
-	const struct pulse *pulse;
-	bool heard = take_pulse(&pulse) == PULSE_HEARD;
+	const struct health *health;
+	bool heard = ask_health(&health) == HEALTH_HEARD;
 
-	if (!exam->enrolled && !pulse->follows)
+	if (!exam->enrolled && !health->follows)
 		finding(exam, OK, NULL, "this node follows none");
 	else if (!heard)
 		finding(exam, WARNING, NULL, "only a running hopperd can tell whether %s answers",
 			controller_text(exam));
-	else if (pulse->answered)
-		finding(exam, OK, NULL, "%s answered %u s ago", controller_text(exam), pulse->silence);
+	else if (health->answered)
+		finding(exam, OK, NULL, "%s answered %u s ago", controller_text(exam), health->silence);
 	else
 		finding(exam, PROBLEM, "on the controller's machine, run hopper status and hopperctl doctor",
 			"%s has not answered for %u s: it is down, the path to it is broken, or this enrolment "
 			"was revoked or cloned; traffic goes on with the keys in force",
-			controller_text(exam), pulse->silence);
+			controller_text(exam), health->silence);
 }
 
 static void keep_largest(void *into, const struct hopper_drop *drop)
 {
 	struct hopper_drop(*largest)[HOPPER_VERDICT_COUNT] = into;
-	struct hopper_drop *place = &largest[!!(drop->verdict & HOPPER_SPARED)][drop->verdict & ~HOPPER_SPARED];
+	struct hopper_drop *place = &largest[!!(drop->verdict & HOPPER_WOULD_DROP)][drop->verdict & ~HOPPER_WOULD_DROP];
 
 	if (drop->count > place->count)
 		*place = *drop;
@@ -151,7 +151,7 @@ static bool is_routine(int verdict)
 	       verdict == HOPPER_RATE_LIMITED;
 }
 
-static void tell_rise(struct exam *exam, int verdict, bool spared, u64 count, const struct hopper_drop *sample)
+static void tell_rise(struct exam *exam, int verdict, bool would_drop, u64 count, const struct hopper_drop *sample)
 {
 	const struct hopper_flow *flow = &sample->flow;
 	bool is_stale = verdict == HOPPER_UNKNOWN_EPOCH || verdict == HOPPER_REVOKED;
@@ -160,12 +160,12 @@ static void tell_rise(struct exam *exam, int verdict, bool spared, u64 count, co
 	if (sample->count)
 		example = text_of(", such as %s → %s %s", address_text(flow->family, flow->sender),
 				  address_text(flow->family, flow->receiver), service_text(flow));
-	finding(exam, spared || is_routine(verdict) ? WARNING : PROBLEM,
+	finding(exam, would_drop || is_routine(verdict) ? WARNING : PROBLEM,
 		is_stale ? "compare 'hopperctl show' here and on the sender; on the older, start hopperd or load a "
 			   "new bundle" :
 			   "hopperctl drops --follow",
 		"%s: %" PRIu64 " %s in %s%s; usually %s", verdict_names[verdict], count,
-		spared ? "let through" : "dropped", duration_text(exam->seconds), example, usual_causes[verdict]);
+		would_drop ? "let through" : "dropped", duration_text(exam->seconds), example, usual_causes[verdict]);
 }
 
 static int read_drops(struct samples *samples, struct hopper_drop largest[2][HOPPER_VERDICT_COUNT],
@@ -193,14 +193,15 @@ void check_drops(struct exam *exam)
 	failure_forget();
 	if (read_drops(&samples, NULL, before) || sleep(exam->seconds) || read_drops(&samples, largest, after))
 		return finding(exam, WARNING, NULL, "cannot watch them: %s", failure_cause());
-	for (int spared = 0; spared < 2; spared++) {
+	for (int would_drop = 0; would_drop < 2; would_drop++) {
 		for (int verdict = 0; verdict < HOPPER_VERDICT_COUNT; verdict++) {
 			if (!hopper_is_drop(verdict))
 				continue;
-			total += spared ? 0 : after[spared][verdict];
-			if (after[spared][verdict] > before[spared][verdict])
-				tell_rise(exam, verdict, spared, after[spared][verdict] - before[spared][verdict],
-					  &largest[spared][verdict]);
+			total += would_drop ? 0 : after[would_drop][verdict];
+			if (after[would_drop][verdict] > before[would_drop][verdict])
+				tell_rise(exam, verdict, would_drop,
+					  after[would_drop][verdict] - before[would_drop][verdict],
+					  &largest[would_drop][verdict]);
 		}
 	}
 	if (nothing_found(exam))

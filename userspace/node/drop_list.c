@@ -29,14 +29,14 @@ struct drop_list {
 	bool hinted[HOPPER_VERDICT_COUNT];
 };
 
-static bool was_spared(const struct hopper_drop *drop)
+static bool was_let_through(const struct hopper_drop *drop)
 {
-	return drop->verdict & HOPPER_SPARED;
+	return drop->verdict & HOPPER_WOULD_DROP;
 }
 
 static u32 reason_of(const struct hopper_drop *drop)
 {
-	return drop->verdict & ~HOPPER_SPARED;
+	return drop->verdict & ~HOPPER_WOULD_DROP;
 }
 
 /* Each CPU has samples of its own. */
@@ -67,14 +67,14 @@ static int look(struct drop_list *list, bool only_catch_up)
 	result = result ?: node_counters(&node, now[0], now[1]);
 	list->has_keys = node_summary(&node);
 	node_close(&node);
-	for (int spared = 0; !result && spared < 2; spared++) {
+	for (int would_drop = 0; !result && would_drop < 2; would_drop++) {
 		for (int verdict = 0; verdict < HOPPER_VERDICT_COUNT; verdict++) {
-			u64 total = now[spared][verdict], before = list->counters[spared][verdict];
+			u64 total = now[would_drop][verdict], before = list->counters[would_drop][verdict];
 
 			/* A host's counters start again when its keys are unloaded. */
 			if (!only_catch_up && hopper_is_drop(verdict))
-				list->untold[spared][verdict] += total - (total < before ? 0 : before);
-			list->counters[spared][verdict] = total;
+				list->untold[would_drop][verdict] += total - (total < before ? 0 : before);
+			list->counters[would_drop][verdict] = total;
 		}
 	}
 	return result;
@@ -87,7 +87,7 @@ static void print_json(const struct hopper_drop *drop, const char *time, const c
 	json_string("{\"time\": ", time);
 	json_string(", \"interface\": ", interface);
 	printf(", \"reason\": \"%s\", \"count\": %" PRIu64 ", \"let_through\": %s", verdict_names[reason_of(drop)],
-	       drop->count, was_spared(drop) ? "true" : "false");
+	       drop->count, was_let_through(drop) ? "true" : "false");
 	if (flow->family)
 		printf(", \"source\": \"%s\", \"destination\": \"%s\", \"service\": \"%s\"",
 		       address_text(flow->family, flow->sender), address_text(flow->family, flow->receiver),
@@ -110,7 +110,7 @@ static void print_text(const struct hopper_drop *drop, const char *time, const c
 		       address_text(flow->family, flow->receiver), service_text(flow));
 	else
 		printf("packets whose flows are not shown");
-	puts(was_spared(drop) ? "  (let through)" : "");
+	puts(was_let_through(drop) ? "  (let through)" : "");
 	if (hint)
 		printf("  %s usually means: %s\n", verdict_names[reason_of(drop)], hint);
 }
@@ -128,7 +128,7 @@ static void print_line(struct drop_list *list, const struct hopper_drop *drop)
 	(list->json ? print_json : print_text)(drop, list->follows ? moment : NULL, drop->ifindex ? name : NULL,
 					       list->hinted[reason] ? NULL : usual_causes[reason]);
 	list->hinted[reason] = true;
-	list->untold[was_spared(drop)][reason] -= drop->count;
+	list->untold[was_let_through(drop)][reason] -= drop->count;
 }
 
 static int largest_first(const void *a, const void *b)
@@ -147,10 +147,10 @@ static u32 print_batch(struct drop_list *list, u32 room)
 	if (list->count)
 		qsort(list->flows, list->count, sizeof(*list->flows), largest_first);
 	for (struct hopper_drop *drop = list->flows; drop < list->flows + list->count; drop++) {
-		bool *has_line = &shown[was_spared(drop)][reason_of(drop)];
+		bool *has_line = &shown[was_let_through(drop)][reason_of(drop)];
 
 		/* A sample can come after its packet was told of without a flow. */
-		drop->count = MIN(drop->count, list->untold[was_spared(drop)][reason_of(drop)]);
+		drop->count = MIN(drop->count, list->untold[was_let_through(drop)][reason_of(drop)]);
 		if (!drop->count || (lines >= room && *has_line))
 			continue;
 		print_line(list, drop);
@@ -158,10 +158,10 @@ static u32 print_batch(struct drop_list *list, u32 room)
 		lines++;
 	}
 	list->count = 0;
-	for (int spared = 0; spared < 2; spared++) {
+	for (int would_drop = 0; would_drop < 2; would_drop++) {
 		for (int reason = 0; reason < HOPPER_VERDICT_COUNT; reason++) {
-			struct hopper_drop rest = { .verdict = reason | spared * HOPPER_SPARED,
-						    .count = list->untold[spared][reason] };
+			struct hopper_drop rest = { .verdict = reason | would_drop * HOPPER_WOULD_DROP,
+						    .count = list->untold[would_drop][reason] };
 
 			if (rest.count)
 				print_line(list, &rest);

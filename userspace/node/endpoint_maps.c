@@ -4,7 +4,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "detour.h"
+#include "veth.h"
 #include "endpoint_maps.h"
 #include "objects.h"
 #include "xdp.h"
@@ -54,7 +54,7 @@ static void adopt_map(int map)
 
 void endpoint_find(void)
 {
-	u32 map_ids[MAX_PROGRAM_MAPS], id = endpoint.maps[MAP_STATE] || !is_privileged() ? 0 : detour_program_id();
+	u32 map_ids[MAX_PROGRAM_MAPS], id = endpoint.maps[MAP_STATE] || !is_privileged() ? 0 : veth_program_id();
 	struct bpf_prog_info info = { .nr_map_ids = MAX_PROGRAM_MAPS, .map_ids = (uintptr_t)map_ids };
 	int program = id ? bpf_prog_get_fd_by_id(id) : -1;
 	u32 len = sizeof(info);

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
 /*
- * The endpoint object's maps and programs. Nothing is pinned: the program on the detour holds the maps, so they belong
- * to the network namespace. A process keeps what it has found, since hopperd could not look it up again.
+ * The endpoint object's maps and programs. Nothing is pinned: the program on the veth pair holds the maps, so they
+ * belong to the network namespace. A process keeps what it has found, since hopperd could not look it up again.
  */
 #ifndef HOPPER_NODE_ENDPOINT_MAPS_H
 #define HOPPER_NODE_ENDPOINT_MAPS_H
@@ -16,7 +16,7 @@ enum endpoint_map {
 	MAP_SENT,
 	MAP_REQUESTS,
 	MAP_CUT,
-	MAP_TALLY,
+	MAP_COUNTERS,
 	MAP_SAMPLES,
 	ENDPOINT_MAPS
 };

@@ -68,7 +68,7 @@ static void fill_report(struct hopper_client *client, struct hopper_report *repo
 	alarms_collect(&daemon->alarms);
 	report->summary = &daemon->summary;
 	report->counters = daemon->alarms.counters;
-	report->spared = daemon->alarms.spared;
+	report->would_drop = daemon->alarms.would_drop;
 	report->bypassed = daemon->alarms.bypassed;
 	report->abilities = daemon->alarms.abilities;
 	report->by_bpf = daemon->alarms.by_bpf;

@@ -10,7 +10,7 @@
 #include "forwarder.h"
 #include "objects.h"
 #include "router.h"
-#include "tally.h"
+#include "totals.h"
 
 #define OTHER_BUILD "the XDP object and this program are from different builds of HOPPER"
 
@@ -57,10 +57,10 @@ int forwarder_summary(const struct xdp *xdp, struct hopper_summary *summary)
 	return 0;
 }
 
-int forwarder_counters(const struct xdp *xdp, u64 *totals, u64 *spared)
+int forwarder_counters(const struct xdp *xdp, u64 *totals, u64 *would_drop)
 {
 	for (u32 i = 0; i < xdp->sets[XDP_COUNTERS].count; i++)
-		if (tally_add(xdp->sets[XDP_COUNTERS].maps[i].fd, totals, spared))
+		if (totals_add(xdp->sets[XDP_COUNTERS].maps[i].fd, totals, would_drop))
 			return -1;
 	return 0;
 }

@@ -10,7 +10,7 @@ enum { NO_KEYS = -1 };
 /* Returns 1 with the summary of the bundle in force, or 0 if there is none. */
 int forwarder_summary(const struct xdp *xdp, struct hopper_summary *summary);
 /* Adds to `totals`, by verdict. */
-int forwarder_counters(const struct xdp *xdp, u64 *totals, u64 *spared);
+int forwarder_counters(const struct xdp *xdp, u64 *totals, u64 *would_drop);
 /* Returns a map that holds the bundle and that no packet sees yet. */
 int forwarder_prepare(const struct hopper_bundle *bundle);
 /* Points one router map at a prepared map. Returns once every packet that began before has ended. */

@@ -9,7 +9,7 @@
 #include "drop_list.h"
 #include "loader.h"
 #include "show.h"
-#include "stand_in.h"
+#include "bpf_backend.h"
 
 enum { EXIT_USAGE = 2 };
 
@@ -58,7 +58,7 @@ static int run_load(const struct request *request)
 	struct held held;
 	int result;
 
-	stand_in_preferred = request->given[BPF];
+	bpf_backend_preferred = request->given[BPF];
 	result = loader_load(request->given[STATE], request->file, request->given[FORCE] ? LOAD_FORCED : LOAD_BY_HAND,
 			     &held);
 	if (result > 0)

@@ -13,9 +13,9 @@
 #include "daemon.h"
 #include "http.h"
 #include "metrics.h"
-#include "pulse.h"
+#include "health.h"
 #include "rtnl.h"
-#include "stand_in.h"
+#include "bpf_backend.h"
 
 #define DEFAULT_METRICS "127.0.0.1:9253"
 
@@ -27,7 +27,7 @@ enum source {
 	NETWORK,
 	STATE,
 	KEY_FRAMES,
-	PULSE,
+	HEALTH,
 	HTTP,
 	SOURCES = HTTP + HTTP_SOURCES
 };
@@ -93,17 +93,17 @@ static int keep_time(struct daemon *daemon)
 
 static void answer_doctor(const struct daemon *daemon, int listener)
 {
-	struct pulse pulse = { .follows = daemon->enrolled,
-			       .answered = follow_is_answered(daemon),
-			       .silence = (boot_time() - daemon->last_contact) / 1000 };
+	struct health health = { .follows = daemon->enrolled,
+				 .answered = follow_is_answered(daemon),
+				 .silence = (boot_time() - daemon->last_contact) / 1000 };
 
-	snprintf(pulse.problem, sizeof(pulse.problem), "%s", follow_problem(daemon) ?: "");
-	pulse_answer(listener, &pulse);
+	snprintf(health.problem, sizeof(health.problem), "%s", follow_problem(daemon) ?: "");
+	health_answer(listener, &health);
 }
 
 static int run(struct daemon *daemon, struct http *http)
 {
-	int signals = open_signals(), network = rtnl_open(), pulse = pulse_listen();
+	int signals = open_signals(), network = rtnl_open(), health = health_listen();
 	struct pollfd sources[SOURCES];
 	struct signalfd_siginfo received;
 
@@ -117,7 +117,7 @@ static int run(struct daemon *daemon, struct http *http)
 	sources[NETWORK] = (struct pollfd){ network, POLLIN, 0 };
 	sources[STATE] = (struct pollfd){ daemon->watcher, POLLIN, 0 };
 	sources[KEY_FRAMES] = (struct pollfd){ daemon->site_links.socket, POLLIN, 0 };
-	sources[PULSE] = (struct pollfd){ pulse, POLLIN, 0 };
+	sources[HEALTH] = (struct pollfd){ health, POLLIN, 0 };
 
 	for (;;) {
 		int patience = keep_time(daemon);
@@ -134,8 +134,8 @@ static int run(struct daemon *daemon, struct http *http)
 		for (int which = CONTROL_IPV4; which <= CONTROL_IPV6; which++)
 			if (sources[which].revents)
 				follow_receive(daemon, which);
-		if (sources[PULSE].revents)
-			answer_doctor(daemon, pulse);
+		if (sources[HEALTH].revents)
+			answer_doctor(daemon, health);
 		http_serve(http, sources + HTTP);
 		if (!sources[SIGNALS].revents || read(signals, &received, sizeof(received)) < 0)
 			continue;
@@ -159,7 +159,7 @@ int main(int argc, char **argv)
 		if (option == 'h' || option == 'V')
 			return fputs(option == 'h' ? usage : "hopperd " HOPPER_RELEASE "\n", stdout) < 0;
 		if (option == 'B')
-			stand_in_preferred = true;
+			bpf_backend_preferred = true;
 		else if (option == 'm')
 			metrics = optarg;
 		else

@@ -108,6 +108,6 @@ void metrics_write(FILE *page, const void *subject)
 	write_one(page, "sent_packets_total", counters[HOPPER_SENT], "Packets that this node tagged.");
 	write_one(page, "legacy_packets_total", counters[HOPPER_LEGACY], "Untagged packets that a legacy rule let in.");
 	write_reasons(page, "dropped_packets_total", counters, "Packets that were dropped.");
-	write_reasons(page, "would_drop_packets_total", daemon->alarms.spared,
+	write_reasons(page, "would_drop_packets_total", daemon->alarms.would_drop,
 		      "Packets that failed a check, and that the stage or a bypass let through.");
 }

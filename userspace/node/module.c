@@ -8,7 +8,7 @@
 
 #include "endpoint_keys.h"
 #include "module.h"
-#include "stand_in.h"
+#include "bpf_backend.h"
 
 /* An attribute's length has 16 bits. */
 enum { BUNDLE_PIECE = 32768, MESSAGE_SIZE = 32768 };
@@ -93,7 +93,7 @@ static int take_status(const struct nlattr *attribute, void *into)
 		[HOPPER_A_DRIVERS] = FIELD(drivers),
 		[HOPPER_A_CONTROLLERS] = FIELD(summary.controllers),
 		[HOPPER_A_DROPS] = FIELD(drops),
-		[HOPPER_A_SPARED] = FIELD(spared),
+		[HOPPER_A_SPARED] = FIELD(would_drop),
 		[HOPPER_A_BYPASS] = FIELD(bypass_seconds),
 		[HOPPER_A_UNREADY] = FIELD(summary.unready_count),
 		[HOPPER_A_ABILITIES] = FIELD(abilities),
@@ -123,7 +123,7 @@ int module_open(struct module *module, bool needed)
 	int on = 1;
 
 	*module = (struct module){};
-	if (stand_in_open(module))
+	if (bpf_backend_open(module))
 		return 0;
 	if (!needed && access("/sys/module/" HOPPER_GENL_NAME, F_OK))
 		return 0;
@@ -164,7 +164,7 @@ int module_load(struct module *module, const struct buffer *bundle, const struct
 	int room, result = 0;
 
 	if (module->by_bpf)
-		return stand_in_load(bundle, lease, heads);
+		return bpf_backend_load(bundle, lease, heads);
 	if (buffer_reserve(&message))
 		return -1;
 	request = begin(message.bytes, module->family, HOPPER_CMD_LOAD, NLM_F_ACK);
@@ -219,7 +219,7 @@ int module_bypass(struct module *module, u32 seconds)
 	struct nlmsghdr *request = begin(bytes, module->family, HOPPER_CMD_BYPASS, NLM_F_ACK);
 
 	if (module->by_bpf)
-		return stand_in_bypass(seconds);
+		return bpf_backend_bypass(seconds);
 	mnl_attr_put_u32(request, HOPPER_A_BYPASS, seconds);
 	return exchange(module, request, NULL, NULL) ? fail_errno("cannot set the module's bypass") : 0;
 }
@@ -227,6 +227,6 @@ int module_bypass(struct module *module, u32 seconds)
 int module_unload(struct module *module)
 {
 	if (module->by_bpf)
-		return stand_in_unload();
+		return bpf_backend_unload();
 	return command(module, HOPPER_CMD_UNLOAD, NLM_F_ACK, NULL, NULL) ? fail_errno("cannot unload the keys") : 0;
 }

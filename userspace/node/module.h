@@ -26,7 +26,7 @@ struct module {
 	u64 lease_end;
 	u64 highest_sequence;
 	u64 counters[HOPPER_VERDICT_COUNT];
-	u64 spared[HOPPER_VERDICT_COUNT];
+	u64 would_drop[HOPPER_VERDICT_COUNT];
 	u32 bypass_seconds;
 	u32 encrypted_flows;
 	struct hopper_abilities abilities;

@@ -3,11 +3,11 @@
 #include <unistd.h>
 
 #include "node.h"
-#include "stand_in.h"
+#include "bpf_backend.h"
 
 int node_open(struct node *node, const struct hopper_summary *next)
 {
-	bool wants_bpf = next && (next->is_delegate || stand_in_preferred);
+	bool wants_bpf = next && (next->is_delegate || bpf_backend_preferred);
 	int found;
 
 	*node = (struct node){};
@@ -57,11 +57,11 @@ struct hopper_abilities node_abilities(const struct node *node)
 	return abilities;
 }
 
-int node_counters(const struct node *node, u64 *totals, u64 *spared)
+int node_counters(const struct node *node, u64 *totals, u64 *would_drop)
 {
 	memcpy(totals, node->module.counters, sizeof(node->module.counters));
-	memcpy(spared, node->module.spared, sizeof(node->module.spared));
-	return forwarder_counters(&node->xdp, totals, spared);
+	memcpy(would_drop, node->module.would_drop, sizeof(node->module.would_drop));
+	return forwarder_counters(&node->xdp, totals, would_drop);
 }
 
 static int check_succession(const struct load *load, const struct hopper_summary *old, const struct hopper_summary *new)

@@ -35,7 +35,7 @@ const struct hopper_summary *node_summary(const struct node *node);
 /* The module's and the verifier's together, by verdict. */
 /* What this program and the code that is in the kernel can all read. */
 struct hopper_abilities node_abilities(const struct node *node);
-int node_counters(const struct node *node, u64 *totals, u64 *spared);
+int node_counters(const struct node *node, u64 *totals, u64 *would_drop);
 
 /* Puts a bundle in force if it may follow what is, and what was last stored. The caller stores it. */
 int node_load(const struct store *store, const struct held *held, const struct load *load);

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <sys/param.h>
 
-#include "detour.h"
+#include "veth.h"
 #include "endpoint_maps.h"
 #include "host.h"
 #include "interfaces.h"
@@ -27,7 +27,7 @@ static enum role role_of(struct hopper_records settings, const struct interface_
 	const struct hopper_config *config = endpoint_config();
 	const struct link *lower = link_is(link, "vlan") ? link_by_index(links, link->lower) : NULL;
 
-	if (link->index == endpoint.state->detour_in || link->index == endpoint.state->detour_out)
+	if (link->index == endpoint.state->veth_in || link->index == endpoint.state->veth_out)
 		return NO_ROLE;
 	/* Its frames pass the programs below it, and must not be judged twice. */
 	if (lower && role_of(settings, holders, links, lower) != NO_ROLE)
@@ -119,8 +119,8 @@ static int shield(const struct link *link)
 {
 	const struct hopper_endpoint *state = endpoint.state;
 
-	if (!endpoint_config()->summary.address_count || link->index == state->detour_in ||
-	    link->index == state->detour_out || place_of(link->index) ||
+	if (!endpoint_config()->summary.address_count || link->index == state->veth_in ||
+	    link->index == state->veth_out || place_of(link->index) ||
 	    (!endpoint.is_new && hook_program_id(link->index, INGRESS)))
 		return 0;
 	if (hook_attach(link->index, INGRESS, endpoint.programs[HOOK_SHIELD]) && errno != ENODEV)
@@ -135,13 +135,13 @@ static void release_port(struct hopper_port *port)
 	port->ifindex = 0;
 }
 
-static int prepare_detour(void)
+static int prepare_veth(void)
 {
-	if (detour_prepare(&endpoint.state->detour_in, &endpoint.state->detour_out))
+	if (veth_prepare(&endpoint.state->veth_in, &endpoint.state->veth_out))
 		return -1;
-	if ((endpoint.is_new || !detour_program_id()) &&
-	    hook_attach(endpoint.state->detour_out, INGRESS, endpoint.programs[HOOK_TAG]))
-		return fail_errno("cannot attach the endpoint to " DETOUR_OUT);
+	if ((endpoint.is_new || !veth_program_id()) &&
+	    hook_attach(endpoint.state->veth_out, INGRESS, endpoint.programs[HOOK_TAG]))
+		return fail_errno("cannot attach the endpoint to " VETH_OUT);
 	return 0;
 }
 
@@ -155,7 +155,7 @@ int ports_sync(struct hopper_records settings, bool release)
 
 	if (!config || endpoint.programs[HOOK_TAG] <= 0)
 		return 0;
-	if (prepare_detour() || host_holders(config->addresses, config->summary.address_count, false, &holders) ||
+	if (prepare_veth() || host_holders(config->addresses, config->summary.address_count, false, &holders) ||
 	    list_links(&links))
 		return -1;
 	for (struct hopper_port *port = endpoint.state->ports; port < endpoint.state->ports + HOPPER_MAX_PORTS;
@@ -194,5 +194,5 @@ void ports_release_all(void)
 		free(links.all);
 	}
 	memset(endpoint.state->ports, 0, sizeof(endpoint.state->ports));
-	detour_remove();
+	veth_remove();
 }

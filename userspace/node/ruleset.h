@@ -61,8 +61,8 @@ struct fate {
 	enum share share;
 	const struct chain *chain;
 	const struct rule *rule; /* null for the chain's policy */
-	enum share spared; /* by earlier rules */
-	const struct rule *spared_by;
+	enum share accepted; /* by earlier rules */
+	const struct rule *accepted_by;
 };
 
 /* Follows the packets from a chain with a hook, to the rule that most surely does one of `actions`, a bit for each. */

@@ -19,8 +19,8 @@ struct walk {
 	const struct probe *probe;
 	u32 actions;
 	u32 steps;
-	enum share spared;
-	const struct rule *spared_by;
+	enum share accepted;
+	const struct rule *accepted_by;
 	struct fate fate;
 };
 
@@ -196,7 +196,7 @@ static void note(struct walk *walk, const struct chain *chain, const struct rule
 	if (share == UNKNOWN && rule && rule->action == DROP && !names_our_protocol(rule))
 		return;
 	if (share > walk->fate.share)
-		walk->fate = (struct fate){ share, chain, rule, walk->spared, walk->spared_by };
+		walk->fate = (struct fate){ share, chain, rule, walk->accepted, walk->accepted_by };
 }
 
 /* `reach` is the share of packets that get here. Returns whether any of them can come back. */
@@ -225,9 +225,9 @@ static bool walk_chain(struct walk *walk, const struct chain *chain, enum share 
 		} else if (rule->action == ACCEPT) {
 			/* Whoever wrote a rule for this very protocol knew which packets they meant. */
 			share = names_our_protocol(rule) ? MAX(share, SOME) : share;
-			if (share > walk->spared) {
-				walk->spared = share;
-				walk->spared_by = rule;
+			if (share > walk->accepted) {
+				walk->accepted = share;
+				walk->accepted_by = rule;
 			}
 		}
 		some_left |= leaves;

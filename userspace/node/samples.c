@@ -39,7 +39,7 @@ static void compare(struct hopper_drops *before, const struct hopper_drops *now,
 			struct hopper_drop news = now->slots[i];
 
 			news.count = hopper_drop_news(&before->slots[i], &news);
-			if (news.count && (news.verdict & ~HOPPER_SPARED) < HOPPER_VERDICT_COUNT)
+			if (news.count && (news.verdict & ~HOPPER_WOULD_DROP) < HOPPER_VERDICT_COUNT)
 				take(into, &news);
 		}
 	}

@@ -11,7 +11,7 @@ struct samples {
 	u32 count;
 };
 
-/* `drop->count` is how many packets are new. The verdict may have HOPPER_SPARED. */
+/* `drop->count` is how many packets are new. The verdict may have HOPPER_WOULD_DROP. */
 typedef void sample_taker(void *into, const struct hopper_drop *drop);
 
 /* Hands what is new since the last call to `take`. With a null `take`, it only catches up. */

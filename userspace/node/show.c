@@ -13,7 +13,7 @@ struct status {
 	const struct hopper_summary *summary; /* null without keys */
 	struct interface_names protected;
 	u64 counters[HOPPER_VERDICT_COUNT];
-	u64 spared[HOPPER_VERDICT_COUNT];
+	u64 would_drop[HOPPER_VERDICT_COUNT];
 	u32 bypass_left; /* seconds */
 	bool enrolled;
 	bool on_trial;
@@ -180,7 +180,7 @@ static void print_text(const struct status *status)
 	if (node->module.has_keys)
 		printf("sent: %" PRIu64 "\n", status->counters[HOPPER_SENT]);
 	print_drops("dropped", status->counters, true);
-	print_drops("would drop at enforce", status->spared, false);
+	print_drops("would drop at enforce", status->would_drop, false);
 }
 
 static const char *comma(u32 index)
@@ -320,7 +320,7 @@ static void print_json(const struct status *status)
 	printf(", \"passed\": %" PRIu64 ", \"admitted\": %" PRIu64 ", \"sent\": %" PRIu64,
 	       status->counters[HOPPER_PASSED], status->counters[HOPPER_LEGACY], status->counters[HOPPER_SENT]);
 	json_drops("dropped", status->counters);
-	json_drops("would_drop", status->spared);
+	json_drops("would_drop", status->would_drop);
 	puts("}");
 }
 
@@ -347,7 +347,7 @@ int show(const char *state, bool json)
 	struct node *node = &status.node;
 	int result = node_open(node, NULL);
 
-	result = result ?: node_counters(node, status.counters, status.spared);
+	result = result ?: node_counters(node, status.counters, status.would_drop);
 	result = result ?: bypass_left(node, &status.bypass_left);
 	result = result ?: host_interfaces(&node->module, &status.protected);
 	status.summary = node_summary(node);

@@ -8,7 +8,7 @@
 #include <stdlib.h>
 
 #include "address.h"
-#include "gate.h"
+#include "port_filter.h"
 #include "rtnl.h"
 #include "tunnel.h"
 
@@ -188,7 +188,7 @@ static const char *build(struct tunnel *tunnel, const char *name, const struct h
 	tunnel->ifindex = if_nametoindex(name);
 	forgo_link_local_address(tunnel->ifindex);
 	/* MACsec leaves plain frames to the device below it, and so to the stack. */
-	if (gate_narrow(tunnel->ifindex, ETH_P_MACSEC, TUNNEL_KEY_ETHERTYPE))
+	if (port_filter_allow_only(tunnel->ifindex, ETH_P_MACSEC, TUNNEL_KEY_ETHERTYPE))
 		return "filter the tunnel";
 	if (macsec_create(&tunnel->macsec, record->name, tunnel->ifindex))
 		return "create the MACsec device";

@@ -47,13 +47,13 @@ const struct hopper_flow *hopper_plain_flow(const struct hopper_link *link,
 
 bool hopper_settle(enum hopper_verdict verdict, u8 stage, const struct hopper_flow *flow, u32 port)
 {
-	bool fails = hopper_is_drop(verdict), spared = fails && stage != HOPPER_ENFORCE;
+	bool fails = hopper_is_drop(verdict), would_drop = fails && stage != HOPPER_ENFORCE;
 
-	(spared ? hopper_node.counts.spared : hopper_node.counts.packets)[verdict]++;
+	(would_drop ? hopper_node.counts.would_drop : hopper_node.counts.packets)[verdict]++;
 	if (HOPPER_HAS(FOLLOW) && fails && flow && flow->family) {
-		hopper_alarms_add(flow, verdict | (spared ? HOPPER_SPARED : 0), port);
+		hopper_alarms_add(flow, verdict | (would_drop ? HOPPER_WOULD_DROP : 0), port);
 	}
-	return !fails || spared;
+	return !fails || would_drop;
 }
 
 u32 hopper_legacy_rule(const struct hopper_link *link, u32 port, struct hopper_origin *origin)

@@ -21,7 +21,7 @@ enum {
 
 struct hopper_counts {
 	u64 packets[HOPPER_VERDICT_COUNT];
-	u64 spared[HOPPER_VERDICT_COUNT]; /* let through by a stage */
+	u64 would_drop[HOPPER_VERDICT_COUNT]; /* let through by a stage */
 };
 
 struct hopper_node {

@@ -200,7 +200,7 @@ size_t hopper_receive(u32 port, size_t len, const u8 **plain)
 		}
 	}
 	verdict = tagged ? check(&packet, false, &duplicate) : verdict;
-	stage = hopper_is_never_spared(flow, verdict) ? HOPPER_ENFORCE : keyring->stage;
+	stage = hopper_is_always_dropped(flow, verdict) ? HOPPER_ENFORCE : keyring->stage;
 	/* Other stations' groups pass through all the time. */
 	if ((in_transit && verdict == HOPPER_NO_KEY) ||
 	    !hopper_settle(verdict, stage, duplicate ? NULL : flow, port)) {

@@ -155,7 +155,7 @@ enum hopper_verdict hopper_send(size_t len)
 
 	if (control || (chosen && !stays_untagged(stage, &packet.flow))) {
 		verdict = tag(&link, &packet, &choice);
-		/* A stage spares only too_big: other failures leave it half rewritten. */
+		/* A stage lets only too_big through: other failures leave it half rewritten. */
 		if (verdict == HOPPER_SENT ||
 		    !hopper_settle(verdict, verdict == HOPPER_TOO_BIG ? stage : HOPPER_ENFORCE,
 				   &packet.flow, HOPPER_NO_PORT)) {

@@ -130,7 +130,7 @@ static void fill_report(struct hopper_client *self, struct hopper_report *report
 	report->abilities = hopper_firmware_abilities;
 	report->summary = &current.summary;
 	report->counters = counts.packets;
-	report->spared = counts.spared;
+	report->would_drop = counts.would_drop;
 	report->on_trial = hopper_loader_trial_end();
 	report->note = hopper_find(current.settings, HOPPER_RECORD_NOTE, "", 0);
 	report->note_len = report->note ? hopper_record_len(report->note) : 0;

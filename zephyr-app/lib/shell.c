@@ -68,9 +68,9 @@ static int counters(const struct shell *sh, size_t argc, char **argv)
 	hopper_counts_read(&counts);
 	ARRAY_FOR_EACH(verdicts, i) {
 		shell_print(sh, "%s: %llu", verdicts[i], (unsigned long long)counts.packets[i]);
-		if (counts.spared[i]) {
+		if (counts.would_drop[i]) {
 			shell_print(sh, "%s (let through): %llu", verdicts[i],
-				    (unsigned long long)counts.spared[i]);
+				    (unsigned long long)counts.would_drop[i]);
 		}
 	}
 	if (IS_ENABLED(CONFIG_HOPPER_TIMING)) {

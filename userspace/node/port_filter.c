@@ -6,7 +6,7 @@
 #include <linux/pkt_cls.h>
 #include <linux/pkt_sched.h>
 
-#include "gate.h"
+#include "port_filter.h"
 #include "rtnl.h"
 
 enum { PRIORITY = 1, HANDLE = 0x6a7e };
@@ -48,7 +48,7 @@ static int add_filter(u32 ifindex, u32 direction, const struct sock_filter *code
 	return rtnl_ask(&request, NULL, NULL);
 }
 
-int gate_narrow(u32 ifindex, u16 first, u16 second)
+int port_filter_allow_only(u32 ifindex, u16 first, u16 second)
 {
 	const struct sock_filter code[] = {
 		BPF_STMT(BPF_LD | BPF_H | BPF_ABS, offsetof(struct ethhdr, h_proto)),
@@ -63,14 +63,14 @@ int gate_narrow(u32 ifindex, u16 first, u16 second)
 	return add_filter(ifindex, TC_H_MIN_EGRESS, code, sizeof(code));
 }
 
-int gate_close(u32 ifindex)
+int port_filter_block(u32 ifindex)
 {
 	const struct sock_filter drop = BPF_STMT(BPF_RET | BPF_K, TC_ACT_SHOT);
 
 	return add_qdisc(ifindex) ?: add_filter(ifindex, TC_H_MIN_INGRESS, &drop, sizeof(drop));
 }
 
-void gate_open(u32 ifindex)
+void port_filter_unblock(u32 ifindex)
 {
 	struct rtnl_request request;
 

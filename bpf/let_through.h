@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
 /* Whether a forwarder lets a frame go on that it would drop at `enforce`. */
-#ifndef HOPPER_LENIENCY_H
-#define HOPPER_LENIENCY_H
+#ifndef HOPPER_LET_THROUGH_H
+#define HOPPER_LET_THROUGH_H
 
 #include "maps.h"
 
@@ -27,7 +27,7 @@ HOPPER_OUTLINE int is_exempt(const struct hopper_router *router, const struct ho
 	return count && !sorts_after(router, place, wanted);
 }
 
-HOPPER_INLINE bool is_spared(const struct hopper_router *router, const struct hopper_flow *flow)
+HOPPER_INLINE bool is_let_through(const struct hopper_router *router, const struct hopper_flow *flow)
 {
 	const u64 *bypass_until = only_value(&hopper_bypass);
 	struct hopper_exempt address;

@@ -1,12 +1,12 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
 /* The veth pair through which an endpoint's packets pass to be tagged, and attaching its programs. */
-#ifndef HOPPER_DETOUR_H
-#define HOPPER_DETOUR_H
+#ifndef HOPPER_VETH_H
+#define HOPPER_VETH_H
 
 #include "platform.h"
 
-#define DETOUR_IN "hopper0"
-#define DETOUR_OUT "hopper1"
+#define VETH_IN "hopper0"
+#define VETH_OUT "hopper1"
 
 enum direction { INGRESS, EGRESS };
 
@@ -16,9 +16,9 @@ u32 hook_program_id(u32 ifindex, enum direction direction);
 int hook_attach(u32 ifindex, enum direction direction, int program);
 void hook_detach(u32 ifindex);
 
-u32 detour_program_id(void);
+u32 veth_program_id(void);
 /* Creates or mends the pair. Its ends' indices go to `in` and `out`. */
-int detour_prepare(u32 *in, u32 *out);
-void detour_remove(void);
+int veth_prepare(u32 *in, u32 *out);
+void veth_remove(void);
 
 #endif

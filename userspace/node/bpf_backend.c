@@ -4,15 +4,15 @@
 #include "endpoint_keys.h"
 #include "endpoint_maps.h"
 #include "ports.h"
-#include "stand_in.h"
+#include "bpf_backend.h"
 #include "state.h"
-#include "tally.h"
+#include "totals.h"
 
 #define MILLISECOND 1000000ull
 
-bool stand_in_preferred;
+bool bpf_backend_preferred;
 
-bool stand_in_open(struct module *module)
+bool bpf_backend_open(struct module *module)
 {
 	const struct hopper_config *config;
 	u64 now = boot_time(), until;
@@ -26,7 +26,7 @@ bool stand_in_open(struct module *module)
 	module->encrypted_flows = config->encrypted_flows;
 	memcpy(module->addresses, config->addresses, sizeof(module->addresses));
 	snprintf(module->drivers, sizeof(module->drivers), endpoint.tuned ? "tuned" : "portable");
-	tally_add(endpoint.maps[MAP_TALLY], module->counters, module->spared);
+	totals_add(endpoint.maps[MAP_COUNTERS], module->counters, module->would_drop);
 	module->instance = config->instance;
 	module->lease_end = config->lease_end;
 	/* No flow has used more numbers than all of them together. */
@@ -37,7 +37,7 @@ bool stand_in_open(struct module *module)
 	return true;
 }
 
-int stand_in_load(const struct buffer *file, const struct lease *lease, const struct buffer *heads)
+int bpf_backend_load(const struct buffer *file, const struct lease *lease, const struct buffer *heads)
 {
 	struct hopper_bundle bundle;
 	const char *error = hopper_bundle_parse(&bundle, file->bytes, file->len);
@@ -52,19 +52,19 @@ int stand_in_load(const struct buffer *file, const struct lease *lease, const st
 	if (first)
 		warnx("%s BPF, with %s crypto",
 		      bundle.summary.is_delegate ? "serving as a delegate in" :
-		      stand_in_preferred	 ? "tagging in" :
+		      bpf_backend_preferred	 ? "tagging in" :
 						   "the hopper module is not available: tagging in",
 		      endpoint.tuned ? "tuned" : "portable");
 	return 0;
 }
 
-int stand_in_bypass(u32 seconds)
+int bpf_backend_bypass(u32 seconds)
 {
 	endpoint.state->bypass_until = seconds ? (boot_time() + seconds * 1000ull) * MILLISECOND : 0;
 	return 0;
 }
 
-int stand_in_unload(void)
+int bpf_backend_unload(void)
 {
 	ports_release_all();
 	endpoint_keys_remove();

@@ -8,7 +8,7 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
-#include "detour.h"
+#include "veth.h"
 #include "failure.h"
 #include "interfaces.h"
 #include "rtnl.h"
@@ -69,9 +69,9 @@ static u32 index_of(const char *name)
 	return index;
 }
 
-u32 detour_program_id(void)
+u32 veth_program_id(void)
 {
-	return hook_program_id(index_of(DETOUR_OUT), INGRESS);
+	return hook_program_id(index_of(VETH_OUT), INGRESS);
 }
 
 static int create_pair(void)
@@ -82,11 +82,11 @@ static int create_pair(void)
 	struct nlattr *peer;
 
 	rtnl_begin(&request, RTM_NEWLINK, NLM_F_CREATE | NLM_F_ACK, sizeof(struct ifinfomsg));
-	mnl_attr_put_strz(message, IFLA_IFNAME, DETOUR_IN);
+	mnl_attr_put_strz(message, IFLA_IFNAME, VETH_IN);
 	kind = rtnl_kind_start(&request, "veth");
 	peer = mnl_attr_nest_start(message, VETH_INFO_PEER);
 	mnl_nlmsg_put_extra_header(message, sizeof(struct ifinfomsg));
-	mnl_attr_put_strz(message, IFLA_IFNAME, DETOUR_OUT);
+	mnl_attr_put_strz(message, IFLA_IFNAME, VETH_OUT);
 	mnl_attr_nest_end(message, peer);
 	rtnl_kind_end(&request, kind);
 	return rtnl_ask(&request, NULL, NULL);
@@ -118,7 +118,7 @@ static int bring_up(u32 index)
 static int refuse_unfinished_checksums(void)
 {
 	struct ethtool_value order = { .cmd = ETHTOOL_STXCSUM };
-	struct ifreq request = { .ifr_name = DETOUR_IN, .ifr_data = (void *)&order };
+	struct ifreq request = { .ifr_name = VETH_IN, .ifr_data = (void *)&order };
 	int control = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0), result;
 
 	if (control < 0)
@@ -133,7 +133,7 @@ static bool is_ready(const struct link *link)
 	return link && link->flags & IFF_UP && link->mtu == LARGEST_MTU;
 }
 
-int detour_prepare(u32 *in, u32 *out)
+int veth_prepare(u32 *in, u32 *out)
 {
 	const struct link *near, *far;
 	struct links links;
@@ -141,28 +141,27 @@ int detour_prepare(u32 *in, u32 *out)
 
 	if (list_links(&links))
 		return -1;
-	near = link_by_name(&links, DETOUR_IN);
-	far = link_by_name(&links, DETOUR_OUT);
+	near = link_by_name(&links, VETH_IN);
+	far = link_by_name(&links, VETH_OUT);
 	exists = near || far;
 	foreign = exists && (!link_is(near, "veth") || !far || near->lower != far->index);
 	ready = is_ready(near) && is_ready(far);
 	free(links.all);
 	if (foreign)
-		return fail("the endpoint needs the interface names " DETOUR_IN " and " DETOUR_OUT
-			    ", and one is taken");
+		return fail("the endpoint needs the interface names " VETH_IN " and " VETH_OUT ", and one is taken");
 	if ((!exists && create_pair()) || refuse_unfinished_checksums())
-		return fail_errno("cannot set up the veth pair " DETOUR_IN);
-	*in = index_of(DETOUR_IN);
-	*out = index_of(DETOUR_OUT);
+		return fail_errno("cannot set up the veth pair " VETH_IN);
+	*in = index_of(VETH_IN);
+	*out = index_of(VETH_OUT);
 	/* The sending end goes last: one that comes up with no carrier drops packets for a while after it gets one. */
-	return !ready && (bring_up(*out) || bring_up(*in)) ? fail_errno("cannot bring " DETOUR_IN " up") : 0;
+	return !ready && (bring_up(*out) || bring_up(*in)) ? fail_errno("cannot bring " VETH_IN " up") : 0;
 }
 
-void detour_remove(void)
+void veth_remove(void)
 {
 	struct rtnl_request request;
 	struct ifinfomsg *link = rtnl_begin(&request, RTM_DELLINK, NLM_F_ACK, sizeof(*link));
 
-	link->ifi_index = index_of(DETOUR_IN);
+	link->ifi_index = index_of(VETH_IN);
 	rtnl_ask(&request, NULL, NULL);
 }

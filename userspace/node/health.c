@@ -4,7 +4,7 @@
 #include <sys/un.h>
 #include <unistd.h>
 
-#include "pulse.h"
+#include "health.h"
 
 #define NAME "\0hopperd"
 
@@ -21,7 +21,7 @@ static bool peer_is_root(int socket)
 	return !getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &len) && !peer.uid;
 }
 
-int pulse_listen(void)
+int health_listen(void)
 {
 	int listener = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
 
@@ -34,33 +34,33 @@ int pulse_listen(void)
 	return -1;
 }
 
-void pulse_answer(int listener, const struct pulse *pulse)
+void health_answer(int listener, const struct health *health)
 {
 	int caller = accept4(listener, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
 
 	if (caller < 0)
 		return;
 	if (peer_is_root(caller))
-		send(caller, pulse, sizeof(*pulse), MSG_NOSIGNAL);
+		send(caller, health, sizeof(*health), MSG_NOSIGNAL);
 	close(caller);
 }
 
-enum pulse_result pulse_ask(struct pulse *pulse)
+enum health_result health_ask(struct health *health)
 {
 	const struct timeval patience = { .tv_sec = PATIENCE_SECONDS };
 	int daemon = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0);
-	enum pulse_result result = PULSE_ABSENT;
+	enum health_result result = HEALTH_ABSENT;
 
-	*pulse = (struct pulse){};
+	*health = (struct health){};
 	if (daemon < 0)
 		return result;
 	setsockopt(daemon, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof(patience));
 	setsockopt(daemon, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof(patience));
 	if (connect(daemon, (const void *)&address, ADDRESS_LEN))
-		result = errno == EAGAIN ? PULSE_STUCK : PULSE_ABSENT;
+		result = errno == EAGAIN ? HEALTH_STUCK : HEALTH_ABSENT;
 	else if (peer_is_root(daemon))
-		result = recv(daemon, pulse, sizeof(*pulse), 0) > 0 ? PULSE_HEARD : PULSE_STUCK;
-	pulse->problem[sizeof(pulse->problem) - 1] = 0;
+		result = recv(daemon, health, sizeof(*health), 0) > 0 ? HEALTH_HEARD : HEALTH_STUCK;
+	health->problem[sizeof(health->problem) - 1] = 0;
 	close(daemon);
 	return result;
 }

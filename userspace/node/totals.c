@@ -5,9 +5,9 @@
 
 #include "counters.h"
 #include "failure.h"
-#include "tally.h"
+#include "totals.h"
 
-int tally_add(int map, u64 *packets, u64 *spared)
+int totals_add(int map, u64 *packets, u64 *would_drop)
 {
 	int cpus = libbpf_num_possible_cpus(), result = 0;
 	struct hopper_counters *each = cpus > 0 ? calloc(cpus, sizeof(*each)) : NULL;
@@ -18,7 +18,7 @@ int tally_add(int map, u64 *packets, u64 *spared)
 	for (int cpu = 0; !result && cpu < cpus; cpu++) {
 		for (int verdict = 0; verdict < HOPPER_VERDICT_COUNT; verdict++) {
 			packets[verdict] += each[cpu].packets[verdict];
-			spared[verdict] += each[cpu].spared[verdict];
+			would_drop[verdict] += each[cpu].would_drop[verdict];
 		}
 	}
 	free(each);
