@@ -7,7 +7,7 @@
  *              hopper_guard ◀── bridge or router ◀── hopper_check                      ▼
  *
  * BPF can neither segment a packet nor finish its checksum, so the veth pair has the kernel do both. Every other
- * interface has hopper_shield.
+ * interface has hopper_shield, and once there are encrypted flows, every other port has hopper_conceal.
  */
 /* Otherwise the compiler may keep a pointer to one of its fields, which the verifier refuses. */
 struct __attribute__((preserve_static_offset)) __sk_buff;
@@ -374,6 +374,36 @@ int hopper_shield(struct __sk_buff *skb)
 	if (!owner || !owner->is_own || stage_of(endpoint, config, owner) != HOPPER_ENFORCE)
 		return GO_ON;
 	settle_plain(work, HOPPER_UNTAGGED, HOPPER_ENFORCE, skb->ifindex);
+	return TC_ACT_SHOT;
+}
+
+/*
+ * A route may lead a secret past the ports that encrypt. Like hopper_guard this keeps off the work space, and so goes
+ * by the two addresses alone.
+ */
+SEC("tc")
+int hopper_conceal(struct __sk_buff *skb)
+{
+	struct hopper_endpoint *endpoint = only_value(&hopper_endpoint);
+	const struct hopper_config *config = endpoint ? config_of(endpoint) : NULL;
+	u16 type = HOPPER_BIG(16, skb->protocol);
+	u8 ip[40] __attribute__((aligned(8))) = {}, family = type == HOPPER_TYPE_IPV4 ? HOPPER_IPV4 : HOPPER_IPV6;
+	struct hopper_entry_key key = { .kind = HOPPER_ENTRY_PAIR };
+
+	/* A port's own traffic comes by here too, if the port is a bridge or a bond. */
+	if (!endpoint || !config || !config->encrypted_flows || skb->ingress_ifindex == endpoint->veth_out ||
+	    (type != HOPPER_TYPE_IPV4 && type != HOPPER_TYPE_IPV6) ||
+	    bpf_skb_load_bytes_relative(skb, 0, ip, hopper_ip_header_len(family), BPF_HDR_START_NET) ||
+	    (family == HOPPER_IPV4 ? ip[9] : ip[6]) == HOPPER_IP_PROTOCOL)
+		return GO_ON;
+	key.generation = config->generation;
+	if (family == HOPPER_IPV4)
+		hopper_read_addresses(&key.flow, HOPPER_IPV4, ip);
+	else
+		hopper_read_addresses(&key.flow, HOPPER_IPV6, ip);
+	if (!bpf_map_lookup_elem(&hopper_entries, &key))
+		return GO_ON;
+	settle(HOPPER_NO_FLOW, HOPPER_ENFORCE, NULL, 0);
 	return TC_ACT_SHOT;
 }
 

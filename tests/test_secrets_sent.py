@@ -178,3 +178,15 @@ def test_encrypting_leaves_alone_what_tcp_keeps_to_send_again(wiring):
     wire.tap.send(tagged(bytes(V4 / TCP(sport=502, dport=syn.sport, flags="SA", ack=syn.seq + 1)), SEALED, 5))
     again = next(one for _ in range(5) for one in segments() if one.payload and not one.flags.S)
     assert bytes(syn.payload) == bytes(again.payload) == WORDS
+
+
+@pytest.mark.parametrize("wiring", [SERIES[-1], "bpf"], indirect=True)
+def test_a_route_through_another_interface_gives_no_secret_away(sender):
+    host = sender.wire.host
+    host.connect("eth1", sender.wire.peer, "eth1")
+    host.ip(*(f"route add {at} dev eth1" for at in (A4, A6, OTHER4)))
+    host.ip(*(f"neighbour add {at} lladdr {A_MAC} dev eth1" for at in (A4, A6, OTHER4)))
+    sender.wire.tap = sender.wire.peer.tap("eth1")
+    sender.load("tag")
+    assert {sender.fate(datagram(to=to)) for to in (A4, A6)} <= {"encrypted", None}
+    assert sender.fate(datagram(to=OTHER4)) == "bare"

@@ -18,7 +18,8 @@ static const char *const map_names[ENDPOINT_MAPS] = {
 	"hopper_requests", "hopper_cut",     "hopper_tally",   "hopper_samples",
 };
 static const char *const program_names[ENDPOINT_PROGRAMS] = { "hopper_enter",  "hopper_guard",	"hopper_check",
-							      "hopper_divert", "hopper_shield", "hopper_tag" };
+							      "hopper_divert", "hopper_shield", "hopper_conceal",
+							      "hopper_tag" };
 
 /* Looking programs up, and loading them, take capabilities that hopperd drops. */
 static bool is_privileged(void)

@@ -21,7 +21,16 @@ enum endpoint_map {
 	ENDPOINT_MAPS
 };
 
-enum endpoint_program { HOOK_ENTER, HOOK_GUARD, HOOK_CHECK, HOOK_DIVERT, HOOK_SHIELD, HOOK_TAG, ENDPOINT_PROGRAMS };
+enum endpoint_program {
+	HOOK_ENTER,
+	HOOK_GUARD,
+	HOOK_CHECK,
+	HOOK_DIVERT,
+	HOOK_SHIELD,
+	HOOK_CONCEAL,
+	HOOK_TAG,
+	ENDPOINT_PROGRAMS
+};
 
 extern struct endpoint {
 	struct hopper_endpoint *state; /* mapped; null if there is none of this version */

@@ -118,10 +118,13 @@ static int protect(struct hopper_records settings, const struct link *link, enum
 static int shield(const struct link *link)
 {
 	const struct hopper_endpoint *state = endpoint.state;
+	const struct hopper_config *config = endpoint_config();
 
-	if (!endpoint_config()->summary.address_count || link->index == state->veth_in ||
-	    link->index == state->veth_out || place_of(link->index) ||
-	    (!endpoint.is_new && hook_program_id(link->index, INGRESS)))
+	if (link->index == state->veth_in || link->index == state->veth_out || place_of(link->index))
+		return 0;
+	if (config->encrypted_flows && link->is_port && (endpoint.is_new || !hook_program_id(link->index, EGRESS)))
+		return attach_both(link, HOOK_SHIELD, HOOK_CONCEAL);
+	if (!config->summary.address_count || (!endpoint.is_new && hook_program_id(link->index, INGRESS)))
 		return 0;
 	if (hook_attach(link->index, INGRESS, endpoint.programs[HOOK_SHIELD]) && errno != ENODEV)
 		return fail_errno("cannot shield this node's addresses on %s", link->name);
