@@ -192,7 +192,7 @@ int hopper_tag(struct __sk_buff *skb)
 	/* Its flow may come into the policy before `enforce` does. */
 	if (verdict == HOPPER_NO_FLOW && stage != HOPPER_ENFORCE && readable && hopper_has_ports(flow->protocol) &&
 	    recall_ports(&work->packet, config))
-		note_request(&work->packet, false);
+		note_request(&work->packet, &config->summary.broadcasts);
 	if (verdict == HOPPER_SENT)
 		count_sent();
 	if (verdict == HOPPER_SENT || verdict == HOPPER_PASSED || verdict == HOPPER_LEGACY)

@@ -11,9 +11,20 @@
 enum {
 	HOPPER_DROP_SLOT_BITS = 6,
 	HOPPER_DROP_SLOTS = 1 << HOPPER_DROP_SLOT_BITS,
-	/* Redundant networks duplicate frames on purpose, so only this many replays in a row are worth a sample. */
 	HOPPER_REPLAY_RUN = 16,
 };
+
+/* A flow's count of replays in a row, after one more packet. */
+HOPPER_INLINE u8 hopper_replay_run(u8 run, bool is_replay)
+{
+	return is_replay ? run + (run < HOPPER_REPLAY_RUN) : 0;
+}
+
+/* Redundant networks duplicate frames on purpose, so only a long run is worth a sample. */
+HOPPER_INLINE bool hopper_is_mere_duplicate(u8 run)
+{
+	return run < HOPPER_REPLAY_RUN;
+}
 
 struct hopper_drop {
 	struct hopper_flow flow;

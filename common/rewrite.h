@@ -70,6 +70,20 @@ HOPPER_INLINE u32 hopper_restore_headers(u8 *network, const struct hopper_packet
 	return skipped;
 }
 
+/* How much payload a tagged IP packet holds within `mtu`; it may be negative. */
+HOPPER_INLINE int hopper_payload_room(const struct hopper_packet *packet, u32 mtu)
+{
+	return mtu - hopper_ip_header_len(packet->flow.family) - HOPPER_HEADER_LEN - packet->tag_len;
+}
+
+/* How much of a datagram each piece but the last carries, or 0 if that would be too little. */
+HOPPER_INLINE u32 hopper_piece_len(const struct hopper_packet *packet, u32 mtu)
+{
+	int room = hopper_payload_room(packet, mtu) - HOPPER_FRAGMENT_LEN;
+
+	return room < HOPPER_MIN_PIECE ? 0 : room & ~7;
+}
+
 /* The MSS with which full segments fit `mtu` under a tag of this length. */
 HOPPER_INLINE u32 hopper_largest_mss(u8 family, u32 mtu, u32 tag_len)
 {

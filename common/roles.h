@@ -18,6 +18,10 @@ HOPPER_INLINE bool hopper_try_flags(struct hopper_packet *packet, u32 flags)
 	return true;
 }
 
+/* Whether a packet on this flow leaves with a tag. `is_unready` is evaluated only where it matters. */
+#define hopper_stage_tags(stage, flow, is_unready) \
+	((stage) == HOPPER_ENFORCE || hopper_is_encrypted(flow) || ((stage) == HOPPER_TAG && !(is_unready)))
+
 /* Whether sending it lets replies in. */
 HOPPER_INLINE bool hopper_is_request(const struct hopper_packet *packet)
 {

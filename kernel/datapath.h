@@ -117,8 +117,7 @@ static inline unsigned int hopper_reject_malformed(const struct hopper_context *
 /* Whether the stage has a packet on this flow leave with a tag. */
 static inline bool hopper_tags(const struct hopper_context *context, const struct hopper_flow *flow)
 {
-	return context->stage == HOPPER_ENFORCE || hopper_is_encrypted(flow) ||
-	       (context->stage == HOPPER_TAG && !hopper_keyring_is_unready(context->keyring, flow));
+	return hopper_stage_tags(context->stage, flow, hopper_keyring_is_unready(context->keyring, flow));
 }
 
 /* Makes an outgoing packet linear. Encryption also writes its payload, which TCP may be keeping to send again. */

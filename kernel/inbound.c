@@ -95,7 +95,7 @@ enum hopper_verdict hopper_inbound_accept(struct hopper_inbound_flow *flow, u16 
 	window = window_of(flow, instance);
 	if (window)
 		verdict = hopper_window_accept(window, sequence) ? HOPPER_PASSED : HOPPER_REPLAY;
-	WRITE_ONCE(flow->replays, verdict == HOPPER_REPLAY ? min_t(u32, flow->replays + 1, HOPPER_REPLAY_RUN) : 0);
+	WRITE_ONCE(flow->replays, hopper_replay_run(flow->replays, verdict == HOPPER_REPLAY));
 	spin_unlock_bh(&flow->lock);
 	return verdict;
 }

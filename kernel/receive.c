@@ -112,7 +112,7 @@ static bool is_mere_duplicate(const struct hopper_keyring *keyring, const struct
 	const struct hopper_inbound_flow *flow =
 		hopper_inbound_find(find_epoch(keyring, packet->epoch)->inbound, &packet->keyed);
 
-	return flow && READ_ONCE(flow->replays) < HOPPER_REPLAY_RUN;
+	return flow && hopper_is_mere_duplicate(READ_ONCE(flow->replays));
 }
 
 static unsigned int count(const struct hopper_context *context, const struct hopper_packet *packet,

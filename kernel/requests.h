@@ -5,7 +5,7 @@
 #include <linux/rhashtable-types.h>
 #include <linux/workqueue.h>
 
-#include "packet.h"
+#include "replies.h"
 
 /* The five-tuples that this host has sent without REPLY. */
 struct hopper_requests {
@@ -17,8 +17,8 @@ struct hopper_requests {
 
 int hopper_requests_init(struct hopper_requests *requests);
 void hopper_requests_destroy(struct hopper_requests *requests);
-/* A request to a group can be answered from any address. */
-void hopper_requests_note(struct hopper_requests *requests, const struct hopper_packet *sent, bool to_group);
+void hopper_requests_note(struct hopper_requests *requests, const struct hopper_packet *sent,
+			  const struct hopper_broadcasts *broadcasts);
 bool hopper_requests_expect(struct hopper_requests *requests, const struct hopper_packet *reply);
 
 #endif

@@ -6,11 +6,6 @@
 #include "crypto.h"
 #include "datapath.h"
 
-static u32 overhead(const struct hopper_outbound *out)
-{
-	return hopper_ip_header_len(out->packet.flow.family) + HOPPER_HEADER_LEN + out->packet.tag_len;
-}
-
 static bool read_packet(const struct sk_buff *skb, u8 family, struct hopper_packet *packet)
 {
 	u32 at = hopper_ip_header_len(family), len = skb->len - at;
@@ -63,14 +58,13 @@ enum hopper_verdict hopper_choose_flow(const struct hopper_context *context, con
 	if (hopper_find_flow(context, out) != HOPPER_PASSED || !skb_dst(skb))
 		return HOPPER_NO_FLOW;
 	out->mtu = min(context->keyring->summary.mtu, dst_mtu(skb_dst(skb)));
-	return out->mtu < overhead(out) + HOPPER_FRAGMENT_LEN + HOPPER_MIN_PIECE ? HOPPER_TOO_BIG : HOPPER_PASSED;
+	return hopper_piece_len(&out->packet, out->mtu) ? HOPPER_PASSED : HOPPER_TOO_BIG;
 }
 
 void hopper_note_request(const struct hopper_context *context, const struct hopper_packet *packet)
 {
 	if (hopper_is_request(packet))
-		hopper_requests_note(&context->node->requests, packet,
-				     hopper_is_to_group(&context->keyring->summary.broadcasts, &packet->flow));
+		hopper_requests_note(&context->node->requests, packet, &context->keyring->summary.broadcasts);
 }
 
 /* Stops at the lease's end, so that the count neither wraps nor runs ahead of a lease to come. */
@@ -118,7 +112,7 @@ static void drop(const struct hopper_context *context, struct sk_buff *skb, cons
 /* The packet is linear and writable, its checksums are complete, and it has room in front. */
 static void tag_and_send(const struct hopper_context *context, struct sk_buff *skb, struct hopper_outbound *out)
 {
-	u32 ip_len = hopper_ip_header_len(context->family), added = overhead(out) - ip_len;
+	u32 ip_len = hopper_ip_header_len(context->family), added = HOPPER_HEADER_LEN + out->packet.tag_len;
 
 	skb_push(skb, added);
 	memmove(skb->data, skb->data + added, ip_len);
@@ -169,7 +163,7 @@ static void send_in_pieces(const struct hopper_context *context, struct sk_buff 
 {
 	struct hopper_outbound out = *whole;
 	u32 total = skb->len - hopper_ip_header_len(context->family);
-	u32 room = round_down(out.mtu - overhead(&out) - HOPPER_FRAGMENT_LEN, 8);
+	u32 room = hopper_piece_len(&out.packet, out.mtu);
 	/* IPv4's own identification will not do: Linux leaves it 0 where DF is set. */
 	u32 id = atomic_inc_return(&context->node->fragment_id);
 
@@ -193,7 +187,7 @@ static void send_in_pieces(const struct hopper_context *context, struct sk_buff 
 static void send_segment(const struct hopper_context *context, struct sk_buff *skb, struct hopper_outbound *out)
 {
 	u32 ip_len = hopper_ip_header_len(context->family);
-	bool fits = skb->len - ip_len + overhead(out) <= out->mtu;
+	bool fits = skb->len - ip_len <= hopper_payload_room(&out->packet, out->mtu);
 
 	/* A private copy comes first: pages that an application lent us could change under the checksum or the hash. */
 	if (fits && hopper_make_room(skb, out, headroom(skb, out)))
@@ -214,7 +208,7 @@ static int fit_tcp_segments(struct sk_buff *skb, const struct hopper_outbound *o
 
 	if (!skb_is_gso_tcp(skb) || skb->encapsulation)
 		return 0;
-	room = out->mtu - overhead(out) - tcp_hdrlen(skb);
+	room = hopper_payload_room(&out->packet, out->mtu) - tcp_hdrlen(skb);
 	if (skb_shinfo(skb)->gso_size <= room)
 		return 0;
 	if (skb_unclone(skb, GFP_ATOMIC) || (skb_has_frag_list(skb) && skb_linearize(skb)))

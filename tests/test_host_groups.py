@@ -99,3 +99,14 @@ def test_a_sender_hears_itself_and_any_permitted_responder(wire):
     replies = [reply(V4, 5683, 40000), reply(V6, 5683, 40001), reply(another, 5683, 40002)]
     assert wire.judge([*replies, reply(another, 9, 40000, REPLY | ANY_PORT)]) == {"passed": 4}
     assert wire.judge([reply(V4, 5683, 40003), reply(V4, 9, 40000)]) == {"unsolicited": 2}
+
+
+def test_a_request_to_a_group_that_had_no_flow_yet_is_answered_at_enforce(wire):
+    wire.load(settings=SETTINGS | {"stage": "tag"})
+    for port, group in enumerate((GROUP4, BROADCAST), 40000):
+        asker = wire.host.socket(B4, port=port)
+        asker.setsockopt(socket.SOL_SOCKET, socket.SO_BROADCAST, 1)
+        asker.sendto(b"who?", (group, 5683))
+    wire.load(settings=SETTINGS)
+    replies = [tagged(udp(sport=5683, dport=port), flags=REPLY, sequence=port) for port in (40000, 40001, 40002)]
+    assert wire.judge(replies) == {"passed": 2, "unsolicited": 1}

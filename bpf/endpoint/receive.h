@@ -83,12 +83,9 @@ HOPPER_INLINE int check_sequence(struct work *work, struct hopper_inbound *inbou
 	bpf_spin_lock(&window->lock);
 	fresh = hopper_window_accept(&window->window, sequence);
 	bpf_spin_unlock(&window->lock);
-	if (fresh && inbound->replays)
-		inbound->replays = 0;
-	if (fresh)
-		return HOPPER_PASSED;
-	inbound->replays += inbound->replays < HOPPER_REPLAY_RUN;
-	return inbound->replays < HOPPER_REPLAY_RUN ? MERE_DUPLICATE : HOPPER_REPLAY;
+	if (!fresh || inbound->replays)
+		inbound->replays = hopper_replay_run(inbound->replays, !fresh);
+	return fresh ? HOPPER_PASSED : hopper_is_mere_duplicate(inbound->replays) ? MERE_DUPLICATE : HOPPER_REPLAY;
 }
 
 /* Moves the keys just derived into the flow's entry, unless `generation` is 0. */

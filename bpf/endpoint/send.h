@@ -247,7 +247,7 @@ HOPPER_INLINE int tag_packet(struct __sk_buff *skb, struct work *work, const str
 			     const struct hopper_keys *keys, u32 link_mtu)
 {
 	struct hopper_packet *packet = &work->packet;
-	u32 added = HOPPER_HEADER_LEN + packet->tag_len,
+	u32 added = HOPPER_HEADER_LEN + packet->tag_len, room,
 	    mtu = link_mtu < config->summary.mtu ? link_mtu : config->summary.mtu;
 
 	if (load_payload(skb, work, packet->header_at, packet->payload_len))
@@ -261,13 +261,11 @@ HOPPER_INLINE int tag_packet(struct __sk_buff *skb, struct work *work, const str
 		return added + work->len > link_mtu ? HOPPER_TOO_BIG : tag_message(skb, work, config, keys);
 	}
 	clamp_mss(work, config, link_mtu);
-	added += hopper_ip_header_len(packet->flow.family);
 	mtu = mtu < HOPPER_ENDPOINT_MTU ? mtu : HOPPER_ENDPOINT_MTU;
-	if (!packet->in_pieces && added + work->len <= mtu)
+	if (!packet->in_pieces && (int)work->len <= hopper_payload_room(packet, mtu))
 		return tag_message(skb, work, config, keys);
-	if (mtu < added + HOPPER_FRAGMENT_LEN + HOPPER_MIN_PIECE)
-		return HOPPER_TOO_BIG;
-	return tag_in_pieces(skb, work, config, keys, (mtu - added - HOPPER_FRAGMENT_LEN) & ~7u);
+	room = hopper_piece_len(packet, mtu);
+	return room ? tag_in_pieces(skb, work, config, keys, room) : HOPPER_TOO_BIG;
 }
 
 /* HOPPER_SENT once it is tagged, HOPPER_PASSED if the stage has it leave as it is, or the reason to drop it. */
@@ -283,11 +281,10 @@ HOPPER_OUTLINE int send_on_flow(struct __sk_buff *skb, struct work *work, const 
 		return HOPPER_NO_FLOW;
 	/* Also when it leaves untagged, so that a connection outlasts a change of stage. */
 	if (hopper_is_request(packet))
-		note_request(packet, hopper_is_to_group(&config->summary.broadcasts, &packet->flow));
-	if (hopper_is_encrypted(&packet->flow))
-		stage = HOPPER_ENFORCE;
-	if (stage > HOPPER_TAG || (stage == HOPPER_TAG && find_address(work, config, HOPPER_ENTRY_UNREADY, 0,
-								       packet->flow.family, packet->flow.receiver)))
+		note_request(packet, &config->summary.broadcasts);
+	if (!hopper_stage_tags(
+		    stage, &packet->flow,
+		    find_address(work, config, HOPPER_ENTRY_UNREADY, 0, packet->flow.family, packet->flow.receiver)))
 		return HOPPER_PASSED;
 	return tag_packet(skb, work, config, &entry->keys, link_mtu);
 }

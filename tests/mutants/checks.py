@@ -142,9 +142,9 @@ ENDPOINT = {
         ("unsolicited", "return HOPPER_UNSOLICITED;", "return HOPPER_PASSED;"),
         ("a frame's type", "return HOPPER_WRONG_PORT;", "return HOPPER_PASSED;"),
     ],
+    "common/replies.h": [("a reply's remote port", "flow->flags & HOPPER_ANY_PORT ?", "1 ?")],
     "bpf/endpoint/requests.h": [
-        ("a reply's remote port", "flow->flags & HOPPER_ANY_PORT ? ANY_REMOTE_PORT", "1 ? ANY_REMOTE_PORT"),
-        ("a reply's local port", "[port % BLOCK_PORTS / 64] >> port % 64 & 1)", "[port % BLOCK_PORTS / 64])"),
+        ("a reply's local port", "BLOCK_PORTS / 64] >> port % 64 & 1)", "BLOCK_PORTS / 64])"),
     ],
     "bpf/endpoint/send.h": [
         ("no_flow", "if (!entry)\n\t\treturn HOPPER_NO_FLOW;", "if (!entry)\n\t\treturn HOPPER_PASSED;"),
@@ -180,12 +180,11 @@ MODULE_STATE = {
         ("a live control epoch", "hopper_epoch_id(summary->control[i].number, true) != packet->epoch", OFF)
     ],
     "kernel/requests.c": [
-        ("a reply's remote port", "flow->flags & HOPPER_ANY_PORT ? ANY_REMOTE_PORT", "1 ? ANY_REMOTE_PORT"),
         ("a reply's local port", "(test_bit(bit, block->ports[0]) ||", "(1 ||"),
     ],
     "kernel/send.c": [
         ("the lease's end", "(u64)atomic64_read(out->entry->sequence) < READ_ONCE(context->node->lease.end)", ON),
-        ("too_big for a piece", "out->mtu < overhead(out) + HOPPER_FRAGMENT_LEN + HOPPER_MIN_PIECE", OFF),
+        ("too_big for a piece", "hopper_piece_len(&out->packet, out->mtu) ?", "1 ?"),
     ],
 }
 

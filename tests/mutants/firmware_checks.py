@@ -38,14 +38,14 @@ FIRMWARE = {
         ("revoked", "verdict = HOPPER_REVOKED;", "verdict = HOPPER_PASSED;"),
     ],
     "zephyr-app/core/windows.c": [
-        ("replay", "packet->sequence)) {", "packet->sequence) || 1) {"),
+        ("replay", "return fresh ?", "return 1 ?"),
         ("no_room", "return HOPPER_NO_ROOM;", "return HOPPER_PASSED;"),
     ],
     "zephyr-app/core/requests.c": [
-        ("a reply's local port", "tuple->local_port == reply->destination_port", ON),
-        ("a reply's remote port", "tuple->remote_port == reply->source_port", ON),
-        ("a reply's remote address", "!memcmp(tuple->remote, flow->sender, 16)", ON),
-        ("a reply's protocol", "tuple->protocol == flow->protocol", ON),
+        ("a reply's local port", "one->key.local_port == key->local_port", ON),
+        ("a reply's remote port", "one->key.remote_port == key->remote_port", ON),
+        ("a reply's remote address", "!memcmp(one->key.remote, key->remote, 16)", ON),
+        ("a reply's protocol", "one->key.protocol == key->protocol", ON),
     ],
     "zephyr-app/core/send.c": [
         ("no_flow", "if (!chosen && (choice.secret", "if (0 && (choice.secret"),

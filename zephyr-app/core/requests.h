@@ -3,9 +3,10 @@
 #ifndef HOPPER_REQUESTS_H
 #define HOPPER_REQUESTS_H
 
-#include "packet.h"
+#include "replies.h"
 
-void hopper_note_request(const struct hopper_packet *sent, bool to_group);
+void hopper_note_request(const struct hopper_packet *sent,
+			 const struct hopper_broadcasts *broadcasts);
 bool hopper_was_requested(const struct hopper_packet *reply);
 
 #endif

@@ -78,8 +78,7 @@ static enum hopper_verdict tag(const struct hopper_link *link, struct hopper_pac
 		hopper_put_be(16, payload - 2, left);
 		return send_tagged(outer, link, packet, choice, payload - 2, 2 + left);
 	}
-	room = mtu - hopper_ip_header_len(packet->flow.family) - added;
-	if (!packet->in_pieces && left <= room) {
+	if (!packet->in_pieces && (int)left <= hopper_payload_room(packet, mtu)) {
 		return send_tagged(outer, link, packet, choice, payload, left);
 	}
 	if (packet->in_pieces) {
@@ -93,7 +92,7 @@ static enum hopper_verdict tag(const struct hopper_link *link, struct hopper_pac
 		packet->fragment_id = fragment_id++ & 0xffff;
 	}
 	packet->in_pieces = true;
-	room = (room - HOPPER_FRAGMENT_LEN) & ~7u;
+	room = hopper_piece_len(packet, mtu);
 	do {
 		u32 size = left < room ? left : room;
 
@@ -109,12 +108,10 @@ static enum hopper_verdict tag(const struct hopper_link *link, struct hopper_pac
 	return verdict;
 }
 
-static bool stays_untagged(u8 stage, const struct hopper_flow *flow)
+static bool is_unready(const struct hopper_flow *flow)
 {
-	return stage > HOPPER_TAG ||
-	       (stage == HOPPER_TAG &&
-		hopper_find_address(hopper_node.keyring.settings, HOPPER_RECORD_UNREADY,
-				    flow->family, flow->receiver));
+	return hopper_find_address(hopper_node.keyring.settings, HOPPER_RECORD_UNREADY,
+				   flow->family, flow->receiver);
 }
 
 /* Reads the frame and chooses its flow. An error that would give a secret away is cut first. */
@@ -149,11 +146,11 @@ enum hopper_verdict hopper_send(size_t len)
 	/* Also when it leaves untagged, so that a connection outlasts a change of stage. */
 	if ((chosen ? !control : choice.readable && stage != HOPPER_ENFORCE) &&
 	    hopper_is_request(&packet)) {
-		hopper_note_request(&packet,
-				    hopper_is_to_group(&keyring->broadcasts, &packet.flow));
+		hopper_note_request(&packet, &keyring->broadcasts);
 	}
 
-	if (control || (chosen && !stays_untagged(stage, &packet.flow))) {
+	if (control ||
+	    (chosen && hopper_stage_tags(stage, &packet.flow, is_unready(&packet.flow)))) {
 		verdict = tag(&link, &packet, &choice);
 		/* A stage lets only too_big through: other failures leave it half rewritten. */
 		if (verdict == HOPPER_SENT ||

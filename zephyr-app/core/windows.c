@@ -90,6 +90,7 @@ enum hopper_verdict hopper_check_sequence(const struct hopper_epoch *epoch,
 	struct inbound *inbound =
 		find_flow(find_sender(epoch->number, &packet->keyed), &packet->keyed);
 	u32 place = 0;
+	bool fresh;
 
 	while (inbound && place < inbound->instance_count &&
 	       inbound->instances[place] != packet->instance) {
@@ -101,13 +102,10 @@ enum hopper_verdict hopper_check_sequence(const struct hopper_epoch *epoch,
 	if (place == inbound->instance_count) {
 		inbound->instances[inbound->instance_count++] = packet->instance;
 	}
-	if (hopper_window_accept(&inbound->windows[place], packet->sequence)) {
-		inbound->replays = 0;
-		return HOPPER_PASSED;
-	}
-	inbound->replays += inbound->replays < HOPPER_REPLAY_RUN;
-	*duplicate = inbound->replays < HOPPER_REPLAY_RUN;
-	return HOPPER_REPLAY;
+	fresh = hopper_window_accept(&inbound->windows[place], packet->sequence);
+	inbound->replays = hopper_replay_run(inbound->replays, !fresh);
+	*duplicate = !fresh && hopper_is_mere_duplicate(inbound->replays);
+	return fresh ? HOPPER_PASSED : HOPPER_REPLAY;
 }
 
 void hopper_retire_windows(const struct hopper_keyring *keyring)
