@@ -51,7 +51,7 @@ HOPPERCTL += $(patsubst %,userspace/node/%.c,coverage port_filter macsec offload
 BENCH_BPF := $(wildcard scripts/bench/*.bpf.c)
 BENCH_C := $(filter-out $(BENCH_BPF),$(wildcard scripts/bench/*.c))
 BENCH_PARTS := build/bench/bench.so build/bench/nodes build/bench/costs $(BENCH_BPF:scripts/%.c=build/%.o)
-C_FILES := $(wildcard $(addsuffix /*.[ch],common kernel bpf bpf/endpoint userspace/node packaging tests tests/core tests/cortex_m tests/fuzz scripts/bench scripts/bench/control))
+C_FILES := $(wildcard $(addsuffix /*.[ch],common kernel bpf bpf/endpoint userspace/node packaging tests/support tests/protocol/core tests/cortex_m tests/fuzz scripts/bench scripts/bench/control))
 C_FILES += $(wildcard zephyr-app/*/*.[ch] zephyr-app/*/*/*.[ch])
 CORTEX_M := build/tests/cortex-m.elf build/tests/cortex-m-minimal.elf build/tests/cortex-m-sealed.elf
 FUZZERS := $(addprefix build/fuzz/,packet packet-coverage message bundle channel netlink)
@@ -147,19 +147,19 @@ build/released/kernel/hopper.ko: build/released/build/bin/hopper build/kernels/6
 	+$(MAKE) -s -C build/kernels/6.12/headers M=$(abspath $(@D)) modules
 	scripts/add-btf $@ build/kernels/6.12/vmlinuz
 
-build/tests/core.so: $(wildcard tests/core/*.c) $(FORMATS) $(CHANNEL) $(TAGGING) $(COMMON)
+build/tests/core.so: $(wildcard tests/protocol/core/*.c) $(FORMATS) $(CHANNEL) $(TAGGING) $(COMMON)
 	@mkdir -p $(@D)
 	$(CC) $(C_OPTIONS) $(CFLAGS) -fsanitize=undefined -fno-sanitize-recover -shared -fPIC -o $@ \
 		$(sort $(filter %.c,$^)) -lnettle -lsodium
 
-build/tests/no-chance.so: tests/no_chance.c
+build/tests/no-chance.so: tests/support/no_chance.c
 	@mkdir -p $(@D)
 	$(CC) -Wall -Wextra -Werror $(CFLAGS) -shared -fPIC -o $@ $<
 
 build/tests/cortex-m.elf: OPTIONS = tests/cortex_m/full.h
 build/tests/cortex-m-minimal.elf: OPTIONS = tests/cortex_m/minimal.h
 build/tests/cortex-m-sealed.elf: OPTIONS = tests/cortex_m/sealed.h
-$(CORTEX_M): $(wildcard tests/cortex_m/* zephyr-app/core/* common/*)
+$(CORTEX_M): $(wildcard tests/cortex_m/*.[ch] tests/cortex_m/*.ld zephyr-app/core/* common/*)
 	@mkdir -p $(@D)
 	$(ARM_CC) -mcpu=cortex-m3 -mthumb -std=gnu11 -Os -g -Wall -Wextra -Werror -fno-strict-aliasing -nostartfiles \
 		-ffunction-sections -Wl,--gc-sections --specs=nano.specs \
@@ -217,7 +217,7 @@ test-packages: deb $(VENV)/tools
 
 test-upgrade: NEEDS = build/released/kernel/hopper.ko build/kernels/6.12/module/hopper.ko
 test-upgrade: lab
-	$(AS_ROOT) env HOPPER_RELEASED_MODULE=1 $(VENV)/bin/python -B -m pytest tests/test_upgrade.py $(PYTEST)
+	$(AS_ROOT) env HOPPER_RELEASED_MODULE=1 $(VENV)/bin/python -B -m pytest tests/plant/test_upgrade.py $(PYTEST)
 
 test-debug: NEEDS = build/tests/no-chance.so build/kernels/debug/module/hopper.ko
 test-debug: lab
@@ -229,7 +229,7 @@ test-mutants: lab
 
 soak: NEEDS = build/kernels/6.12/module/hopper.ko
 soak: lab
-	$(AS_ROOT) env HOPPER_SOAK_SECONDS=$(DURATION) $(VENV)/bin/python -B -m pytest -s tests/test_soak.py tests/test_host_edges.py \
+	$(AS_ROOT) env HOPPER_SOAK_SECONDS=$(DURATION) $(VENV)/bin/python -B -m pytest -s tests/plant/test_soak.py tests/host/test_host_edges.py \
 		-k 'soak or scan' $(PYTEST)
 
 fuzz: NEEDS = $(FUZZERS) build/kernels/debug/module/hopper.ko
@@ -247,10 +247,11 @@ lint: lab
 	$(VENV)/bin/ruff check
 	$(VENV)/bin/ruff format --check
 	$(VENV)/bin/mypy
+	! grep -rnE --include='*.py' '^(from|import) test_' tests
 	$(CLANG_FORMAT) --dry-run -Werror $(C_FILES)
 	shellcheck .ci/run $$(grep -ls '^#!/bin/.*sh' scripts/* scripts/*/* packaging/* debian/* tests/packages/*)
 	$(CC) $(NODE_OPTIONS) -Werror -fsyntax-only -Ikernel -Iuserspace/node common/*.c userspace/node/*.c \
-		packaging/*.c tests/core/*.c $(BENCH_C) scripts/bench/control/*.c
+		packaging/*.c tests/protocol/core/*.c $(BENCH_C) scripts/bench/control/*.c
 	$(CLANG) $(BPF_OPTIONS) -Werror -fsyntax-only bpf/*.bpf.c $(BENCH_BPF)
 	$(call kbuild,build/kernels/6.12/headers,build/sparse,C=2 CF=-Wsparse-error KCFLAGS=-Werror)
 

@@ -4,10 +4,9 @@ import os
 
 import pytest
 
-import kernels
 from lab import boot
-from support import B4, SEALED, SERIES, Router, epoch
-from topology import Cell, Wire
+from support import B4, SEALED, SERIES, Router, epoch, kernels
+from support.topology import Cell, Wire
 
 # These start first, so that the short ones are left to even the workers out.
 LONGEST = [*reversed(SERIES), "test_no_loss", "test_controller", "test_links", "test_bench", "test_models"]

@@ -82,7 +82,8 @@ def _delegate_targets(results: Results) -> Iterator[Target]:
     rows = {(row["suite"], row["encrypted"]): row for row in results["delegate"] if row["size"] == 1514}
     for encrypted, limit in ((False, 0.35), (True, 0.8)):
         for part in ("tagging", "checking"):
-            name = f"delegate {part}, {rows[AES, False]['what']} {SEALED}{', encrypted' * encrypted}, 1514 bytes, over {AES}"
+            ours = f"{rows[AES, False]['what']} {SEALED}{', encrypted' * encrypted}"
+            name = f"delegate {part}, {ours}, 1514 bytes, over {AES}"
             yield Target(name, rows[SEALED, encrypted][part] / rows[AES, False][part], limit)
     for row in results["delegate"]:
         if row["suite"] != SEALED:

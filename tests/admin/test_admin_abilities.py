@@ -9,10 +9,10 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
-from offline_controller import record, running
 
 from hopper.bundle import Enrolment, decode
 from hopper.control import messages, server
+from support.offline_controller import record, running
 
 OLD = """\
 version: 1

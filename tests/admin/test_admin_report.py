@@ -8,9 +8,9 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
-from generated_plant import policy
 
 from hopper.audit import picture, sheets
+from support.generated_plant import policy
 
 DEMO = (Path(__file__).parents[2] / "examples/hydro-plant.yaml").read_text()
 MARKUP = "</text></svg><script>alert(1)</script>"

@@ -5,11 +5,11 @@ import struct
 from pathlib import Path
 
 import pytest
-from offline_controller import record, running
 
 from hopper.bundle import pack_flow
 from hopper.control import metrics, server
 from hopper.protocol import ENCRYPTED, VERDICTS, Flow
+from support.offline_controller import record, running
 
 POLICY = """\
 version: 1

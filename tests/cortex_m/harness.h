@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
-/* The messages between the Cortex-M and tests/cortex_m_support.py, which reads their names from here. */
+/* The messages between the Cortex-M and tests/support/cortex_m.py, which reads their names from here. */
 #ifndef HARNESS_H
 #define HARNESS_H
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from lab.firmware import Firmware, board_of
-from topology import without_ipv6
+from support.topology import without_ipv6
 
 IMAGE = os.environ.get("HOPPER_FIRMWARE")
 

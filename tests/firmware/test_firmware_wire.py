@@ -8,8 +8,6 @@ from scapy.layers.inet import IP
 from scapy.layers.inet6 import ICMPv6ParamProblem, IPv6
 from scapy.layers.l2 import ARP, Ether
 
-import cases
-import sealed_cases
 from hopper import layer
 from hopper.protocol import ENCRYPTED, REPLY, Parameters
 from lab.firmware import NATIVE
@@ -25,6 +23,7 @@ from support import (
     SEALED,
     V4,
     V6,
+    cases,
     encode,
     epoch,
     flipped,
@@ -32,6 +31,7 @@ from support import (
     keys_of,
     packed,
     pieces,
+    sealed_cases,
     tagged,
     tagged_frame,
     udp,

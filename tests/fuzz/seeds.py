@@ -8,11 +8,6 @@ from scapy.layers.inet import ICMP, IP, TCP
 from scapy.layers.inet6 import ICMPv6DestUnreach, ICMPv6ND_Redirect, ICMPv6PacketTooBig, ICMPv6TimeExceeded
 from scapy.layers.l2 import Ether
 
-import cases
-import legacy_cases
-import sealed_cases
-from control_support import control_cases, control_epoch, controlled, enrolment
-from cortex_m_support import stored_flow
 from hopper import bundle
 from hopper.capture import Record, pcap_header, pcap_record
 from hopper.control import messages
@@ -28,16 +23,21 @@ from support import (
     EPOCH,
     V4,
     V6,
+    cases,
     changed,
     encode,
     epoch,
     flow,
+    legacy_cases,
     packed,
+    sealed_cases,
     tagged,
     tagged_frame,
     udp,
     vector_cases,
 )
+from support.control import control_cases, control_epoch, controlled, enrolment
+from support.cortex_m import stored_flow
 
 SMALL = Parameters(macs=2, mac_bytes=4)
 SMALL_SEALED = Parameters("siphash-chacha20", 2, 4)
@@ -187,6 +187,6 @@ SEEDS = {
     "netlink": _netlink,
     "capture": _capture,
     "report": _report,
-    "table": _files("tests/admin/samples/*"),
+    "table": _files("tests/admin/traffic/samples/*"),
     "policy": _files("examples/*.yaml", "tests/released/*/*.yaml"),
 }

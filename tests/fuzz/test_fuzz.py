@@ -15,9 +15,8 @@ from pathlib import Path
 import pytest
 from seeds import SEEDS
 
-import kernels
 from lab import ROOT
-from support import B_MAC
+from support import B_MAC, kernels
 
 SECONDS = int(os.environ.get("HOPPER_FUZZ_SECONDS", 0))
 BUILT = Path(ROOT, "build/fuzz")

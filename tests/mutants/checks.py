@@ -275,35 +275,37 @@ CONTROLLER = {
 }
 
 _HOSTS = " ".join(
-    f"tests/test_host_{name}.py" for name in ("receive", "groups", "send", "ethernet", "control", "stages")
+    f"tests/host/test_host_{name}.py" for name in ("receive", "groups", "send", "ethernet", "control", "stages")
 )
 _BPF = "node build/tests/no-chance.so"
 _MODULE = f"{_BPF} build/kernels/6.12/module/hopper.ko"
 _QUICK = "not every_length and not vectors and not damaged_frames"
 SUITES = {
-    "common": Suite("build/tests/core.so", "tests/test_core.py -k 'not every_length and not damaged_frames'", COMMON),
-    "router": Suite("node", f"tests/test_router.py -k 'native and {_QUICK}'", ROUTER),
+    "common": Suite(
+        "build/tests/core.so", "tests/protocol/test_core.py -k 'not every_length and not damaged_frames'", COMMON
+    ),
+    "router": Suite("node", f"tests/router/test_router.py -k 'native and {_QUICK}'", ROUTER),
     "sealed router": Suite(
         "node",
-        "tests/test_router_sealed.py tests/test_router_copies.py -k 'not 6.1 and not every_length'",
+        "tests/router/test_router_sealed.py tests/router/test_router_copies.py -k 'not 6.1 and not every_length'",
         SEALED_ROUTER,
     ),
-    "sealed endpoint": Suite(_BPF, "tests/test_host_sealed.py -k 'bpf and (reason or network)'", SEALED_ENDPOINT),
-    "endpoint sends secrets": Suite(_BPF, "tests/test_secrets_sent.py -k bpf", ENDPOINT_SENDS_SECRETS),
-    "endpoint keeps secrets": Suite(_BPF, "tests/test_secrets_received.py -k bpf", ENDPOINT_KEEPS_SECRETS),
+    "sealed endpoint": Suite(_BPF, "tests/host/test_host_sealed.py -k 'bpf and (reason or network)'", SEALED_ENDPOINT),
+    "endpoint sends secrets": Suite(_BPF, "tests/host/test_secrets_sent.py -k bpf", ENDPOINT_SENDS_SECRETS),
+    "endpoint keeps secrets": Suite(_BPF, "tests/host/test_secrets_received.py -k bpf", ENDPOINT_KEEPS_SECRETS),
     "module's secrets": Suite(
-        _MODULE, "tests/test_secrets_sent.py tests/test_secrets_received.py -k 6.12", MODULE_SECRETS
+        _MODULE, "tests/host/test_secrets_sent.py tests/host/test_secrets_received.py -k 6.12", MODULE_SECRETS
     ),
-    "nonces": Suite(_BPF, "tests/test_nonces.py -k bpf", NONCES),
+    "nonces": Suite(_BPF, "tests/host/test_nonces.py -k bpf", NONCES),
     "endpoint": Suite(_BPF, f"{_HOSTS} -k 'bpf and {_QUICK}'", ENDPOINT),
     "module": Suite(_MODULE, f"{_HOSTS} -k '6.12 and {_QUICK}'", MODULE),
     "module's state": Suite(
         _MODULE,
-        f"{_HOSTS} tests/test_host_edges.py -k '6.12 and (reverse or raw_socket or end_of_its or narrow)'",
+        f"{_HOSTS} tests/host/test_host_edges.py -k '6.12 and (reverse or raw_socket or end_of_its or narrow)'",
         MODULE_STATE,
     ),
-    "policy": Suite("node", "tests/admin/test_admin_policy.py -k errors", POLICY),
+    "policy": Suite("node", "tests/admin/policies/test_admin_policy.py -k errors", POLICY),
     "controller": Suite(
-        "node", "tests/admin/test_admin_doorman.py tests/test_controller.py -k 'doorman or allowance'", CONTROLLER
+        "node", "tests/admin/test_admin_doorman.py tests/plant/test_controller.py -k 'doorman or allowance'", CONTROLLER
     ),
 }

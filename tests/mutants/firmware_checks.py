@@ -134,7 +134,7 @@ SEALED = {
 
 
 def _suite(tests: str, files: dict[str, list[tuple[str, str, str]]]) -> Suite:
-    paths = " ".join(f"tests/test_cortex_m_{name}.py" for name in tests.split())
+    paths = " ".join(f"tests/cortex_m/test_cortex_m_{name}.py" for name in tests.split())
     return Suite("build/tests/cortex-m.elf", f"{paths} -k 'not damaged_frames and not a_build_without'", files)
 
 
@@ -143,7 +143,7 @@ SUITES = {
     "sealed firmware": _suite("secrets nonces sealed", SEALED),
     "small sealed firmware": Suite(
         "build/tests/cortex-m-sealed.elf",
-        "tests/test_cortex_m_secrets.py -k a_build_without",
+        "tests/cortex_m/test_cortex_m_secrets.py -k a_build_without",
         {"zephyr-app/core/send.c": [("no legacy rule sends a secret", "(choice.secret || !hopper", "(!hopper")]},
     ),
 }

@@ -9,14 +9,14 @@ import signal
 import tempfile
 from pathlib import Path
 
-from cortex_m_support import Board
 from hopper import __version__, layer
 from lab import boot
 from lab.domain import Domain
 from lab.fleet import CONTROLLER, Fleet
 from lab.machine import wait_until
 from support import A4, udp
-from topology import Wire
+from support.cortex_m import Board
+from support.topology import Wire
 
 HERE = Path(__file__).resolve().parent
 

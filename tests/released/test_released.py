@@ -9,12 +9,12 @@ import pytest
 from scapy.layers.inet import IP
 from scapy.layers.l2 import Ether
 
-from cortex_m_support import Board, header_of
 from hopper import bundle
 from hopper.cli import main
-from leases import LEASE
 from support import A4, A_MAC, B4, B_MAC, Router, udp
-from topology import Wire
+from support.cortex_m import Board, header_of
+from support.leases import LEASE
+from support.topology import Wire
 
 RELEASES = [path.parent for path in sorted(Path(__file__).parent.glob("*/policy.yaml"))]
 NODES = "plc", "cell", "router"

@@ -2,7 +2,7 @@
 
 Most nodes get the live epochs. Those that were cut off together climb back together: each learns the epoch in use
 beside its own, switches when all of them have, and drops its own when nobody sends with it and it has drained.
-tests/models/rekey.pml checks the order.
+tests/protocol/models/rekey.pml checks the order.
 """
 
 from collections import Counter
