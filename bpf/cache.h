@@ -7,50 +7,44 @@
 
 enum { FLOW_WORDS = sizeof(struct hopper_flow) / sizeof(u64) };
 
-HOPPER_INLINE struct hopper_cache_slot *cache_at(struct hopper_router *router, u32 offset)
+HOPPER_INLINE u64 cache_offset(const struct hopper_router *router, u32 in_slice)
 {
-	return (void *)(router->cache +
-			at_most(bpf_get_smp_processor_id() * router->slice_len + offset, HOPPER_CACHE_LEN));
+	return at_most(bpf_get_smp_processor_id() * router->slice_len + in_slice, HOPPER_CACHE_LEN);
 }
 
 /* Where this CPU derives the keys of a flow that has not verified yet. */
 HOPPER_INLINE struct hopper_keys *cache_work_space(struct hopper_router *router)
 {
-	return &cache_at(router, 0)->keys;
+	return &((struct hopper_cache_slot *)(router->cache + cache_offset(router, 0)))->keys;
 }
 
-/* It needs no secret: only a packet that has verified can take a slot. */
-HOPPER_INLINE u64 cache_hash(const struct hopper_packet *packet)
+/*
+ * A flow's slot, and a byte of the hash of the flow that was last stored there. Those bytes fit a fast cache of the
+ * CPU's, and spare a forged or a first packet the wait for its slot, which takes longer than deriving the keys.
+ */
+struct cache_place {
+	struct hopper_cache_slot *slot;
+	u8 *hint;
+	u8 our_hint;
+};
+
+/* The hash needs no secret: only a packet that has verified can take a slot. */
+HOPPER_INLINE struct cache_place cache_place_of(struct hopper_router *router, struct hints *hints,
+						const struct hopper_packet *packet)
 {
 	const u64 *words = (const u64 *)&packet->keyed;
-	u64 hash = 0, factor = GOLDEN_RATIO;
+	u64 hash = packet->epoch, factor = GOLDEN_RATIO, offset;
 
 	/* Each word has its own factor, so that the multiplications need not wait for each other. */
 	HOPPER_UNROLL
 	for (int i = 0; i < FLOW_WORDS; i++, factor *= GOLDEN_RATIO)
 		hash += words[i] * factor;
-	return (hash ^ hash >> 32) * GOLDEN_RATIO;
-}
-
-HOPPER_INLINE struct hopper_cache_slot *cache_slot(struct hopper_router *router, u64 hash, u8 epoch)
-{
-	u64 place = (hash + epoch * GOLDEN_RATIO) >> 32;
-
-	return cache_at(router, sizeof(struct hopper_cache_slot) + (place * router->slots >> 32) * router->slot_len);
-}
-
-/*
- * Each flow that this CPU has ever cached has set a bit, which others share by chance. A clear one spares a forged or a
- * first packet the wait for its slot from main memory, which takes longer than deriving the keys.
- */
-HOPPER_INLINE u64 *seen_word(struct scratch *scratch, u64 hash)
-{
-	return &scratch->seen[hash >> (64 - SEEN_BITS + 6)];
-}
-
-HOPPER_INLINE u64 seen_bit(u64 hash)
-{
-	return 1ull << (hash >> (64 - SEEN_BITS)) % 64;
+	hash = (hash ^ hash >> 32) * GOLDEN_RATIO;
+	offset = cache_offset(router, sizeof(struct hopper_cache_slot) +
+					      ((hash >> 32) * router->slots >> 32) * router->slot_len);
+	/* No slot is shorter than a line. A new bundle brings an empty cache, and by its serial other hints. */
+	return (struct cache_place){ (void *)(router->cache + offset), &hints->bytes[offset / HOPPER_CACHE_LINE],
+				     (hash >> 24) + router->summary.serial };
 }
 
 /* An empty slot has family 0, which no packet has. */

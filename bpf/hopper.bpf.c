@@ -22,11 +22,16 @@ HOPPER_INLINE enum hopper_verdict check_tag(struct scratch *scratch, struct hopp
 					    const struct hopper_router_epoch *epoch)
 {
 	const struct hopper_packet *packet = &scratch->packet;
-	u64 hash = cache_hash(packet), *seen = seen_word(scratch, hash);
-	struct hopper_cache_slot *slot = cache_slot(router, hash, packet->epoch);
-	struct hopper_keys *keys = &slot->keys;
-	bool cached = *seen & seen_bit(hash) && cache_holds(slot, packet);
+	struct hints *hints = only_value(&hopper_hints);
+	struct cache_place place;
+	struct hopper_keys *keys;
+	bool cached;
 
+	if (!hints)
+		return HOPPER_NO_ROOM;
+	place = cache_place_of(router, hints, packet);
+	keys = &place.slot->keys;
+	cached = *place.hint == place.our_hint && cache_holds(place.slot, packet);
 	if (!cached) {
 		keys = cache_work_space(router);
 		derive(scratch, epoch, keys);
@@ -36,8 +41,8 @@ HOPPER_INLINE enum hopper_verdict check_tag(struct scratch *scratch, struct hopp
 				scratch->macs.bytes))
 		return HOPPER_BAD_TAG;
 	if (!cached) {
-		*seen |= seen_bit(hash);
-		cache_store(slot, packet, keys, epoch->held);
+		*place.hint = place.our_hint;
+		cache_store(place.slot, packet, keys, epoch->held);
 	}
 	return HOPPER_PASSED;
 }

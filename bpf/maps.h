@@ -7,8 +7,6 @@
 
 #define GOLDEN_RATIO 0x9e3779b97f4a7c15ull
 
-enum { SEEN_BITS = 17 };
-
 /* One packet's work space; BPF's stack is too small for it. It never holds a key. */
 struct scratch {
 	struct hopper_head head;
@@ -21,7 +19,6 @@ struct scratch {
 	union covered covered;
 	struct hopper_input derivation;
 	struct hopper_keys macs;
-	u64 seen[(1 << SEEN_BITS) / 64]; /* see cache.h */
 	struct hopper_blake3 hash; /* SHA-256 uses its chain. The verifier wants a chunk's length after it. */
 	u8 chunk[CHUNK_LEN + sizeof(struct sha256_run)] __attribute__((aligned(8)));
 };
@@ -32,6 +29,18 @@ struct {
 	__type(key, u32);
 	__type(value, struct scratch);
 } hopper_scratch SEC(".maps");
+
+/* A byte for each slot of the cache; see cache.h. */
+struct hints {
+	u8 bytes[HOPPER_CACHE_LEN / HOPPER_CACHE_LINE + 1];
+};
+
+struct {
+	__uint(type, BPF_MAP_TYPE_ARRAY);
+	__uint(max_entries, 1);
+	__type(key, u32);
+	__type(value, struct hints);
+} hopper_hints SEC(".maps");
 
 enum { COPY_SET_BITS = 12, COPY_WAYS = 8 };
 

@@ -19,7 +19,7 @@ def _cost(rig: Rig, suite: str, rounds: int) -> dict[str, Any]:
     programs = {"off": rig.router("portable", suite, 2), "limit": rig.router("portable", suite, 2, True)}
     programs["driver"] = rig.router("empty")
     samplers: dict[str, Sampler] = {
-        name: functools.partial(rig.machine.call, probes.time_driven, pool, program, work, 3000, XDP_PASS)
+        name: functools.partial(rig.machine.call, probes.time_driven, pool, program, work, 10_000, XDP_PASS)
         for name, (_, program) in programs.items()
     }
     # A table that traffic has filled, as far as the processor's caches go.

@@ -1,6 +1,7 @@
 """The time that one packet takes in the XDP program, and in the references."""
 
 import functools
+import itertools
 import math
 from collections.abc import Callable, Container, Iterator
 from dataclasses import asdict, dataclass, replace
@@ -55,7 +56,7 @@ class Rig:
     """A router for each program and set of keys, and a pool for each kind of traffic, made when first needed."""
 
     def __init__(self, machine: Machine) -> None:
-        self.machine = machine
+        self.machine, self._serials = machine, itertools.count(2)
         self.module_loaded = not machine.root.attempt("test -e /sys/kernel/btf/hopper")[0]
         self.router = functools.cache(self.fresh_router)
         self.pool = functools.cache(self._make_pool)
@@ -88,24 +89,27 @@ class Rig:
         node, program = self.router(case.what, case.suite, case.macs)
         work = workload(case.suite, case.macs, case.size, case.ipv6)
 
+        # About three milliseconds, beside which the first packets on a cold processor do not count.
+        repeat = 20_000 if case.suite == SEALED else max(5000 * (case.flows > 1), 800_000 // (case.size + 120))
+
         def run(target: int, repeat: int) -> float:
             verdict = XDP_DROP if forged and target == program else XDP_PASS
             return self.machine.call(probes.time_driven, pool, target, work, repeat, verdict)
 
         def sample() -> float:
             if case.traffic == "cold":
-                node.load(router_bundle(case.suite, case.macs))
+                node.load(router_bundle(case.suite, case.macs, serial=next(self._serials)))
                 return run(program, case.flows)
             if not forged and case.flows > 1:
                 # Other pools have been through this cache since. Past its size, more warming changes nothing.
                 run(program, min(case.flows, 100_000))
-            return run(program, 1000 if case.flows == 1 else 5000)
+            return run(program, repeat)
 
         dropped = sum(node.drops().values())
         run(program, min(case.flows, 100_000))
         if sum(node.drops().values()) - dropped != (case.flows if forged else 0):
             raise RuntimeError(f"wrong verdicts in {case}")
-        return sample, lambda: run(self.router("empty")[1], 1000)
+        return sample, lambda: run(self.router("empty")[1], 20_000)
 
 
 def best_in_turns(samplers: dict[Any, Sampler], rounds: int, rarely: Container[Any] = ()) -> dict[Any, float]:

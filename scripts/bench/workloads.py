@@ -40,8 +40,8 @@ def workload(suite: str, macs: int, size: int, ipv6: bool = False) -> Workload:
     return Workload(layer.tag(plain, parameters, keys, epoch=1), b"".join(ROOTS), macs, bytes(fields))
 
 
-def router_bundle(suite: str, macs: int, limits_replays: bool = False) -> bytes:
+def router_bundle(suite: str, macs: int, limits_replays: bool = False, serial: int = 1) -> bytes:
     epoch = bundle.BundleEpoch(1, Parameters(suite), True, dict(enumerate(ROOTS[:macs])))
     return bundle.encode(
-        bundle.Bundle("bench", bytes(16), "router", 1, MTU, {}, [epoch], limits_replays=limits_replays)
+        bundle.Bundle("bench", bytes(16), "router", serial, MTU, {}, [epoch], limits_replays=limits_replays)
     )
