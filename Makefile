@@ -34,24 +34,22 @@ VENV := build/venv
 CONFIG := build/include/hopper_config.h
 COMMON := $(wildcard common/*) $(CONFIG)
 C_OPTIONS := -std=gnu11 -Wall -Wextra -Werror=switch -fno-strict-aliasing -Icommon -Ibpf -Ibuild/include
-NODE_OPTIONS := $(C_OPTIONS) -D_GNU_SOURCE
+NODE_OPTIONS := $(C_OPTIONS) -D_GNU_SOURCE -Iuserspace/node
 BPF_OPTIONS = $(C_OPTIONS) -target bpf -mcpu=v3 -O2 -g -ffreestanding -fdebug-prefix-map=$(CURDIR)=. \
 	-I/usr/include/$(shell $(CC) -print-multiarch)
 OBJECTS := build/bpf/hopper.bpf.o build/bpf/endpoint.bpf.o
 FORMATS := common/bundle.c common/keep.c common/enrolment.c
-CHANNEL := common/channel.c common/client.c userspace/node/sodium.c
-TAGGING := common/message.c userspace/node/nettle.c
-LOADER := $(FORMATS) $(patsubst %,userspace/node/%.c,address bypass failure forwarder host loader module node state store xdp)
-LOADER += $(patsubst %,userspace/node/%.c,veth bpf_backend endpoint_keys endpoint_maps interfaces objects ports rtnl totals)
-HOPPERCTL := $(LOADER) $(patsubst %,userspace/node/%.c,hopperctl show json drop_list capture)
-HOPPERCTL += $(wildcard userspace/node/doctor*.c userspace/node/ruleset*.c)
-HOPPERD := $(LOADER) $(CHANNEL) $(TAGGING) $(filter-out $(HOPPERCTL) $(CHANNEL) $(TAGGING),$(wildcard userspace/node/*.c))
-# These come after HOPPERD, so that both programs have them.
-HOPPERCTL += $(patsubst %,userspace/node/%.c,coverage port_filter macsec offloads health reasons samples tunnel)
+CHANNEL := common/channel.c common/client.c userspace/node/base/sodium.c
+TAGGING := common/message.c userspace/node/base/nettle.c
+# Each program takes from the library only what it calls, so hopperctl needs no crypto library.
+NODE_LIBRARY := $(wildcard common/*.c $(patsubst %,userspace/node/%/*.c,base links datapath datapath/*))
+HOPPERD := $(wildcard userspace/node/hopperd/*.c)
+HOPPERCTL := $(wildcard userspace/node/hopperctl/*.c userspace/node/hopperctl/*/*.c)
+NODE := $(NODE_LIBRARY) $(HOPPERD) $(HOPPERCTL)
 BENCH_BPF := $(wildcard scripts/bench/*.bpf.c)
 BENCH_C := $(filter-out $(BENCH_BPF),$(wildcard scripts/bench/*.c))
 BENCH_PARTS := build/bench/bench.so build/bench/nodes build/bench/costs $(BENCH_BPF:scripts/%.c=build/%.o)
-C_FILES := $(wildcard $(addsuffix /*.[ch],common kernel bpf bpf/endpoint userspace/node packaging tests/support tests/protocol/core tests/cortex_m tests/fuzz scripts/bench scripts/bench/control))
+C_FILES := $(wildcard $(addsuffix /*.[ch],common kernel bpf bpf/endpoint userspace/node/* userspace/node/*/* packaging tests/support tests/protocol/core tests/cortex_m tests/fuzz scripts/bench scripts/bench/control))
 C_FILES += $(wildcard zephyr-app/*/*.[ch] zephyr-app/*/*/*.[ch])
 CORTEX_M := build/tests/cortex-m.elf build/tests/cortex-m-minimal.elf build/tests/cortex-m-sealed.elf
 FUZZERS := $(addprefix build/fuzz/,packet packet-coverage message bundle channel netlink)
@@ -76,15 +74,20 @@ $(CONFIG): always
 menuconfig:
 	$(PYTHON) -m menuconfig
 
-build/objects/%.o: %.c $(wildcard userspace/node/*.h common/*.h) $(wildcard bpf/*.h) $(CONFIG)
+build/objects/%.o: %.c $(CONFIG) Makefile
 	@mkdir -p $(@D)
-	$(CC) $(NODE_OPTIONS) $(CFLAGS) -c -o $@ $<
+	$(CC) $(NODE_OPTIONS) $(CFLAGS) -MMD -MP -c -o $@ $<
 
-build/bin/hopperctl: $(HOPPERCTL:%.c=build/objects/%.o)
+-include $(NODE:%.c=build/objects/%.d)
+
+build/objects/node.a: $(NODE_LIBRARY:%.c=build/objects/%.o)
+	rm -f $@ && $(AR) qcs $@ $^
+
+build/bin/hopperctl: $(HOPPERCTL:%.c=build/objects/%.o) build/objects/node.a
 	@mkdir -p $(@D)
 	$(CC) $(CFLAGS) $(LDFLAGS) -o $@ $^ -lbpf -lmnl
 
-build/bin/hopperd: $(HOPPERD:%.c=build/objects/%.o)
+build/bin/hopperd: $(HOPPERD:%.c=build/objects/%.o) build/objects/node.a
 	@mkdir -p $(@D)
 	$(CC) $(CFLAGS) $(LDFLAGS) -o $@ $^ -lbpf -lmnl -lsodium -lnettle
 
@@ -171,7 +174,7 @@ SANITIZERS = -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all
 build/fuzz/netlink: SANITIZERS = -fsanitize=fuzzer -fno-sanitize-coverage=inline-8bit-counters,trace-cmp,pc-table
 build/fuzz/packet-coverage: SANITIZERS = -fsanitize=fuzzer -fprofile-instr-generate -fcoverage-mapping
 build/fuzz/packet build/fuzz/packet-coverage: tests/fuzz/packet.c
-build/fuzz/message: tests/fuzz/message.c $(TAGGING) userspace/node/sodium.c
+build/fuzz/message: tests/fuzz/message.c $(TAGGING) userspace/node/base/sodium.c
 build/fuzz/bundle: tests/fuzz/bundle.c $(FORMATS)
 build/fuzz/channel: tests/fuzz/channel.c $(CHANNEL)
 build/fuzz/netlink: tests/fuzz/netlink.c common/bundle.c
@@ -182,13 +185,13 @@ $(FUZZERS): tests/fuzz/fuzz.h $(filter %.h,$(COMMON))
 build/bench/bench.so: $(BENCH_C) $(wildcard scripts/bench/*.h kernel/aesni.*) $(COMMON)
 	@mkdir -p $(@D)
 	$(CC) $(NODE_OPTIONS) -Ikernel -O2 -g -shared -fPIC -Wl,-Bsymbolic -o $@ $(BENCH_C) kernel/aesni.S \
-		common/message.c userspace/node/sodium.c -lbpf -lcrypto -lsodium
+		common/message.c userspace/node/base/sodium.c -lbpf -lcrypto -lsodium
 
-build/bench/nodes: scripts/bench/control/nodes.c userspace/node/datagram.c userspace/node/datagram.h $(FORMATS) $(TAGGING)
+build/bench/nodes: scripts/bench/control/nodes.c $(wildcard userspace/node/hopperd/datagram.*) $(FORMATS) $(TAGGING)
 build/bench/costs: $(addprefix scripts/bench/control/,costs.c costs.h kiss.c tls.c)
 build/bench/nodes build/bench/costs: scripts/bench/bench.h $(CHANNEL) $(COMMON)
 	@mkdir -p $(@D)
-	$(CC) $(NODE_OPTIONS) -Iuserspace/node $(CFLAGS) -o $@ $(filter %.c,$^) -lsodium -lnettle -lssl -lcrypto
+	$(CC) $(NODE_OPTIONS) $(CFLAGS) -o $@ $(filter %.c,$^) -lsodium -lnettle -lssl -lcrypto
 
 build/bench/%.bpf.o: scripts/bench/%.bpf.c scripts/bench/bench.h $(wildcard bpf/*) $(COMMON)
 	@mkdir -p $(@D)
@@ -249,8 +252,9 @@ lint: lab
 	$(VENV)/bin/mypy
 	! grep -rnE --include='*.py' '^(from|import) test_' tests
 	$(CLANG_FORMAT) --dry-run -Werror $(C_FILES)
+	scripts/lint-includes
 	shellcheck .ci/run $$(grep -ls '^#!/bin/.*sh' scripts/* scripts/*/* packaging/* debian/* tests/packages/*)
-	$(CC) $(NODE_OPTIONS) -Werror -fsyntax-only -Ikernel -Iuserspace/node common/*.c userspace/node/*.c \
+	$(CC) $(NODE_OPTIONS) -Werror -fsyntax-only -Ikernel $(NODE) \
 		packaging/*.c tests/protocol/core/*.c $(BENCH_C) scripts/bench/control/*.c
 	$(CLANG) $(BPF_OPTIONS) -Werror -fsyntax-only bpf/*.bpf.c $(BENCH_BPF)
 	$(call kbuild,build/kernels/6.12/headers,build/sparse,C=2 CF=-Wsparse-error KCFLAGS=-Werror)

@@ -65,7 +65,8 @@ struct {
 	__uint(pinning, LIBBPF_PIN_BY_NAME);
 } hopper_drops SEC(".maps");
 
-/* userspace/node/xdp.c creates the next three alike when keys are loaded before the object is attached. */
+/* userspace/node/datapath/forwarder/xdp.c creates the next three alike when keys are loaded before the object is
+ * attached. */
 struct {
 	__uint(type, BPF_MAP_TYPE_PERCPU_ARRAY);
 	__uint(max_entries, 1);

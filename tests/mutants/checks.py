@@ -252,7 +252,7 @@ MODULE_SECRETS = {
 }
 
 NONCES = {
-    "userspace/node/host.c": [
+    "userspace/node/datapath/host/host.c": [
         ("a start is at random", "chance.skipped % (LEASE_LEN / 2)", OFF),
         ("a new instance is at random", "chance->first % (NEW_INSTANCES_END - LEASE_LEN)", OFF),
         ("a lease is stored by its end", "record + 2, lease->end)", "record + 2, lease->start)"),

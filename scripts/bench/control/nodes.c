@@ -14,8 +14,8 @@
 
 #include "../bench.h"
 #include "client.h"
-#include "datagram.h"
 #include "enrolment.h"
+#include "hopperd/datagram.h"
 #include "keep.h"
 
 enum { BUNDLE_ROOM = 32 << 10, RECEIVE_ROOM = 64 << 20, TICK = 10, IPV4_LEN = 20, IPV4_DESTINATION_AT = 16 };

@@ -1,0 +1,96 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+#include <fnmatch.h>
+#include <net/if.h>
+#include <net/if_arp.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "base/interfaces.h"
+#include "base/rtnl.h"
+#include "base/store.h"
+
+static const struct nlattr *attribute_of(const struct nlmsghdr *message, u16 type)
+{
+	return rtnl_attribute(message, sizeof(struct ifinfomsg), type);
+}
+
+static u32 u32_of(const struct nlattr *attribute)
+{
+	return attribute ? mnl_attr_get_u32(attribute) : 0;
+}
+
+static void copy_text(char *text, size_t size, const struct nlattr *attribute)
+{
+	snprintf(text, size, "%s", attribute ? mnl_attr_get_str(attribute) : "");
+}
+
+static int take_link(const struct nlmsghdr *message, void *into)
+{
+	const struct ifinfomsg *info = mnl_nlmsg_get_payload(message);
+	const struct nlattr *xdp = attribute_of(message, IFLA_XDP), *mac = attribute_of(message, IFLA_ADDRESS);
+	const struct nlattr *attached = rtnl_nested(xdp, IFLA_XDP_ATTACHED);
+	struct link link = {
+		.index = info->ifi_index,
+		.flags = info->ifi_flags,
+		.mtu = u32_of(attribute_of(message, IFLA_MTU)),
+		.master = u32_of(attribute_of(message, IFLA_MASTER)),
+		.lower = attribute_of(message, IFLA_LINK_NETNSID) ? 0 : u32_of(attribute_of(message, IFLA_LINK)),
+		.program_id = u32_of(rtnl_nested(xdp, IFLA_XDP_PROG_ID)),
+		.attached = attached ? mnl_attr_get_u8(attached) : XDP_ATTACHED_NONE,
+		.has_switch_id = attribute_of(message, IFLA_PHYS_SWITCH_ID),
+	};
+	struct links *links = into;
+
+	if (info->ifi_type != ARPHRD_ETHER)
+		return MNL_CB_OK;
+	copy_text(link.name, sizeof(link.name), attribute_of(message, IFLA_IFNAME));
+	copy_text(link.alias, sizeof(link.alias), attribute_of(message, IFLA_IFALIAS));
+	copy_text(link.kind, sizeof(link.kind), rtnl_nested(attribute_of(message, IFLA_LINKINFO), IFLA_INFO_KIND));
+	if (mac && mnl_attr_get_payload_len(mac) == sizeof(link.mac))
+		memcpy(link.mac, mnl_attr_get_payload(mac), sizeof(link.mac));
+	link.is_port = !link.kind[0] || link_is(&link, "veth") || link_is(&link, "tun") || link_is(&link, "dsa");
+	links->all = grow(links->all, links->count, sizeof(link));
+	links->all[links->count++] = link;
+	return MNL_CB_OK;
+}
+
+int list_links(struct links *links)
+{
+	struct rtnl_request request;
+
+	*links = (struct links){};
+	rtnl_begin(&request, RTM_GETLINK, NLM_F_DUMP, sizeof(struct ifinfomsg));
+	if (!rtnl_ask(&request, take_link, links))
+		return 0;
+	free(links->all);
+	return fail_errno("cannot list the interfaces");
+}
+
+const struct link *link_by_index(const struct links *links, u32 index)
+{
+	for_each_link(link, links)
+		if (link->index == index)
+			return link;
+	return NULL;
+}
+
+const struct link *link_by_name(const struct links *links, const char *name)
+{
+	for_each_link(link, links)
+		if (!strcmp(link->name, name))
+			return link;
+	return NULL;
+}
+
+bool link_is_named(const struct link *link, struct hopper_records settings, enum hopper_record_type type)
+{
+	char pattern[HOPPER_MAX_PATTERN + 1];
+	const u8 *record;
+
+	while ((record = hopper_records_next(&settings, type))) {
+		snprintf(pattern, sizeof(pattern), "%.*s", (int)hopper_record_len(record), record);
+		if (!fnmatch(pattern, link->name, 0))
+			return true;
+	}
+	return false;
+}

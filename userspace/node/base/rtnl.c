@@ -1,0 +1,158 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+#include <linux/genetlink.h>
+
+#include "base/failure.h"
+#include "base/rtnl.h"
+
+enum { MESSAGE_SIZE = 32768 };
+
+static struct mnl_socket *requests, *generic, *news;
+static u8 incoming[MESSAGE_SIZE] __attribute__((aligned(8)));
+
+int rtnl_open(void)
+{
+	const u32 groups =
+		RTMGRP_LINK | RTMGRP_IPV4_IFADDR | RTMGRP_IPV6_IFADDR | RTMGRP_IPV4_ROUTE | RTMGRP_IPV6_ROUTE;
+	int on = 1;
+
+	generic = mnl_socket_open2(NETLINK_GENERIC, SOCK_CLOEXEC);
+	requests = mnl_socket_open2(NETLINK_ROUTE, SOCK_CLOEXEC);
+	news = mnl_socket_open2(NETLINK_ROUTE, SOCK_CLOEXEC | SOCK_NONBLOCK);
+	/* Without NETLINK_CAP_ACK an error would quote the request, which may hold a key. */
+	if (!requests || !generic || !news || mnl_socket_bind(news, groups, MNL_SOCKET_AUTOPID) ||
+	    mnl_socket_setsockopt(generic, NETLINK_CAP_ACK, &on, sizeof(on)))
+		return fail_errno("cannot open a netlink socket");
+	return mnl_socket_get_fd(news);
+}
+
+/* A routing protocol's routes come and go all the time, and have gateways. */
+static bool matters(const struct nlmsghdr *message)
+{
+	return (message->nlmsg_type != RTM_NEWROUTE && message->nlmsg_type != RTM_DELROUTE) ||
+	       !rtnl_attribute(message, sizeof(struct rtmsg), RTA_GATEWAY);
+}
+
+bool rtnl_changed(void)
+{
+	bool changed = false;
+	int len;
+
+	while ((len = mnl_socket_recvfrom(news, incoming, sizeof(incoming))) > 0)
+		for (struct nlmsghdr *one = (void *)incoming; mnl_nlmsg_ok(one, len); one = mnl_nlmsg_next(one, &len))
+			changed |= matters(one);
+	/* Any other error means that news was lost. */
+	return changed || errno != EAGAIN;
+}
+
+void *rtnl_begin(struct rtnl_request *request, u16 type, u16 flags, size_t size)
+{
+	struct nlmsghdr *message = mnl_nlmsg_put_header(memset(request, 0, sizeof(*request)));
+
+	message->nlmsg_type = type;
+	message->nlmsg_flags = NLM_F_REQUEST | flags;
+	return mnl_nlmsg_put_extra_header(message, size);
+}
+
+struct ifinfomsg *rtnl_begin_link(struct rtnl_request *request, u16 type, u32 ifindex)
+{
+	struct ifinfomsg *header = rtnl_begin(request, type, NLM_F_ACK, sizeof(*header));
+
+	header->ifi_index = ifindex;
+	return header;
+}
+
+struct rtnl_kind rtnl_kind_start(struct rtnl_request *request, const char *kind)
+{
+	struct nlattr *info = mnl_attr_nest_start(&request->message, IFLA_LINKINFO);
+
+	mnl_attr_put_strz(&request->message, IFLA_INFO_KIND, kind);
+	return (struct rtnl_kind){ info, mnl_attr_nest_start(&request->message, IFLA_INFO_DATA) };
+}
+
+void rtnl_kind_end(struct rtnl_request *request, struct rtnl_kind nests)
+{
+	mnl_attr_nest_end(&request->message, nests.data);
+	mnl_attr_nest_end(&request->message, nests.info);
+}
+
+static int ask(struct mnl_socket *socket, struct rtnl_request *request, mnl_cb_t take, void *into)
+{
+	int result = MNL_CB_OK;
+
+	if (mnl_socket_sendto(socket, request, request->message.nlmsg_len) < 0)
+		return -1;
+	while (result == MNL_CB_OK) {
+		int len = mnl_socket_recvfrom(socket, incoming, sizeof(incoming)), left = len;
+
+		if (len < 0)
+			return -1;
+		/* libmnl would leave such a dump half read. The change that disturbed it brings another look anyway. */
+		for (struct nlmsghdr *one = (void *)incoming; mnl_nlmsg_ok(one, left); one = mnl_nlmsg_next(one, &left))
+			one->nlmsg_flags &= ~NLM_F_DUMP_INTR;
+		result = mnl_cb_run(incoming, len, 0, 0, take, into);
+	}
+	return result == MNL_CB_STOP ? 0 : -1;
+}
+
+int rtnl_ask(struct rtnl_request *request, mnl_cb_t take, void *into)
+{
+	requests = requests ?: mnl_socket_open2(NETLINK_ROUTE, SOCK_CLOEXEC);
+	return requests ? ask(requests, request, take, into) : -1;
+}
+
+static void begin_command(struct rtnl_request *request, u16 family, u8 version, u8 command)
+{
+	struct genlmsghdr *header = rtnl_begin(request, family, NLM_F_ACK, sizeof(*header));
+
+	header->cmd = command;
+	header->version = version;
+}
+
+static int take_family(const struct nlmsghdr *message, void *number)
+{
+	const struct nlattr *found = rtnl_attribute(message, sizeof(struct genlmsghdr), CTRL_ATTR_FAMILY_ID);
+
+	if (found)
+		*(u16 *)number = mnl_attr_get_u16(found);
+	return MNL_CB_OK;
+}
+
+int genl_begin(struct rtnl_request *request, const char *family, u8 version, u8 command)
+{
+	u16 number = 0;
+
+	begin_command(request, GENL_ID_CTRL, 1, CTRL_CMD_GETFAMILY);
+	mnl_attr_put_strz(&request->message, CTRL_ATTR_FAMILY_NAME, family);
+	if (ask(generic, request, take_family, &number)) {
+		errno = errno == ENOENT ? EOPNOTSUPP : errno;
+		return -1;
+	}
+	begin_command(request, number, version, command);
+	return 0;
+}
+
+int genl_ask(struct rtnl_request *request)
+{
+	return ask(generic, request, NULL, NULL);
+}
+
+static const struct nlattr *find(const void *start, size_t len, u16 type)
+{
+	const char *end = (const char *)start + len;
+
+	for (const struct nlattr *one = start; mnl_attr_ok(one, end - (const char *)one); one = mnl_attr_next(one))
+		if (mnl_attr_get_type(one) == type)
+			return one;
+	return NULL;
+}
+
+const struct nlattr *rtnl_attribute(const struct nlmsghdr *message, size_t size, u16 type)
+{
+	return find(mnl_nlmsg_get_payload_offset(message, size), mnl_nlmsg_get_payload_len(message) - MNL_ALIGN(size),
+		    type);
+}
+
+const struct nlattr *rtnl_nested(const struct nlattr *nest, u16 type)
+{
+	return nest ? find(mnl_attr_get_payload(nest), mnl_attr_get_payload_len(nest), type) : NULL;
+}

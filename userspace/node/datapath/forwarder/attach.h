@@ -1,0 +1,23 @@
+/* SPDX-License-Identifier: MIT OR GPL-2.0-only */
+/* Which interfaces have the verifier. Programs are attached over netlink, and so outlive hopperd. */
+#ifndef HOPPER_ATTACH_H
+#define HOPPER_ATTACH_H
+
+#include "base/store.h"
+
+enum program { PROGRAM_PLAIN, PROGRAM_FRAGS, PROGRAMS };
+
+struct attachments {
+	int programs[PROGRAMS];
+	u32 ids[PROGRAMS]; /* 0 until the object is loaded */
+	u32 *ours; /* the interfaces that the bundle has asked for; one that was attached by hand stays so */
+	u32 count;
+	char problem[FAILURE_SIZE]; /* the first way around the verifier, or empty */
+};
+
+/* Puts these programs in place of earlier ones of HOPPER's, each at one instant. Needs CAP_SYS_ADMIN. */
+int attach_upgrade(const struct attachments *attachments);
+/* Attaches where the settings ask for it, and detaches where they no longer do. */
+void attach_sync(struct attachments *attachments, bool forwards, struct hopper_records settings);
+
+#endif

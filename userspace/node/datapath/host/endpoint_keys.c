@@ -1,0 +1,298 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+#include <bpf/bpf.h>
+#include <linux/membarrier.h>
+#include <sys/param.h>
+#include <sys/random.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "datapath/host/endpoint_keys.h"
+#include "datapath/host/endpoint_maps.h"
+
+union key {
+	struct hopper_entry_key entry;
+	struct hopper_inbound_key inbound;
+};
+
+/* Deletes the entries for which `stays` is false. Keys are wiped first, so no packet may still be able to use them. */
+static void prune(enum endpoint_map kind, bool wipe, bool (*stays)(const union key *, const struct hopper_config *))
+{
+	static const struct hopper_entry zeros;
+	int map = endpoint.maps[kind], more;
+	union key key, next;
+
+	_Static_assert(sizeof(zeros) >= sizeof(struct hopper_inbound), "one value serves both maps");
+	for (more = !bpf_map_get_next_key(map, NULL, &next); more;) {
+		key = next;
+		more = !bpf_map_get_next_key(map, &key, &next);
+		if (stays && endpoint_config() && stays(&key, endpoint_config()))
+			continue;
+		if (wipe)
+			bpf_map_update_elem(map, &key, &zeros, BPF_EXIST | BPF_F_LOCK);
+		bpf_map_delete_elem(map, &key);
+	}
+}
+
+static bool is_current(const union key *key, const struct hopper_config *config)
+{
+	return key->entry.generation == config->generation;
+}
+
+static bool has_epoch(const struct hopper_config *config, u32 number)
+{
+	for (int i = 0; config && i < HOPPER_LIVE_EPOCHS; i++)
+		if (config->epochs[i].params.macs && config->epochs[i].number == number)
+			return true;
+	return false;
+}
+
+static bool is_live(const union key *key, const struct hopper_config *config)
+{
+	return has_epoch(config, key->inbound.epoch);
+}
+
+/* The kernel takes new entries from a small cache that it refills in its own time, so ENOMEM may soon pass. */
+static int add(int map, const void *key, const void *value, u64 flags)
+{
+	enum { TRIES = 100, PAUSE_MICROSECONDS = 1000 };
+	int result;
+
+	for (int left = TRIES; (result = bpf_map_update_elem(map, key, value, flags)) == -ENOMEM && left; left--)
+		usleep(PAUSE_MICROSECONDS);
+	return result;
+}
+
+static int put(const struct hopper_entry_key *key, struct hopper_entry *entry)
+{
+	int result = add(endpoint.maps[MAP_ENTRIES], key, entry, BPF_ANY);
+
+	explicit_bzero(entry, sizeof(*entry));
+	if (result && errno == E2BIG)
+		return fail("the bundle has too many flows for BPF: use the module, or raise HOPPER_BPF_ENTRIES");
+	return result ? fail_errno("cannot load the endpoint's keys") : 0;
+}
+
+static int put_address(struct hopper_entry_key key, const u8 *record, struct hopper_entry *entry)
+{
+	key.flow = (struct hopper_flow){ .family = record[0], .receiver_free = key.flow.receiver_free };
+	memcpy(key.flow.receiver, record + 1, sizeof(key.flow.receiver));
+	return put(&key, entry);
+}
+
+#define for_each_record(record, section, type) \
+	for (struct hopper_records left = (section); ((record) = hopper_records_next(&left, type));)
+
+static int put_shares(struct hopper_entry_key key, struct hopper_records records, enum hopper_record_type type,
+		      const struct hopper_params *params)
+{
+	struct hopper_entry entry = {};
+	struct hopper_share share;
+	const u8 *record;
+
+	key.kind = HOPPER_ENTRY_SHARE;
+	for_each_record(record, records, type) {
+		hopper_share_read(&share, record, params);
+		entry.count = share.count;
+		memcpy(entry.indices, share.indices, share.count);
+		memcpy(entry.keys.bytes, share.keys, share.key_count * HOPPER_KEY_LEN);
+		if (type == HOPPER_RECORD_NETWORK)
+			key.flow.receiver_free = ((const struct hopper_network *)record)->free_bits;
+		if (put_address(key, record, &entry))
+			return -1;
+	}
+	return 0;
+}
+
+static int put_pair(const struct hopper_entry_key *of_flow)
+{
+	struct hopper_entry_key key = { hopper_pair_of(&of_flow->flow), of_flow->generation, HOPPER_ENTRY_PAIR, 0 };
+
+	return put(&key, &(struct hopper_entry){});
+}
+
+static int put_flows(struct hopper_entry_key key, struct hopper_records records, enum hopper_record_type type)
+{
+	struct hopper_entry entry = {};
+	const u8 *record;
+
+	key.kind = type == HOPPER_RECORD_FLOW ? HOPPER_ENTRY_FLOW : HOPPER_ENTRY_REVOKED;
+	for_each_record(record, records, type) {
+		memcpy(&key.flow, record, sizeof(key.flow));
+		memcpy(entry.keys.bytes, record + sizeof(key.flow), hopper_record_len(record) - sizeof(key.flow));
+		if (put(&key, &entry) ||
+		    (type == HOPPER_RECORD_FLOW && hopper_is_encrypted(&key.flow) && put_pair(&key)))
+			return -1;
+	}
+	return 0;
+}
+
+static int put_epochs(struct hopper_config *config, const struct hopper_bundle *bundle)
+{
+	for (u32 i = 0; i < bundle->summary.epoch_count; i++) {
+		const struct hopper_epoch_summary *epoch = &bundle->summary.epochs[i];
+		struct hopper_entry_key key = { .generation = config->generation, .epoch = !epoch->sends };
+		struct hopper_records records = bundle->records[i];
+
+		config->epochs[key.epoch] = (struct hopper_endpoint_epoch){ epoch->params, epoch->number };
+		config->is_sealed |= hopper_is_sealed(epoch->params.suite);
+		config->has_revoked |= epoch->revoked;
+		config->longest_tag = MAX(config->longest_tag, epoch->params.tag_len);
+		if (put_shares(key, records, HOPPER_RECORD_RECEIVER, &epoch->params) ||
+		    put_shares(key, records, HOPPER_RECORD_NETWORK, &epoch->params) ||
+		    put_shares(key, records, HOPPER_RECORD_GROUP, &epoch->params) ||
+		    put_flows(key, records, HOPPER_RECORD_FLOW) || put_flows(key, records, HOPPER_RECORD_REVOKED))
+			return -1;
+	}
+	return 0;
+}
+
+static int put_settings(struct hopper_config *config, const struct hopper_bundle *bundle)
+{
+	struct hopper_entry_key key = { .generation = config->generation, .kind = HOPPER_ENTRY_OWNER };
+	struct hopper_entry entry = {};
+	const u8 *record;
+	u32 count = 0;
+
+	config->summary = bundle->summary;
+	config->encrypted_flows = bundle->encrypted_flows;
+	config->forwards = hopper_is_forwarder(&bundle->summary);
+	config->laxest = config->strictest = bundle->summary.stage;
+	for (u32 i = 0; i < bundle->summary.legacy.sender_count; i++)
+		config->legacy_senders.all[i] = bundle->legacy_senders->all[i];
+	for_each_record(record, bundle->settings, HOPPER_RECORD_ADDRESS) {
+		memcpy(&config->addresses[count++], record, sizeof(struct hopper_address));
+		config->has_macs |= record[0] == HOPPER_ETHERNET;
+		entry = (struct hopper_entry){ .stage = bundle->summary.stage, .is_own = true };
+		if (put_address(key, record, &entry))
+			return -1;
+	}
+	for_each_record(record, bundle->settings, HOPPER_RECORD_DEVICE) {
+		const struct hopper_device *device = (const void *)record;
+
+		config->laxest = MAX(config->laxest, device->stage);
+		config->strictest = MIN(config->strictest, device->stage);
+		config->has_macs |= record[0] == HOPPER_ETHERNET;
+		entry.stage = device->stage;
+		memcpy(entry.mac, device->mac, sizeof(device->mac));
+		memcpy(entry.port.text, device->port, sizeof(device->port));
+		if (put_address(key, record, &entry))
+			return -1;
+	}
+	key.kind = HOPPER_ENTRY_UNREADY;
+	for_each_record(record, bundle->settings, HOPPER_RECORD_UNREADY)
+		if (put_address(key, record, &entry))
+			return -1;
+	return 0;
+}
+
+/* An epoch that was live already keeps its windows. Any other starts from the stored heads. */
+static int restore_heads(const struct hopper_config *config, const struct buffer *heads)
+{
+	const struct hopper_stored_head *head = (const void *)heads->bytes;
+
+	for (size_t left = heads->len / sizeof(*head); left; left--, head++) {
+		struct hopper_inbound_key key = { head->flow, hopper_get_be(32, head->epoch),
+						  hopper_get_be(16, head->instance) };
+		struct hopper_locked_window value = {};
+
+		if (!has_epoch(config, key.epoch) || has_epoch(endpoint_config(), key.epoch))
+			continue;
+		hopper_window_restore(&value.window, hopper_get_be(64, head->sequence));
+		if (add(endpoint.maps[MAP_WINDOWS], &key, &value, BPF_NOEXIST) && errno != EEXIST)
+			return fail_errno("cannot restore the replay windows");
+	}
+	return 0;
+}
+
+/* A lease that starts where the last one ends only extends it. */
+static void take_lease(struct hopper_config *config, const struct hopper_config *old, const struct lease *lease)
+{
+	bool extends = old && (!lease || (lease->start == old->lease_end && lease->instance == old->instance));
+
+	config->instance = extends ? old->instance : lease->instance;
+	config->lease_start = extends ? old->lease_start : lease->start;
+	config->lease_end = lease ? lease->end : old->lease_end;
+}
+
+/* Returns once every packet that began before has ended. */
+static void wait_for_packets(void)
+{
+	if (syscall(SYS_membarrier, MEMBARRIER_CMD_GLOBAL, 0, 0))
+		usleep(100000);
+}
+
+static void make_current(u32 current)
+{
+	__atomic_store_n(&endpoint.state->current, current, __ATOMIC_SEQ_CST);
+	wait_for_packets();
+	prune(MAP_ENTRIES, true, is_current);
+	prune(MAP_INBOUND, true, is_live);
+	prune(MAP_WINDOWS, false, is_live);
+}
+
+static bool redefines_epoch(const struct hopper_config *old, const struct hopper_config *new)
+{
+	for (const struct hopper_endpoint_epoch *a = old->epochs; a < old->epochs + HOPPER_LIVE_EPOCHS; a++)
+		for (const struct hopper_endpoint_epoch *b = new->epochs; b < new->epochs + HOPPER_LIVE_EPOCHS; b++)
+			if (a->params.macs && b->params.macs && a->number == b->number && memcmp(a, b, sizeof(*a)))
+				return true;
+	return false;
+}
+
+int endpoint_keys_replace(const struct hopper_bundle *bundle, const struct lease *lease, const struct buffer *heads)
+{
+	const struct hopper_config *old = endpoint_config();
+	u32 next = endpoint.state->current == 1 ? 2 : 1;
+	struct hopper_config *config = &endpoint.state->configs[next - 1];
+	bool foreign = old && memcmp(old->summary.domain_id, bundle->summary.domain_id, sizeof(old->summary.domain_id));
+
+	if (!old && !lease)
+		return fail("the first load needs a lease");
+	if (!old && getrandom(&endpoint.state->fragment_id, sizeof(u32), 0) < 0)
+		return fail_errno("cannot draw a random number");
+	/* After an unload, another process may have attached programs that have maps of their own. */
+	endpoint.is_new |= !old;
+	/* A load that was killed may have left some of the next generation. */
+	prune(MAP_ENTRIES, false, is_current);
+	memset(config, 0, sizeof(*config));
+	config->generation = old ? old->generation + 1 : 1;
+	take_lease(config, old, lease);
+	if (put_settings(config, bundle) || put_epochs(config, bundle) || restore_heads(config, heads)) {
+		prune(MAP_ENTRIES, true, is_current);
+		return -1;
+	}
+	make_current(next);
+	if (foreign || (old && redefines_epoch(old, config))) {
+		prune(MAP_WINDOWS, false, NULL);
+		/* Each flow counts its windows. Packets may be reading its keys, which therefore cannot be wiped. */
+		prune(MAP_INBOUND, false, NULL);
+	}
+	return 0;
+}
+
+void endpoint_keys_remove(void)
+{
+	make_current(0);
+	prune(MAP_SENT, false, NULL);
+}
+
+int endpoint_keys_heads(struct buffer *heads)
+{
+	int map = endpoint.maps[MAP_WINDOWS];
+	struct hopper_locked_window value;
+	struct hopper_inbound_key key;
+
+	if (buffer_reserve(heads))
+		return -1;
+	for (int end = bpf_map_get_next_key(map, NULL, &key); !end; end = bpf_map_get_next_key(map, &key, &key)) {
+		struct hopper_stored_head head = { .flow = key.flow };
+
+		if (bpf_map_lookup_elem_flags(map, &key, &value, BPF_F_LOCK))
+			continue;
+		hopper_put_be(32, head.epoch, key.epoch);
+		hopper_put_be(16, head.instance, key.instance);
+		hopper_put_be(64, head.sequence, value.window.head);
+		buffer_append(heads, &head, sizeof(head));
+	}
+	return 0;
+}

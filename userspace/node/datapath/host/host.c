@@ -1,0 +1,159 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+#include <ifaddrs.h>
+#include <netinet/in.h>
+#include <netpacket/packet.h>
+#include <stdio.h>
+#include <sys/param.h>
+#include <sys/random.h>
+
+#include "datapath/host/host.h"
+
+#define LEASE_LEN (1ull << 44)
+#define NEW_INSTANCES_END (1ull << 63)
+
+enum { LEASE_RECORD_LEN = 10, RANDOM_INSTANCE_BITS = 10 };
+
+static const struct record_kind lease_kind = { "lease", "HOPL" }, heads_kind = { "heads", "HOPW" };
+
+bool host_needs_lease(const struct module *module)
+{
+	return !module->has_keys || module->lease_end - module->highest_sequence < LEASE_LEN / 4;
+}
+
+/* Drawn for every lease, whether it needs them or not. */
+struct chance {
+	u64 first;
+	u64 skipped;
+	u16 instance;
+};
+
+/*
+ * A repeated number would repeat a nonce. A random instance needs nobody's help, and with the installation's number in
+ * its top bits, a spare cannot draw the same. Two that do are still far apart.
+ */
+static void become_new_instance(struct lease *lease, const struct chance *chance, const struct hopper_identity *enrols)
+{
+	lease->instance = chance->instance;
+	if (enrols)
+		lease->instance =
+			enrols->number << RANDOM_INSTANCE_BITS | chance->instance % (1 << RANDOM_INSTANCE_BITS);
+	/* The module never goes back, nor do receivers' windows if we draw the instance that we were. */
+	lease->start = MAX(lease->start, chance->first % (NEW_INSTANCES_END - LEASE_LEN));
+}
+
+/*
+ * Stores where the module's numbers will end, before it can use them. Returns 1 with a new lease, or 0 if the one in
+ * force will do.
+ */
+static int take_lease(const struct module *module, const struct store *store, const struct hopper_summary *summary,
+		      const struct hopper_identity *enrols, struct lease *lease)
+{
+	bool renews = enrols || host_needs_lease(module), is_new = enrols;
+	u8 record[LEASE_RECORD_LEN];
+	struct buffer stored;
+	struct chance chance;
+
+	*lease = (struct lease){};
+	if (getrandom(&chance, sizeof(chance), 0) != sizeof(chance))
+		return fail_errno("cannot draw a random number");
+	if (store_read_record(store, summary, &lease_kind, &stored) < 0)
+		return -1;
+	if (stored.len == sizeof(record))
+		*lease = (struct lease){ .instance = hopper_get_be(16, stored.bytes),
+					 .start = hopper_get_be(64, stored.bytes + 2) };
+	buffer_wipe(&stored);
+
+	if (module->has_keys) {
+		lease->instance = module->instance;
+		lease->start = MAX(lease->start, module->lease_end);
+		renews &= lease->start <= UINT64_MAX - LEASE_LEN;
+	} else if (!lease->start || lease->start > UINT64_MAX - LEASE_LEN) {
+		/* No lease, or no numbers left: become a new instance. */
+		is_new = true;
+		lease->start = 0;
+	}
+	if (is_new && renews)
+		become_new_instance(lease, &chance, enrols);
+	lease->end = lease->start + (renews ? LEASE_LEN : 0);
+	/* State folders get cloned. Only a lease that extends the one in force goes on where that is. */
+	if (renews && (!module->has_keys || lease->start != module->lease_end))
+		lease->start += chance.skipped % (LEASE_LEN / 2);
+
+	hopper_put_be(16, record, lease->instance);
+	hopper_put_be(64, record + 2, lease->end);
+	if (store_write_record(store, summary, &lease_kind, record, sizeof(record)))
+		return fail("a host must store its sequence lease before it sends");
+	return renews;
+}
+
+int host_load(struct module *module, const struct store *store, const struct buffer *file,
+	      const struct hopper_summary *summary, const struct hopper_identity *enrols, bool force)
+{
+	struct buffer heads;
+	struct lease lease;
+	int result = take_lease(module, store, summary, enrols, &lease);
+
+	if (result < 0 || store_read_record(store, summary, &heads_kind, &heads) < 0)
+		return -1;
+	result = module_load(module, file, result ? &lease : NULL, &heads, force);
+	buffer_wipe(&heads);
+	return result;
+}
+
+int host_save_heads(struct module *module, const struct store *store)
+{
+	struct buffer heads;
+	int result = module_get_heads(module, &heads) ?:
+			     store_write_record(store, &module->summary, &heads_kind, heads.bytes, heads.len);
+
+	buffer_wipe(&heads);
+	return result;
+}
+
+static bool is_ours(const struct hopper_address *addresses, u32 count, bool with_macs, const struct sockaddr *socket)
+{
+	struct hopper_address address = {};
+
+	if (socket && socket->sa_family == AF_PACKET && with_macs) {
+		address.family = HOPPER_ETHERNET;
+		memcpy(address.bytes, ((const struct sockaddr_ll *)socket)->sll_addr, 6);
+	} else if (socket && socket->sa_family == AF_INET) {
+		address.family = HOPPER_IPV4;
+		memcpy(address.bytes, &((const struct sockaddr_in *)socket)->sin_addr, 4);
+	} else if (socket && socket->sa_family == AF_INET6) {
+		address.family = HOPPER_IPV6;
+		memcpy(address.bytes, &((const struct sockaddr_in6 *)socket)->sin6_addr, 16);
+	}
+	for (u32 i = 0; i < count; i++)
+		if (!memcmp(&addresses[i], &address, sizeof(address)))
+			return true;
+	return false;
+}
+
+bool interface_is_among(const struct interface_names *names, const char *name)
+{
+	for (u32 i = 0; i < names->count; i++)
+		if (!strcmp(names->names[i], name))
+			return true;
+	return false;
+}
+
+int host_holders(const struct hopper_address *addresses, u32 count, bool with_macs, struct interface_names *found)
+{
+	struct ifaddrs *all;
+
+	found->count = 0;
+	if (getifaddrs(&all))
+		return fail_errno("cannot list the interfaces");
+	for (struct ifaddrs *one = all; one && found->count < HOPPER_MAX_ADDRESSES; one = one->ifa_next) {
+		char *name = found->names[found->count];
+
+		if (!is_ours(addresses, count, with_macs, one->ifa_addr))
+			continue;
+		/* An IPv4 address may carry a label such as eth0:1. */
+		snprintf(name, IF_NAMESIZE, "%.*s", (int)strcspn(one->ifa_name, ":"), one->ifa_name);
+		found->count += !interface_is_among(found, name);
+	}
+	freeifaddrs(all);
+	return 0;
+}

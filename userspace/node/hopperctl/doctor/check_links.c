@@ -1,0 +1,228 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+/* The interfaces: which of them carry tagged packets, and what would stop those. */
+#include <bpf/bpf.h>
+#include <fnmatch.h>
+#include <inttypes.h>
+#include <linux/if_link.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "datapath/bpf/objects.h"
+#include "datapath/forwarder/coverage.h"
+#include "datapath/forwarder/offloads.h"
+#include "datapath/host/endpoint_maps.h"
+#include "hopperctl/doctor/doctor.h"
+
+enum { DEFAULT_MTU = 1500, MAX_DEPTH = 8, LARGEST_PLAIN_MTU = 3000 };
+
+/* Containers and virtual machines bring NAT and drop rules of their own, which are no fault. */
+static bool is_for_guests(const struct link *link)
+{
+	return link &&
+	       !fnmatch("@(docker|br-????????????|virbr|podman|cni|lx[cd]br|incusbr)*", link->name, FNM_EXTMATCH);
+}
+
+static u8 own_use(const struct exam *exam, const struct interface_names *holders, const struct link *link)
+{
+	const struct node *node = &exam->node;
+	u8 use = interface_is_among(holders, link->name) ? USE_OUTSIDE : 0;
+
+	for (u32 i = 0; i < node->xdp.interface_count; i++)
+		if (!strcmp(node->xdp.interfaces[i].name, link->name))
+			use |= USE_VERIFIED;
+	for (int i = 0; node->module.by_bpf && i < HOPPER_MAX_PORTS; i++)
+		if (endpoint.state->ports[i].ifindex == link->index)
+			use |= endpoint.state->ports[i].outside ? USE_OUTSIDE : USE_INSIDE;
+	if (!exam->summary && link->flags & IFF_UP && !is_for_guests(link) &&
+	    !is_for_guests(link_by_index(&exam->links, link->master)))
+		use |= USE_POSSIBLE;
+	return use;
+}
+
+/* Null unless this is a forwarder whose bundle is at hand. */
+static enum cover *plan_of(const struct exam *exam)
+{
+	return exam->node.forwards && exam->stored.file.len ?
+		       coverage_plan(&exam->links, exam->stored.bundle.settings) :
+		       NULL;
+}
+
+void survey_links(struct exam *exam)
+{
+	const u8 forwarding = USE_VERIFIED | USE_PLANNED | USE_ABOVE;
+	const struct links *links = &exam->links;
+	struct interface_names holders = {};
+	enum cover *plan = plan_of(exam);
+
+	host_interfaces(&exam->node.module, &holders);
+	exam->uses = grow(NULL, links->count, sizeof(*exam->uses));
+	for (u32 i = 0; i < links->count; i++)
+		exam->uses[i] =
+			own_use(exam, &holders, &links->all[i]) | (plan && plan[i] == COVER_CHECKED ? USE_PLANNED : 0);
+	for (int depth = 0; depth < MAX_DEPTH; depth++) {
+		for_each_link(link, links) {
+			const struct link *master = link_by_index(links, link->master);
+
+			if (master && !is_for_guests(master) && use_of(exam, link) & forwarding)
+				exam->uses[master - links->all] |= USE_ABOVE;
+			if (!link->is_port && use_of(exam, link_by_index(links, link->lower)) & forwarding)
+				exam->uses[link - links->all] |= USE_ABOVE;
+		}
+	}
+	free(plan);
+}
+
+static const char *names_of(const struct exam *exam, u8 use)
+{
+	const char *names = NULL;
+
+	for_each_link(link, &exam->links)
+		if (use_of(exam, link) & use)
+			names = names ? text_of("%s, %s", names, link->name) : text_of("%s", link->name);
+	return names;
+}
+
+static const char *attach_command(const struct link *link)
+{
+	char path[PATH_MAX], plain[PATH_MAX];
+
+	objects_find(path, "hopper.bpf.o");
+	return text_of("ip link set dev %s xdp obj %s sec xdp%s", link->name, realpath(path, plain) ?: path,
+		       link->mtu > LARGEST_PLAIN_MTU ? ".frags" : "");
+}
+
+static void check_forwarder_ports(struct exam *exam)
+{
+	enum cover *plan = plan_of(exam);
+	char hole[FAILURE_SIZE] = "";
+
+	for_each_link(link, &exam->links)
+		if ((use_of(exam, link) & (USE_PLANNED | USE_VERIFIED)) == USE_PLANNED)
+			finding(exam, link->flags & IFF_UP ? PROBLEM : WARNING, attach_command(link),
+				"%s has no verifier, so what enters there is not checked; if that is meant, "
+				"leave it out of this forwarder's 'interfaces' in the policy",
+				link->name);
+	if (plan)
+		coverage_find_hole(&exam->links, plan, hole);
+	if (hole[0])
+		finding(exam, PROBLEM, NULL, "%s", hole);
+	if (nothing_found(exam) && !exam->node.xdp.interface_count)
+		finding(exam, PROBLEM, "correct this forwarder's 'interfaces' in the policy",
+			"the verifier is on no interface, so nothing is checked");
+	free(plan);
+}
+
+void check_interfaces(struct exam *exam)
+{
+	const struct module *module = &exam->node.module;
+	const char *verified = names_of(exam, USE_VERIFIED), *outside = names_of(exam, USE_OUTSIDE);
+	struct interface_names holders = {};
+
+	if (exam->node.forwards)
+		check_forwarder_ports(exam);
+	host_interfaces(module, &holders);
+	if (module->summary.address_count && !holders.count)
+		finding(exam, PROBLEM,
+			"give an interface an address that 'hopperctl show' lists, or correct the policy",
+			"no interface holds an address of this host, so none is protected");
+	if (module->summary.is_delegate && (!outside || !names_of(exam, USE_INSIDE)))
+		finding(exam, PROBLEM, "correct 'inside' and 'outside' in the policy, or systemctl restart hopperd",
+			"this delegate has no %s port", outside ? "inside" : "outside");
+	if (!nothing_found(exam))
+		return;
+	if (verified)
+		finding(exam, OK, NULL, "the verifier is on %s", verified);
+	if (outside || holders.count)
+		finding(exam, OK, NULL, "packets are tagged and checked on %s", outside ?: holders.names[0]);
+	if (nothing_found(exam))
+		finding(exam, OK, NULL, "none is protected yet");
+}
+
+static const char *program_name(u32 id)
+{
+	int program = bpf_prog_get_fd_by_id(id);
+	struct bpf_prog_info info = {};
+	u32 len = sizeof(info);
+
+	if (program >= 0) {
+		bpf_obj_get_info_by_fd(program, &info, &len);
+		close(program);
+	}
+	return text_of("%s", info.name[0] ? info.name : "unnamed");
+}
+
+void check_xdp(struct exam *exam)
+{
+	for_each_link(link, &exam->links) {
+		u8 use = use_of(exam, link);
+		const char *fix, *name;
+
+		if (link->attached == XDP_ATTACHED_NONE || use & USE_VERIFIED || !(use & USE_TAGGED))
+			continue;
+		name = program_name(link->program_id);
+		fix = text_of("ip link set dev %s %s off", link->name,
+			      link->attached == XDP_ATTACHED_SKB ? "xdpgeneric" :
+			      link->attached == XDP_ATTACHED_DRV ? "xdpdrv" :
+								   "xdpoffload");
+		if (use & (USE_PLANNED | USE_POSSIBLE))
+			finding(exam, use & USE_PLANNED ? PROBLEM : WARNING, fix,
+				"%s has another XDP program (%s), so the verifier cannot be attached", link->name,
+				name);
+		else
+			finding(exam, WARNING, fix, "%s has another XDP program (%s), which must pass IP protocol %d",
+				link->name, name, HOPPER_IP_PROTOCOL);
+	}
+	if (nothing_found(exam))
+		finding(exam, OK, NULL, "no other XDP program is in the way");
+}
+
+/* A delegate's programs run after the stack's own merging, and cut such packets up again. Only LRO is beyond them. */
+static bool offload_matters(const struct exam *exam, u8 use, enum offload offload)
+{
+	if (use & (USE_VERIFIED | USE_PLANNED))
+		return true;
+	return exam->node.module.summary.is_delegate && use & (USE_INSIDE | USE_OUTSIDE) && offload == OFFLOAD_LRO;
+}
+
+void check_offloads(struct exam *exam)
+{
+	for_each_link(link, &exam->links) {
+		const char *names = "", *settings = "";
+		bool merges = false;
+
+		for (int offload = 0; offload < OFFLOADS; offload++) {
+			if (!offload_matters(exam, use_of(exam, link), offload) || !offload_is_on(link->name, offload))
+				continue;
+			names = text_of("%s%s%s", names, names[0] ? ", " : "", offload_names[offload]);
+			settings = text_of("%s %s off", settings, offload_names[offload]);
+			merges |= offload == OFFLOAD_LRO || offload == OFFLOAD_GRO;
+		}
+		if (names[0])
+			finding(exam, merges ? PROBLEM : WARNING, text_of("ethtool -K %s%s", link->name, settings),
+				"%s %s before they are checked (%s)", link->name,
+				merges ? "merges frames" : "takes VLAN tags off frames", names);
+	}
+	if (nothing_found(exam))
+		finding(exam, OK, NULL, "none is in the way");
+}
+
+void check_mtu(struct exam *exam)
+{
+	u32 needed = exam->summary ? exam->summary->mtu : DEFAULT_MTU;
+	u64 too_big = exam->counters[HOPPER_TOO_BIG] + exam->would_drop[HOPPER_TOO_BIG];
+
+	for_each_link(link, &exam->links)
+		if (use_of(exam, link) & USE_TAGGED && link->mtu < needed)
+			finding(exam, exam->summary && link->flags & IFF_UP ? PROBLEM : WARNING,
+				text_of("ip link set dev %s mtu %u", link->name, needed),
+				"%s has an MTU of %u, and %s is %u, so large tagged packets are lost; "
+				"if the link can take no more, lower 'mtu' in the policy",
+				link->name, link->mtu, exam->summary ? "the domain's" : "a domain's default", needed);
+	if (too_big)
+		finding(exam, WARNING, "hopperctl drops",
+			"%" PRIu64 " packets were too_big: a route's MTU is too low, or an Ethernet-mode frame "
+			"has no room for its tag",
+			too_big);
+	if (nothing_found(exam))
+		finding(exam, OK, NULL, "each interface takes tagged packets of %u bytes", needed);
+}

@@ -1,0 +1,157 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "base/json.h"
+#include "hopperctl/doctor/doctor.h"
+
+static const char *const grade_names[] = { "ok", "warning", "problem" };
+
+/* The drops come before hopperd, so that one which has just started has had time to reach the controller. */
+static const struct check {
+	const char *name;
+	void (*run)(struct exam *exam);
+} checks[] = {
+	{ "kernel", check_kernel },
+	{ "module", check_module },
+	{ "secure_boot", check_secure_boot },
+	{ "next_kernel", check_next_kernel },
+	{ "keys", check_keys },
+	{ "state", check_state },
+	{ "bypass", check_bypass },
+	{ "interfaces", check_interfaces },
+	{ "xdp", check_xdp },
+	{ "offloads", check_offloads },
+	{ "mtu", check_mtu },
+	{ "firewall", check_firewall },
+	{ "nat", check_nat },
+	{ "clones", check_clones },
+	{ "drops", check_drops },
+	{ "hopperd", check_daemon },
+	{ "controller", check_controller },
+	{},
+};
+
+static char *format_text(const char *format, va_list arguments)
+{
+	char *text;
+
+	if (vasprintf(&text, format, arguments) < 0)
+		err(EXIT_FAILURE, "cannot allocate memory");
+	return text;
+}
+
+const char *text_of(const char *format, ...)
+{
+	va_list arguments;
+	const char *text;
+
+	va_start(arguments, format);
+	text = format_text(format, arguments);
+	va_end(arguments);
+	return text;
+}
+
+static u32 finding_count(const struct exam *exam)
+{
+	return exam->findings[OK] + exam->findings[WARNING] + exam->findings[PROBLEM];
+}
+
+bool nothing_found(const struct exam *exam)
+{
+	return finding_count(exam) == exam->findings_before;
+}
+
+void finding(struct exam *exam, enum grade grade, const char *fix, const char *format, ...)
+{
+	va_list arguments;
+	char *message;
+
+	va_start(arguments, format);
+	message = format_text(format, arguments);
+	va_end(arguments);
+	if (exam->json) {
+		printf("%s{\"check\": \"%s\", \"status\": \"%s\"", finding_count(exam) ? ", " : "", exam->check,
+		       grade_names[grade]);
+		json_string(", \"message\": ", message);
+		json_string(", \"fix\": ", fix);
+		putchar('}');
+	} else {
+		printf("%-8s %-12s %s\n", grade_names[grade], exam->check, message);
+		if (fix)
+			printf("%21s fix: %s\n", "", fix);
+		fflush(stdout);
+	}
+	exam->findings[grade]++;
+	free(message);
+}
+
+const struct hopper_controller *control_peer(const struct exam *exam)
+{
+	struct hopper_records settings = exam->stored.bundle.settings;
+	const struct hopper_address *source = (const void *)hopper_records_next(&settings, HOPPER_RECORD_SOURCE);
+	const struct hopper_controller *controller =
+		&exam->stored.bundle.summary.controllers.by_family[source && source->family == HOPPER_IPV6];
+
+	return controller->family ? controller : NULL;
+}
+
+static void read_stored(struct exam *exam)
+{
+	struct store store;
+
+	store_peek(&store, exam->state);
+	if (state_read_current(&store, &exam->stored) && exam->summary) {
+		enum hopper_succession succession =
+			hopper_bundle_succession(exam->summary, &exam->stored.bundle.summary);
+
+		if (succession == HOPPER_OTHER_DOMAIN || succession == HOPPER_OTHER_NODE)
+			held_wipe(&exam->stored);
+	}
+	if (exam->summary || exam->stored.file.len)
+		exam->enrolled = state_read_identity(&store, exam->summary ?: &exam->stored.bundle.summary, NULL);
+	store_close(&store);
+}
+
+/* What cannot be read is a finding too, and the other checks go on without it. */
+static void begin(struct exam *exam)
+{
+	exam->check = "keys";
+	if (node_open(&exam->node, NULL) || node_counters(&exam->node, exam->counters, exam->would_drop))
+		finding(exam, PROBLEM, "systemctl restart hopperd", "%s", failure_cause());
+	exam->summary = node_summary(&exam->node);
+	read_stored(exam);
+	exam->check = "interfaces";
+	failure_forget();
+	if (list_links(&exam->links)) {
+		exam->links = (struct links){};
+		finding(exam, PROBLEM, NULL, "%s", failure_cause());
+	}
+	survey_links(exam);
+}
+
+int doctor(const char *state, u32 seconds, bool json)
+{
+	struct exam exam = { .state = state, .seconds = seconds, .json = json };
+	const u32 *found = exam.findings;
+
+	if (json)
+		printf("{\"findings\": [");
+	begin(&exam);
+	for (const struct check *check = checks; check->name; check++) {
+		exam.check = check->name;
+		exam.findings_before = finding_count(&exam);
+		check->run(&exam);
+	}
+	if (json)
+		printf("], \"problems\": %u, \"warnings\": %u}\n", found[PROBLEM], found[WARNING]);
+	else
+		printf("\n%u problem%s, %u warning%s\n", found[PROBLEM], found[PROBLEM] == 1 ? "" : "s", found[WARNING],
+		       found[WARNING] == 1 ? "" : "s");
+	held_wipe(&exam.stored);
+	node_close(&exam.node);
+	free(exam.links.all);
+	free(exam.uses);
+	return found[PROBLEM] ? -1 : 0;
+}

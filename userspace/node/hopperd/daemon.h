@@ -1,0 +1,71 @@
+/* SPDX-License-Identifier: MIT OR GPL-2.0-only */
+/* What hopperd knows, and its work: daemon.c keeps the machine in step with the bundle, follow.c with the controller.
+ */
+#ifndef HOPPER_DAEMON_H
+#define HOPPER_DAEMON_H
+
+#include "datapath/forwarder/attach.h"
+#include "datapath/loader.h"
+#include "hopperd/alarms.h"
+#include "hopperd/transport.h"
+#include "links/site_links.h"
+
+struct daemon {
+	const char *state;
+	const char *bundle_path; /* or null */
+	const char *object_path; /* or null */
+
+	/* Of the bundle in force. Its data keys are in the kernel and on the disk, and not here. */
+	bool has_bundle;
+	struct hopper_summary summary;
+	struct buffer settings;
+	u32 checksum;
+	u64 trial_end;
+
+	int watcher; /* inotify, on the state folder, or -1 */
+	int watch;
+	u64 files; /* a sum over the watched files, where there is no inotify */
+	struct attachments attachments;
+	struct site_links site_links;
+	struct alarms alarms;
+	char object_problem[FAILURE_SIZE];
+	char neighbour_problem[FAILURE_SIZE];
+
+	bool enrolled; /* and so the client runs */
+	struct transport transport;
+	struct hopper_client client;
+	u64 last_contact; /* when the controller last spoke, or else when the client started */
+	struct buffer incoming;
+	bool incoming_was_used;
+	char refusal[FAILURE_SIZE];
+	char key_problem[FAILURE_SIZE];
+};
+
+static inline struct hopper_records daemon_settings(const struct daemon *daemon)
+{
+	return (struct hopper_records){ daemon->settings.bytes, daemon->settings.bytes + daemon->settings.len };
+}
+
+/* Puts keys and programs in place, and drops privileges. */
+int daemon_start(struct daemon *daemon);
+/* Takes note of the bundle now in force, and wipes it. */
+void daemon_adopt(struct daemon *daemon, struct held *held);
+/* Loads `path`, or with null what is stored. */
+void daemon_reload(struct daemon *daemon, const char *path);
+/* Notices what hopperctl has done. */
+void daemon_check_state(struct daemon *daemon);
+/* Brings interfaces and neighbours in line. */
+void daemon_check_network(struct daemon *daemon);
+/* What needs the operator, or null. */
+const char *daemon_problem(const struct daemon *daemon);
+
+/* Starts, replaces or stops the client, to match the stored identity. */
+void follow_identity(struct daemon *daemon);
+/* Takes what waits on one of the transport's sockets. */
+void follow_receive(struct daemon *daemon, int which);
+/* Whether the controller answers. */
+bool follow_is_answered(const struct daemon *daemon);
+/* What the controller is told as this node's problem, or null. */
+const char *follow_problem(const struct daemon *daemon);
+
+#endif
