@@ -251,6 +251,7 @@ lint: lab
 	$(VENV)/bin/ruff format --check
 	$(VENV)/bin/mypy
 	! grep -rnE --include='*.py' '^(from|import) test_' tests
+	$(VENV)/bin/lint-imports --no-cache
 	$(CLANG_FORMAT) --dry-run -Werror $(C_FILES)
 	scripts/lint-includes
 	shellcheck .ci/run $$(grep -ls '^#!/bin/.*sh' scripts/* scripts/*/* packaging/* debian/* tests/packages/*)

@@ -28,11 +28,11 @@ installable: node build/libblake3.so $(SCHEMA) $(MANUAL)
 build/libblake3.so: packaging/blake3.c $(COMMON)
 	$(CC) $(C_OPTIONS) $(CFLAGS) $(LDFLAGS) -shared -fPIC -o $@ $<
 
-$(SCHEMA): $(wildcard userspace/admin/hopper/*.py userspace/admin/hopper/*/*.py) | $(CONFIG)
+$(SCHEMA): $(addprefix userspace/admin/,$(PYTHON_FILES)) | $(CONFIG)
 	PYTHONPATH=userspace/admin $(PYTHON) -B -m hopper schema >$@
 
 # It writes the other man pages and the completion beside this one.
-$(MANUAL): build/bin/hopperd build/bin/hopperctl userspace/admin/hopper/arguments.py $(DOCS) $(wildcard scripts/manual/*.py)
+$(MANUAL): build/bin/hopperd build/bin/hopperctl userspace/admin/hopper/cli/arguments.py $(DOCS) $(wildcard scripts/manual/*.py)
 	PYTHONPATH=scripts:userspace/admin $(PYTHON) -B -m manual $(@D)
 
 # The module goes in only if `make module` has built it: a router can do without.

@@ -4,7 +4,7 @@ import re
 import subprocess
 from dataclasses import dataclass, field
 
-from hopper import arguments
+from hopper.cli import arguments
 
 _OPTION = re.compile(r"(--[a-z][a-z-]*)(?: ([A-Z][A-Z:]+))?")
 _PATHS = {"FILE", "DIR", "POLICY", "CAPTURE", "BACKUP"}

@@ -237,7 +237,7 @@ def test_applies_at_once(fresh):
 
 
 def test_the_command_line_does_not_import_scapy():
-    code = "import sys, hopper.cli, hopper.commands.policy; print({'scapy'} & set(sys.modules))"
+    code = "import sys, hopper.cli, hopper.cli.commands.policy; print({'scapy'} & set(sys.modules))"
     assert python("-c", code).communicate()[0] == "set()\n"
 
 

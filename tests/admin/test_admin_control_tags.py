@@ -5,9 +5,10 @@ from unittest.mock import Mock
 import pytest
 from scapy.layers.inet import IP
 
-from hopper import control_keys, frames
+from hopper import frames
 from hopper.control import wire
-from hopper.keyplan import Distribution
+from hopper.keys import control_keys
+from hopper.keys.keyplan import Distribution
 from hopper.policy import Controller
 from hopper.protocol import ENCRYPTED, REPLY, Parameters
 from support import A4, ALL_SUITES, B4, ETHER, SEALED, flipped, packed, tagged, udp

@@ -4,9 +4,9 @@ from collections import Counter
 from unittest.mock import Mock
 
 from hopper.control import kiss
-from hopper.control.doorman import Doorman, Line
+from hopper.control.associations import Doorman, Line
 from hopper.control.wire import Sender
-from hopper.store import Installation
+from hopper.state.store import Installation
 
 KEY = bytes(32)
 

@@ -7,8 +7,8 @@ from unittest.mock import Mock
 import pytest
 
 from hopper.bundle import Enrolment, decode
-from hopper.capture import pcap_header
 from hopper.protocol import ANY_PORT
+from hopper.traffic.capture import pcap_header
 
 POLICY = """\
 version: 1

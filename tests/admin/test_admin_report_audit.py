@@ -11,11 +11,13 @@ from scapy.layers.inet import ICMP, IP, TCP, UDP
 from scapy.layers.inet6 import ICMPv6EchoRequest, IPv6
 from scapy.layers.l2 import Dot1Q, Ether
 
-from hopper import capture, frames, store
+from hopper import frames
 from hopper.audit import gather, plant
-from hopper.control.board import Board, Heard
 from hopper.policy import parse
 from hopper.protocol import REPLY, Parameters
+from hopper.state import store
+from hopper.state.reports import Board, Heard
+from hopper.traffic import capture
 
 PLANT = """\
 version: 1

@@ -10,8 +10,9 @@ from scapy.layers.inet import IP, TCP, UDP
 from scapy.layers.l2 import Ether
 from scapy.packet import Raw
 
-from hopper import bundle, frames, parsing, primitives
+from hopper import bundle, frames, primitives
 from hopper.layer import Hopper, HopperFragment
+from hopper.packets import parsing
 from hopper.protocol import ENCRYPTED, HEADER, Parameters, address_text, flow_key, receiver_key
 from lab import ROOT
 from support import (

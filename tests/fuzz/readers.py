@@ -15,12 +15,14 @@ from pathlib import Path
 import atheris
 
 with atheris.instrument_imports(include=["hopper"]):
-    from hopper import policy, store, transitions
-    from hopper.commands.importing import import_
-    from hopper.commands.learning import learn
-    from hopper.commands.untagging import untag
+    from hopper import policy
+    from hopper.cli.commands.importing import import_
+    from hopper.cli.commands.learning import learn
+    from hopper.cli.commands.untagging import untag
     from hopper.control import kiss, messages
-    from hopper.errors import HopperError
+    from hopper.domain import transitions
+    from hopper.state import store
+    from hopper.util.errors import HopperError
 
 SEALED_VECTORS = json.loads((Path(__file__).parents[1] / "vectors-sealed.json").read_text())
 

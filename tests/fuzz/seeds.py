@@ -9,9 +9,9 @@ from scapy.layers.inet6 import ICMPv6DestUnreach, ICMPv6ND_Redirect, ICMPv6Packe
 from scapy.layers.l2 import Ether
 
 from hopper import bundle
-from hopper.capture import Record, pcap_header, pcap_record
 from hopper.control import messages
 from hopper.protocol import ENCRYPTED, Parameters
+from hopper.traffic.capture import Record, pcap_header, pcap_record
 from lab import ROOT
 from support import (
     A4,

@@ -267,7 +267,7 @@ POLICY = {
 }
 
 CONTROLLER = {
-    "userspace/admin/hopper/control/doorman.py": [
+    "userspace/admin/hopper/control/associations.py": [
         ("rate_limited", "whole_at > now + _BURST_SECONDS", OFF),
         ("a duplicate is free", "if one and one.expects(sealed))", "if one)"),
     ],

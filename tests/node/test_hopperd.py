@@ -11,8 +11,8 @@ from pathlib import Path
 import pytest
 
 from hopper import __version__
-from hopper.abilities import FIRST_RELEASE
 from hopper.control import kiss
+from hopper.domain.abilities import FIRST_RELEASE
 from hopper.protocol import Parameters
 from lab import ROOT, XDP_OBJECT
 from support import (

@@ -7,8 +7,9 @@ import pytest
 from scapy.layers.inet import IP, TCP
 from scapy.utils import rdpcap
 
-from hopper import channels, layer, policy
+from hopper import layer, policy
 from hopper.cli import main
+from hopper.policy import channels
 from hopper.protocol import REPLY, address_text
 from lab import ROOT
 from lab.domain import Domain

@@ -7,7 +7,7 @@ import contextlib
 import itertools
 import socket
 
-from hopper import store
+from hopper.state import store
 from lab import boot, load
 from lab.domain import Domain
 from lab.fleet import CONTROLLER, Fleet

@@ -14,7 +14,7 @@ import pytest
 from blake3 import blake3
 
 from hopper import __version__
-from hopper.arguments import COMMANDS
+from hopper.cli.arguments import COMMANDS
 from lab import ROOT
 
 PREFIX = "/opt/plant"

@@ -6,6 +6,7 @@ import timeit
 from typing import Any
 
 from bench import BUILT
+from hopper.bundle.enrolment import IDENTIFIER_SIZE, KEY_SIZE
 from hopper.control import kiss
 
 ASSOCIATION = 0
@@ -15,7 +16,7 @@ _MESSAGES = 500
 
 def _time_in_python(length: int, rounds: int) -> dict[str, Any]:
     """What the controller really runs."""
-    sizes = kiss.IDENTIFIER_SIZE, kiss.KEY_SIZE, kiss.NONCE_SIZE, kiss.NONCE_SIZE
+    sizes = IDENTIFIER_SIZE, KEY_SIZE, kiss.NONCE_SIZE, kiss.NONCE_SIZE
     identifier, key, node_nonce, nonce = map(secrets.token_bytes, sizes)
     node, controller = (kiss.Association(identifier, key, node_nonce, nonce, as_node) for as_node in (True, False))
     message = bytes(length)

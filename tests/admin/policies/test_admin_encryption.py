@@ -14,8 +14,8 @@ from scapy.layers.inet import ICMP, IP, TCP
 from scapy.layers.l2 import Ether
 from scapy.utils import RawPcapReader, wrpcap
 
-from hopper import channels, frames
-from hopper.policy import parse
+from hopper import frames
+from hopper.policy import channels, parse
 from hopper.policy.schema import policy_schema
 from hopper.protocol import ANY_PORT, ENCRYPTED, REPLY
 from support import A4, A_MAC, B4, B_MAC, SEALED, V4, flipped, packed, pieces, tagged, tagged_frame, udp

@@ -8,12 +8,14 @@ import pytest
 from scapy.layers.inet import IP, TCP, UDP
 from scapy.layers.l2 import Ether
 
-from hopper import frames, recovery, transitions
+from hopper import frames
 from hopper.bundle import decode, encode
-from hopper.domain import Trial
-from hopper.issuer import Issuer
+from hopper.domain import transitions
+from hopper.domain.issuer import Issuer
+from hopper.domain.model import Trial
 from hopper.policy import parse
 from hopper.protocol import ANY_PORT, ENCRYPTED, REPLY
+from hopper.state import recovery
 from support import packed
 
 AES, SEALED = "aes-sha256", "siphash-chacha20"

@@ -4,7 +4,7 @@ from itertools import permutations
 
 import pytest
 
-from hopper import subsets
+from hopper.keys import subsets
 from hopper.protocol import REPLY, Flow, Parameters, receiver_keys
 
 POLICY = """\

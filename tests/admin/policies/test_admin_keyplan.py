@@ -4,10 +4,11 @@ from itertools import combinations
 
 import pytest
 
-from hopper import coverfree, strength
-from hopper.keyplan import COVER_FREE, MANUAL, Distribution, NoPlanError, draw
+from hopper.domain import strength
+from hopper.domain.strength import Fall
+from hopper.keys import coverfree
+from hopper.keys.keyplan import COVER_FREE, MANUAL, Distribution, NoPlanError, draw
 from hopper.protocol import Parameters
-from hopper.strength import Fall
 
 
 def classes(count):

@@ -5,9 +5,8 @@ import unicodedata
 
 import pytest
 
-from hopper import channels
 from hopper.bundle import UNLIMITED
-from hopper.policy import PolicyError, load
+from hopper.policy import PolicyError, channels, load
 from hopper.protocol import ANY_PORT, REPLY
 
 BASE = """\

@@ -7,11 +7,12 @@ from pathlib import Path
 
 import pytest
 
-from hopper import operations, store, transitions
 from hopper.bundle import encode
-from hopper.issuer import Issuer
+from hopper.domain import transitions
+from hopper.domain.issuer import Issuer
+from hopper.domain.staging import awaited
 from hopper.policy import PolicyError, parse
-from hopper.staging import awaited
+from hopper.state import store, updates
 
 STAGES = ("observe", "accept", "tag", "enforce")
 PLANT = """\
@@ -181,7 +182,7 @@ def test_after_a_trial_the_stages_go_on_from_where_the_nodes_are(operator, lapse
     operator.apply(plant("enforce"), "--confirm-within 1h")
     step(4)
     with store.transaction(Path("state"), write=True) as state:
-        operations.undo(state, state.require(), "undo", lapsed)
+        updates.undo(state, state.require(), "undo", lapsed)
     assert operator.bundle("scada").stage == stage
 
 

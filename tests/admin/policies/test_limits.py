@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from hopper.capture import pcap_header
+from hopper.traffic.capture import pcap_header
 from lab import ROOT
 
 # The cap on time is several times what any of these takes: it is there to end a search that has no end.

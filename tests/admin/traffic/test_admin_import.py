@@ -10,8 +10,9 @@ import pytest
 from openpyxl.styles import Font
 from openpyxl.xml.constants import SHARED_STRINGS, SHEET_MAIN_NS
 
-from hopper import channels, policy
-from hopper.importing.ports import Services, Unclear
+from hopper import policy
+from hopper.policy import channels
+from hopper.traffic.importing.ports import Services, Unclear
 
 SAMPLES = Path(__file__).parent / "samples"
 MATRIX = (SAMPLES / "matrix.csv").read_text(encoding="utf-8")

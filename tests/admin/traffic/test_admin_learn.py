@@ -9,9 +9,11 @@ from scapy.layers.inet import ICMP, IP, TCP, UDP, fragment
 from scapy.layers.inet6 import ICMPv6EchoReply, ICMPv6EchoRequest, ICMPv6ND_NS, IPv6, fragment6
 from scapy.layers.l2 import ARP, LLC, Dot1Q, Dot3, Ether
 
-from hopper import capture, channels, frames, policy
-from hopper.learning import conversations, uses
+from hopper import frames, policy
+from hopper.policy import channels
 from hopper.protocol import REPLY, Parameters, address_text
+from hopper.traffic import capture
+from hopper.traffic.learning import conversations, uses
 
 A, B, C, SCANNER = "10.0.0.1", "10.0.0.2", "10.0.0.3", "10.0.0.66"
 A_MAC, B_MAC = "02:00:00:00:00:01", "02:00:00:00:00:02"

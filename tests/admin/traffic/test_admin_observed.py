@@ -4,11 +4,11 @@ from contextlib import closing
 from ipaddress import ip_address
 from pathlib import Path
 
-from hopper import store
 from hopper.control import alarms
-from hopper.control.board import Board
 from hopper.control.messages import Drop
 from hopper.protocol import ICMP, REPLY, TCP, UDP, Flow
+from hopper.state import store
+from hopper.state.reports import Board
 
 POLICY = """\
 version: 1

@@ -11,10 +11,10 @@ from scapy.layers.inet import ICMP, TCP
 from scapy.layers.l2 import LLC, STP, Dot1Q, Dot3, Ether
 from scapy.utils import RawPcapReader, RawPcapWriter
 
-from hopper.capture import Capture
 from hopper.cli import main
-from hopper.errors import HopperError
 from hopper.protocol import ENCRYPTED, REPLY
+from hopper.traffic.capture import Capture
+from hopper.util.errors import HopperError
 from lab import ROOT
 from support import A_MAC, B_MAC, ETHER, SEALED, V4, V6, pieces, tagged, tagged_frame, udp, vector_cases
 

@@ -5,7 +5,7 @@
 
 from collections.abc import Collection, Sequence
 
-from hopper.parsing import (
+from hopper.packets.parsing import (
     FIRST_ETHER_TYPE,
     FRAGMENT_HEADER,
     IPV4,
@@ -21,6 +21,8 @@ from hopper.parsing import (
     split,
     split_ip,
 )
+from hopper.packets.tags import Envelope, free_bits_in
+from hopper.packets.verdicts import envelope_of, receive, verify
 from hopper.protocol import (
     ENCRYPTED,
     ETHER_TYPE,
@@ -36,8 +38,6 @@ from hopper.protocol import (
     FreeBits,
     Parameters,
 )
-from hopper.tags import Envelope, free_bits_in
-from hopper.verdicts import envelope_of, receive, verify
 
 __all__ = [
     "Frame",

@@ -57,7 +57,7 @@ class HashedSuite(Suite):
 
 @dataclass(frozen=True)
 class SealedSuite(Suite):
-    """SipHash for keys and MACs. hopper.tags makes the seal."""
+    """SipHash for keys and MACs. hopper.packets.tags makes the seal."""
 
     sealed = True
 

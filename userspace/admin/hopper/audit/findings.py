@@ -6,8 +6,8 @@ from hopper.audit import loosenings, zones
 from hopper.audit.model import HIGH, MEDIUM, NOTE, SEVERITIES, Audit, Finding
 from hopper.audit.plant import Plant
 from hopper.audit.reach import ROOT_KEYS
-from hopper.prose import plural
-from hopper.survey import SILENT, UNENROLLED, UNHEARD
+from hopper.state.survey import SILENT, UNENROLLED, UNHEARD
+from hopper.util.prose import plural
 
 # For each kind of exception: how bad it is, what is counted, and what to say.
 _LOOSENINGS = {

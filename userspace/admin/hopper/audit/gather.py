@@ -3,14 +3,14 @@
 from collections.abc import Iterator, Sequence
 from hashlib import sha256
 
-from hopper import times
 from hopper.audit import findings, loosenings, unused, zones
 from hopper.audit.model import Audit, Device, Flow
 from hopper.audit.plant import Plant
 from hopper.audit.reach import Graph
-from hopper.capture import Capture
+from hopper.policy.stages import DOMAIN, NAMES
 from hopper.protocol import address_text
-from hopper.stages import DOMAIN, NAMES
+from hopper.traffic.capture import Capture
+from hopper.util import times
 
 
 def audit(plant: Plant, file: str | None, captures: Sequence[Capture]) -> Audit:

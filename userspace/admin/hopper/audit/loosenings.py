@@ -5,13 +5,13 @@ from collections.abc import Iterator
 from hopper.audit.model import Loosening
 from hopper.audit.plant import Plant
 from hopper.bundle import UNLIMITED
-from hopper.encryption import Readiness
+from hopper.domain.encryption import Readiness
 from hopper.policy.model import Rule
 from hopper.policy.problems import Log
 from hopper.policy.rules import expand, is_tunnel
 from hopper.policy.services import ANY_PORT_REPLY
+from hopper.policy.stages import NAMES
 from hopper.protocol import ANY_PORT, address_text
-from hopper.stages import NAMES
 
 BYPASS, STAGE, FORWARDER_STAGE, UNENCRYPTED, TUNNEL, WIDE, WIDE_REPLY, FORGEABLE, LEGACY, LINK, CELL = KINDS = (
     *("bypass", "stage", "forwarder_stage", "unencrypted", "unchecked_contents", "any_port", "any_port_reply"),

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from hopper.strength import Strength
+from hopper.domain.strength import Strength
 
 HIGH, MEDIUM, NOTE = SEVERITIES = "high", "medium", "note"
 # Reach is quadratic in the number of devices, so its lists of names end here. The counts beside them are whole.

@@ -10,7 +10,7 @@ from hopper.audit import picture
 from hopper.audit.model import Audit, Flow, Reach
 from hopper.audit.text import visible
 from hopper.audit.zones import NETWORK, NO_ZONE, ZONE
-from hopper.prose import plural
+from hopper.util.prose import plural
 
 _SHORT, _LONG = Markup("<bdi>{}</bdi>"), Markup('<bdi class="long">{}</bdi>')
 _UNBROKEN = 24

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from hopper.audit.model import Audit, Conduit, Zone
 from hopper.audit.text import visible
 from hopper.audit.zones import NETWORK, NO_ZONE
-from hopper.prose import plural
+from hopper.util.prose import plural
 
 WIDTH = 1040
 MAX_ZONES = 36

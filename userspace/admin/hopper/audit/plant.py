@@ -7,17 +7,17 @@ from functools import cached_property
 from hashlib import sha256
 from pathlib import Path
 
-from hopper import store, strength
 from hopper.audit.wording import Wording
-from hopper.control import board
-from hopper.domain import Domain
-from hopper.errors import HopperError
-from hopper.operations import stored_policy
+from hopper.domain import strength
+from hopper.domain.model import Domain
 from hopper.policy import Policy, load
 from hopper.policy.delegates import cells
 from hopper.policy.model import Rule
-from hopper.stages import ENFORCE, Levels
-from hopper.survey import REVOKED, Row, survey
+from hopper.policy.stages import ENFORCE, Levels
+from hopper.state import reports, store
+from hopper.state.survey import REVOKED, Row, survey
+from hopper.state.updates import stored_policy
+from hopper.util.errors import HopperError
 
 
 @dataclass
@@ -29,7 +29,7 @@ class Plant:
     domain: Domain | None = None
     rows: dict[str, list[Row]] = field(default_factory=dict)
     sent: dict[str, int] = field(default_factory=dict)
-    alarms: list[board.Sighting] = field(default_factory=list)
+    alarms: list[reports.Sighting] = field(default_factory=list)
 
     @cached_property
     def wording(self) -> Wording:
@@ -114,7 +114,7 @@ def read(file: str | None, state: Path | None) -> Plant:
         raise HopperError(f"{file} is for domain {plant.policy.domain!r}, and {state} holds {domain.name!r}")
     for row in rows:
         plant.rows.setdefault(row.node, []).append(row)
-    status = board.read(state)
+    status = reports.read(state)
     for one in installations:
         if (heard := status.heard.get(one.identifier)) and heard.last_contact is not None:
             plant.sent[one.node] = plant.sent.get(one.node, 0) + heard.counters.get("sent", 0)

@@ -4,9 +4,9 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator
 
-from hopper import channels
 from hopper.audit import bits
-from hopper.channels import Channels
+from hopper.policy import channels
+from hopper.policy.channels import Channels
 from hopper.policy.model import Host, Rule
 from hopper.policy.services import Service, openings
 

@@ -5,10 +5,8 @@ from collections.abc import Iterable
 from functools import lru_cache
 from typing import NamedTuple
 
-from hopper import channels
 from hopper.audit import bits
-from hopper.capture import ETHERNET as ETHERNET_LINK
-from hopper.capture import Capture, Record
+from hopper.policy import channels
 from hopper.policy.model import Host, Rule
 from hopper.policy.services import ANY_PORT_REPLY, SAME_PORT_REPLY, Service, openings
 from hopper.protocol import (
@@ -26,6 +24,8 @@ from hopper.protocol import (
     TCP,
     UDP,
 )
+from hopper.traffic.capture import ETHERNET as ETHERNET_LINK
+from hopper.traffic.capture import Capture, Record
 
 _IPV4, _IPV6, _VLAN_TYPES, _FIRST_TYPE = 0x0800, 0x86DD, (0x8100, 0x88A8), 0x0600
 _IPV6_OPTIONS = (0, 43, 60)

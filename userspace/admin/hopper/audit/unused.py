@@ -3,17 +3,17 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
-from hopper import times
 from hopper.audit import redundancy
 from hopper.audit.model import Evidence, Unused
 from hopper.audit.plant import Plant
 from hopper.audit.traffic import Span, Usage
-from hopper.capture import Capture
 from hopper.policy.model import Host, Rule
 from hopper.policy.services import NO_REPLY
-from hopper.prose import plural
+from hopper.policy.stages import TAG
 from hopper.protocol import TCP
-from hopper.stages import TAG
+from hopper.traffic.capture import Capture
+from hopper.util import times
+from hopper.util.prose import plural
 
 POLICY, STATE, CAPTURE = "policy", "state", "capture"
 _LINES_NAMED = 5

@@ -7,7 +7,7 @@ from hopper.audit.loosenings import of_rule
 from hopper.audit.model import Conduit, Zone
 from hopper.audit.plant import Plant
 from hopper.policy.model import Host
-from hopper.stages import ENFORCE
+from hopper.policy.stages import ENFORCE
 
 ZONE = "zone"
 NO_ZONE, NETWORK = "(no zone)", "(network)"

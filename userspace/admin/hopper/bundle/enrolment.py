@@ -7,8 +7,9 @@ from typing import NamedTuple
 from hopper.bundle.layout import CRC_SIZE, FORMAT_VERSION, require
 
 ENROLMENT_MAGIC = b"HOPE"
+IDENTIFIER_SIZE, KEY_SIZE = 8, 32
 
-_ENROLMENT = struct.Struct(">4sHH8s32s")
+_ENROLMENT = struct.Struct(f">4sHH{IDENTIFIER_SIZE}s{KEY_SIZE}s")
 
 
 class Enrolment(NamedTuple):

@@ -3,8 +3,8 @@
 import struct
 from enum import IntEnum
 
-from hopper.errors import HopperError
 from hopper.protocol import FAMILY_BY_SIZE, KEY_SIZE, NO_FREE_BITS, Flow, FreeBits, Parameters, family
+from hopper.util.errors import HopperError
 
 MAGIC = b"HOPB"
 FORMAT_VERSION = 1

@@ -7,12 +7,12 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from hopper.bundle.layout import pack_flow
-from hopper.channels import Run
-from hopper.control.board import Sighting
 from hopper.control.messages import Drop
-from hopper.domain import Domain
-from hopper.drafting.known import is_fixed
+from hopper.domain.model import Domain
+from hopper.policy.channels import Run
 from hopper.protocol import TCP, UDP, Flow, address_text
+from hopper.state.reports import Sighting
+from hopper.traffic.drafting.known import is_fixed
 
 # Nodes report replays only of a flow that brings nothing else.
 ALARMING = ("bad_tag", "bad_seal", "replay")

@@ -8,15 +8,15 @@ from collections.abc import Callable, Iterable
 
 from hopper.bundle import BundleError, encode
 from hopper.control import messages
-from hopper.control.doorman import Doorman, Line
-from hopper.control.ladder import Crowd, next_share
+from hopper.control.associations import Doorman, Line
 from hopper.control.messages import Fetch, Report, Share
 from hopper.control.peer import Offer, Peer, Target
+from hopper.control.rejoining import Crowd, next_share
 from hopper.control.wire import Sender
-from hopper.issuer import Issuer
-from hopper.store import Installation
+from hopper.domain.issuer import Issuer
+from hopper.state.reports import REPORT_SECONDS
+from hopper.state.store import Installation
 
-REPORT_SECONDS = 30
 _RETRY_SECONDS = (0.3, 0.3, 0.3, 0.6, 0.6, 1.2, 2.4, 5)
 _EXCUSED_RETRY_SECONDS = 30
 _REST_SECONDS = 5

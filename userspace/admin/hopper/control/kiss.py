@@ -9,11 +9,11 @@ from nacl.bindings import crypto_aead_chacha20poly1305_ietf_decrypt as decrypt
 from nacl.bindings import crypto_aead_chacha20poly1305_ietf_encrypt as encrypt
 from nacl.exceptions import CryptoError
 
+from hopper.bundle.enrolment import KEY_SIZE
+
 VERSION = 1
 HELLO, WELCOME, CALL, SEALED = 1, 2, 3, 4
-KEY_SIZE = 32
 NONCE_SIZE = 16
-IDENTIFIER_SIZE = 8
 MAX_SKIP = 128
 MAX_GENERATIONS_AHEAD = 4096
 NO_NONCE = bytes(NONCE_SIZE)

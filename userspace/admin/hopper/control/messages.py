@@ -4,8 +4,8 @@ import struct
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from hopper.abilities import FIRST_RELEASE, Abilities
 from hopper.bundle import unpack_flow
+from hopper.domain.abilities import FIRST_RELEASE, Abilities
 from hopper.protocol import VERDICTS, Flow
 
 REPORT, ACKNOWLEDGEMENT, PIECE, FETCH = 1, 2, 3, 4

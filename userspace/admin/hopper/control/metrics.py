@@ -14,10 +14,10 @@ from typing import Any
 from prometheus_client import CollectorRegistry, MetricsHandler
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, InfoMetricFamily, Metric
 
-from hopper import __version__, store
-from hopper.control import board
-from hopper.errors import HopperError
-from hopper.survey import STATES, Row, survey
+from hopper import __version__
+from hopper.state import reports, store
+from hopper.state.survey import STATES, Row, survey
+from hopper.util.errors import HopperError
 
 DEFAULT = "127.0.0.1:9254"
 _PREFIX = "hopper_controller_"
@@ -40,7 +40,7 @@ class _Collector:
         with store.transaction(self._state) as opened:
             domain = opened.outline()
             rows = survey(opened, domain)
-        heard, states = board.read(self._state, nodes=False), Counter(row.state for row in rows if not row.spare)
+        heard, states = reports.read(self._state, nodes=False), Counter(row.state for row in rows if not row.spare)
         yield InfoMetricFamily(
             _PREFIX + "build", "The release and the domain.", {"version": __version__, "domain": domain.name}
         )

@@ -1,8 +1,8 @@
 """Tells when the stages may take their next step."""
 
 from hopper.control.fleet import Fleet
-from hopper.domain import Domain
-from hopper.staging import awaited
+from hopper.domain.model import Domain
+from hopper.domain.staging import awaited
 
 
 class Pacer:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from hopper.control.doorman import Line
+from hopper.control.associations import Line
 from hopper.control.kiss import Association
 from hopper.control.messages import Report, Share
 

@@ -5,20 +5,20 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from hopper.control import board
 from hopper.control.alarms import Alarms
-from hopper.control.board import Board, Heard
 from hopper.control.fleet import Fleet
 from hopper.control.messages import Report, Share
 from hopper.control.peer import Peer
 from hopper.protocol import VERDICTS
+from hopper.state import reports
+from hopper.state.reports import Board, Heard
 
 _INTERVAL = 1
 
 
 class Publisher:
     def __init__(self, directory: Path, complain: Callable[[str], None]) -> None:
-        self.before = board.read(directory)
+        self.before = reports.read(directory)
         self._directory, self._complain = directory, complain
         self._board: Board | None = None
         self._next, self._reached = 0.0, 0
@@ -55,7 +55,7 @@ class Publisher:
             self._board = self._board or Board(self._directory)
             self._board.write(((peer.line.installation.identifier, _heard(peer)) for peer in fleet.touched), facts)
         except (sqlite3.Error, OSError) as error:
-            return self._complain(f"cannot write {self._directory / board.FILE_NAME}: {error}")
+            return self._complain(f"cannot write {self._directory / reports.FILE_NAME}: {error}")
         fleet.touched.clear()
         alarms.changed = False
 
@@ -70,7 +70,7 @@ def _heard(peer: Peer) -> Heard:
         control_epochs=list(report.control.epochs),
         trial=report.trial,
         counters=_by_verdict(report.counters),
-        problem=board.OUTDATED_KEY if peer.line.outdated_hello else report.problem,
+        problem=reports.OUTDATED_KEY if peer.line.outdated_hello else report.problem,
         excused=peer.excused,
         bypassed=report.bypassed,
         bpf=report.bpf,

@@ -9,20 +9,21 @@ from contextlib import ExitStack, closing
 from dataclasses import replace
 from pathlib import Path
 
-from hopper import abilities, describe, note, operations, recovery, store, transitions
-from hopper.control import board, messages
+from hopper.control import messages
 from hopper.control.alarms import Alarms
-from hopper.control.doorman import Doorman
+from hopper.control.associations import Doorman
 from hopper.control.fleet import Fleet
 from hopper.control.messages import Drop, Report
 from hopper.control.pacer import Pacer
 from hopper.control.peer import Peer
 from hopper.control.publisher import Publisher
 from hopper.control.wire import Wire
-from hopper.domain import Domain
-from hopper.errors import HopperError
-from hopper.issuer import Issuer
-from hopper.stages import ENFORCE
+from hopper.domain import abilities, describe, note, transitions
+from hopper.domain.issuer import Issuer
+from hopper.domain.model import Domain
+from hopper.policy.stages import ENFORCE
+from hopper.state import recovery, reports, store, updates
+from hopper.util.errors import HopperError
 
 _TICK = 0.05
 _SAVE_SECONDS = 0.5
@@ -43,7 +44,7 @@ class Server:
         syslog.openlog("hopper", syslog.LOG_PID, syslog.LOG_DAEMON)
         self.stopping = False
         self._state = stack.enter_context(closing(store.connect(directory, write=True)))
-        stack.enter_context(board.lock(directory))
+        stack.enter_context(reports.lock(directory))
         with self._state.transaction():
             self._issuer, self._fingerprint = Issuer(self._state.require()), self._state.fingerprint()
         self._doorman = Doorman(Wire(self.domain.require_controller()))
@@ -171,9 +172,9 @@ class Server:
             waited = now - self._started > controller.patience
             return self._verify if waited or self._has_heard_enough(now) else None
         if domain.trial and clock >= domain.trial.deadline:
-            return lambda: operations.undo(state, domain, "undo for want of confirmation", lapsed=True)[0]
+            return lambda: updates.undo(state, domain, "undo for want of confirmation", lapsed=True)[0]
         if domain.next_expiry and clock >= domain.next_expiry:
-            return lambda: operations.expire(state, domain)
+            return lambda: updates.expire(state, domain)
         if domain.rollout.moving:
             self._excuse_the_slow(now)
             # A rekey goes first, since it may be shutting someone out.

@@ -4,9 +4,9 @@ from collections.abc import Callable
 
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 
+from hopper.packets.tags import Envelope
 from hopper.protocol import Flow, Parameters
 from hopper.suites import AES, SUITES
-from hopper.tags import Envelope
 
 _ECB = modes.ECB()
 

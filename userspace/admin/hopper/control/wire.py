@@ -11,8 +11,8 @@ from functools import lru_cache, partial
 from typing import NamedTuple
 
 from hopper.control.tagger import tagger
-from hopper.control_keys import ControlEpoch
-from hopper.errors import HopperError
+from hopper.keys.control_keys import ControlEpoch
+from hopper.packets.tags import Envelope, free_bits_in, is_laid_out
 from hopper.policy import Controller
 from hopper.protocol import (
     DATA_EPOCHS,
@@ -26,7 +26,7 @@ from hopper.protocol import (
     Flow,
     flow_keys,
 )
-from hopper.tags import Envelope, free_bits_in, is_laid_out
+from hopper.util.errors import HopperError
 
 _UDP = struct.Struct(">HHHH")
 _SEND_BYTES = 32 << 20

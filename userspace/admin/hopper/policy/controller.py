@@ -1,11 +1,11 @@
 """The `controller` section."""
 
-from hopper import times
-from hopper.errors import suggest
 from hopper.policy import values
 from hopper.policy.document import Mapping, Node, Scalar
 from hopper.policy.model import Controller, Host
 from hopper.policy.problems import Log, Problem, quote
+from hopper.util import times
+from hopper.util.errors import suggest
 
 # What the channel's longest message needs under the longest tag.
 MIN_MTU = 1280

@@ -4,13 +4,13 @@ from collections import Counter
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
 
-from hopper.errors import suggest
 from hopper.policy import values
 from hopper.policy.addresses import ip_address
 from hopper.policy.document import Node
 from hopper.policy.forwarders import exact_interface, interface_name
 from hopper.policy.model import Delegate, Forwarder, Host
 from hopper.policy.problems import Log, Problem, quote
+from hopper.util.errors import suggest
 
 MAX_INSIDE = 31
 

@@ -1,7 +1,7 @@
 """What `encrypt: true` covers, where flows overlap."""
 
-from hopper import channels
-from hopper.channels import NONE, Grants
+from hopper.policy import channels
+from hopper.policy.channels import NONE, Grants
 from hopper.policy.model import Rule
 from hopper.policy.problems import Log
 from hopper.policy.rules import expand, granted_by

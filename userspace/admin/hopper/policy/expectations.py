@@ -1,8 +1,7 @@
 """The policy's own `tests`, judged on the grants that the keys will be made from."""
 
-from hopper import channels
-from hopper.channels import NONE, Grants
-from hopper.policy import values
+from hopper.policy import channels, values
+from hopper.policy.channels import NONE, Grants
 from hopper.policy.document import Node
 from hopper.policy.hosts import Inventory
 from hopper.policy.model import Host, Rule

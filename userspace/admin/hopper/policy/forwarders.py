@@ -7,7 +7,7 @@ from hopper.policy.addresses import ip_address, ip_interface, mac_address
 from hopper.policy.document import Mapping, Node
 from hopper.policy.model import Attachment, Forwarder
 from hopper.policy.problems import Log, Problem, quote
-from hopper.policy.stages import read_stage
+from hopper.policy.stage_settings import read_stage
 
 DEFAULT_CLASS = "default"
 MAX_CLASSES = 256

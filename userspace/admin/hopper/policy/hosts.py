@@ -4,14 +4,14 @@ import ipaddress
 from collections.abc import Collection
 
 from hopper.bundle import MAX_ADDRESSES
-from hopper.errors import suggest
 from hopper.policy import values
 from hopper.policy.addresses import ip_address, ip_interface, mac_address
 from hopper.policy.document import Node, Scalar
 from hopper.policy.forwarders import exact_interface
 from hopper.policy.model import Attachment, Host
 from hopper.policy.problems import Limit, Log, Problem, quote
-from hopper.policy.stages import read_stage
+from hopper.policy.stage_settings import read_stage
+from hopper.util.errors import suggest
 
 MENTIONS = Limit(3_000_000, "mentions of hosts, counting each member of a group", "use smaller groups")
 

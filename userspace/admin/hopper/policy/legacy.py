@@ -3,7 +3,6 @@
 import re
 
 from hopper.bundle import CUSTOM_KINDS, LEGACY_KINDS, MAX_LEGACY_SENDERS, UNLIMITED
-from hopper.errors import suggest
 from hopper.policy import values
 from hopper.policy.addresses import ip_address, is_mac, mac_address
 from hopper.policy.document import Mapping, Node
@@ -12,6 +11,7 @@ from hopper.policy.hosts import Inventory
 from hopper.policy.model import Settings
 from hopper.policy.problems import Log, Problem, quote
 from hopper.protocol import ETHER_NAMES
+from hopper.util.errors import suggest
 
 DEFAULT_RATE = 100
 

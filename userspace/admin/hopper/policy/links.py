@@ -3,13 +3,13 @@
 import zlib
 
 from hopper.bundle import MIN_MTU
-from hopper.errors import suggest
 from hopper.policy import values
 from hopper.policy.addresses import ip_address, ip_interface
 from hopper.policy.document import Node, Scalar
 from hopper.policy.forwarders import exact_interface
 from hopper.policy.model import End, Forwarder, SiteLink
 from hopper.policy.problems import Log, Problem, quote
+from hopper.util.errors import suggest
 
 MAX_NAME_BYTES = 13
 FOREIGN_MTU = 1500

@@ -4,8 +4,7 @@ import os
 import time
 from dataclasses import replace
 
-from hopper.errors import HopperError
-from hopper.policy import document, encryption, legacy, stages, values
+from hopper.policy import document, encryption, legacy, stage_settings, values
 from hopper.policy.controller import read_controller
 from hopper.policy.delegates import check_devices, read_delegates, warn_of_neighbours
 from hopper.policy.document import Node
@@ -20,6 +19,7 @@ from hopper.policy.profiles import node_addresses, profiles
 from hopper.policy.rules import check_bundle_sizes, expand, read_rules, warn_of_shadowed_requests
 from hopper.policy.services import Catalogue
 from hopper.policy.settings import check_plan, read_settings
+from hopper.util.errors import HopperError
 
 MAX_FILE_SIZE = 64 << 20
 
@@ -90,7 +90,7 @@ def _read(source: bytes, now: float, additions: bytes, log: Log) -> Policy:
         log.stop_on_errors()
     inventory = Inventory(top["hosts"], addresses, log)
     check_devices(inventory.hosts, delegates, forwarders, log)
-    levels = stages.read_levels(top, inventory.hosts, forwarders, log)
+    levels = stage_settings.read_levels(top, inventory.hosts, forwarders, log)
     rates, senders = legacy.read_legacy(top.get("legacy"), inventory, addresses, log)
     settings = replace(settings, legacy=rates, legacy_senders=senders)
     with log:
@@ -105,7 +105,7 @@ def _read(source: bytes, now: float, additions: bytes, log: Log) -> Policy:
     # What follows would only repeat these errors in other words.
     log.stop_on_errors()
     connections = profiles(inventory.hosts, forwarders, delegates, addresses, settings.controller, log)
-    stages.check_flows(rules, levels, log)
+    stage_settings.check_flows(rules, levels, log)
     encryption.check_suite(rules, settings.parameters, log)
 
     plan_line = line_of("distribution", "crypto", "forwarders")
@@ -129,7 +129,7 @@ def _read(source: bytes, now: float, additions: bytes, log: Log) -> Policy:
     encrypted = encryption.encrypted_part(rules, grants, log)
     _warn_of_unresolvable(inventory.hosts, settings, line_of("legacy", "hosts"), log)
     warn_of_neighbours(inventory.hosts.values(), delegates, log)
-    stages.warn_of_lax_forwarders(levels, inventory.hosts, forwarders, log)
+    stage_settings.warn_of_lax_forwarders(levels, inventory.hosts, forwarders, log)
     return Policy(
         source=source,
         file=log.file,

@@ -3,12 +3,12 @@
 from dataclasses import dataclass, field
 
 from hopper.bundle import UNLIMITED
-from hopper.channels import Grants
-from hopper.keyplan import Distribution
+from hopper.keys.keyplan import Distribution
+from hopper.policy.channels import Grants
 from hopper.policy.problems import Note
 from hopper.policy.services import Catalogue, Service
+from hopper.policy.stages import Levels
 from hopper.protocol import Parameters
-from hopper.stages import Levels
 
 
 @dataclass(frozen=True, slots=True)

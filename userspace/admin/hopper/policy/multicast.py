@@ -1,7 +1,7 @@
 """The `multicast` section: groups that receive under one address."""
 
-from hopper import subsets
 from hopper.bundle import MAX_BROADCASTS
+from hopper.keys import subsets
 from hopper.policy import values
 from hopper.policy.addresses import broadcast_address, group_address
 from hopper.policy.document import Node, Scalar

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from types import TracebackType
 from typing import NamedTuple
 
-from hopper.errors import HopperError
+from hopper.util.errors import HopperError
 
 MAX_ERRORS = 25
 

@@ -3,9 +3,9 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
-from hopper import bundle, channels, times
-from hopper.channels import Channels, Grants
-from hopper.policy import values
+from hopper import bundle
+from hopper.policy import channels, values
+from hopper.policy.channels import Channels, Grants
 from hopper.policy.document import Node, Scalar
 from hopper.policy.ethernet import IP_TYPES
 from hopper.policy.hosts import Inventory
@@ -21,6 +21,7 @@ from hopper.policy.services import (
     openings,
 )
 from hopper.protocol import ETHERNET, FAMILY_NAMES, Parameters, address_text
+from hopper.util import times
 
 MAX_ADDRESS_PAIRS = 1_000_000
 

@@ -4,9 +4,9 @@ from collections.abc import Iterable
 from typing import Any
 
 from hopper.bundle import LEGACY_KINDS, MIN_MTU
-from hopper.keyplan import COVER_FREE, MANUAL, RANDOM
+from hopper.keys.keyplan import COVER_FREE, MANUAL, RANDOM
+from hopper.policy.stages import LEVELS
 from hopper.protocol import ETHER_NAMES, MAX_MACS
-from hopper.stages import LEVELS
 from hopper.suites import SEALED_SUITE, SUITES
 
 Schema = dict[str, Any]

@@ -5,14 +5,13 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
-from hopper import channels
-from hopper.channels import PROTOCOL_NAMES, Channels, Run
-from hopper.errors import closest, suggest
-from hopper.policy import values
+from hopper.policy import channels, values
+from hopper.policy.channels import PROTOCOL_NAMES, Channels, Run
 from hopper.policy.document import Node
 from hopper.policy.ethernet import ether_type
 from hopper.policy.problems import Limit, Log, Problem, quote
 from hopper.protocol import ANY_PORT, ETHER_NAMES, ETHERNET, FORBIDDEN_PROTOCOLS, ICMP, ICMPV6, REPLY, TCP, UDP
+from hopper.util.errors import closest, suggest
 
 MAX_RANGE = 1024
 MENTIONS = Limit(3_000_000, "mentions of services, counting each part of a named one", "use port ranges")

@@ -4,16 +4,16 @@ import re
 from collections.abc import Collection
 from dataclasses import replace
 
-from hopper import keyplan
 from hopper.bundle import MIN_MTU
-from hopper.errors import suggest
-from hopper.keyplan import COVER_FREE, MANUAL, RANDOM, Distribution, Plan
+from hopper.keys import keyplan
+from hopper.keys.keyplan import COVER_FREE, MANUAL, RANDOM, Distribution, Plan
 from hopper.policy import values
 from hopper.policy.document import Mapping, Node, Scalar, Sequence
 from hopper.policy.model import Settings, SiteLink
 from hopper.policy.problems import Log, Problem, quote
 from hopper.protocol import MAX_MACS, Parameters
 from hopper.suites import SUITES
+from hopper.util.errors import suggest
 
 DEFAULT_MTU = 1500
 

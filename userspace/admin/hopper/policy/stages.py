@@ -1,72 +1,108 @@
-"""The stage of the domain, of each zone, host and forwarder, and which of them can work together."""
+"""Where each host and forwarder is in a roll-out, and the order in which they move.
 
-from collections.abc import Iterable
+Each step moves one wave by one level, and is safe with any mix of nodes before and after it. `accept` takes two levels
+because a node must read tags before its peers may be told that it does.
+"""
 
-from hopper.bundle import MAX_EXEMPT
-from hopper.errors import suggest
-from hopper.policy import values
-from hopper.policy.document import Node
-from hopper.policy.model import Forwarder, Host, Rule
-from hopper.policy.problems import Log, Problem, quote
-from hopper.stages import ACCEPT, DOMAIN, ENFORCE, LEVELS, NAMES, TAG, Levels
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field, replace
 
-
-def read_stage(fields: dict[str, Node]) -> int | None:
-    return LEVELS[values.choice(fields["stage"], "stage", LEVELS)] if "stage" in fields else None
-
-
-def read_levels(top: dict[str, Node], hosts: dict[str, Host], forwarders: dict[str, Forwarder], log: Log) -> Levels:
-    """A host's own stage comes before its zone's, and that before the domain's."""
-    default, zones = None, dict[str | None, int | None]()
-    with log:
-        default = read_stage(top)
-    with log:
-        known = {host.zone for host in hosts.values() if host.zone}
-        for key, value in values.entries(top.get("zones"), "zones", "{dam: {stage: tag}}"):
-            with log:
-                if key.text not in known:
-                    advice = suggest(key.text, known, "give a host that zone, or remove it")
-                    raise Problem(key.line, f"no host is in the zone {quote(key.text)}; {advice}")
-                what = f"zone {quote(key.text)}"
-                zones[key.text] = read_stage(values.fields(value, log, what, "{stage: tag}", ["stage"]))
-
-    def first(*given: int | None) -> int:
-        return next(level for level in (*given, default, ENFORCE) if level is not None)
-
-    own = {name: first(host.stage, zones.get(host.zone)) for name, host in hosts.items()}
-    transit = {DOMAIN: first()} | {name: first(forwarder.stage) for name, forwarder in forwarders.items()}
-    return Levels(*({name: level for name, level in each.items() if level != ENFORCE} for each in (own, transit)))
+OBSERVE, READING, ACCEPT, TAG, ENFORCE = range(5)
+LEVELS = {"observe": OBSERVE, "accept": ACCEPT, "tag": TAG, "enforce": ENFORCE}
+NAMES = ("observe", "accept", "accept", "tag", "enforce")
+# Under `transit`, the domain's own stage, which holds for the nodes that are not forwarders.
+DOMAIN = ""
 
 
-def check_flows(rules: list[Rule], levels: Levels, log: Log) -> None:
-    def level(host: Host) -> int:
-        return levels.of_host(host.name)
+@dataclass(frozen=True)
+class Levels:
+    """By the name of a host, and of a forwarder. Those at ENFORCE are left out."""
 
-    def check(line: int, these: Iterable[Host], those: Iterable[Host], lowest: int, how: str) -> None:
-        strict, lax = max(these, key=level), min(those, key=level)
-        if level(strict) == ENFORCE and level(lax) < lowest:
-            raise Problem(
-                line,
-                f"{quote(strict.name)} is at 'enforce' and {quote(lax.name)} at {NAMES[level(lax)]!r}, so {how}; "
-                f"put {quote(strict.name)} at 'tag', or {quote(lax.name)} at {NAMES[lowest]!r}",
-            )
+    hosts: dict[str, int] = field(default_factory=dict)
+    transit: dict[str, int] = field(default_factory=dict)
 
-    for rule in rules if levels.hosts else ():
-        with log:
-            for sides in ((rule.senders, rule.listeners), (rule.listeners, rule.senders)):
-                check(rule.line, *sides, TAG, "one would drop what the other sends")
-            for group in rule.receivers:
-                if group.members:
-                    how = f"what goes untagged to {quote(group.name)} for the second would be dropped by the first"
-                    check(rule.line, group.members, group.members, ACCEPT, how)
+    def of_host(self, name: str) -> int:
+        return self.hosts.get(name, ENFORCE)
+
+    def of_transit(self, name: str) -> int:
+        return self.transit.get(name, ENFORCE)
 
 
-def warn_of_lax_forwarders(levels: Levels, hosts: dict[str, Host], forwarders: dict[str, Forwarder], log: Log) -> None:
-    count = sum(len(hosts[name].addresses) for name in levels.hosts)
-    for name, forwarder in forwarders.items():
-        if count > MAX_EXEMPT and levels.of_transit(name) == ENFORCE:
-            log.warn(
-                forwarder.line,
-                f"{count:,} addresses are below 'enforce' and a forwarder can exempt {MAX_EXEMPT:,}, so {quote(name)} "
-                "stays at 'tag' and drops nothing; bring more hosts to 'enforce'",
-            )
+@dataclass(frozen=True)
+class Front:
+    """The lowest level that has yet to rise, and the highest that has yet to fall. The defaults say nothing."""
+
+    floor: int = OBSERVE
+    ceiling: int = ENFORCE
+
+
+@dataclass(frozen=True)
+class Rollout:
+    """`at` is what bundles say, and `goal` what the policy does."""
+
+    at: Levels = field(default_factory=Levels)
+    goal: Levels = field(default_factory=Levels)
+
+    @property
+    def moving(self) -> bool:
+        return self.at != self.goal
+
+    @property
+    def front(self) -> Front:
+        pairs = [*_pairs(self.at.hosts, self.goal.hosts).values(), *_pairs(self.at.transit, self.goal.transit).values()]
+        return Front(
+            min((at for at, goal in pairs if at < goal), default=ENFORCE),
+            max((at for at, goal in pairs if at > goal), default=OBSERVE),
+        )
+
+    @property
+    def lowering(self) -> bool:
+        return self.front.ceiling > OBSERVE
+
+    def step(self) -> "Rollout":
+        """Lowers from the top; once nothing is left to lower, raises from the bottom."""
+        front = self.front
+        if self.lowering:
+            return self.caught_up(replace(front, ceiling=front.ceiling - 1))
+        return self.caught_up(replace(front, floor=front.floor + 1))
+
+    def caught_up(self, front: Front) -> "Rollout":
+        """As it stands when the waves have come that far."""
+        return self._moved(
+            lambda at, goal: min(goal, max(at, front.floor)) if at < goal else max(goal, min(at, front.ceiling))
+        )
+
+    def toward(self, goal: Levels, hosts: Collection[str], transit: Collection[str]) -> "Rollout":
+        """With another goal. The named ones stay where they are, and newcomers start at theirs."""
+        at = Levels(
+            _sparse(goal.hosts | {name: self.at.of_host(name) for name in hosts}),
+            _sparse(goal.transit | {name: self.at.of_transit(name) for name in transit}),
+        )
+        return Rollout(at, goal)
+
+    def _moved(self, move: Callable[[int, int], int]) -> "Rollout":
+        def moved(at: dict[str, int], goal: dict[str, int]) -> dict[str, int]:
+            return _sparse({name: move(*pair) for name, pair in _pairs(at, goal).items()})
+
+        return replace(
+            self, at=Levels(moved(self.at.hosts, self.goal.hosts), moved(self.at.transit, self.goal.transit))
+        )
+
+
+def _pairs(at: dict[str, int], goal: dict[str, int]) -> dict[str, tuple[int, int]]:
+    return {name: (at.get(name, ENFORCE), goal.get(name, ENFORCE)) for name in at | goal}
+
+
+def _sparse(levels: dict[str, int]) -> dict[str, int]:
+    return {name: level for name, level in levels.items() if level != ENFORCE}
+
+
+def jumps(before: Levels, after: Levels, hosts: Collection[str], transit: Collection[str]) -> set[str]:
+    """Those of the named that skip a stage."""
+    order = list(LEVELS)
+
+    def skips(old: int, new: int) -> bool:
+        return abs(order.index(NAMES[old]) - order.index(NAMES[new])) > 1
+
+    found = {name for name in hosts if skips(before.of_host(name), after.of_host(name))}
+    return found | {name for name in transit if skips(before.of_transit(name), after.of_transit(name))}

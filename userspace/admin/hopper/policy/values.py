@@ -5,9 +5,9 @@ import unicodedata
 from collections.abc import Collection
 
 from hopper.bundle import MAX_NAME_BYTES
-from hopper.errors import closest, suggest
 from hopper.policy.document import Mapping, Node, Scalar, Sequence
 from hopper.policy.problems import Log, Problem, quote
+from hopper.util.errors import closest, suggest
 
 TRUE = ("true", "yes", "on")
 FALSE = ("false", "no", "off")

@@ -3,13 +3,14 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from hopper import channels, prose
-from hopper.channels import NONE, Pair
-from hopper.control.board import OUTDATED_KEY, Sighting
-from hopper.domain import Domain
+from hopper.domain.model import Domain
+from hopper.policy import channels
+from hopper.policy.channels import NONE, Pair
 from hopper.policy.services import SAME_PORT_REPLY, openings
 from hopper.protocol import REPLY, Flow, address_text
-from hopper.survey import REVOKED, SILENT, UNENROLLED, UNHEARD, UPDATING, Row
+from hopper.state.reports import OUTDATED_KEY, Sighting
+from hopper.state.survey import REVOKED, SILENT, UNENROLLED, UNHEARD, UPDATING, Row
+from hopper.util import prose
 from hopper.why.question import Question
 
 RECENT_SECONDS = 300

@@ -5,16 +5,16 @@ from collections.abc import Collection
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from hopper.channels import Channels, Pair
-from hopper.drafting.draft import name_for
-from hopper.errors import HopperError, suggest
 from hopper.policy import Policy
 from hopper.policy.addresses import any_address, is_mac
+from hopper.policy.channels import Channels, Pair
 from hopper.policy.model import Host
 from hopper.policy.problems import Problem, quote
 from hopper.policy.rules import MAX_ADDRESS_PAIRS, address_pairs
 from hopper.policy.services import NO_REPLY, Service, openings
 from hopper.protocol import ETHERNET, address_text
+from hopper.traffic.drafting.draft import name_for
+from hopper.util.errors import HopperError, suggest
 
 
 @dataclass(frozen=True)

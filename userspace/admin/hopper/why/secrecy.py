@@ -2,10 +2,10 @@
 
 from typing import NamedTuple
 
-from hopper import channels, encryption
-from hopper.channels import NONE, Grants
-from hopper.encryption import Gap, Readiness
-from hopper.policy import Policy
+from hopper.domain import encryption
+from hopper.domain.encryption import Gap, Readiness
+from hopper.policy import Policy, channels
+from hopper.policy.channels import NONE, Grants
 
 
 class Secrecy(NamedTuple):

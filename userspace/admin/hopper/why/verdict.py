@@ -7,16 +7,16 @@ from dataclasses import dataclass, field
 
 import yaml
 
-from hopper import channels, prose, times
-from hopper.channels import NONE, Grants, Run
-from hopper.policy import Policy, PolicyError, document, parse, values
+from hopper.policy import Policy, PolicyError, channels, document, parse, values
+from hopper.policy.channels import NONE, Grants, Run
 from hopper.policy.loader import sections
 from hopper.policy.model import Host, Rule
 from hopper.policy.problems import Log
 from hopper.policy.rules import granted_by, is_tunnel
 from hopper.policy.services import openings
+from hopper.policy.stages import ENFORCE, NAMES
 from hopper.protocol import ETHERNET, ICMP, ICMPV6, REPLY, UDP, address_text, is_group
-from hopper.stages import ENFORCE, NAMES
+from hopper.util import prose, times
 from hopper.why.question import Question, Side
 
 _MEMBERS, _DELEGATE = "ITS-MEMBERS", "ITS-DELEGATE"

@@ -1,0 +1,212 @@
+"""The subcommands and their options. Each option's `dest` is a parameter of the function in hopper.cli.commands."""
+
+import argparse
+import keyword
+import unicodedata
+from pathlib import Path
+from typing import Any
+
+from hopper import __version__
+from hopper.util import times
+
+Option = tuple[tuple[str, ...], dict[str, Any]]
+
+
+def _option(*names: str, **settings: Any) -> Option:
+    return names, settings
+
+
+def _flag(name: str, purpose: str, **settings: Any) -> Option:
+    return _option(name, action="store_true", help=purpose, **settings)
+
+
+def _output(purpose: str, required: bool = False) -> Option:
+    return _option("-o", "--output", metavar="FILE", type=Path, required=required, help=purpose)
+
+
+def _name(text: str) -> str:
+    # An ASCII locale hands over a UTF-8 argument as escaped bytes.
+    return unicodedata.normalize("NFC", text.encode(errors="surrogateescape").decode(errors="replace"))
+
+
+def _duration(text: str) -> float:
+    try:
+        return times.duration(text)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(f"{text!r} is no duration; {error}") from None
+
+
+_POLICY = _option("file", metavar="POLICY", help="the policy file")
+_NODE = _option("node", metavar="NODE", type=_name, help="a host, forwarder or delegate")
+_STATE = _option("--state", metavar="DIR", type=Path, required=True, help="the domain's state directory")
+_JSON = _flag("--json", "print JSON")
+_DRY_RUN = _flag("--dry-run", "show what would change, and write nothing")
+_WAIT = _option(
+    "--wait",
+    metavar="TIME",
+    type=_duration,
+    nargs="?",
+    const=600,
+    help="return only when the nodes are up to date, and rekeys and stages are through; fail after TIME (10m)",
+)
+_SOME_STATE = _option("--state", metavar="DIR", type=Path, help="the domain's state directory")
+_DOMAIN = _option("--domain", metavar="NAME", type=_name, help="the name of the new policy's domain")
+_FORCE = _flag("--force", "replace the file of -o if it exists")
+_PASSPHRASE = _option("--passphrase-file", metavar="FILE", type=Path, help="read it from this file's first line")
+_METRICS = _option(
+    "--metrics", metavar="ADDRESS:PORT", help="where to serve Prometheus metrics (127.0.0.1:9254), or 'off'"
+)
+
+# For each command: its module, its purpose and its options.
+COMMANDS: dict[str, tuple[str, str, list[Option]]] = {
+    "learn": (
+        "learning",
+        "draft a policy from captures, or propose what the nodes have seen it lack",
+        [
+            _option("captures", metavar="CAPTURE", nargs="*", help="pcap or pcapng files; - is standard input"),
+            _flag("--observed", "take the flows that nodes below the enforce stage report, with --state"),
+            _option("--policy", metavar="FILE", help="propose additions to this policy, as a diff"),
+            *(_SOME_STATE, _DOMAIN, _FORCE, _JSON, _output("the policy to write (standard output)")),
+        ],
+    ),
+    "import": (
+        "importing",
+        "draft a policy from flow matrices in CSV or xlsx, and from MUD files",
+        [
+            _option("files", metavar="FILE", type=Path, nargs="+", help="CSV, xlsx or RFC 8520 files"),
+            _option(
+                "--host",
+                metavar="NAME=ADDRESS",
+                action="append",
+                default=[],
+                dest="hosts",
+                help="the address of a name that the files give none for; may be repeated",
+            ),
+            _option("--device", metavar="NAME[=ADDRESS]", help="the device that a MUD file describes"),
+            _option("--sheet", metavar="NAME", help="read only this sheet of a workbook"),
+            _option("--policy", metavar="FILE", help="take names from this policy, and add to it"),
+            *(_DOMAIN, _FORCE, _JSON, _output("the policy to write (standard output)")),
+        ],
+    ),
+    "check": ("policy", "validate a policy, run its tests and report the key plan's strength", [_POLICY, _JSON]),
+    "apply": (
+        "policy",
+        "create or update the domain, and show what changes",
+        [
+            *(_POLICY, _STATE, _JSON, _DRY_RUN, _WAIT),
+            _option("--confirm-within", metavar="TIME", type=_duration, help="undo it unless it is confirmed in time"),
+            _flag("--at-once", "go to the policy's stages in one step, which can lose packets"),
+        ],
+    ),
+    "confirm": ("policy", "keep the policy that is on trial", [_STATE, _JSON, _WAIT]),
+    "undo": ("policy", "go back from the policy that is on trial", [_STATE, _JSON, _WAIT]),
+    "controller": ("controller", "keep the nodes in step with the state, until stopped", [_STATE, _METRICS]),
+    "enrol": (
+        "nodes",
+        "write the file with which a node reaches the controller",
+        [
+            _option("nodes", metavar="NODE", type=_name, nargs="*", help="hosts, forwarders or delegates"),
+            *(_STATE, _JSON, _output("the file, or for several nodes the directory (NODE.enrolment, here)")),
+            _flag("--all", "every node that has no enrolment", dest="everyone"),
+            _flag("--again", "also a node that is enrolled, whose earlier key then stops working"),
+        ],
+    ),
+    "spare": (
+        "nodes",
+        "write the file for a machine that can stand in for a node, even with no controller",
+        [_NODE, _STATE, _JSON, _output("the file to write (NODE.spare)")],
+    ),
+    "status": ("status", "show each node's stage, epoch, last contact and drops, and alarms", [_STATE, _JSON, _WAIT]),
+    "why": (
+        "why",
+        "say whether one host may reach another, and what drops its packets",
+        [
+            _option("sender", metavar="FROM", type=_name, help="a host, group or zone, or an address"),
+            _option("receiver", metavar="TO", type=_name, help="likewise, or a multicast group"),
+            _option("service", metavar="SERVICE", type=_name, help="as in a policy: tcp/502, ping, or a name"),
+            _option("--policy", metavar="FILE", help="ask this file, and not the policy that is in force"),
+            *(_SOME_STATE, _JSON),
+        ],
+    ),
+    "report": (
+        "auditing",
+        "write the zones, conduits, devices and flows as one HTML page, or as CSV",
+        [
+            _option("file", metavar="POLICY", nargs="?", help="the policy file; with --state, the one in force"),
+            _option(
+                "--capture",
+                metavar="FILE",
+                action="append",
+                default=[],
+                dest="captures",
+                help="list the flows that this capture never uses; may be repeated",
+            ),
+            _flag("--csv", "write CSV files into the directory of -o; a name that ends in .csv gets one file"),
+            *(_SOME_STATE, _JSON, _output("the file to write or replace (report.html)")),
+        ],
+    ),
+    "untag": (
+        "untagging",
+        "strip the tags from a capture, for tools that do not know them",
+        [
+            _option("file", metavar="CAPTURE", help="a pcap or pcapng file; - is standard input"),
+            _option("--state", metavar="DIR", type=Path, help="decrypt what this domain's live epochs can"),
+            *(_JSON, _output("the pcap file to write or replace; - is standard output", required=True)),
+        ],
+    ),
+    "schema": ("policy", "print the JSON Schema of a policy, for editors", []),
+    "rekey": (
+        "keys",
+        "replace every data key; with no controller, take the next step of that",
+        [
+            *(_STATE, _JSON, _WAIT, _flag("--control", "replace the control keys too")),
+            _flag("--step", "take the next step now, without waiting for the nodes"),
+        ],
+    ),
+    "revoke": ("nodes", "shut a node out, and replace every key that it knew", [_NODE, _STATE, _JSON, _DRY_RUN, _WAIT]),
+    "replace": (
+        "nodes",
+        "give a node's place to another machine",
+        [_NODE, _STATE, _JSON, _WAIT, _output("the new machine's enrolment (NODE.enrolment)")],
+    ),
+    "bundle": (
+        "keys",
+        "write one node's keys and settings to a file",
+        [_NODE, _STATE, _output("the file to write or replace", required=True)],
+    ),
+    "keys": (
+        "keys",
+        "show the live epochs and their strength",
+        [_STATE, _JSON, _flag("--reveal", "also print the root keys and who holds which")],
+    ),
+    "log": ("status", "show every change to the domain", [_STATE, _JSON]),
+    "backup": (
+        "backup",
+        "write the state to an encrypted file",
+        [_STATE, _JSON, _PASSPHRASE, _output("the file to write or replace", required=True)],
+    ),
+    "restore": (
+        "backup",
+        "make a state directory from a backup",
+        [
+            _option(
+                "file", metavar="BACKUP", type=Path, nargs="?", help="leave it out for a state that is catching up"
+            ),
+            *(_STATE, _JSON, _PASSPHRASE),
+            _option("--log", metavar="FILE", type=Path, help="catch up from this copy of the change log"),
+            _flag("--finish", "issue again without having caught up"),
+        ],
+    ),
+}
+
+
+def parser() -> argparse.ArgumentParser:
+    top = argparse.ArgumentParser(prog="hopper", description="Turn a network policy into keys for its nodes.")
+    top.add_argument("--version", action="version", version=f"hopper {__version__}")
+    subparsers = top.add_subparsers(metavar="COMMAND", required=True)
+    for name, (module, purpose, options) in COMMANDS.items():
+        command = subparsers.add_parser(name, help=purpose, description=f"{purpose[0].upper()}{purpose[1:]}.")
+        command.set_defaults(handler=(module, f"{name}_" if keyword.iskeyword(name) else name))
+        for names, settings in options:
+            command.add_argument(*names, **settings)
+    return top

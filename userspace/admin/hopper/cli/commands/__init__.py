@@ -1,0 +1,20 @@
+"""What each subcommand does. A command returns its result; the command line prints it as text or as JSON."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from hopper.domain.model import Domain
+
+
+@dataclass
+class Result:
+    lines: list[str]
+    data: dict[str, Any] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
+    status: int = 0
+
+
+def summary(domain: Domain) -> dict[str, Any]:
+    rekey = {"step": domain.step, "queued": bool(domain.rekey_reasons())}
+    trial = {"deadline": domain.trial.deadline} if domain.trial else None
+    return {"domain": domain.name, "serial": domain.serial, "rekey": rekey, "trial": trial}

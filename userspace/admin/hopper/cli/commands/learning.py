@@ -1,0 +1,66 @@
+"""learn."""
+
+import time
+from pathlib import Path
+
+from hopper.cli.commands import Result
+from hopper.policy import load, parse
+from hopper.state import reports, store
+from hopper.traffic.capture import Capture
+from hopper.traffic.drafting.draft import Draft
+from hopper.traffic.drafting.output import Output
+from hopper.traffic.learning.observed import traffic_of
+from hopper.traffic.learning.packets import Reader
+from hopper.traffic.learning.verdicts import Judge
+from hopper.util.errors import HopperError
+
+
+def learn(
+    captures: list[str],
+    observed: bool,
+    policy: str | None,
+    state: Path | None,
+    domain: str | None,
+    force: bool,
+    output: Path | None,
+) -> Result:
+    if observed == bool(captures):
+        raise HopperError("give either captures, or --observed with --state")
+    if observed and not state:
+        raise HopperError("--observed reads what the controller has heard; give its directory with --state")
+    base = load(policy) if policy else None
+    if state:
+        with store.transaction(state) as opened:
+            in_force = opened.outline()
+            base = base or parse(opened.policy(in_force.policy_digest), "policy.yaml", time.time())
+        if base.domain != in_force.name:
+            raise HopperError(f"{base.file} is for the domain {base.domain!r}, and {state} holds {in_force.name!r}")
+    result, draft = Output("learn", base, domain, output, force, captures), Draft(base)
+    packets = _from_nodes(state, draft) if observed and state else _from_captures(captures, draft)
+    return result.deliver(draft, packets=packets)
+
+
+def _from_captures(paths: list[str], draft: Draft) -> int:
+    for path in paths:
+        if path != "-" and not Path(path).exists():
+            raise HopperError(f"{path}: no such file; give the path of a pcap or pcapng file")
+    reader, packets = Reader(), 0
+    for path in paths:
+        capture = Capture(path, progress=True)
+        reader.read(capture)
+        packets += capture.packets
+        draft.warnings += capture.warnings
+    Judge(reader.finish(), draft).fill("seen in a capture")
+    return packets
+
+
+def _from_nodes(state: Path, draft: Draft) -> int:
+    spared = [one for one in reports.read(state, nodes=False).sightings if one.let_through]
+    if not spared:
+        draft.warnings.append("warning: no node has reported traffic; only enrolled nodes below 'enforce' do")
+    elif not reports.is_running(state):
+        draft.warnings.append("warning: the controller is not running, so this is what it heard before it stopped")
+    traffic = traffic_of(spared, draft)
+    packets = sum(use.packets for use in traffic.uses.values())
+    Judge(traffic, draft, sampled=True).fill("observed by the nodes")
+    return packets

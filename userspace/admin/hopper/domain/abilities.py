@@ -1,0 +1,62 @@
+"""What a node's software can read, and what it lacks for a bundle."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from hopper.bundle.layout import Type
+from hopper.suites import SUITES
+from hopper.util import prose
+
+REPLAY_LIMIT = "replay: limit"
+
+
+@dataclass(frozen=True, slots=True)
+class Abilities:
+    """`suites` has a bit for each suite's number, and `records` one for each type of a bundle's records."""
+
+    release: str
+    suites: int
+    records: int
+
+    def suite_names(self) -> list[str]:
+        return [name for name, suite in SUITES.items() if self.suites >> suite.number & 1]
+
+    def record_types(self) -> list[int]:
+        return [number for number in range(self.records.bit_length()) if self.records >> number & 1]
+
+    def lacks(self, suites: Iterable[str], limits_replays: bool = False) -> list[str]:
+        """In the policy's words."""
+        missing = sorted({name for name in suites if not self.suites >> SUITES[name].number & 1})
+        return missing + [REPLAY_LIMIT] * (limits_replays and not self.records >> Type.REPLAY_LIMIT & 1)
+
+
+# The first release did not report its abilities: suites 1 and 2, and records 1 to 27.
+FIRST_RELEASE = Abilities("0.1.0", 0b110, (1 << Type.LINK_KEY + 1) - 2)
+
+
+@dataclass(frozen=True, slots=True)
+class Reader:
+    """An installation whose abilities are known. `spare` is its number if it is one."""
+
+    node: str
+    spare: int | None
+    abilities: Abilities
+
+    def __str__(self) -> str:
+        spare = "" if self.spare is None else f"spare {self.spare}, "
+        return f"{self.node} ({spare}release {self.abilities.release})"
+
+
+Shortfalls = dict[Reader, list[str]]
+
+
+def describe(found: Shortfalls) -> str:
+    """Who cannot read what, and the remedy."""
+
+    def parts() -> Iterator[str]:
+        for lack in sorted({lack for lacks in found.values() for lack in lacks}):
+            yield f"{prose.names([str(one) for one in found if lack in found[one]], 200)} cannot read '{lack}'"
+
+    is_partial = any(one.abilities.release != FIRST_RELEASE.release for one in found)
+    hint = " (on Linux, reload the module too; firmware must be built with it)" * is_partial
+    return f"{'; '.join(parts())}; upgrade each{hint} and let it report to the controller, or revoke it"

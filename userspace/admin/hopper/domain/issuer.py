@@ -1,0 +1,230 @@
+"""Each node's share of a domain, as a bundle. Keys are derived here and never stored."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+from dataclasses import replace
+from functools import cached_property
+
+from hopper.bundle import KEEP_ALL, Bundle, BundleEpoch, Device, Link, pack_keys
+from hopper.domain import note
+from hopper.domain.encryption import Readiness
+from hopper.domain.model import Domain, Epoch
+from hopper.domain.neighbours import Neighbourhood
+from hopper.domain.staging import Staging
+from hopper.keys.control_keys import ControlEpoch
+from hopper.policy import channels
+from hopper.policy.channels import NONE, Channels, Pair
+from hopper.policy.stages import NAMES
+from hopper.protocol import UDP, Flow, flow_keys, link_key, receiver_keys, sender_keys
+
+
+class Issuer:
+    """Makes the bundles of one state of a domain, and remembers what it has derived."""
+
+    def __init__(self, domain: Domain) -> None:
+        self.domain = domain
+        self._staging, self._readiness = Staging(domain), Readiness.of_domain(domain)
+        self._groups: dict[str, list[bytes]] = {}
+        for address in sorted(domain.groups):
+            for node in domain.group_holders(domain.groups[address]):
+                self._groups.setdefault(node, []).append(address)
+        self._broadcasts = sorted(address for address, group in domain.groups.items() if group.broadcast)
+        revoked = domain.revoked_nodes
+        self._shut_out = {address for address, host in domain.owners.items() if revoked and not domain.holders(host)}
+        self._sent = _by_address(domain.grants, 1)
+        self._encrypting = {node for _, sender in domain.encrypted for node in domain.holders(domain.owners[sender])}
+        self._revoked: dict[int, dict[bytes, list[Pair]]] = {}
+        self._receiver_keys: dict[int, dict[bytes, list[bytes]]] = defaultdict(dict)
+        self._packed: dict[int, dict[str, bytes]] = defaultdict(dict)  # control epochs count downward
+        self._note = note.write(domain)
+
+    def can_follow(self, new: Domain) -> bool:
+        """Whether `new` differs only by its stages and live epochs, so that the keys that were derived still hold."""
+        old = self.domain
+        data = {epoch.number: replace(epoch, reasons=[]) for epoch in old.epochs}
+        control = {epoch.number: epoch for epoch in old.control.epochs}
+        rest = replace(new, serial=old.serial, sending=old.sending, epochs=old.epochs, control=old.control)
+        return (
+            old == replace(rest, rollout=old.rollout)
+            and all(data[epoch.number] == replace(epoch, reasons=[]) for epoch in new.epochs if epoch.number in data)
+            and all(control[epoch.number] == epoch for epoch in new.control.epochs if epoch.number in control)
+        )
+
+    def follow(self, domain: Domain) -> None:
+        """Moves on to a state that differs only by a step of a rekey or of the stages."""
+        live = {epoch.number for epoch in domain.epochs} | {-epoch.number for epoch in domain.control.epochs}
+        for cache in (self._revoked, self._receiver_keys, self._packed):
+            for retired in cache.keys() - live:
+                del cache[retired]
+        if domain.narrowing != self.domain.narrowing:
+            for packed in self._packed.values():
+                for node in list(filter(self.refuses_something, packed)):
+                    del packed[node]
+        if domain.rollout.at != self.domain.rollout.at:
+            for packed in self._packed.values():
+                for node in self._encrypting:
+                    packed.pop(node, None)
+        self.domain, self._note = domain, note.write(domain)
+        self._staging, self._readiness = Staging(domain), Readiness.of_domain(domain)
+
+    def refuses_something(self, node: str) -> bool:
+        """Whether the node is the receiver of a revoked flow."""
+        addresses = self._served(node) + self._groups.get(node, [])
+        return any(at in self._revoked_in(epoch) for epoch in self.domain.epochs for at in addresses)
+
+    def bundle(self, node: str, numbers: Iterable[int] | None = None, sending: int | None = None) -> Bundle:
+        """With the live epochs, or with `numbers`, of which the node must have those that are no longer live."""
+        domain, bundle = self.domain, self._settings(node)
+        live = {epoch.number: epoch for epoch in domain.epochs}
+        sending = domain.sending if sending is None else sending
+        for number in live if numbers is None else numbers:
+            if number not in live:
+                bundle.kept[number] = number == sending
+                continue
+            epoch, packed = live[number], self._packed[number]
+            if number > sending and node in self._encrypting and (early := self._too_early(node, live.get(sending))):
+                keys = pack_keys(self._share(epoch, node, early))
+            else:
+                keys = packed[node] = packed.get(node) or pack_keys(self._share(epoch, node))
+            bundle.epochs.append(BundleEpoch(number, epoch.parameters, number == sending, packed=keys))
+        return bundle
+
+    def enrolment(self, node: str) -> Bundle:
+        """What reaching the controller takes."""
+        bundle = self._settings(node, enrolment=True)
+        bundle.serial, bundle.note, bundle.kept = 0, b"", {KEEP_ALL: False}
+        # A node that cannot limit replays must still get far enough to say so.
+        bundle.limits_replays = False
+        return bundle
+
+    @cached_property
+    def _neighbourhood(self) -> Neighbourhood:
+        return Neighbourhood(self.domain)
+
+    def _served(self, node: str) -> list[bytes]:
+        """Its own addresses, and its devices'."""
+        return [address for host in self.domain.hosts_of(node) for address in self.domain.addresses[host]]
+
+    def _too_early(self, node: str, sending: Epoch | None) -> list[bytes]:
+        """The addresses that get no encrypted flows in an epoch that is only being learned. None is a kept epoch.
+
+        A sender tries encrypted flows first in both epochs, so it would leave a clear flow of the sending epoch for
+        one that its routers and receivers may not know yet.
+        """
+        if sending and self.domain.encrypts_in(sending):
+            return []
+        return [address for address in self._served(node) if not sending or self.domain.may_send(sending, address)]
+
+    def _issued(self, epoch: Epoch, pair: Pair, too_early: bool) -> Channels:
+        """The flows whose keys the sender gets, each in one form."""
+        domain = self.domain
+        if pair not in domain.encrypted or self._readiness.early_hosts(pair):
+            return domain.in_force(epoch, pair)
+        if not domain.encrypts_in(epoch):
+            return channels.difference(domain.in_force(epoch, pair), domain.withheld.get(pair, NONE))
+        # The pair's clear flows wait too, since one for any port would take in what is to be encrypted.
+        return NONE if too_early else domain.forms(epoch, pair)
+
+    def _settings(self, node: str, enrolment: bool = False) -> Bundle:
+        domain, settings, profile = self.domain, self.domain.settings, self.domain.profiles[node]
+        bundle = Bundle(domain.name, domain.identifier, node, domain.serial, settings.mtu, {}, [])
+        bundle.legacy, bundle.legacy_senders = self._legacy(node)
+        bundle.addresses, bundle.interfaces = domain.addresses.get(node, []), profile.interfaces
+        bundle.neighbours = self._neighbourhood.of(node, bundle.addresses, enrolment)
+        bundle.routers = {one.address: one.prefix_length for one in profile.routers}
+        bundle.inside, bundle.outside, bundle.devices = profile.inside, profile.outside, self._devices(node)
+        bundle.broadcasts, bundle.links = self._broadcasts, self._links(node)
+        bundle.stage, bundle.transit_stage = self._staging.stage(node), self._staging.transit_stage(node)
+        bundle.exempt, bundle.limits_replays = self._staging.exempt(node), profile.limits_replays
+        bundle.unready = self._staging.unready(pair for at in self._served(node) for pair in self._sent.get(at, ()))
+        if (controller := settings.controller) and (source := profile.source):
+            bundle.controllers = dict.fromkeys(controller.addresses, controller.port)
+            bundle.source, bundle.note = source, self._note
+            (target,) = (address for address in controller.addresses if len(address) == len(source))
+            for epoch in domain.control.epochs:
+                packed = self._packed[-epoch.number]
+                if node not in packed:
+                    packed[node] = pack_keys(
+                        self._control_share(epoch, node, Flow(target, source, UDP, controller.port, 0))
+                    )
+                send = epoch.number == domain.control.sending
+                bundle.control.append(BundleEpoch(epoch.number, epoch.parameters, send, packed=packed[node]))
+        return bundle
+
+    def _legacy(self, node: str) -> tuple[dict[str, int], dict[str, list[bytes]]]:
+        rates, senders = self.domain.settings.legacy_of(node)
+        for kind in self.domain.settings.legacy_senders if self._shut_out else ():
+            senders[kind] = [address for address in senders[kind] if address not in self._shut_out]
+            # With no senders listed, the rule would admit everyone.
+            if not senders[kind]:
+                del rates[kind], senders[kind]
+        return rates, senders
+
+    def _devices(self, node: str) -> list[Device]:
+        """A revoked one stays listed, at `enforce` and with no keys, so that the delegate passes nothing for it."""
+        domain = self.domain
+        return [
+            Device(address, NAMES[self._staging.level(name)], domain.profiles[name].mac, domain.profiles[name].port)
+            for name in domain.devices.get(node, ())
+            for address in domain.addresses[name]
+        ]
+
+    def _links(self, node: str) -> list[Link]:
+        found = []
+        for link, at in self.domain.settings.links_of(node):
+            near, far = link.ends[at], link.ends[1 - at]
+            tunnel = link.name, link.kind, at, link.identifier, link.port, link.mtu
+            found.append(Link(*tunnel, near.address, far.address, near.bridge, near.inner, near.prefix_length))
+        return found
+
+    def _forwarding_share(self, epoch: Epoch | ControlEpoch, node: str) -> BundleEpoch:
+        share = BundleEpoch(epoch.number, epoch.parameters, False)
+        if node in self.domain.forwarders:
+            roots, links = epoch.root_keys, self.domain.settings.links_of(node)
+            share.root_keys = {index: roots[index] for index in epoch.plan[epoch.members[node]]}
+            share.link_keys = {link.identifier: link_key(roots, link.identifier) for link, _ in links}
+        return share
+
+    def _control_share(self, epoch: ControlEpoch, node: str, flow: Flow) -> BundleEpoch:
+        suite, roots = epoch.parameters.suite, epoch.root_keys
+        share = self._forwarding_share(epoch, node)
+        share.receivers[flow.sender] = receiver_keys(suite, roots, flow.sender)
+        share.flows[flow] = flow_keys(suite, roots, flow)
+        return share
+
+    def _share(self, epoch: Epoch, node: str, too_early: Collection[bytes] = ()) -> BundleEpoch:
+        domain, suite, known = self.domain, epoch.parameters.suite, self._receiver_keys[epoch.number]
+
+        def keys_of(address: bytes) -> list[bytes]:
+            if address not in known:
+                known[address] = receiver_keys(suite, epoch.root_keys, address)
+            return known[address]
+
+        share = self._forwarding_share(epoch, node)
+        for address in self._served(node):
+            share.receivers[address] = keys_of(address)
+            for pair in self._sent.get(address, ()):
+                if pair[0] not in self._shut_out:
+                    for flow in channels.flows(*pair, self._issued(epoch, pair, address in too_early)):
+                        share.flows[flow] = sender_keys(suite, keys_of(flow.receiver), flow)
+        for address in self._groups.get(node, ()):
+            if indices := epoch.shares[address].get(node):
+                of_seal = range(epoch.parameters.macs, epoch.parameters.keys)
+                share.groups[address] = {index: keys_of(address)[index] for index in (*indices, *of_seal)}
+        spare_wider = domain.narrowing and bool(domain.settings.controller)
+        for address in (*share.receivers, *share.groups):
+            for pair in self._revoked_in(epoch).get(address, ()):
+                share.revoked += channels.flows(*pair, domain.refused(epoch, pair, spare_wider))
+        return share
+
+    def _revoked_in(self, epoch: Epoch) -> dict[bytes, list[Pair]]:
+        if epoch.number not in self._revoked:
+            self._revoked[epoch.number] = _by_address(epoch.revoked, 0)
+        return self._revoked[epoch.number]
+
+
+def _by_address(pairs: Iterable[Pair], side: int) -> dict[bytes, list[Pair]]:
+    found: dict[bytes, list[Pair]] = {}
+    for pair in sorted(pairs):
+        found.setdefault(pair[side], []).append(pair)
+    return found

@@ -1,0 +1,303 @@
+"""A domain's state. `transitions` changes it, and hopper.state keeps it."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from hopper.domain.abilities import Reader, Shortfalls
+from hopper.keys.control_keys import ControlKeys
+from hopper.keys.keyplan import Distribution, Plan
+from hopper.keys.subsets import Shares
+from hopper.policy import Controller, Group, Profile, Settings, channels
+from hopper.policy.channels import NONE, Channels, Grants, Pair, admits
+from hopper.policy.stages import Front, Rollout
+from hopper.protocol import Flow, Parameters, family
+from hopper.util.errors import HopperError, suggest
+
+LEARN = "learn"
+SWITCH = "switch"
+RETIRE = "retire"
+
+
+@dataclass(frozen=True)
+class Epoch:
+    """One generation of keys, and who has been given a share of it.
+
+    `owners` (address to host) and `members` (forwarder to class) keep the first answer and never shrink, since a key
+    that was handed out cannot be taken back; an owner that was revoked or replaced becomes "". `revoked` is what was
+    issued in this epoch and no longer is, which may be just one form of a flow: clear or encrypted. `reasons` say why
+    it must be replaced; undoing a change does not undo them.
+
+    `carriers` are the delegates that send for each device; a successor with none of them in common has to wait for
+    the next epoch. `shares` say, by a group's address, which of its receiver keys each holder has ever had.
+    """
+
+    number: int
+    created: float
+    parameters: Parameters
+    distribution: Distribution
+    plan: Plan = field(repr=False)
+    owners: dict[bytes, str]
+    members: dict[str, str]
+    reasons: list[str] = field(default_factory=list)
+    root_keys: list[bytes] = field(default_factory=list, repr=False)
+    revoked: Grants = field(default_factory=dict)
+    carriers: dict[str, list[str]] = field(default_factory=dict)
+    shares: dict[bytes, Shares] = field(default_factory=dict, repr=False)
+
+
+@dataclass(frozen=True)
+class Trial:
+    """A policy that awaits confirmation. `previous` is the digest of the one that comes back at the deadline.
+
+    `rollout` is as in the bundles that the nodes then go back to by themselves.
+    """
+
+    deadline: float
+    previous: bytes
+    rollout: Rollout = field(default_factory=Rollout)
+
+
+@dataclass(frozen=True)
+class Ending:
+    """Installations of a node that were ended. `node` is a hash of its name."""
+
+    kind: int
+    node: bytes
+
+
+@dataclass(frozen=True)
+class Recovery:
+    """What a restored domain has learned of the time after its backup. It issues nothing while this lasts."""
+
+    serial: int
+    epoch: int
+    policy_digest: bytes
+    backup_serial: int
+    ending_count: int
+    informed: bool = False
+    missed_endings: int = 0
+    endings: list[Ending] = field(default_factory=list)
+    front: Front = field(default_factory=Front)
+
+
+@dataclass(frozen=True)
+class Domain:
+    """The policy in force and the live epochs, oldest first. `sending` is the number of the one that senders use.
+
+    `narrowing` holds from a policy change to the next step of a rekey, by which time every sender has heard of it.
+    `endings` are the latest of `ending_count`. `secret` authenticates the note in each bundle. A domain is
+    `unverified` from the end of `last_recovery` until the nodes have had their chance to show that it missed something.
+    `profiles` and `revoked_nodes` take in the devices behind delegates, which are no nodes.
+
+    `encrypted` is the part of `grants` that is to be encrypted, and `withheld` the part that is new and waits for an
+    epoch that can encrypt. `readers` come from the installations: they are no part of what is saved or compared.
+    """
+
+    name: str
+    identifier: bytes
+    secret: bytes = field(repr=False)
+    serial: int
+    settings: Settings
+    owners: dict[bytes, str]
+    forwarders: dict[str, str]
+    profiles: dict[str, Profile]
+    policy_digest: bytes
+    next_expiry: float | None
+    sending: int
+    control: ControlKeys
+    revoked_nodes: list[str] = field(default_factory=list)
+    narrowing: bool = False
+    trial: Trial | None = None
+    endings: list[Ending] = field(default_factory=list)
+    ending_count: int = 0
+    restores: int = 0
+    recovery: Recovery | None = None
+    last_recovery: Recovery | None = None
+    unverified: bool = False
+    groups: dict[bytes, Group] = field(default_factory=dict)
+    rollout: Rollout = field(default_factory=Rollout)
+    grants: Grants = field(default_factory=dict)
+    epochs: list[Epoch] = field(default_factory=list)
+    encrypted: Grants = field(default_factory=dict)
+    withheld: Grants = field(default_factory=dict)
+    readers: list[Reader] = field(default_factory=list, compare=False)
+
+    @property
+    def step(self) -> str | None:
+        """The step last taken of a rekey that is under way."""
+        if len(self.epochs) == 1:
+            return None
+        return LEARN if self.sending == self.epochs[0].number else SWITCH
+
+    @property
+    def settled(self) -> bool:
+        """Whether no rekey is under way or waiting, of either kind."""
+        return not (self.step or self.rekey_reasons() or self.control.rotating or self.control.due)
+
+    @cached_property
+    def nodes(self) -> dict[str, Profile]:
+        return {name: profile for name, profile in self.profiles.items() if not profile.via}
+
+    @cached_property
+    def addresses(self) -> dict[str, list[bytes]]:
+        """Each host's."""
+        found: dict[str, list[bytes]] = {}
+        for address in sorted(self.owners, key=lambda address: (family(address), address)):
+            found.setdefault(self.owners[address], []).append(address)
+        return found
+
+    @cached_property
+    def devices(self) -> dict[str, list[str]]:
+        """Those behind each delegate that has any."""
+        found: dict[str, list[str]] = {}
+        for name in sorted(self.profiles.keys() - self.nodes.keys()):
+            for delegate in self.profiles[name].via:
+                found.setdefault(delegate, []).append(name)
+        return found
+
+    @cached_property
+    def unable(self) -> Shortfalls:
+        """The enrolled nodes that cannot read what the policy asks for. Without a controller, none."""
+        suites = [self.settings.parameters.suite]
+        return {
+            one: lacks
+            for one in (self.readers if self.settings.controller else ())
+            if one.node in self.nodes and (lacks := one.abilities.lacks(suites, self.nodes[one.node].limits_replays))
+        }
+
+    @cached_property
+    def holding_up(self) -> Shortfalls:
+        """Those for whom the change to the policy's suite waits. Other rekeys go on, in the suite that is in use."""
+        return self._unready_for(self.settings.parameters.suite)
+
+    @cached_property
+    def stalled(self) -> bool:
+        """Whether the switch to the epoch that is being learned would cut off a node that cannot read its suite."""
+        return self.step == LEARN and bool(self._unready_for(self.epochs[-1].parameters.suite))
+
+    @property
+    def rekey_is_due(self) -> bool:
+        """Whether a new epoch should start now: as the next one, or in place of one that has stalled."""
+        is_pressing = any(epoch.reasons or epoch.revoked for epoch in self.epochs)
+        if self.stalled:
+            is_unwanted = self.epochs[-1].parameters.suite != self.settings.parameters.suite
+            return is_pressing or is_unwanted or self.control.due or self.control.rotating
+        return not self.step and bool(self.rekey_reasons()) and (is_pressing or not self.holding_up)
+
+    def is_in_use(self, suite: str) -> bool:
+        """Whether nodes send with it, and so have to read it already."""
+        sending = [epoch.parameters for epoch in self.epochs if epoch.number == self.sending]
+        sending += [epoch.parameters for epoch in self.control.epochs if epoch.number == self.control.sending]
+        return any(parameters.suite == suite for parameters in sending)
+
+    def _unready_for(self, suite: str) -> Shortfalls:
+        """What a node says of a suite in use holds nothing up, since it may be the word of a compromised one."""
+        readers = self.readers if self.settings.controller and not self.is_in_use(suite) else ()
+        return {one: lacks for one in readers if one.node in self.nodes and (lacks := one.abilities.lacks([suite]))}
+
+    @cached_property
+    def live_suites(self) -> set[str]:
+        """Those in the nodes' bundles."""
+        control = self.control.epochs if self.settings.controller else []
+        return {epoch.parameters.suite for epoch in self.epochs} | {epoch.parameters.suite for epoch in control}
+
+    def holders(self, host: str) -> list[str]:
+        """The nodes that are given a host's keys: none if it is revoked, or all its delegates are."""
+        if host in self.revoked_nodes:
+            return []
+        return [node for node in self.profiles[host].via or [host] if node not in self.revoked_nodes]
+
+    def group_holders(self, group: Group) -> set[str]:
+        return {node for member in group.members for node in self.holders(member)}
+
+    def hosts_of(self, node: str) -> list[str]:
+        """The hosts whose keys it holds: itself, and its devices that are not revoked."""
+        devices = [name for name in self.devices.get(node, ()) if name not in self.revoked_nodes]
+        return [node, *devices] if node in self.addresses else devices
+
+    def name_of(self, address: bytes) -> str | None:
+        """The host or group that has it."""
+        return self.groups[address].name if address in self.groups else self.owners.get(address)
+
+    def permits(self, flow: Flow) -> bool:
+        """Whether the policy has it."""
+        return admits(self.grants.get((flow.receiver, flow.sender), NONE), flow)
+
+    def may_send(self, epoch: Epoch, address: bytes) -> bool:
+        """False if the address has had another owner or delegate in this epoch, whose keys would be the very same."""
+        host = self.owners.get(address)
+        if host is None or epoch.owners.get(address) != host:
+            return False
+        if host not in epoch.carriers:
+            return host in self.nodes
+        return any(node in epoch.carriers[host] for node in self.holders(host))
+
+    def in_force(self, epoch: Epoch, pair: Pair) -> Channels:
+        """What a (receiver, sender) pair of addresses may use in this epoch."""
+        return self.grants.get(pair, NONE) if self.may_send(epoch, pair[1]) else NONE
+
+    def encrypts_in(self, epoch: Epoch) -> bool:
+        """Not if a later epoch cannot: senders would stay with this one's encrypted flows until it was retired."""
+        return all(one.parameters.sealed for one in self.epochs if one.number >= epoch.number)
+
+    def forms(self, epoch: Epoch, pair: Pair) -> Channels:
+        """What is in force, with ENCRYPTED on what is encrypted wherever the stages allow."""
+        granted = self.in_force(epoch, pair)
+        if not (granted and pair in self.encrypted and self.encrypts_in(epoch)):
+            return granted
+        secret = self.encrypted[pair]
+        return channels.union(channels.difference(granted, secret), channels.encrypted(secret))
+
+    def refused(self, epoch: Epoch, pair: Pair, spare_wider: bool = False) -> Channels:
+        """What is revoked, but for what a sender with an older bundle would use for traffic that is still permitted.
+
+        An encrypted flow takes its clear form with it, which a low stage may have called for.
+        """
+        permitted, gone = self.in_force(epoch, pair), epoch.revoked[pair]
+        spared = channels.with_every_port(permitted)
+        if spare_wider:
+            spared = channels.union(spared, channels.widened(permitted))
+        gone, spared = channels.union(gone, channels.in_clear(gone)), channels.union(spared, channels.encrypted(spared))
+        return channels.difference(gone, spared)
+
+    def rekey_reasons(self) -> list[str]:
+        """Why even the newest epoch no longer fits the policy. During a rekey, any reason queues another."""
+        epoch = self.epochs[-1]
+
+        def is_gone(pair: Pair) -> bool:
+            return bool(channels.difference(channels.in_clear(epoch.revoked[pair]), self.in_force(epoch, pair)))
+
+        reasons = {
+            "a flow was revoked": any(map(is_gone, epoch.revoked)),
+            "a flow's encryption changed": not all(map(is_gone, epoch.revoked)),
+            **dict.fromkeys(epoch.reasons, True),
+            "crypto changed": epoch.parameters != self.settings.parameters,
+            "the distribution changed": epoch.distribution != self.settings.distribution,
+        }
+        return [reason for reason, holds in reasons.items() if holds]
+
+    def require_node(self, node: str) -> None:
+        if node not in self.profiles:
+            advice = suggest(node, self.profiles, "add it to the policy and apply that")
+            raise HopperError(f"domain {self.name!r} has no host, forwarder or delegate {node!r}; {advice}")
+
+    def require_controller(self) -> Controller:
+        if not self.settings.controller:
+            raise HopperError(
+                f"domain {self.name!r} has no controller; add 'controller: HOST' to the policy, and apply"
+            )
+        return self.settings.controller
+
+    def require_caught_up(self) -> None:
+        if self.recovery:
+            raise HopperError("this state was restored, and issues nothing until it has caught up; see 'hopper status'")
+
+    def require_issuable(self, node: str) -> None:
+        self.require_node(node)
+        if via := self.profiles[node].via:
+            raise HopperError(
+                f"{node!r} is behind a delegate and has no keys of its own; use {' and '.join(map(repr, via))}"
+            )
+        self.require_caught_up()
+        if node in self.revoked_nodes:
+            raise HopperError(f"{node!r} is revoked; 'hopper replace' gives its place to a new or cleaned device")

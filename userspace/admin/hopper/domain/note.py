@@ -1,0 +1,77 @@
+"""The note in each bundle and log entry: how far the domain had come. Only a restored controller reads it."""
+
+import hmac
+import struct
+from dataclasses import replace
+from hashlib import sha256
+from typing import NamedTuple
+
+from hopper.domain.model import Domain, Ending
+from hopper.policy.stages import Front
+
+MAX_ENDINGS = 32
+# Which installations an ending takes: the node's regular one, or its spares too.
+SUPERSEDED, REPLACED, REVOKED, REMOVED = range(4)
+
+_VERSION = 1
+_START = struct.Struct(">BQIIII?32sIIBB")
+_ENDING = struct.Struct(">B8s")
+_PROOF_SIZE = 16
+
+
+class Note(NamedTuple):
+    serial: int
+    epoch: int
+    oldest_control: int
+    sending_control: int
+    newest_control: int
+    control_due: bool
+    policy_digest: bytes
+    restores: int
+    ending_count: int
+    front: Front
+    endings: list[Ending]
+
+
+def name_hash(node: str) -> bytes:
+    return sha256(node.encode()).digest()[:8]
+
+
+def with_ending(domain: Domain, kind: int, node: str) -> Domain:
+    endings = [*domain.endings, Ending(kind, name_hash(node))][-MAX_ENDINGS:]
+    return replace(domain, endings=endings, ending_count=domain.ending_count + 1)
+
+
+def write(domain: Domain) -> bytes:
+    control = domain.control
+    # A policy on trial may never be confirmed, so the one before it is what counts.
+    digest = domain.trial.previous if domain.trial else domain.policy_digest
+    front = (domain.trial or domain).rollout.front
+    body = _START.pack(
+        _VERSION,
+        *(
+            domain.serial,
+            domain.epochs[-1].number,
+            control.epochs[0].number,
+            control.sending,
+            control.epochs[-1].number,
+            control.due,
+        ),
+        *(digest, domain.restores, domain.ending_count, front.floor, front.ceiling),
+    )
+    body += b"".join(_ENDING.pack(ending.kind, ending.node) for ending in domain.endings)
+    return body + _proof(domain, body)
+
+
+def read(domain: Domain, data: bytes) -> Note | None:
+    """None unless this domain wrote it."""
+    body = data[:-_PROOF_SIZE]
+    if not hmac.compare_digest(data[-_PROOF_SIZE:], _proof(domain, body)) or body[0] != _VERSION:
+        return None
+    endings = [Ending(*fields) for fields in _ENDING.iter_unpack(body[_START.size :])]
+    _, *fields, floor, ceiling = _START.unpack_from(body)
+    return Note._make((*fields, Front(floor, ceiling), endings))
+
+
+def _proof(domain: Domain, body: bytes) -> bytes:
+    return hmac.digest(domain.secret, body, "sha256")[:_PROOF_SIZE]

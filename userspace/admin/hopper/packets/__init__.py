@@ -1,0 +1,1 @@
+"""Reads frames, and makes and checks their tags. hopper.frames is the public face of this."""

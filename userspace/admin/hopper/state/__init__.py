@@ -1,0 +1,1 @@
+"""Keeps a domain, its log and what its nodes have reported."""

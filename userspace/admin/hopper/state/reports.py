@@ -1,0 +1,149 @@
+"""What the controller has heard, in a database beside the state. It holds no secret, and losing it loses no key."""
+
+import fcntl
+import json
+import os
+import sqlite3
+from collections.abc import Iterable
+from contextlib import closing
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from hopper.bundle import unpack_flow
+from hopper.protocol import Flow, address_text
+from hopper.util.errors import HopperError
+
+FILE_NAME = "status.db"
+LOCK_NAME = "controller.lock"
+FORMAT_VERSION = 1
+REPORT_SECONDS = 30
+OUTDATED_KEY = "a machine uses an outdated copy of its key; if that is the node, run 'hopper enrol --again'"
+
+
+@dataclass(slots=True)
+class Heard:
+    """An installation's last report."""
+
+    last_contact: float | None = None
+    serial: int = 0
+    epochs: list[int] = field(default_factory=list)
+    sending: int | None = None
+    control_epochs: list[int] = field(default_factory=list)
+    trial: bool = False
+    counters: dict[str, int] = field(default_factory=dict)
+    problem: str = ""
+    excused: bool = False
+    bypassed: bool = False
+    bpf: bool = False
+    would_drop: dict[str, int] = field(default_factory=dict)
+
+
+@dataclass(slots=True)
+class Sighting:
+    """The drops of one flow, for one reason, in one place."""
+
+    node: str
+    interface: str
+    reason: str
+    flow: str
+    alarm: bool = False
+    packets: int = 0
+    first: float = 0
+    last: float = 0
+    let_through: bool = False
+    packed: str = ""  # the flow as in a bundle, in hex
+
+    def claimed(self) -> Flow | None:
+        return unpack_flow(bytes.fromhex(self.packed)) if self.packed else None
+
+    def as_json(self) -> dict[str, Any]:
+        flow = self.claimed()
+        ends = {"sender": address_text(flow.sender), "receiver": address_text(flow.receiver)} if flow else {}
+        return {name: value for name, value in asdict(self).items() if name != "packed"} | ends
+
+
+@dataclass
+class Status:
+    """`reached` is the last serial that every node had which the controller was waiting for."""
+
+    heard: dict[bytes, Heard] = field(default_factory=dict)
+    sightings: list[Sighting] = field(default_factory=list)
+    dropped: dict[str, int] = field(default_factory=dict)
+    reached: int = 0
+
+
+def lock(directory: Path) -> BinaryIO:
+    """Makes this process the controller of the directory, while the file stays open."""
+    file = open(directory / LOCK_NAME, "wb", opener=lambda name, flags: os.open(name, flags, 0o600))  # noqa: SIM115
+    try:
+        fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except OSError:
+        file.close()
+        raise HopperError(f"{directory}: a controller is already running on it") from None
+    return file
+
+
+def is_running(directory: Path) -> bool:
+    try:
+        with open(directory / LOCK_NAME, "rb") as file:
+            os.lockf(file.fileno(), os.F_TEST, 0)
+    except FileNotFoundError:
+        return False
+    except (PermissionError, BlockingIOError):
+        return True
+    return False
+
+
+def read(directory: Path, nodes: bool = True) -> Status:
+    """Empty if the file is missing, damaged or of another version."""
+    status = Status()
+    try:
+        with closing(sqlite3.connect(f"{(directory / FILE_NAME).absolute().as_uri()}?mode=rw", uri=True)) as database:
+            if database.execute("PRAGMA user_version").fetchone() != (FORMAT_VERSION,):
+                return status
+            facts = {name: json.loads(text) for name, text in database.execute("SELECT * FROM facts")}
+            status.reached, status.dropped = facts.get("reached", 0), facts.get("dropped", {})
+            status.sightings = [Sighting(**one) for one in facts.get("sightings", [])]
+            for identifier, text in database.execute("SELECT * FROM heard") if nodes else ():
+                status.heard[identifier] = Heard(**json.loads(text))
+    except (sqlite3.Error, ValueError, TypeError):
+        return Status()
+    return status
+
+
+class Board:
+    """The controller's side. Raises sqlite3.Error."""
+
+    def __init__(self, directory: Path) -> None:
+        self._path = directory / FILE_NAME
+        try:
+            self._db = self._open()
+        except sqlite3.DatabaseError:
+            for suffix in ("", "-wal", "-shm"):
+                Path(f"{self._path}{suffix}").unlink(missing_ok=True)
+            self._db = self._open()
+
+    def close(self) -> None:
+        self._db.close()
+
+    def write(self, heard: Iterable[tuple[bytes, Heard]], facts: dict[str, Any]) -> None:
+        rows = (
+            (identifier, json.dumps({name: getattr(one, name) for name in one.__slots__})) for identifier, one in heard
+        )
+        with self._db:
+            self._db.executemany("INSERT OR REPLACE INTO heard VALUES (?, ?)", rows)
+            for name, value in facts.items():
+                self._db.execute(
+                    "INSERT OR REPLACE INTO facts VALUES (?, ?)", (name, json.dumps(value, default=asdict))
+                )
+
+    def _open(self) -> sqlite3.Connection:
+        self._path.touch(0o600)
+        database = sqlite3.connect(self._path)
+        database.executescript(
+            f"PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA user_version = {FORMAT_VERSION};"
+            "CREATE TABLE IF NOT EXISTS heard (identifier BLOB PRIMARY KEY, json TEXT NOT NULL);"
+            "CREATE TABLE IF NOT EXISTS facts (name TEXT PRIMARY KEY, json TEXT NOT NULL);"
+        )
+        return database

@@ -1,0 +1,91 @@
+"""Each node's state, from the domain and from what the controller last heard."""
+
+import time
+from dataclasses import dataclass, field
+
+from hopper.domain.model import Domain
+from hopper.domain.staging import Staging
+from hopper.protocol import DROPS
+from hopper.state import reports
+from hopper.state.reports import REPORT_SECONDS, Heard
+from hopper.state.store import Installation, Store
+
+CURRENT, UPDATING, SILENT, UNHEARD, UNENROLLED, REVOKED = STATES = (
+    *("current", "updating", "silent", "never heard", "not enrolled", "revoked"),
+)
+
+
+@dataclass
+class Row:
+    """An installation, or a node that has none."""
+
+    node: str
+    state: str
+    installation: int | None = None
+    spare: bool = False
+    serial: int | None = None
+    epochs: list[int] = field(default_factory=list)
+    sending: int | None = None
+    control_epochs: list[int] = field(default_factory=list)
+    trial: bool = False
+    last_contact: float | None = None
+    passed: int = 0
+    dropped: dict[str, int] = field(default_factory=dict)
+    problem: str = ""
+    stage: str | None = None
+    transit_stage: str | None = None
+    bypassed: bool = False
+    bpf: bool = False
+    would_drop: dict[str, int] = field(default_factory=dict)
+    release: str | None = None
+    suites: list[str] | None = None
+    records: list[int] | None = None
+
+    @property
+    def name(self) -> str:
+        return f"{self.node} (spare {self.installation})" if self.spare else self.node
+
+
+def survey(opened: Store, domain: Domain) -> list[Row]:
+    heard = reports.read(opened.directory).heard
+    rows = [
+        _with_abilities(domain, one, _row(domain, one, heard.get(one.identifier, Heard())))
+        for one in opened.installations()
+    ]
+    for node in domain.nodes.keys() - {row.node for row in rows if not row.spare}:
+        rows.append(Row(node, REVOKED if node in domain.revoked_nodes else UNENROLLED))
+    staging = Staging(domain)
+    for row in rows:
+        if row.node in domain.nodes and row.state != REVOKED:
+            row.stage = staging.stage(row.node)
+            row.transit_stage = staging.transit_stage(row.node) if row.node in domain.forwarders else None
+    return sorted(rows, key=lambda row: (row.node, row.spare, row.installation or 0))
+
+
+def _with_abilities(domain: Domain, one: Installation, row: Row) -> Row:
+    if can := one.abilities:
+        row.release, row.suites, row.records = can.release, can.suite_names(), can.record_types()
+        profile = domain.nodes.get(one.node)
+        if profile and (lacks := can.lacks(domain.live_suites, profile.limits_replays)):
+            row.problem = f"it cannot read {' or '.join(map(repr, lacks))}, so it is sent no bundle; upgrade it"
+    return row
+
+
+def _row(domain: Domain, one: Installation, heard: Heard) -> Row:
+    if heard.last_contact is None:
+        return Row(one.node, UNHEARD, one.number, one.spare, problem=heard.problem)
+    live = domain.serial, [epoch.number for epoch in domain.epochs], domain.sending
+    reachable = any(epoch.number in heard.control_epochs for epoch in domain.control.epochs) or domain.recovery
+    state = CURRENT if (heard.serial, heard.epochs, heard.sending) == live else UPDATING
+    return Row(
+        one.node,
+        SILENT if heard.excused or time.time() - heard.last_contact > 3 * REPORT_SECONDS else state,
+        *(one.number, one.spare, heard.serial, heard.epochs, heard.sending, heard.control_epochs, heard.trial),
+        last_contact=heard.last_contact,
+        passed=heard.counters.get("passed", 0),
+        dropped={reason: count for reason, count in heard.counters.items() if reason in DROPS},
+        would_drop={reason: count for reason, count in heard.would_drop.items() if reason in DROPS},
+        bypassed=heard.bypassed,
+        bpf=heard.bpf,
+        problem=heard.problem if reachable else "it has missed the control keys; run 'hopper enrol --again' for it",
+    )

@@ -1,0 +1,145 @@
+"""Changes that touch more of the state than the domain itself. Each runs inside a transaction for writing."""
+
+import secrets
+import time
+from collections import Counter
+from dataclasses import replace
+
+from hopper.bundle import Enrolment, encode
+from hopper.bundle.enrolment import IDENTIFIER_SIZE, KEY_SIZE
+from hopper.domain import abilities, changes, describe, note, transitions
+from hopper.domain.issuer import Issuer
+from hopper.domain.model import Domain, Trial
+from hopper.policy import Policy, parse
+from hopper.state.store import Installation, Store
+from hopper.util.errors import HopperError
+
+# Room for the installations that were issued after a backup, whose numbers a restored state may not know.
+_NUMBERS_LOST_IN_A_RESTORE = 16
+# An installation's number modulo this gives the top bits of its instance.
+_INSTANCE_RANGES = 64
+
+
+def put_in_force(
+    state: Store, old: Domain | None, new: Domain, action: str, policy: Policy | None = None
+) -> tuple[Domain, list[changes.Change]]:
+    """Saves a domain with another policy, and ends the installations of the nodes that have left it for good."""
+    found = changes.between(old, new)
+    if old and not new.trial:
+        for node in sorted({one.node for one in state.installations()} - new.nodes.keys()):
+            new = end_installations(state, new, node, note.REMOVED)
+    state.save(old, new, action, [line.strip() for line in describe.changes(found)])
+    if policy:
+        state.add_policy(policy.source)
+    return new, found
+
+
+def trial_of(old: Domain | None, seconds: float | None) -> Trial | None:
+    """What `apply` does about confirmation."""
+    if old and old.trial and not seconds:
+        raise HopperError("a policy is on trial; run 'hopper confirm' or 'hopper undo' first, or add --confirm-within")
+    if not seconds:
+        return None
+    if not old:
+        raise HopperError("a first policy has none before it to go back to; leave out --confirm-within")
+    old.require_controller()
+    old.require_caught_up()
+    if not (old.trial or old.settled):
+        # Nodes could go back to before a revocation, and its rekey would wait for the trial.
+        raise HopperError("a rekey is under way; try the policy out when 'hopper status --wait' has returned")
+    return replace(old.trial or Trial(0, old.policy_digest, old.rollout), deadline=time.time() + seconds)
+
+
+def stored_policy(state: Store, digest: bytes, now: float) -> Policy:
+    return parse(state.policy(digest), "the stored policy", now)
+
+
+def undo(state: Store, old: Domain, action: str, lapsed: bool = False) -> tuple[Domain, list[changes.Change]]:
+    """Goes back to the policy from before the trial. Once that has `lapsed`, the nodes are back at its stages."""
+    if not old.trial:
+        raise HopperError("no policy is on trial; to go back, apply the earlier file")
+    policy = stored_policy(state, old.trial.previous, time.time())
+    return put_in_force(
+        state, old, transitions.update(old, policy, None, old.trial.rollout if lapsed else None), action
+    )
+
+
+def expire(state: Store, old: Domain) -> Domain:
+    policy = stored_policy(state, old.policy_digest, max(time.time(), old.next_expiry or 0))
+    return put_in_force(state, old, transitions.update(old, policy, old.trial), "expire")[0]
+
+
+def end_installations(state: Store, domain: Domain, node: str, kind: int) -> Domain:
+    state.end_installations(node, spares_too=kind >= note.REVOKED)
+    return note.with_ending(domain, kind, node)
+
+
+def install(state: Store, issuer: Issuer, node: str, spare: bool = False) -> tuple[bytes, int]:
+    """Adds an installation. Returns its file, and its number."""
+    number = _next_number(state, issuer.domain, node)
+    identifier, key = secrets.token_bytes(IDENTIFIER_SIZE), secrets.token_bytes(KEY_SIZE)
+    state.add_installation(Installation(identifier, node, number, spare, 0, key))
+    contents = encode(issuer.bundle(node) if spare else issuer.enrolment(node))
+    return Enrolment(number % 0x10000, identifier, key, contents).encode(), number
+
+
+def _next_number(state: Store, domain: Domain, node: str) -> int:
+    first = state.count_installations(node) + 1 + _NUMBERS_LOST_IN_A_RESTORE * domain.restores
+    first = max(first, state.highest_installation(node) + 1)
+    if not domain.profiles[node].outside:
+        return first
+    partners = {other for device in domain.devices.get(node, ()) for other in domain.profiles[device].via}
+    delegates = [one for one in state.installations() if one.node in domain.nodes and domain.nodes[one.node].outside]
+    barred = {one.number % _INSTANCE_RANGES for one in delegates if one.node in partners}
+    numbers = [number for number in range(first, first + _INSTANCE_RANGES) if number % _INSTANCE_RANGES not in barred]
+    if not numbers:
+        raise HopperError(
+            f"{node!r} and its partners have {_INSTANCE_RANGES} installations; revoke one to end its spares"
+        )
+    # Any other delegate may become a partner later.
+    used = Counter(one.number % _INSTANCE_RANGES for one in delegates)
+    return min(numbers, key=lambda number: used[number % _INSTANCE_RANGES])
+
+
+def check_partners(state: Store, domain: Domain) -> None:
+    """Refuses to give a device to two delegates that could send as the same instance."""
+    for via in sorted({tuple(profile.via) for profile in domain.profiles.values() if len(profile.via) > 1}):
+        users: dict[int, str] = {}
+        for one in (one for node in via for one in state.installations(node)):
+            if (other := users.setdefault(one.number % _INSTANCE_RANGES, one.node)) != one.node:
+                remedy = (
+                    f"'hopper revoke {one.node}' and replace it" if one.spare else f"'hopper enrol --again {one.node}'"
+                )
+                raise HopperError(
+                    f"{other!r} and {one.node!r} would share a device, and their installations' numbers are equal "
+                    f"modulo {_INSTANCE_RANGES}, so receivers could take one's packets for replays; first run {remedy}"
+                )
+
+
+def check_abilities(old: Domain, new: Domain) -> None:
+    """Refuses to ask more of an enrolled node than it can read. What it lacked already must not block other changes."""
+    # A backup knows of no upgrade since, and the policy that a restored state waits for has been in force.
+    if old.recovery and old.recovery.policy_digest == new.policy_digest:
+        return
+    added = {one: lacks for one, lacks in new.unable.items() if not set(lacks) <= set(old.unable.get(one, ()))}
+    if added:
+        raise HopperError(f"this policy is too new for some nodes: {abilities.describe(added)}")
+
+
+def unvouched(state: Store, old: Domain, new: Domain) -> set[str]:
+    """The nodes that a change asks for the sealed suite or a replay limit, and whose abilities nobody knows."""
+
+    def limiting(domain: Domain) -> set[str]:
+        return {node for node, profile in domain.nodes.items() if profile.limits_replays}
+
+    becomes_sealed = new.settings.parameters.sealed and not old.settings.parameters.sealed
+    asked = set(new.nodes) if becomes_sealed else limiting(new) - limiting(old)
+    installations = state.installations() if asked and new.settings.controller else []
+    known = {one.node for one in installations if not one.spare}
+    known -= {one.node for one in installations if not one.abilities}
+    return (asked & old.nodes.keys()) - known - set(new.revoked_nodes)
+
+
+def supersede(state: Store, domain: Domain, node: str) -> Domain:
+    """Ends a node's regular installation. The serial rises so that the nodes' notes tell of it."""
+    return replace(end_installations(state, domain, node, note.SUPERSEDED), serial=domain.serial + 1)

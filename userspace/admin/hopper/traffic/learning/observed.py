@@ -1,0 +1,69 @@
+"""Reads uses from the samples that nodes below `enforce` report.
+
+A sample has one port, the lower of the packet's two, and is marked as a reply if that was the source.
+"""
+
+from collections import Counter
+from collections.abc import Iterable
+
+from hopper.policy import channels
+from hopper.policy.channels import NONE, Run
+from hopper.protocol import FORBIDDEN_PROTOCOLS, REPLY, TCP, UDP, Flow, is_group
+from hopper.state.reports import Sighting
+from hopper.traffic.drafting.draft import Draft
+from hopper.traffic.drafting.known import is_fixed
+from hopper.traffic.learning import uses
+from hopper.traffic.learning.uses import ICMP_REQUESTS, Target, Traffic, Use, legacy_kind
+
+# The fewest that a TCP client sends on a connection which works. A refused one gets as many answers as it tries.
+_HANDSHAKE = 3
+
+
+def traffic_of(sightings: Iterable[Sighting], draft: Draft) -> Traffic:
+    traffic, packets, lacking = Traffic(), Counter[Flow](), set[Flow]()
+    for one in sightings:
+        if one.let_through and one.reason in ("no_flow", "untagged") and (flow := one.claimed()):
+            # Several nodes see the same packet.
+            packets[flow] = max(packets[flow], one.packets)
+            lacking |= {flow} if one.reason == "no_flow" else set()
+
+    asked, answered = Counter[Target](), Counter[Target]()
+    for flow, count in packets.items():
+        receiver, sender, protocol, port, flags = flow
+        if len(receiver) == 4 and receiver[3] == 255 and protocol == UDP and receiver not in draft.owners:
+            traffic.broadcasts.add(receiver)
+        if len(receiver) == 16 and not protocol and is_group(receiver):
+            traffic.legacy["mld"] = 1
+        elif len(receiver) != 6 and protocol in FORBIDDEN_PROTOCOLS:
+            traffic.unfit[f"no flow can carry IP protocol {protocol}"] += count
+        elif kind := legacy_kind(receiver, protocol, port, is_group(receiver)):
+            traffic.legacy[kind] = 1
+        elif protocol in (TCP, UDP) and (not port or (flow not in lacking and _has_higher_port(draft, flow))):
+            continue
+        elif flags & REPLY or (protocol, port) in ICMP_REQUESTS:
+            answered[Target(receiver, sender, protocol, ICMP_REQUESTS.get((protocol, port), port))] += count
+        else:
+            asked[Target(sender, receiver, protocol, port)] += count
+
+    for target in asked.keys() | answered.keys():
+        is_sure = target.protocol not in (TCP, UDP) or is_fixed(*target[2:]) or is_group(target.server)
+        outcome = _outcome(target, asked[target], answered[target])
+        traffic.add(target, Use(outcome, asked[target] + answered[target], guess="" if is_sure else uses.LOWER_PORT))
+    return traffic
+
+
+def _has_higher_port(draft: Draft, flow: Flow) -> bool:
+    """Whether the port can be that of a client, on a flow which the policy has to a higher one."""
+    client, server = (flow.sender, flow.receiver) if flow.flags & REPLY else (flow.receiver, flow.sender)
+    granted = draft.base.grants.get((server, client), NONE) if draft.base else NONE
+    higher = channels.pack([Run(flow.protocol, 0, flow.port, 0xFFFF)])
+    covered = channels.difference(higher, channels.with_every_port(granted)) != higher
+    return covered and not is_fixed(flow.protocol, flow.port)
+
+
+def _outcome(target: Target, asked: int, answered: int) -> int:
+    if target.protocol == TCP:
+        return uses.UNANSWERED if not answered else uses.ABANDONED if asked + answered <= _HANDSHAKE else uses.ANSWERED
+    if not asked:
+        return uses.ORPHANED
+    return uses.ANSWERED if answered else uses.without_answer(target.protocol, target.port)

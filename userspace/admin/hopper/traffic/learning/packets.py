@@ -1,0 +1,233 @@
+"""Reads frames for who talks to whom. They may be cut short, and tagged."""
+
+import struct
+from collections import Counter
+from collections.abc import Iterable
+
+from hopper.protocol import (
+    DATA_EPOCHS,
+    ENCRYPTED,
+    ETHER_TYPE,
+    ETHERNET,
+    FORBIDDEN_PROTOCOLS,
+    FRAGMENT,
+    HEADER_SIZE,
+    ICMP,
+    ICMPV6,
+    IP_PROTOCOL,
+    REPLY,
+    TCP,
+    UDP,
+    VERSION,
+    is_group,
+)
+from hopper.traffic.capture import ETHERNET as ETHERNET_LINK
+from hopper.traffic.capture import Record
+from hopper.traffic.drafting.known import NAMES
+from hopper.traffic.learning.conversations import ACK, ANSWERS, ASKS, DATA, RESET, Conversations
+from hopper.traffic.learning.uses import DHCP_PORTS, ICMP_REQUESTS, MAX_USES, Traffic, legacy_kind
+
+_IPV4 = struct.Struct(">BxHxxHxBxx4s4s")
+_IPV6 = struct.Struct(">4xHBx16s16s")
+_PORTS = struct.Struct(">HH")
+_VLAN_TYPES = (0x8100, 0x88A8, 0x9100)
+_EVERYONE = b"\xff" * 6
+_IGMP = 2
+_DHCP_MAGIC, _DHCP_MAGIC_AT = bytes.fromhex("63825363"), 8 + 236  # behind UDP's header and BOOTP's
+_SYN, _RST, _ACK = 2, 4, 16
+# OPC UA servers sit on any port. These are the types of Browse, Read, Write, Call and Publish; a response's is 3 more.
+_OPC_UA_SIGNS = {
+    struct.pack("<HH", 1, request + step): sign
+    for request in (527, 631, 673, 712, 826)
+    for step, sign in ((0, ASKS), (3, ANSWERS))
+}
+
+
+class Reader:
+    def __init__(self) -> None:
+        self._traffic = Traffic()
+        self._conversations = Conversations(self._traffic)
+        self._second, self._rates = 0, Counter[tuple[str, bytes]]()
+
+    def finish(self) -> Traffic:
+        self._conversations.conclude()
+        return self._traffic
+
+    def read(self, capture: Iterable[Record]) -> None:
+        first = record = None
+        for record in capture:
+            first = first or record
+            self._frame(record)
+        if first and record:
+            self._traffic.duration = max(self._traffic.duration, record.nanoseconds - first.nanoseconds)
+
+    def _frame(self, record: Record) -> None:
+        try:
+            frame, at = record.frame, 14
+            while (ether_type := frame[at - 2] << 8 | frame[at - 1]) in _VLAN_TYPES:
+                at += 4
+            if ether_type == 0x0800:
+                self._ipv4(record, at)
+            elif ether_type == 0x86DD:
+                self._ipv6(record, at)
+            else:
+                self._ethernet(record, ether_type, at)
+        except (IndexError, struct.error):
+            self._traffic.unfit["their headers are cut short"] += 1
+
+    def _ethernet(self, record: Record, ether_type: int, at: int) -> None:
+        frame = record.frame
+        receiver, sender = frame[:6], frame[6:12]
+        number = _PORTS.unpack_from(frame, at + 2)[1] if ether_type == ETHER_TYPE else ether_type
+        number *= number >= 0x0600
+        if ether_type == 0x0806 and any(address := frame[at + 14 : at + 18]) and len(address) == 4:
+            self._note_address(frame[at + 8 : at + 14], address)
+        if ether_type != ETHER_TYPE and (kind := legacy_kind(receiver, ETHERNET, number, True)):
+            self._admit(kind, sender, record)
+        elif record.link != ETHERNET_LINK:
+            self._traffic.unfit["they are not IP, and the capture has no MAC addresses; capture on one interface"] += 1
+        else:
+            encrypted = ether_type == ETHER_TYPE and bool(frame[at] & ENCRYPTED)
+            self._conversations.see((ETHERNET, sender, number, receiver, number), record.nanoseconds, DATA, encrypted)
+
+    def _note_address(self, mac: bytes, address: bytes) -> None:
+        """One that answers for several addresses may be a proxy, and is taken for none of them."""
+        known = self._traffic.arp
+        if mac in known or len(known) < MAX_USES:
+            known[mac] = address if known.get(mac, address) == address else b""
+
+    def _ipv4(self, record: Record, at: int) -> None:
+        frame = record.frame
+        first, length, fragment, protocol, source, destination = _IPV4.unpack_from(frame, at)
+        if first != 0x45 and protocol != _IGMP:
+            self._traffic.unfit["they have IPv4 options or a damaged header"] += 1
+        elif not fragment & 0x1FFF:
+            if destination[3] & 3 == 3 and len(self._traffic.broadcasts) < MAX_USES:
+                framed = record.link == ETHERNET_LINK
+                if frame.startswith(_EVERYONE) if framed else destination[3] == 255 and protocol == UDP:
+                    self._traffic.broadcasts.add(destination)
+            # A card that cuts segments itself is handed them with no length.
+            end = at + length if length else len(frame)
+            self._content(record, protocol, source, destination, at + 4 * (first & 0xF), end)
+
+    def _ipv6(self, record: Record, at: int) -> None:
+        frame = record.frame
+        length, protocol, source, destination = _IPV6.unpack_from(frame, at)
+        at += 40
+        end = at + length
+        if protocol == 0 and frame[at] == ICMPV6 and legacy_kind(destination, ICMPV6, frame[at + 8], True) == "mld":
+            protocol, at = ICMPV6, at + 8
+        self._content(record, protocol, source, destination, at, end)
+
+    def _content(self, record: Record, protocol: int, source: bytes, destination: bytes, at: int, end: int) -> None:
+        frame, signs, claimed = record.frame, 0, None
+        if protocol == IP_PROTOCOL and frame[at] >> 4 == VERSION:
+            if frame[at + 1] >= DATA_EPOCHS:
+                return
+            signs = ANSWERS if frame[at] & REPLY else ASKS
+            claimed = _PORTS.unpack_from(frame, at + 2)[1] if frame[at] & ENCRYPTED else None
+            protocol, at = frame[at + 2], at + HEADER_SIZE + frame[at + 3]
+        if protocol == FRAGMENT:
+            if _PORTS.unpack_from(frame, at)[1] & ~7:
+                return
+            protocol, at = frame[at], at + 8
+
+        if protocol in FORBIDDEN_PROTOCOLS:
+            self._traffic.unfit[f"no flow can carry IP protocol {protocol}"] += 1
+            return
+        if claimed is not None:
+            return self._encrypted(record, protocol, source, destination, claimed, signs)
+        if protocol == TCP:
+            source_port, port = _PORTS.unpack_from(frame, at)
+            signs |= self._tcp(frame, at, end, source_port, port)
+        else:
+            if protocol == UDP:
+                source_port, port = _PORTS.unpack_from(frame, at)
+            else:
+                source_port = port = frame[at] if protocol in (ICMP, ICMPV6) else 0
+                signs = 0
+            if kind := legacy_kind(destination, protocol, port, is_group(destination)):
+                self._legacy(kind, record, source, at)
+                return
+            if (protocol, port) in ICMP_REQUESTS:
+                source_port = port = ICMP_REQUESTS[protocol, port]
+                signs = ANSWERS
+            elif protocol in (ICMP, ICMPV6):
+                # Each direction is a conversation of its own, which only an answer joins.
+                source_port, signs = -1, ASKS
+            source_port, port = (port, -1) if signs == ANSWERS and protocol != UDP else (source_port, port)
+            signs |= DATA
+        self._conversations.see((protocol, source, source_port, destination, port), record.nanoseconds, signs)
+
+    def _encrypted(
+        self, record: Record, protocol: int, source: bytes, destination: bytes, port: int, side: int
+    ) -> None:
+        """The header names the server's port, or 0 for any. All of a client's ports make one conversation."""
+        if protocol not in (TCP, UDP):
+            side = ANSWERS if (protocol, port) in ICMP_REQUESTS else ASKS if protocol in (ICMP, ICMPV6) else 0
+            port = ICMP_REQUESTS.get((protocol, port), port)
+        ports = {ASKS: (-1, port), ANSWERS: (port, -1), 0: (port, port)}[side]
+        key = protocol, source, ports[0], destination, ports[1]
+        self._conversations.see(key, record.nanoseconds, side | ACK | DATA, encrypted=True)
+
+    def _tcp(self, frame: bytes, at: int, end: int, source_port: int, port: int) -> int:
+        flags, at = frame[at + 13], at + 4 * (frame[at + 12] >> 4)
+        if flags & _RST:
+            return RESET
+        if flags & _SYN:
+            return ANSWERS if flags & _ACK else ASKS
+        if not flags & _ACK:
+            return 0
+        if end <= at:
+            return ACK
+        start = frame[at : at + 4]
+        side = ASKS if start == b"HELF" else _OPC_UA_SIGNS.get(frame[at + 24 : at + 28], 0) if start == b"MSGF" else 0
+        if side and (service := (TCP, port if side == ASKS else source_port)) not in NAMES:
+            self._traffic.names[service] = f"opc-ua-{service[1]}"
+        return ACK | DATA | side
+
+    def _legacy(self, kind: str, record: Record, source: bytes, at: int) -> None:
+        frame = record.frame
+        if kind == "dhcp" and not _is_dhcp(frame[at:], len(source)):
+            self._traffic.unfit["they go to DHCP's ports, and are not DHCP"] += 1
+            return
+        self._admit(kind, source, record)
+        if kind in ("igmp", "mld") and len(self._traffic.members) < MAX_USES:
+            self._traffic.members.update((group, source) for group in _joined(frame[at:], len(source)))
+        elif kind == "icmp-errors" and frame[at] == (3 if len(source) == 4 else 1):
+            at += 8
+            if len(source) == 4:
+                protocol, sender, receiver = _IPV4.unpack_from(frame, at)[3:]
+            else:
+                protocol, sender, receiver = _IPV6.unpack_from(frame, at)[1:]
+            at += 20 if len(source) == 4 else 40
+            source_port, port = _PORTS.unpack_from(frame, at) if protocol in (TCP, UDP) else (0, 0)
+            self._conversations.refuse((protocol, sender, source_port, receiver, port))
+
+    def _admit(self, kind: str, sender: bytes, record: Record) -> None:
+        if (second := record.nanoseconds // 10**9) != self._second or len(self._rates) > MAX_USES:
+            self._second, self._rates = second, Counter()
+        self._rates[kind, sender] += 1
+        self._traffic.legacy[kind] = max(self._traffic.legacy.get(kind, 0), self._rates[kind, sender])
+
+
+def _is_dhcp(datagram: bytes, size: int) -> bool:
+    """As a node tells, but that the capture may have cut off the magic number."""
+    source_port, port, length = struct.unpack_from(">HHH", datagram)
+    server, client = DHCP_PORTS[size]
+    is_marked = length >= _DHCP_MAGIC_AT + 4 and _DHCP_MAGIC.startswith(datagram[_DHCP_MAGIC_AT:][:4])
+    return (source_port == server or (source_port, port) == (client, server)) and (size == 16 or is_marked)
+
+
+def _joined(message: bytes, size: int) -> list[bytes]:
+    """The groups in an IGMP or MLD report."""
+    if message[0] in (0x12, 0x16, 131):
+        return [message[4:8] if size == 4 else message[8:24]]
+    groups, at = [], 8
+    for _ in range(int.from_bytes(message[6:8]) if message[0] in (0x22, 143) else 0):
+        mode, extra, sources = struct.unpack_from(">BBH", message, at)
+        # Modes 2 and 4 exclude sources, and so take the rest. To include none is to leave.
+        if mode in (2, 4) or (sources and mode != 6):
+            groups.append(message[at + 4 : at + 4 + size])
+        at += 4 + size * (1 + sources) + 4 * extra
+    return groups

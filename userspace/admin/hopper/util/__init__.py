@@ -1,0 +1,1 @@
+"""Errors, files and wording, with no knowledge of the protocol."""

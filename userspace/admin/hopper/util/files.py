@@ -1,0 +1,42 @@
+"""Writing a file whole or not at all, and for its owner alone."""
+
+import os
+import stat
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import BinaryIO
+
+from hopper.util.errors import HopperError
+
+_STATE_FILES = ("state.db", "status.db", "changes.log", "controller.lock")
+
+
+def write_secret(path: Path, data: bytes, into_state: bool = False) -> None:
+    with replacing(path, into_state) as file:
+        file.write(data)
+
+
+@contextmanager
+def replacing(path: Path, into_state: bool = False) -> Iterator[BinaryIO]:
+    """Replace `path` in one step with a file of mode 0600. Any domain's state is spared, unless `into_state`."""
+    try:
+        if not into_state and path.name.startswith(_STATE_FILES) and (path.parent / _STATE_FILES[0]).is_file():
+            raise HopperError(f"{path}: this name belongs to the domain's state; give -o another")
+        with suppress(FileNotFoundError):
+            # Renaming over a device or a link, such as /dev/stdout, would destroy it.
+            if not stat.S_ISREG(path.lstat().st_mode):
+                raise HopperError(f"{path}: not a regular file; give -o the name of the file to write")
+        descriptor, temporary = tempfile.mkstemp(dir=path.parent, prefix=".hopper-")
+        try:
+            with open(descriptor, "wb") as file:
+                yield file
+                file.flush()
+                os.fsync(descriptor)
+            os.replace(temporary, path)
+        except BaseException:
+            os.unlink(temporary)
+            raise
+    except OSError as error:
+        raise HopperError(f"{path}: {error.strerror}; give -o a file in a directory that you can write to") from None
