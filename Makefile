@@ -32,24 +32,24 @@ SERIES := 6.1 6.12
 RELEASED_COMMIT := e218e4c3bd0085d01e36616bd96bb6c95f7af4df
 VENV := build/venv
 CONFIG := build/include/hopper_config.h
-COMMON := $(wildcard common/*) $(CONFIG)
+COMMON := $(wildcard common/*.[ch] common/*/*) $(CONFIG)
 C_OPTIONS := -std=gnu11 -Wall -Wextra -Werror=switch -fno-strict-aliasing -Icommon -Ibpf -Ibuild/include
 NODE_OPTIONS := $(C_OPTIONS) -D_GNU_SOURCE -Iuserspace/node
 BPF_OPTIONS = $(C_OPTIONS) -target bpf -mcpu=v3 -O2 -g -ffreestanding -fdebug-prefix-map=$(CURDIR)=. \
 	-I/usr/include/$(shell $(CC) -print-multiarch)
 OBJECTS := build/bpf/hopper.bpf.o build/bpf/endpoint.bpf.o
-FORMATS := common/bundle.c common/keep.c common/enrolment.c
-CHANNEL := common/channel.c common/client.c userspace/node/base/sodium.c
+FORMATS := common/bundle.c common/channel/keep.c common/channel/enrolment.c
+CHANNEL := common/channel/channel.c common/channel/client.c userspace/node/base/sodium.c
 TAGGING := common/message.c userspace/node/base/nettle.c
 # Each program takes from the library only what it calls, so hopperctl needs no crypto library.
-NODE_LIBRARY := $(wildcard common/*.c $(patsubst %,userspace/node/%/*.c,base links datapath datapath/*))
+NODE_LIBRARY := $(wildcard common/*.c common/*/*.c $(patsubst %,userspace/node/%/*.c,base links datapath datapath/*))
 HOPPERD := $(wildcard userspace/node/hopperd/*.c)
 HOPPERCTL := $(wildcard userspace/node/hopperctl/*.c userspace/node/hopperctl/*/*.c)
 NODE := $(NODE_LIBRARY) $(HOPPERD) $(HOPPERCTL)
 BENCH_BPF := $(wildcard scripts/bench/*.bpf.c)
 BENCH_C := $(filter-out $(BENCH_BPF),$(wildcard scripts/bench/*.c))
 BENCH_PARTS := build/bench/bench.so build/bench/nodes build/bench/costs $(BENCH_BPF:scripts/%.c=build/%.o)
-C_FILES := $(wildcard $(addsuffix /*.[ch],common kernel bpf bpf/endpoint userspace/node/* userspace/node/*/* packaging tests/support tests/protocol/core tests/cortex_m tests/fuzz scripts/bench scripts/bench/control))
+C_FILES := $(wildcard $(addsuffix /*.[ch],common common/channel kernel bpf bpf/endpoint userspace/node/* userspace/node/*/* packaging tests/support tests/protocol/core tests/cortex_m tests/fuzz scripts/bench scripts/bench/control))
 C_FILES += $(wildcard zephyr-app/*/*.[ch] zephyr-app/*/*/*.[ch])
 CORTEX_M := build/tests/cortex-m.elf build/tests/cortex-m-minimal.elf build/tests/cortex-m-sealed.elf
 FUZZERS := $(addprefix build/fuzz/,packet packet-coverage message bundle channel netlink)
@@ -162,7 +162,7 @@ build/tests/no-chance.so: tests/support/no_chance.c
 build/tests/cortex-m.elf: OPTIONS = tests/cortex_m/full.h
 build/tests/cortex-m-minimal.elf: OPTIONS = tests/cortex_m/minimal.h
 build/tests/cortex-m-sealed.elf: OPTIONS = tests/cortex_m/sealed.h
-$(CORTEX_M): $(wildcard tests/cortex_m/*.[ch] tests/cortex_m/*.ld zephyr-app/core/* common/*)
+$(CORTEX_M): $(wildcard tests/cortex_m/*.[ch] tests/cortex_m/*.ld zephyr-app/core/*.[ch] zephyr-app/core/*/*) $(COMMON)
 	@mkdir -p $(@D)
 	$(ARM_CC) -mcpu=cortex-m3 -mthumb -std=gnu11 -Os -g -Wall -Wextra -Werror -fno-strict-aliasing -nostartfiles \
 		-ffunction-sections -Wl,--gc-sections --specs=nano.specs \

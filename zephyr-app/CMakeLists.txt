@@ -13,15 +13,15 @@ zephyr_library_link_libraries_ifdef(CONFIG_MBEDTLS mbedTLS)
 zephyr_library_compile_options(-std=gnu11 -fno-strict-aliasing)
 
 zephyr_library_sources(
-  ${COMMON}/bundle.c ${COMMON}/enrolment.c ${COMMON}/message.c
-  core/bridge.c core/choice.c core/datagrams.c core/keyring.c core/loader.c core/macs.c
-  core/neighbours.c core/node.c core/primitives.c core/receive.c core/records.c core/requests.c
+  ${COMMON}/bundle.c ${COMMON}/channel/enrolment.c ${COMMON}/message.c
+  core/base/bridge.c core/choice.c core/datagrams.c core/base/keyring.c core/loader.c core/macs.c
+  core/neighbours.c core/node.c core/primitives.c core/receive.c core/base/records.c core/base/requests.c
   core/secrets.c core/send.c core/windows.c
   lib/filters.c lib/interface.c lib/load.c lib/packets.c lib/system.c
 )
 zephyr_library_sources_ifdef(CONFIG_HOPPER_FOLLOW
-  ${COMMON}/channel.c ${COMMON}/client.c ${COMMON}/keep.c
-  core/alarms.c lib/channel_crypto.c lib/follow.c
+  ${COMMON}/channel/channel.c ${COMMON}/channel/client.c ${COMMON}/channel/keep.c
+  core/base/alarms.c lib/channel_crypto.c lib/follow.c
 )
 zephyr_library_sources_ifdef(CONFIG_HOPPER_ADDRESSES lib/addresses.c)
 zephyr_library_sources_ifdef(CONFIG_HOPPER_CRYPTO_DRIVER lib/crypto_driver.c)

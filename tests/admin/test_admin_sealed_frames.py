@@ -37,7 +37,7 @@ from support import (
     keys_of,
     packed,
     pieces,
-    sealed_cases,
+    sealed_vector_cases,
     tagged,
     tagged_frame,
     udp,
@@ -67,7 +67,7 @@ def test_derivations(case):
     assert flow_key(case["suite"], key, of, free_bits=free_bits).hex() == case["flow_key_0"]
 
 
-@pytest.mark.parametrize("case", list(sealed_cases()), ids=lambda case: case[0])
+@pytest.mark.parametrize("case", list(sealed_vector_cases()), ids=lambda case: case[0])
 def test_known_answers(case):
     name, parameters, original, wire = case
     listed, body = {"broadcasts": [BROADCAST]}, parsing.split(wire).body

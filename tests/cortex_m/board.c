@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
-/* zephyr-app/core/board.h, by asking the test. */
-#include "board.h"
+/* zephyr-app/core/base/board.h, by asking the test. */
+#include "base/board.h"
 #include "harness.h"
 
 static u32 answer(void *bytes, size_t room)

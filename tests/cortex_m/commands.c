@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 /* Calls the core's entry points for the test, as zephyr-app/lib does for Zephyr. */
-#include "alarms.h"
+#include "base/alarms.h"
 #include "harness.h"
 #include "loader.h"
 #include "message.h"

@@ -32,7 +32,7 @@ from support import (
     keys_of,
     packed,
     pieces,
-    sealed_cases,
+    sealed_vector_cases,
     tagged,
     udp,
 )
@@ -74,7 +74,7 @@ def test_derivations():
 
 
 def test_receives_the_vectors():
-    for name, parameters, original, frame in sealed_cases():
+    for name, parameters, original, frame in sealed_vector_cases():
         to, free_bits = text_of(layer.claim_of(frame, **LISTED)[1].receiver), free_bits_of(frame)[0]
         share = {"groups": {to: [0, 7]}} if frame[0] & 1 else {"networks": [(to, free_bits)]} if free_bits else {}
         asks = [flow(B4, A4, 6, 502), flow(B4, A4, 17, 34964)]
@@ -91,13 +91,13 @@ def test_receives_the_vectors():
 
 
 def test_forwards_the_vectors():
-    for name, parameters, _, frame in sealed_cases():
+    for name, parameters, _, frame in sealed_vector_cases():
         board, forged = bridge(parameters, roots=SEALED_ROOTS, settings=LISTED), flipped(frame, header_at(frame) + 34)
         assert board.transit_verdicts([frame, forged]) == ["passed", "bad_tag"], name
 
 
 def test_sends_the_vectors():
-    for name, parameters, original, frame in sealed_cases():
+    for name, parameters, original, frame in sealed_vector_cases():
         if "fragment" not in name and "network" not in name:
             board = Board(A_MAC).start_at(*header_of(frame)[-2:])
             board.load(
@@ -108,7 +108,9 @@ def test_sends_the_vectors():
 
 @both_forms
 def test_sends_the_vectors_pieces(flags):
-    frames = [frame for name, *_, frame in sealed_cases() if "fragment" in name and header_of(frame).flags == flags]
+    frames = [
+        frame for name, *_, frame in sealed_vector_cases() if "fragment" in name and header_of(frame).flags == flags
+    ]
     board = Board(A_MAC).start_at(1, 1)
     board.load(SEALED, addresses=[A4], flows=[flow(A4, B4, 17, 5683, flags)], roots=SEALED_ROOTS)
     sent = [board.sent(layer.decrypt(frame, SEALED, keys_for(frame, SEALED))) for frame in frames]

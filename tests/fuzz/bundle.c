@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 /* The input is a byte of choices, the bundle in force, and then a bundle or an enrolment that is to follow it. */
-#include "enrolment.h"
+#include "channel/enrolment.h"
 #include "fuzz.h"
-#include "keep.h"
+#include "channel/keep.h"
 
 enum choice { AS_IT_IS = 1, NO_ROOM = 2 };
 

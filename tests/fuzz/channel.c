@@ -3,7 +3,7 @@
  * The input is a list of steps against a node's client: a byte that says which, and a part. The harness plays a
  * controller that has the keys, so that the fuzzer's bytes also reach what lies behind the seal.
  */
-#include "client.h"
+#include "channel/client.h"
 #include "fuzz.h"
 
 enum step { RAW, GREET, RING, SEAL, SKIP, WAIT, ADD_DROPS, SET_PROBLEM, TOGGLE_FAILURES, STEPS };

@@ -31,7 +31,7 @@ from support import (
     flow,
     packed,
     pieces,
-    sealed_cases,
+    sealed_vector_cases,
     tagged,
     udp,
 )
@@ -109,7 +109,9 @@ def test_vectors_arrive(wiring):
         return parameters, (claimed(frame), frame[header_at(frame) + 6 :][:10])
 
     # The pieces come first, so that they meet in one round.
-    for parameters, some in rounds(wire, sorted(sealed_cases(), key=lambda case: "fragment" not in case[0]), key):
+    for parameters, some in rounds(
+        wire, sorted(sealed_vector_cases(), key=lambda case: "fragment" not in case[0]), key
+    ):
         wire.host.run("hopperctl unload; rm -f /var/lib/hopper/*.heads")
         groups = dict.fromkeys([sealed.GROUP, "192.0.2.255", GOOSE_GROUP], {0, parameters.macs - 1})
         wire.install(epoch(parameters, groups=groups, roots=SEALED_ROOTS, **share), broadcasts=[BROADCAST])
@@ -136,7 +138,9 @@ def test_vectors_leave(wiring):
     raw = {len(packed(at)): wire.host.socket(at, socket.SOCK_RAW, protocol=socket.IPPROTO_RAW) for at in (A4, A6)}
     raw[4].setsockopt(socket.SOL_SOCKET, socket.SO_BROADCAST, 1)
     out = wire.host.tap("eth0", 0)
-    vectors = [case for case in sealed_cases() if not any(word in case[0] for word in ("network", "VLAN", "fragment"))]
+    vectors = [
+        case for case in sealed_vector_cases() if not any(word in case[0] for word in ("network", "VLAN", "fragment"))
+    ]
 
     def key(parameters, frame):
         numbers, one = frame[header_at(frame) + 6 :][:10], claimed(frame)

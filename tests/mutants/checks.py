@@ -137,7 +137,7 @@ ENDPOINT = {
         ("unknown_epoch", " || hopper_epoch_id(config->epochs[epoch].number, false) != packet->epoch", ""),
         ("bad_tag", "verdict = HOPPER_BAD_TAG;", "verdict = HOPPER_PASSED;"),
         ("revoked", "verdict = HOPPER_REVOKED;", "verdict = HOPPER_PASSED;"),
-        ("replay", "\tif (fresh)\n", "\tif (1)\n"),
+        ("replay", "return fresh ? HOPPER_PASSED", "return 1 ? HOPPER_PASSED"),
         ("no_room", "inbound->instances < CONFIG_HOPPER_INSTANCES", ON),
         ("unsolicited", "return HOPPER_UNSOLICITED;", "return HOPPER_PASSED;"),
         ("a frame's type", "return HOPPER_WRONG_PORT;", "return HOPPER_PASSED;"),
@@ -196,9 +196,12 @@ SEALED_ENDPOINT = {
     ],
 }
 
+_ALWAYS_ENCRYPTED = {"common/roles.h": [("encrypted at every stage", " || hopper_is_encrypted(flow) ||", " ||")]}
+
 ENDPOINT_SENDS_SECRETS = {
+    **_ALWAYS_ENCRYPTED,
+    "bpf/endpoint.bpf.c": [("by any other interface", "!config->encrypted_flows || skb->", "1 || skb->")],
     "bpf/endpoint/send.h": [
-        ("encrypted at every stage", "\t\tstage = HOPPER_ENFORCE;", "\t\t(void)0;"),
         ("ports are forgotten", "config->encrypted_flows ? 2 +", "0 ? 2 +"),
         ("the lease's end", "count < config->lease_end - config->lease_start", ON),
     ],
@@ -230,8 +233,8 @@ ENDPOINT_KEEPS_SECRETS = {
 }
 
 MODULE_SECRETS = {
+    **_ALWAYS_ENCRYPTED,
     "kernel/datapath.h": [
-        ("encrypted at every stage", " || hopper_is_encrypted(flow) ||", " ||"),
         ("malformed secrets are never spared", "return local && hopper_is_encrypted(&packet->flow) ?", "return 0 ?"),
     ],
     "kernel/send.c": [("what cannot be read", "hopper_keyring_has_secrets(context->keyring, &out->packet.flow)", OFF)],

@@ -21,7 +21,7 @@ FIRMWARE = {
         ("a reply is no request", " && !(packet->flow.flags & HOPPER_REPLY)", ""),
         ("a reply needs a request", "packet->flow.flags & HOPPER_REPLY && hopper_shows_ports(packet)", "!packet"),
     ],
-    "zephyr-app/core/keyring.c": [
+    "zephyr-app/core/base/keyring.c": [
         ("unknown_epoch", "keyring->epochs[i].id == id", "id"),
         ("a bundle that it cannot read", "!hopper_can_read(&hopper_firmware_abilities, bundle)", OFF),
     ],
@@ -41,7 +41,7 @@ FIRMWARE = {
         ("replay", "return fresh ?", "return 1 ?"),
         ("no_room", "return HOPPER_NO_ROOM;", "return HOPPER_PASSED;"),
     ],
-    "zephyr-app/core/requests.c": [
+    "zephyr-app/core/base/requests.c": [
         ("a reply's local port", "one->key.local_port == key->local_port", ON),
         ("a reply's remote port", "one->key.remote_port == key->remote_port", ON),
         ("a reply's remote address", "!memcmp(one->key.remote, key->remote, 16)", ON),
@@ -82,7 +82,7 @@ SEALED = {
         ("a window has the sender's free bits", " && one->free_bits == flow->sender_free", ""),
         ("and the receiver's", "u32 sum = free_bits;", "u32 sum = free_bits & 0;"),
     ],
-    "zephyr-app/core/alarms.c": [
+    "zephyr-app/core/base/alarms.c": [
         ("bad_seal is an alarm", " || verdict == HOPPER_BAD_SEAL", ""),
         ("each bad_seal is told of", "{ HOPPER_BAD_TAG, HOPPER_BAD_SEAL }", "{ HOPPER_BAD_TAG, HOPPER_PASSED }"),
     ],
@@ -114,13 +114,13 @@ SEALED = {
         ("a fragment behind VLAN tags", "&& at < len) {", "&& 0) {"),
         ("a fragment inside another", "return !hopper_is_wrapper(ip[at]);", "return true;"),
     ],
-    "zephyr-app/core/records.c": [
+    "zephyr-app/core/base/records.c": [
         ("a new instance starts at random", ">> 1 & -LEASE_SIZE)", ">> 1 & 0)"),
         ("below 2^63", "drawn + 2) >> 1 &", "drawn + 2) &"),
         ("a start skips some of its lease", "+= skipped % (LEASE_SIZE / 2);", "+= 0;"),
         ("less than half", "skipped % (LEASE_SIZE / 2)", "skipped % LEASE_SIZE"),
     ],
-    "zephyr-app/core/keyring.c": [
+    "zephyr-app/core/base/keyring.c": [
         ("a flow goes on from its number", "next_of(old, flow) ?: fresh", "(next_of(old, flow) && 0) + fresh - 1")
     ],
     "zephyr-app/core/loader.c": [

@@ -34,7 +34,7 @@ from support import (
     flow,
     legacy_cases,
     packed,
-    sealed_cases,
+    sealed_vector_cases,
     tagged,
     udp,
     vector_cases,
@@ -82,7 +82,7 @@ def test_derivations(core, case):
 
 
 def test_vectors(core):
-    for known, roots in ((vector_cases(ethernet=True), ROOTS), (sealed_cases(), SEALED_ROOTS)):
+    for known, roots in ((vector_cases(ethernet=True), ROOTS), (sealed_vector_cases(), SEALED_ROOTS)):
         for name, parameters, _, frame in known:
             assert verify(core, frame, parameters, roots) == "passed", name
             assert rewrite(core, frame, parameters, roots) == frame, name

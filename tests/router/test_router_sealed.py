@@ -11,7 +11,7 @@ from support import (
     cases,
     epoch,
     flipped,
-    sealed_cases,
+    sealed_vector_cases,
     tagged,
     udp,
 )
@@ -20,9 +20,9 @@ from support.control import CONTROL, PORT, control_epoch, controlled
 
 
 def test_vectors(router):
-    for parameters in {case[1] for case in sealed_cases()}:
+    for parameters in {case[1] for case in sealed_vector_cases()}:
         router.load(epoch(parameters, held=range(parameters.macs), roots=SEALED_ROOTS), broadcasts=[BROADCAST])
-        frames = [frame for _, its, _, frame in sealed_cases() if its == parameters]
+        frames = [frame for _, its, _, frame in sealed_vector_cases() if its == parameters]
         assert set(router.judge(frames) + router.judge(frames, "frags")) == {"passed"}
 
 

@@ -116,7 +116,7 @@ def vector_cases(ethernet=False, vectors=VECTORS):
             yield case["name"], parameters, bytes.fromhex(case["original"]), bytes.fromhex(case["tagged"])
 
 
-def sealed_cases(ethernet=True):
+def sealed_vector_cases(ethernet=True):
     """The same for the sealed suite, under SEALED_ROOTS and with BROADCAST listed."""
     return vector_cases(ethernet, SEALED_VECTORS)
 

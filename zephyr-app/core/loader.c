@@ -1,9 +1,9 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
 #include "loader.h"
-#include "enrolment.h"
-#include "keep.h"
+#include "channel/enrolment.h"
+#include "channel/keep.h"
 #include "macs.h"
-#include "records.h"
+#include "base/records.h"
 #include "windows.h"
 
 #define STORED_BUNDLE "hopper/bundle"

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
 /* What receiving and sending share. */
 #include "node.h"
-#include "alarms.h"
+#include "base/alarms.h"
 #include "plain.h"
 
 struct hopper_node hopper_node;

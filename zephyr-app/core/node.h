@@ -6,8 +6,8 @@
 #ifndef HOPPER_NODE_H
 #define HOPPER_NODE_H
 
-#include "board.h"
-#include "keyring.h"
+#include "base/board.h"
+#include "base/keyring.h"
 
 enum {
 	HOPPER_LINK_MTU = 1500,

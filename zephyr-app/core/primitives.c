@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
 /* What common/message.h asks of a platform. The linker drops what no suite of the build uses. */
-#include "board.h"
+#include "base/board.h"
 #include "chacha20.h"
 #include "message.h"
 #include "poly1305.h"

@@ -1,9 +1,9 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
 /* A frame from a port: a forwarder's checks if it is for another station, a receiver's if it is for
  * this one. */
-#include "bridge.h"
+#include "base/bridge.h"
 #include "macs.h"
-#include "requests.h"
+#include "base/requests.h"
 #include "roles.h"
 #include "secret.h"
 #include "secrets.h"

@@ -1,12 +1,12 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
 /* A frame from the device's own stack: cut it into pieces if need be, and tag each. */
-#include "alarms.h"
-#include "bridge.h"
+#include "base/alarms.h"
+#include "base/bridge.h"
 #include "choice.h"
 #include "datagrams.h"
 #include "message.h"
 #include "neighbours.h"
-#include "requests.h"
+#include "base/requests.h"
 #include "rewrite.h"
 #include "roles.h"
 #include "secrets.h"

@@ -4,7 +4,7 @@
 #ifndef HOPPER_WINDOWS_H
 #define HOPPER_WINDOWS_H
 
-#include "keyring.h"
+#include "base/keyring.h"
 
 /*
  * For a packet of a data epoch whose tag is right: HOPPER_PASSED, HOPPER_REPLAY or HOPPER_NO_ROOM.

@@ -1,9 +1,9 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
-/* What common/channel.h asks of the platform. */
+/* What common/channel/channel.h asks of the platform. */
 #include <mbedtls/chachapoly.h>
 #include <mbedtls/sha512.h>
 
-#include "channel.h"
+#include "channel/channel.h"
 
 static const u8 zero_nonce[12];
 

@@ -2,7 +2,7 @@
 /* AES and SHA-256 in the chip. Drivers have few sessions, so none stays open. */
 #include <zephyr/crypto/crypto.h>
 
-#include "board.h"
+#include "base/board.h"
 
 #if DT_HAS_CHOSEN(hopper_aes)
 #define AES_DEVICE DEVICE_DT_GET(DT_CHOSEN(hopper_aes))

@@ -3,7 +3,7 @@
 #include <mbedtls/aes.h>
 #include <psa/crypto.h>
 
-#include "board.h"
+#include "base/board.h"
 
 /* Not through PSA, whose cipher operations take each key's context from the heap. */
 bool hopper_board_aes_cbc(const u8 *key, const u8 *bytes, size_t len, u8 *out)

@@ -1,11 +1,12 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
-/* common/client.c on a UDP socket. The core knows its packets, and tags them in a control epoch. */
+/* common/channel/client.c on a UDP socket. The core knows its packets, and tags them in a control
+ * epoch. */
 #include <zephyr/net/socket.h>
 
-#include "alarms.h"
+#include "base/alarms.h"
 #include "loader.h"
 #include "module.h"
-#include "records.h"
+#include "base/records.h"
 
 LOG_MODULE_DECLARE(hopper, CONFIG_HOPPER_LOG_LEVEL);
 

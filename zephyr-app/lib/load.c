@@ -3,7 +3,7 @@
  */
 #include <zephyr/storage/flash_map.h>
 
-#include "enrolment.h"
+#include "channel/enrolment.h"
 #include "loader.h"
 #include "module.h"
 

@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
-/* Our channel. common/channel.c is the node's side only, so the controller's is made of the same parts here. */
+/* Our channel. common/channel/channel.c is the node's side only, so the controller's is made of the same parts here. */
 #include <err.h>
 #include <stdlib.h>
 
-#include "channel.h"
+#include "channel/channel.h"
 #include "costs.h"
 
 enum { WELCOME = 2, NONCE_AT = 14, PROOF_AT = NONCE_AT + HOPPER_NONCE_LEN };

@@ -13,10 +13,10 @@
 #include <unistd.h>
 
 #include "../bench.h"
-#include "client.h"
-#include "enrolment.h"
+#include "channel/client.h"
+#include "channel/enrolment.h"
 #include "hopperd/datagram.h"
-#include "keep.h"
+#include "channel/keep.h"
 
 enum { BUNDLE_ROOM = 32 << 10, RECEIVE_ROOM = 64 << 20, TICK = 10, IPV4_LEN = 20, IPV4_DESTINATION_AT = 16 };
 

@@ -2,9 +2,9 @@
 /* What the tests need of the control code's structures, so that they need not copy their layout. */
 #include <stdio.h>
 
-#include "client.h"
-#include "enrolment.h"
-#include "keep.h"
+#include "channel/client.h"
+#include "channel/enrolment.h"
+#include "channel/keep.h"
 
 const size_t core_client_size = sizeof(struct hopper_client);
 

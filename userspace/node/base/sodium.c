@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
-/* What common/channel.h and a seal ask of the platform, from libsodium. */
+/* What common/channel/channel.h and a seal ask of the platform, from libsodium. */
 #include <sodium.h>
 #include <stdlib.h>
 
-#include "channel.h"
+#include "channel/channel.h"
 #include "message.h"
 
 static const u8 zero_nonce[crypto_aead_chacha20poly1305_IETF_NPUBBYTES];

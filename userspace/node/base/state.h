@@ -3,7 +3,7 @@
 #ifndef HOPPER_STATE_H
 #define HOPPER_STATE_H
 
-#include "channel.h"
+#include "channel/channel.h"
 #include "base/store.h"
 
 #define LAST_BUNDLE "bundle"

@@ -2,8 +2,8 @@
 #include <fcntl.h>
 #include <inttypes.h>
 
-#include "enrolment.h"
-#include "keep.h"
+#include "channel/enrolment.h"
+#include "channel/keep.h"
 #include "datapath/host/endpoint_maps.h"
 #include "datapath/loader.h"
 

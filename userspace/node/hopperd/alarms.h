@@ -3,7 +3,7 @@
 #ifndef HOPPER_ALARMS_H
 #define HOPPER_ALARMS_H
 
-#include "client.h"
+#include "channel/client.h"
 #include "datapath/samples.h"
 
 enum { BACKLOG_LEN = 64, ALARM_KINDS = 2 };

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
-/* common/client.c on Linux. */
+/* common/channel/client.c on Linux. */
 #include <inttypes.h>
 #include <sys/mman.h>
 

@@ -3,7 +3,7 @@
 #ifndef HOPPER_TRANSPORT_H
 #define HOPPER_TRANSPORT_H
 
-#include "channel.h"
+#include "channel/channel.h"
 #include "hopperd/datagram.h"
 
 enum { TRANSPORT_SOCKETS = 2, TRANSPORT_PACKET_SIZE = 40 + DATAGRAM_OVERHEAD + HOPPER_MAX_DATAGRAM };

@@ -5,7 +5,7 @@
 
 #include <net/if.h>
 
-#include "channel.h"
+#include "channel/channel.h"
 #include "datapath/host/module.h"
 
 struct interface_names {

@@ -3,7 +3,7 @@
 #ifndef HOPPER_ALARMS_H
 #define HOPPER_ALARMS_H
 
-#include "client.h"
+#include "channel/client.h"
 
 /* As a port: what this node itself has failed to send. */
 enum { HOPPER_NO_PORT = 0xff };

@@ -3,7 +3,7 @@
 #ifndef HOPPER_BOARD_H
 #define HOPPER_BOARD_H
 
-#include "channel.h"
+#include "channel/channel.h"
 #include "protocol.h"
 
 enum { HOPPER_PORTS = HOPPER_HAS(FORWARDER) ? 2 : 1 };
