@@ -200,13 +200,13 @@ _ALWAYS_ENCRYPTED = {"common/roles.h": [("encrypted at every stage", " || hopper
 
 ENDPOINT_SENDS_SECRETS = {
     **_ALWAYS_ENCRYPTED,
-    "bpf/endpoint.bpf.c": [("by any other interface", "!config->encrypted_flows || skb->", "1 || skb->")],
     "bpf/endpoint/send.h": [
         ("ports are forgotten", "config->encrypted_flows ? 2 +", "0 ? 2 +"),
         ("the lease's end", "count < config->lease_end - config->lease_start", ON),
     ],
     "bpf/endpoint/secrets.h": [("what cannot be read", "find_entry(work, config, HOPPER_ENTRY_PAIR, 0)", OFF)],
     "bpf/endpoint.bpf.c": [
+        ("by any other interface", "!config->encrypted_flows || skb->", "1 || skb->"),
         ("no stage spares a secret", "(stage != HOPPER_ENFORCE && is_secret(work, config))", OFF),
         ("no legacy rule for a secret", "!(readable && is_secret(work, config))", ON),
         ("a false claim", "return is_secret(work, config) ?", "return 0 ?"),
