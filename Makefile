@@ -189,7 +189,7 @@ build/bench/bench.so: $(BENCH_C) $(wildcard scripts/bench/*.h kernel/aesni.*) $(
 
 build/bench/nodes: scripts/bench/control/nodes.c $(wildcard userspace/node/hopperd/datagram.*) $(FORMATS) $(TAGGING)
 build/bench/costs: $(addprefix scripts/bench/control/,costs.c costs.h kiss.c tls.c)
-build/bench/nodes build/bench/costs: scripts/bench/bench.h $(CHANNEL) $(COMMON)
+build/bench/nodes build/bench/costs: scripts/bench/bench.h $(CHANNEL) $(filter %.h,$(COMMON))
 	@mkdir -p $(@D)
 	$(CC) $(NODE_OPTIONS) $(CFLAGS) -o $@ $(filter %.c,$^) -lsodium -lnettle -lssl -lcrypto
 
