@@ -1,4 +1,4 @@
-"""The packages in HOPPER_PACKAGES, by the commands of docs/install.md. The tests share one plant, and go in order.
+"""The packages in HOPPER_PACKAGES, by the commands of the manual. The tests share one plant, and go in order.
 
 admin 10.0.1.5 ──┐
                  ├── br0 router eth2 ── plc 10.0.2.21
@@ -23,7 +23,7 @@ pytestmark = pytest.mark.skipif(
     "HOPPER_PACKAGES" not in os.environ, reason="the packages take minutes to test: run 'make test-packages'"
 )
 
-MANUAL = Path(ROOT, "docs/install.md").read_text()
+MANUAL = "".join(Path(ROOT, "docs", page).read_text() for page in ("tutorial.md", "install.md"))
 POLICY = re.search(r"```yaml\n(.*?)```", MANUAL, re.DOTALL)[1]
 STATE = "--state /var/lib/hopper-domain"
 SECTIONS = {"admin": "The controller", "router": "A router", "plc": "A host", "scada": "A host with no module"}
