@@ -5,16 +5,13 @@
 
 from collections.abc import Collection, Sequence
 
+from hopper.packets.headers import FIRST_ETHER_TYPE, IPV4, IPV6, ip_header, link_layer
 from hopper.packets.parsing import (
-    FIRST_ETHER_TYPE,
     FRAGMENT_HEADER,
-    IPV4,
-    IPV6,
     Frame,
     Packet,
     Tagged,
     is_tagged,
-    link_layer,
     need,
     parse,
     port_of,
@@ -174,7 +171,7 @@ def seal(
     With `macs_only` the seal stays too, and its keys are not needed: that is all that forwarders' keys can do.
     """
     frame = bytes(tagged_frame)
-    packet, at = _split_leniently(frame)
+    packet, at = _split_unchecked(frame)
     need(len(packet.body) >= HEADER_SIZE, "no room for a header")
     if not (macs_only and len(keys) == parameters.macs):
         _need_keys(parameters, keys)
@@ -191,24 +188,17 @@ def seal(
     return frame[:tag_at] + new + frame[tag_at + len(new) :]
 
 
-def _split_leniently(frame: bytes) -> tuple[Packet, int]:
+def _split_unchecked(frame: bytes) -> tuple[Packet, int]:
     """The parts of a frame whose IP header may be wrong, and where our header starts."""
     ether_type, start = link_layer(frame)
     if ether_type == ETHER_TYPE:
         return split(frame), start
     need(ether_type in (IPV4, IPV6), "not an IP packet")
-    ip = frame[start:]
-    if ether_type == IPV4:
-        size, end, receiver, sender = (
-            4 * max(5, int.from_bytes(ip[:1]) & 0xF),
-            int.from_bytes(ip[2:4]),
-            ip[16:20],
-            ip[12:16],
-        )
-    else:
-        size, end, receiver, sender = 40, 40 + int.from_bytes(ip[4:6]), ip[24:40], ip[8:24]
-    body = ip[size : max(end, size + HEADER_SIZE)]
-    return Packet(frame[:start], ip[:size], receiver, sender, IP_PROTOCOL, body), start + size
+    need(len(frame) >= start + (20 if ether_type == IPV4 else 40), "no room for a header")
+    ip = ip_header(frame, ether_type, start)
+    at = start + max(ip.size, 20)
+    body = frame[at : max(start + ip.length, at + HEADER_SIZE)]
+    return Packet(frame[:start], frame[start:at], ip.receiver, ip.sender, IP_PROTOCOL, body), at
 
 
 def _parse_tagged(frame: Frame, broadcasts: Collection[bytes]) -> tuple[Packet, Tagged]:

@@ -1,25 +1,24 @@
 """Which parts of which rules the packets of captures use."""
 
+import math
 import struct
 from collections.abc import Iterable
+from contextlib import suppress
 from functools import lru_cache
 from typing import NamedTuple
 
 from hopper.audit import bits
+from hopper.packets import headers
 from hopper.policy import channels
 from hopper.policy.model import Host, Rule
 from hopper.policy.services import ANY_PORT_REPLY, SAME_PORT_REPLY, Service, openings
 from hopper.protocol import (
     ANY_PORT,
-    DATA_EPOCHS,
     ENCRYPTED,
     ETHER_TYPE,
     ETHERNET,
-    FRAGMENT,
-    HEADER_SIZE,
     ICMP,
     ICMPV6,
-    IP_PROTOCOL,
     REPLY,
     TCP,
     UDP,
@@ -27,9 +26,7 @@ from hopper.protocol import (
 from hopper.traffic.capture import ETHERNET as ETHERNET_LINK
 from hopper.traffic.capture import Capture, Record
 
-_IPV4, _IPV6, _VLAN_TYPES, _FIRST_TYPE = 0x0800, 0x86DD, (0x8100, 0x88A8), 0x0600
 _IPV6_OPTIONS = (0, 43, 60)
-_SYN, _ACK = 0x02, 0x10
 
 
 class Packet(NamedTuple):
@@ -121,41 +118,25 @@ def _answers(service: Service, reply: str, packet: Packet) -> bool:
 
 def _readings(record: Record) -> list[Packet]:
     """The frame in Ethernet mode and as IP. Unlike hopper.frames, this takes frames that the capture has cut short."""
-    frame, at, found = record.frame, 14, []
-    try:
-        while (kind := int.from_bytes(frame[at - 2 : at])) in _VLAN_TYPES:
-            at += 4
+    frame, found = record.frame, []
+    kind, at = headers.link_layer(frame, math.inf)
+    with suppress(IndexError, struct.error):
         if record.link == ETHERNET_LINK and len(frame) >= at:
-            port = kind if kind >= _FIRST_TYPE else 0
-            if kind == ETHER_TYPE:
-                (port,) = struct.unpack_from(">H", frame, at + 4)
+            port = headers.claim(frame, at)[2] if kind == ETHER_TYPE else kind * (kind >= headers.FIRST_ETHER_TYPE)
             found.append(Packet(frame[6:12], frame[:6], ETHERNET, port, port))
-        if kind in (_IPV4, _IPV6) and (packet := _ip(frame, at, kind)):
+        if kind in (headers.IPV4, headers.IPV6) and (packet := _ip(frame, at, kind)):
             found.append(packet)
-    except (IndexError, struct.error):
-        pass
     return found
 
 
 def _ip(frame: bytes, at: int, kind: int) -> Packet | None:
-    if kind == _IPV4:
-        first, offset, protocol, sender, receiver = struct.unpack_from(">B5xHxB2x4s4s", frame, at)
-        at, later = at + 4 * (first & 0xF), offset & 0x1FFF
-    else:
-        protocol, sender, receiver = struct.unpack_from(">6xBx16s16s", frame, at)
-        at, later = at + 40, 0
-        while protocol in _IPV6_OPTIONS:
-            protocol, at = frame[at], at + 8 * (frame[at + 1] + 1)
-    flags, claimed = None, 0
-    if protocol == IP_PROTOCOL and not later:
-        if frame[at + 1] >= DATA_EPOCHS:
-            return None
-        (claimed,) = struct.unpack_from(">H", frame, at + 4)
-        flags, protocol, at = frame[at], frame[at + 2], at + HEADER_SIZE + frame[at + 3]
-    if protocol == FRAGMENT and not later:
-        protocol, later, at = frame[at], int.from_bytes(frame[at + 2 : at + 4]) >> 3, at + 8
-    if later or protocol == ETHERNET:
+    sender, receiver, protocol, size, _, fragment_field = headers.ip_header(frame, kind, at)
+    at += size
+    while kind == headers.IPV6 and protocol in _IPV6_OPTIONS:
+        protocol, at = frame[at], at + 8 * (frame[at + 1] + 1)
+    if fragment_field & 0x1FFF or not (found := headers.transport(frame, protocol, at)) or found[1] == ETHERNET:
         return None
+    flags, protocol, claimed, at = found
     if flags and flags & ENCRYPTED:
         # Only the header's port is readable. With ANY_PORT that is 0, which only a service for any port covers.
         is_reply, has_ports = flags & REPLY, protocol in (TCP, UDP)
@@ -165,10 +146,10 @@ def _ip(frame: bytes, at: int, kind: int) -> Packet | None:
     if protocol not in (TCP, UDP):
         port = frame[at] if protocol in (ICMP, ICMPV6) else 0
         return Packet(sender, receiver, protocol, port, port)
-    source, destination = struct.unpack_from(">HH", frame, at)
+    source, destination = headers.PORTS.unpack_from(frame, at)
     request = reply = True
     if flags is not None:
         request, reply = not flags & REPLY, bool(flags & REPLY)
-    elif protocol == TCP and (control := int.from_bytes(frame[at + 13 : at + 14])) & _SYN:
-        request, reply = not control & _ACK, bool(control & _ACK)
+    elif protocol == TCP and (control := int.from_bytes(frame[at + 13 : at + 14])) & headers.SYN:
+        request, reply = not control & headers.ACK, bool(control & headers.ACK)
     return Packet(sender, receiver, protocol, destination if request else None, source if reply else None)

@@ -4,6 +4,7 @@ import struct
 from collections.abc import Collection
 from typing import NamedTuple, SupportsBytes
 
+from hopper.packets.headers import IPV4, IPV6, ip_header, link_layer
 from hopper.protocol import (
     ANY_PORT,
     ENCRYPTED,
@@ -24,12 +25,7 @@ from hopper.protocol import (
 
 Frame = bytes | bytearray | SupportsBytes
 
-IPV4 = 0x0800
-IPV6 = 0x86DD
-_VLAN_TYPES = (0x8100, 0x88A8)
 _DONT_FRAGMENT = 0x4000
-# Below this, the field of the EtherType has the length of an 802.3 frame.
-FIRST_ETHER_TYPE = 0x600
 _PROTOCOL_OFFSET = {IPV4: 9, IPV6: 6}
 _TRANSPORT_HEADER_SIZE = {TCP: 20, UDP: 8, ICMP: 8, ICMPV6: 8}
 FRAGMENT_HEADER = struct.Struct(">BBHI")
@@ -100,14 +96,6 @@ def need(condition: bool, problem: str) -> None:
         raise ValueError(problem)
 
 
-def link_layer(frame: bytes) -> tuple[int, int]:
-    """The EtherType behind up to two VLAN tags, and where its content starts."""
-    start = 14
-    while start < 22 and int.from_bytes(frame[start - 2 : start]) in _VLAN_TYPES:
-        start += 4
-    return int.from_bytes(frame[start - 2 : start]), start
-
-
 def is_tagged(frame: bytes) -> bool:
     ether_type, start = link_layer(frame)
     if ether_type not in _PROTOCOL_OFFSET:
@@ -123,14 +111,12 @@ def split(frame: bytes) -> Packet:
         return Packet(link, b"", frame[:6], frame[6:12], 0, rest)
     if ether_type == IPV4:
         need(len(rest) >= 20 and rest[0] == 0x45, "not a plain IPv4 header")
-        length, _, fragment_field = struct.unpack_from(">HHH", rest, 2)
-        need(20 <= length <= len(rest), "the IP length does not fit the frame")
-        need(fragment_field & 0x3FFF == 0, "an IP fragment")
-        return Packet(link, rest[:20], rest[16:20], rest[12:16], rest[9], rest[20:length])
-    need(ether_type == IPV6 and len(rest) >= 40 and rest[0] >> 4 == 6, "not an IP packet")
-    length = 40 + int.from_bytes(rest[4:6])
-    need(length <= len(rest), "the IP length does not fit the frame")
-    return Packet(link, rest[:40], rest[24:40], rest[8:24], rest[6], rest[40:length])
+    else:
+        need(ether_type == IPV6 and len(rest) >= 40 and rest[0] >> 4 == 6, "not an IP packet")
+    ip = ip_header(frame, ether_type, start)
+    need(ip.size <= ip.length <= len(rest), "the IP length does not fit the frame")
+    need(ip.fragment_field & 0x3FFF == 0, "an IP fragment")
+    return Packet(link, rest[: ip.size], ip.receiver, ip.sender, ip.protocol, rest[ip.size : ip.length])
 
 
 def split_ip(frame: Frame) -> Packet:

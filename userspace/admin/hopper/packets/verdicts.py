@@ -3,7 +3,8 @@
 from collections.abc import Collection, Iterable, Mapping
 
 from hopper.bundle import BundleEpoch
-from hopper.packets.parsing import FIRST_ETHER_TYPE, Frame, Tagged, is_tagged, need, parse, split
+from hopper.packets.headers import FIRST_ETHER_TYPE
+from hopper.packets.parsing import Frame, Tagged, is_tagged, need, parse, split
 from hopper.packets.tags import Envelope, free_bits_in, is_laid_out
 from hopper.protocol import DATA_EPOCHS, Parameters, cut, flow_keys, sender_keys
 

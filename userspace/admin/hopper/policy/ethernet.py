@@ -2,13 +2,11 @@
 
 import re
 
+from hopper.packets.headers import ALL_VLAN_TYPES, FIRST_ETHER_TYPE
 from hopper.protocol import ETHER_NAMES, ETHER_TYPE
 
 # What carries or steers IP traffic, which flows would otherwise tell apart.
 IP_TYPES = frozenset({0x0800, 0x0806, 0x86DD})
-
-_VLAN_TYPES = (0x8100, 0x88A8, 0x9100)
-_FIRST_TYPE = 0x0600
 
 
 def ether_type(word: str) -> int | None:
@@ -25,9 +23,9 @@ def ether_type(word: str) -> int | None:
         example = rest if re.fullmatch("[0-9a-f]{4}", rest) else "88b8"
         raise ValueError(f"write the EtherType in hexadecimal with 0x, like ether/0x{example}")
     number = int(rest, 16)
-    if number < _FIRST_TYPE:
-        raise ValueError(f"EtherTypes start at {_FIRST_TYPE:#06x}; frames with a length there are 'llc'")
-    if number == ETHER_TYPE or number in _VLAN_TYPES:
+    if number < FIRST_ETHER_TYPE:
+        raise ValueError(f"EtherTypes start at {FIRST_ETHER_TYPE:#06x}; frames with a length there are 'llc'")
+    if number == ETHER_TYPE or number in ALL_VLAN_TYPES:
         whose = "HOPPER's own" if number == ETHER_TYPE else "a VLAN tag's"
         raise ValueError(f"that is {whose} EtherType and would permit everything, so name the one behind it")
     return number

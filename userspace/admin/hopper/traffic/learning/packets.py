@@ -1,24 +1,22 @@
 """Reads frames for who talks to whom. They may be cut short, and tagged."""
 
+import math
 import struct
 from collections import Counter
 from collections.abc import Iterable
 
+from hopper.packets import headers
+from hopper.packets.headers import EVERYONE, IPV4, IPV6, PORTS
 from hopper.protocol import (
-    DATA_EPOCHS,
     ENCRYPTED,
     ETHER_TYPE,
     ETHERNET,
     FORBIDDEN_PROTOCOLS,
-    FRAGMENT,
-    HEADER_SIZE,
     ICMP,
     ICMPV6,
-    IP_PROTOCOL,
     REPLY,
     TCP,
     UDP,
-    VERSION,
     is_group,
 )
 from hopper.traffic.capture import ETHERNET as ETHERNET_LINK
@@ -27,14 +25,8 @@ from hopper.traffic.drafting.known import NAMES
 from hopper.traffic.learning.conversations import ACK, ANSWERS, ASKS, DATA, RESET, Conversations
 from hopper.traffic.learning.uses import DHCP_PORTS, ICMP_REQUESTS, MAX_USES, Traffic, legacy_kind
 
-_IPV4 = struct.Struct(">BxHxxHxBxx4s4s")
-_IPV6 = struct.Struct(">4xHBx16s16s")
-_PORTS = struct.Struct(">HH")
-_VLAN_TYPES = (0x8100, 0x88A8, 0x9100)
-_EVERYONE = b"\xff" * 6
 _IGMP = 2
 _DHCP_MAGIC, _DHCP_MAGIC_AT = bytes.fromhex("63825363"), 8 + 236  # behind UDP's header and BOOTP's
-_SYN, _RST, _ACK = 2, 4, 16
 # OPC UA servers sit on any port. These are the types of Browse, Read, Write, Call and Publish; a response's is 3 more.
 _OPC_UA_SIGNS = {
     struct.pack("<HH", 1, request + step): sign
@@ -63,12 +55,12 @@ class Reader:
 
     def _frame(self, record: Record) -> None:
         try:
-            frame, at = record.frame, 14
-            while (ether_type := frame[at - 2] << 8 | frame[at - 1]) in _VLAN_TYPES:
-                at += 4
-            if ether_type == 0x0800:
+            ether_type, at = headers.link_layer(record.frame, math.inf, headers.ALL_VLAN_TYPES)
+            if at > len(record.frame):
+                raise IndexError
+            if ether_type == IPV4:
                 self._ipv4(record, at)
-            elif ether_type == 0x86DD:
+            elif ether_type == IPV6:
                 self._ipv6(record, at)
             else:
                 self._ethernet(record, ether_type, at)
@@ -78,8 +70,8 @@ class Reader:
     def _ethernet(self, record: Record, ether_type: int, at: int) -> None:
         frame = record.frame
         receiver, sender = frame[:6], frame[6:12]
-        number = _PORTS.unpack_from(frame, at + 2)[1] if ether_type == ETHER_TYPE else ether_type
-        number *= number >= 0x0600
+        number = headers.claim(frame, at)[2] if ether_type == ETHER_TYPE else ether_type
+        number *= number >= headers.FIRST_ETHER_TYPE
         if ether_type == 0x0806 and any(address := frame[at + 14 : at + 18]) and len(address) == 4:
             self._note_address(frame[at + 8 : at + 14], address)
         if ether_type != ETHER_TYPE and (kind := legacy_kind(receiver, ETHERNET, number, True)):
@@ -98,51 +90,43 @@ class Reader:
 
     def _ipv4(self, record: Record, at: int) -> None:
         frame = record.frame
-        first, length, fragment, protocol, source, destination = _IPV4.unpack_from(frame, at)
-        if first != 0x45 and protocol != _IGMP:
+        source, destination, protocol, size, length, fragment = headers.ip_header(frame, IPV4, at)
+        if frame[at] != 0x45 and protocol != _IGMP:
             self._traffic.unfit["they have IPv4 options or a damaged header"] += 1
         elif not fragment & 0x1FFF:
             if destination[3] & 3 == 3 and len(self._traffic.broadcasts) < MAX_USES:
                 framed = record.link == ETHERNET_LINK
-                if frame.startswith(_EVERYONE) if framed else destination[3] == 255 and protocol == UDP:
+                if frame.startswith(EVERYONE) if framed else destination[3] == 255 and protocol == UDP:
                     self._traffic.broadcasts.add(destination)
             # A card that cuts segments itself is handed them with no length.
             end = at + length if length else len(frame)
-            self._content(record, protocol, source, destination, at + 4 * (first & 0xF), end)
+            self._content(record, protocol, source, destination, at + size, end)
 
     def _ipv6(self, record: Record, at: int) -> None:
         frame = record.frame
-        length, protocol, source, destination = _IPV6.unpack_from(frame, at)
-        at += 40
-        end = at + length
+        source, destination, protocol, size, length, _ = headers.ip_header(frame, IPV6, at)
+        at, end = at + size, at + length
         if protocol == 0 and frame[at] == ICMPV6 and legacy_kind(destination, ICMPV6, frame[at + 8], True) == "mld":
             protocol, at = ICMPV6, at + 8
         self._content(record, protocol, source, destination, at, end)
 
     def _content(self, record: Record, protocol: int, source: bytes, destination: bytes, at: int, end: int) -> None:
-        frame, signs, claimed = record.frame, 0, None
-        if protocol == IP_PROTOCOL and frame[at] >> 4 == VERSION:
-            if frame[at + 1] >= DATA_EPOCHS:
-                return
-            signs = ANSWERS if frame[at] & REPLY else ASKS
-            claimed = _PORTS.unpack_from(frame, at + 2)[1] if frame[at] & ENCRYPTED else None
-            protocol, at = frame[at + 2], at + HEADER_SIZE + frame[at + 3]
-        if protocol == FRAGMENT:
-            if _PORTS.unpack_from(frame, at)[1] & ~7:
-                return
-            protocol, at = frame[at], at + 8
-
+        frame = record.frame
+        if not (found := headers.transport(frame, protocol, at)):
+            return
+        flags, protocol, claimed, at = found
+        signs = 0 if flags is None else ANSWERS if flags & REPLY else ASKS
         if protocol in FORBIDDEN_PROTOCOLS:
             self._traffic.unfit[f"no flow can carry IP protocol {protocol}"] += 1
             return
-        if claimed is not None:
+        if flags and flags & ENCRYPTED:
             return self._encrypted(record, protocol, source, destination, claimed, signs)
         if protocol == TCP:
-            source_port, port = _PORTS.unpack_from(frame, at)
+            source_port, port = PORTS.unpack_from(frame, at)
             signs |= self._tcp(frame, at, end, source_port, port)
         else:
             if protocol == UDP:
-                source_port, port = _PORTS.unpack_from(frame, at)
+                source_port, port = PORTS.unpack_from(frame, at)
             else:
                 source_port = port = frame[at] if protocol in (ICMP, ICMPV6) else 0
                 signs = 0
@@ -172,11 +156,11 @@ class Reader:
 
     def _tcp(self, frame: bytes, at: int, end: int, source_port: int, port: int) -> int:
         flags, at = frame[at + 13], at + 4 * (frame[at + 12] >> 4)
-        if flags & _RST:
+        if flags & headers.RST:
             return RESET
-        if flags & _SYN:
-            return ANSWERS if flags & _ACK else ASKS
-        if not flags & _ACK:
+        if flags & headers.SYN:
+            return ANSWERS if flags & headers.ACK else ASKS
+        if not flags & headers.ACK:
             return 0
         if end <= at:
             return ACK
@@ -195,13 +179,9 @@ class Reader:
         if kind in ("igmp", "mld") and len(self._traffic.members) < MAX_USES:
             self._traffic.members.update((group, source) for group in _joined(frame[at:], len(source)))
         elif kind == "icmp-errors" and frame[at] == (3 if len(source) == 4 else 1):
-            at += 8
-            if len(source) == 4:
-                protocol, sender, receiver = _IPV4.unpack_from(frame, at)[3:]
-            else:
-                protocol, sender, receiver = _IPV6.unpack_from(frame, at)[1:]
-            at += 20 if len(source) == 4 else 40
-            source_port, port = _PORTS.unpack_from(frame, at) if protocol in (TCP, UDP) else (0, 0)
+            sender, receiver, protocol, *_ = headers.ip_header(frame, IPV4 if len(source) == 4 else IPV6, at + 8)
+            at += 8 + (20 if len(source) == 4 else 40)
+            source_port, port = PORTS.unpack_from(frame, at) if protocol in (TCP, UDP) else (0, 0)
             self._conversations.refuse((protocol, sender, source_port, receiver, port))
 
     def _admit(self, kind: str, sender: bytes, record: Record) -> None:
