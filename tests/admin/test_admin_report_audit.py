@@ -15,8 +15,8 @@ from hopper import frames
 from hopper.audit import gather, plant
 from hopper.policy import parse
 from hopper.protocol import REPLY, Parameters
-from hopper.state import store
-from hopper.state.reports import Board, Heard
+from hopper.state import State
+from hopper.state.reports import Heard
 from hopper.traffic import capture
 
 PLANT = """\
@@ -223,10 +223,10 @@ def test_a_capture_of_something_else_is_no_evidence(operator):
 
 
 def hear(reports):
-    with store.transaction(Path("state")) as opened:
+    with State(Path("state")).transaction() as opened:
         known = {one.node: one.identifier for one in opened.installations()}
-    with closing(Board(Path("state"))) as board:
-        board.write(((known[node], Heard(time.time(), **report)) for node, report in reports.items()), {})
+    with closing(State(Path("state")).report_writer()) as writer:
+        writer.write(((known[node], Heard(time.time(), **report)) for node, report in reports.items()), {})
 
 
 def test_the_state_shows_idle_revoked_and_bypassed_nodes(operator):

@@ -16,20 +16,20 @@ import atheris
 
 with atheris.instrument_imports(include=["hopper"]):
     from hopper import policy
-    from hopper.cli.commands.importing import import_
-    from hopper.cli.commands.learning import learn
-    from hopper.cli.commands.untagging import untag
     from hopper.control import kiss, messages
     from hopper.domain import transitions
-    from hopper.state import store
+    from hopper.operations.importing import import_
+    from hopper.operations.learning import learn
+    from hopper.operations.untagging import untag_capture
+    from hopper.state import State
     from hopper.util.errors import HopperError
 
 SEALED_VECTORS = json.loads((Path(__file__).parents[1] / "vectors-sealed.json").read_text())
 
 
-def draft_is_valid(result):
+def draft_is_valid(proposal):
     try:
-        policy.parse(result.data["policy"].encode(), "draft", 0)
+        policy.parse(proposal.text.encode(), "draft", 0)
     except HopperError as error:
         raise AssertionError("the draft does not pass hopper check") from error
 
@@ -40,14 +40,14 @@ def sealed_state():
     text = b"{version: 1, domain: plant, hosts: {}, flows: [], crypto: {suite: siphash-chacha20}}"
     domain = transitions.create(policy.parse(text, "", 0))
     epoch = replace(domain.epochs[0], number=5, root_keys=list(map(bytes.fromhex, SEALED_VECTORS["root_keys"])))
-    with store.transaction(Path("state"), write=True, create=True) as state:
+    with State(Path("state")).transaction(write=True, create=True) as state:
         state.save(None, replace(domain, sending=5, epochs=[epoch]), "apply")
-    return Path("state")
+    return State(Path("state"))
 
 
 def capture(data):
     Path("input").write_bytes(data)
-    untag("input", Path("plain"), False, sealed_state())
+    untag_capture("input", Path("plain"), sealed_state())
     draft_is_valid(learn(["input"], False, None, None, None, False, None))
 
 

@@ -99,7 +99,7 @@ def test_the_controller_hears_of_a_bypass_and_of_what_was_spared(wire):
     (drop,) = (drop for drop in report.drops if drop.flow == flow(A4, B4, 17, 5683))
     # This node is a forwarder too, so the verifier and the module have each spared all three.
     assert (drop.reason, drop.let_through, drop.packets) == ("untagged", True, 6)
-    assert report.spared[VERDICTS.index("untagged")] >= 6
+    assert report.would_drop[VERDICTS.index("untagged")] >= 6
     wire.host.run("hopperctl bypass --off")
     controller.report(lambda report: not report.bypassed)
 

@@ -309,6 +309,8 @@ SUITES = {
     ),
     "policy": Suite("node", "tests/admin/policies/test_admin_policy.py -k errors", POLICY),
     "controller": Suite(
-        "node", "tests/admin/test_admin_doorman.py tests/plant/test_controller.py -k 'doorman or allowance'", CONTROLLER
+        "node",
+        "tests/admin/test_admin_associations.py tests/plant/test_controller.py -k 'associations or allowance'",
+        CONTROLLER,
     ),
 }

@@ -7,6 +7,7 @@ from pathlib import Path
 from unittest.mock import Mock
 
 from hopper.control import server
+from hopper.state import State
 
 
 def record(kind, value):
@@ -15,7 +16,7 @@ def record(kind, value):
 
 class Controller:
     def __init__(self, stack):
-        self.server, self.now = server.Server(Path("state"), stack), time.monotonic()
+        self.server, self.now = server.Server(State(Path("state")), stack), time.monotonic()
         self.tick()
 
     def tick(self):
@@ -41,7 +42,7 @@ class Controller:
 def running(monkeypatch):
     """On the state in the present folder."""
     wire = Mock(addresses=[bytes([10, 0, 1, 5])], port=4253, bad_tags={}, dropped={})
-    monkeypatch.setattr(server, "Doorman", lambda _: Mock(wire=wire, lines={}, unsaved={}))
+    monkeypatch.setattr(server, "ControlChannel", lambda _: Mock(wire=wire, lines={}, unsaved={}))
     monkeypatch.setattr(server, "Wire", Mock())
     monkeypatch.setattr(server, "syslog", Mock())
     monkeypatch.setattr(server, "say", Mock())

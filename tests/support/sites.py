@@ -7,7 +7,7 @@ import contextlib
 import itertools
 import socket
 
-from hopper.state import store
+from hopper.state import State
 from lab import boot, load
 from lab.domain import Domain
 from lab.fleet import CONTROLLER, Fleet
@@ -123,7 +123,7 @@ class Site(Fleet):
         return {(name, reason): count for name, node in nodes.items() for reason, count in node.drops().items()}
 
     def step(self):
-        with store.transaction(self.domain.state) as state:
+        with State(self.domain.state).transaction() as state:
             return state.require().step
 
 

@@ -7,8 +7,7 @@ from pathlib import Path
 from hopper.control import alarms
 from hopper.control.messages import Drop
 from hopper.protocol import ICMP, REPLY, TCP, UDP, Flow
-from hopper.state import store
-from hopper.state.reports import Board
+from hopper.state import State
 
 POLICY = """\
 version: 1
@@ -21,9 +20,9 @@ SCADA, PLC, LAPTOP = (ip_address(f"10.0.0.{last}").packed for last in (1, 2, 3))
 
 
 def test_noise_pushes_no_flow_out_and_gets_none(operator, monkeypatch):
-    monkeypatch.setattr(alarms, "MAX_SPARED", 100)
+    monkeypatch.setattr(alarms, "MAX_LET_THROUGH", 100)
     operator.apply(POLICY)
-    with store.transaction(Path("state")) as opened:
+    with State(Path("state")).transaction() as opened:
         domain = opened.require()
     table = alarms.Alarms([], print)
 
@@ -44,8 +43,8 @@ def test_noise_pushes_no_flow_out_and_gets_none(operator, monkeypatch):
         report(PLC, SCADA, TCP, 2100 + port, packets=50)
         report(LAPTOP, PLC, TCP, port, reason="untagged")
     assert len(table.sightings()) <= 100
-    with closing(Board(Path("state"))) as board:
-        board.write([], {"sightings": table.sightings()})
+    with closing(State(Path("state")).report_writer()) as writer:
+        writer.write([], {"sightings": table.sightings()})
 
     said = operator.json("learn --observed")
     flows = [line.partition(", reason")[0] for line in said["diff"].split("\n") if "from:" in line]

@@ -84,7 +84,7 @@ proctype network(byte n)
 	byte w;
 
 end:	do
-	/* Doorman._greet. A hello that has a welcome on offer gets the same again, which is in the network already. */
+	/* ControlChannel._greet. A hello that has a welcome on offer gets the same again, which is in the network already. */
 	:: d_step {
 		n <= hellos && MAY_ARRIVE(n) && ACCEPTS(n) && welcomes < (faults -> NONCES : ROOM - 1) &&
 		!(hello_key[n] == key && w && OFFERED(w)) ->
@@ -106,7 +106,7 @@ end:	do
 		node_key++;
 		node_stored = false
 	}
-	/* Doorman._open */
+	/* ControlChannel._open */
 	:: d_step {
 		sealed[n] && OFFERED(n) && (faults || n == node_association) ->
 		association = n;

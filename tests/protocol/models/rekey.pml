@@ -1,5 +1,5 @@
 /*
- * Rekeying, as hopper.transitions, hopper.control.ladder and hopper.control.fleet do it. A partition cuts nodes 0
+ * Rekeying, as domain.transitions, control.rejoining and control.fleet do it. A partition cuts nodes 0
  * and 1 off from the rest at any point, and heals. The controller may restart.
  *
  * Checked in every state:
@@ -88,7 +88,7 @@ hidden byte j, k;
 #define MAY_HOLD(b) (!ALL(IS_NOT, b, 0))
 #define MAY_MOVE(old, new) ALL(FOLLOWS, old, new)
 
-/* ladder.next_share, as an expression so that a guard can use it. Epochs here are too few to wrap on the wire. */
+/* rejoining.next_share, as an expression so that a guard can use it. Epochs here are too few to wrap on the wire. */
 #define OWN(b) SENDING(b)
 #define GOAL SENDING(live)
 #define HALF_DONE(b) (OWN(b) < NEWER(b) && NEWER(b) < GOAL)
@@ -100,7 +100,7 @@ hidden byte j, k;
 	(HALF_DONE(b) && MAY_HOLD(SENDING_WITH(b, NEWER(b))) -> SENDING_WITH(b, NEWER(b)) : \
 	BUNDLE(OWN(b), GOAL, (NEWER(b) == GOAL && MAY_MOVE(OWN(b), GOAL) -> GOAL : OWN(b)))))))
 
-/* Fleet._wanted. The ladder would make up for a step that is taken early, so those faults go without it. */
+/* Fleet._wanted. Rejoining would make up for a step that is taken early, so those faults go without it. */
 #if defined(FAULT_STRAGGLERS_JUMP) || defined(FAULT_EARLY_SWITCH) || defined(FAULT_EARLY_RETIREMENT)
 #define WANTED(i) live
 #elif defined(FAULT_CHANGES_ITS_OFFER)

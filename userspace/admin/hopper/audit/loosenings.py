@@ -60,8 +60,7 @@ def _unencrypted(plant: Plant) -> Iterator[Loosening]:
 
 
 def _untagged(plant: Plant) -> Iterator[Loosening]:
-    settings = plant.policy.settings
-    owners = {address: host.name for host in plant.policy.hosts.values() for address in host.addresses}
+    settings, owners = plant.policy.settings, plant.policy.owners
     for kind, rate in settings.legacy.items():
         senders = [owners.get(one) or address_text(one) for one in settings.legacy_senders.get(kind, ())]
         limit = "with no rate limit" if rate == UNLIMITED else f"at up to {rate:,} packets a second from each"

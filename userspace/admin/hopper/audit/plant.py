@@ -5,16 +5,15 @@ import time
 from dataclasses import dataclass, field
 from functools import cached_property
 from hashlib import sha256
-from pathlib import Path
 
 from hopper.audit.wording import Wording
-from hopper.domain import strength
-from hopper.domain.model import Domain
+from hopper.domain import Domain, strength
 from hopper.policy import Policy, load
 from hopper.policy.delegates import cells
 from hopper.policy.model import Rule
 from hopper.policy.stages import ENFORCE, Levels
-from hopper.state import reports, store
+from hopper.state import State
+from hopper.state.reports import Sighting
 from hopper.state.survey import REVOKED, Row, survey
 from hopper.state.updates import stored_policy
 from hopper.util.errors import HopperError
@@ -29,7 +28,7 @@ class Plant:
     domain: Domain | None = None
     rows: dict[str, list[Row]] = field(default_factory=dict)
     sent: dict[str, int] = field(default_factory=dict)
-    alarms: list[reports.Sighting] = field(default_factory=list)
+    alarms: list[Sighting] = field(default_factory=list)
 
     @cached_property
     def wording(self) -> Wording:
@@ -98,7 +97,7 @@ class Plant:
         return ", ".join(dict.fromkeys(states + ["bypassed"] * (not self.bypassed.isdisjoint(nodes)))) or None
 
 
-def read(file: str | None, state: Path | None) -> Plant:
+def read(file: str | None, state: State | None) -> Plant:
     # At the beginning of time, no flow has expired.
     now, policy = time.time(), None if file is None else load(file, -math.inf)
     if state is None:
@@ -106,17 +105,17 @@ def read(file: str | None, state: Path | None) -> Plant:
             raise HopperError("nothing to report on; give a POLICY file, or --state DIR for the policy in force")
         return Plant(policy, now)
 
-    with store.transaction(state) as opened:
+    with state.transaction() as opened:
         domain = opened.outline()
         plant = Plant(policy or stored_policy(opened, domain.policy_digest, -math.inf), now, domain)
-        rows, installations = survey(opened, domain), opened.installations()
+        reports = state.reports()
+        rows, installations = survey(opened, domain, reports), opened.installations()
     if plant.policy.domain != domain.name:
         raise HopperError(f"{file} is for domain {plant.policy.domain!r}, and {state} holds {domain.name!r}")
     for row in rows:
         plant.rows.setdefault(row.node, []).append(row)
-    status = reports.read(state)
     for one in installations:
-        if (heard := status.heard.get(one.identifier)) and heard.last_contact is not None:
+        if (heard := reports.heard.get(one.identifier)) and heard.last_contact is not None:
             plant.sent[one.node] = plant.sent.get(one.node, 0) + heard.counters.get("sent", 0)
-    plant.alarms = [one for one in status.sightings if one.alarm]
+    plant.alarms = [one for one in reports.sightings if one.alarm]
     return plant

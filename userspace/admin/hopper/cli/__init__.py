@@ -20,6 +20,8 @@ def _run(options: dict[str, Any]) -> int:
     handler = getattr(importlib.import_module(f"hopper.cli.commands.{module}"), name)
     if "as_json" in inspect.signature(handler).parameters:
         options["as_json"] = as_json
+    if options.get("state"):
+        options["state"] = importlib.import_module("hopper.state").State(options["state"])
     if name == "controller":
         gc.enable()
     try:

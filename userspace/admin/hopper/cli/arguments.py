@@ -60,7 +60,7 @@ _METRICS = _option(
 # For each command: its module, its purpose and its options.
 COMMANDS: dict[str, tuple[str, str, list[Option]]] = {
     "learn": (
-        "learning",
+        "drafting",
         "draft a policy from captures, or propose what the nodes have seen it lack",
         [
             _option("captures", metavar="CAPTURE", nargs="*", help="pcap or pcapng files; - is standard input"),
@@ -70,7 +70,7 @@ COMMANDS: dict[str, tuple[str, str, list[Option]]] = {
         ],
     ),
     "import": (
-        "importing",
+        "drafting",
         "draft a policy from flow matrices in CSV or xlsx, and from MUD files",
         [
             _option("files", metavar="FILE", type=Path, nargs="+", help="CSV, xlsx or RFC 8520 files"),

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from hopper.bundle.layout import pack_flow
 from hopper.control.messages import Drop
-from hopper.domain.model import Domain
+from hopper.domain import Domain
 from hopper.policy.channels import Run
 from hopper.protocol import TCP, UDP, Flow, address_text
 from hopper.state.reports import Sighting
@@ -18,7 +18,7 @@ from hopper.traffic.drafting.known import is_fixed
 ALARMING = ("bad_tag", "bad_seal", "replay")
 MAX_SIGHTINGS = 1000
 # Below `enforce`, every flow of the plant is reported from each node on its way, and `learn` needs them.
-MAX_SPARED = 4000
+MAX_LET_THROUGH = 4000
 _PORTS_A_PAIR = 16
 _LINES_A_SECOND = 20
 
@@ -30,7 +30,7 @@ class Alarms:
         # Apart, so that a flood of ordinary drops pushes out no alarm, and nothing that was observed.
         self._drops: _Table = {}
         self._alarms: _Table = {}
-        self._spared: _Table = {}
+        self._let_through: _Table = {}
         for one in known:
             self._table_of(one)[_key(one)] = one
         self.changed = False
@@ -38,7 +38,7 @@ class Alarms:
         self._second, self._lines, self._unsaid = 0, 0, 0
 
     def sightings(self) -> list[Sighting]:
-        return [one for table in (self._drops, self._spared, self._alarms) for one in table.values()]
+        return [one for table in (self._drops, self._let_through, self._alarms) for one in table.values()]
 
     def add(self, domain: Domain, node: str, drop: Drop, now: float) -> None:
         # A node that asks for a flow which the policy has is only waiting for its bundle.
@@ -47,7 +47,7 @@ class Alarms:
         flow, alarm = _describe(domain, drop.flow) if drop.flow else "other flows", drop.reason in ALARMING
         seen = Sighting(node, drop.interface, drop.reason, flow, alarm, drop.packets, let_through=drop.let_through)
         self._count(replace(seen, packed=pack_flow(drop.flow).hex()) if drop.flow else seen)
-        if len(self._spared) > MAX_SPARED:
+        if len(self._let_through) > MAX_LET_THROUGH:
             self._forget_noise(domain)
         if alarm:
             place = f"{node} on {drop.interface}" if drop.interface else node
@@ -59,11 +59,11 @@ class Alarms:
         self._raise(f"bypass at {node}: it lets everything through until that ends", 1, now)
 
     def _table_of(self, one: Sighting) -> _Table:
-        return self._alarms if one.alarm else self._spared if one.let_through else self._drops
+        return self._alarms if one.alarm else self._let_through if one.let_through else self._drops
 
     def _forget_noise(self, domain: Domain) -> None:
         """Makes room for a tenth more. Scans and clients' ports go first, then flows that the policy has."""
-        flows = {key: flow for key, one in self._spared.items() if (flow := one.claimed())}
+        flows = {key: flow for key, one in self._let_through.items() if (flow := one.claimed())}
         ports = Counter((key[:3], flow[:2]) for key, flow in flows.items())
 
         def worth(key: tuple[str | bool, ...]) -> tuple[int, ...]:
@@ -71,19 +71,19 @@ class Alarms:
                 return ()
             is_fixed_port = flow.protocol not in (TCP, UDP) or is_fixed(flow.protocol, flow.port)
             is_crowded = ports[key[:3], flow[:2]] > _PORTS_A_PAIR and (
-                not is_fixed_port or self._spared[key].packets < 10
+                not is_fixed_port or self._let_through[key].packets < 10
             )
             is_ours = bool(domain.name_of(flow.sender) and domain.name_of(flow.receiver))
-            return not is_crowded, not domain.permits(flow), is_ours, is_fixed_port, self._spared[key].packets
+            return not is_crowded, not domain.permits(flow), is_ours, is_fixed_port, self._let_through[key].packets
 
-        for key in sorted(self._spared, key=worth)[: MAX_SPARED // 10]:
-            del self._spared[key]
+        for key in sorted(self._let_through, key=worth)[: MAX_LET_THROUGH // 10]:
+            del self._let_through[key]
 
     def _count(self, new: Sighting) -> None:
         table, key = self._table_of(new), _key(new)
         one = table[key] = table.pop(key, replace(new, packets=0, first=time.time()))
         one.packets, one.last, self.changed = one.packets + new.packets, time.time(), True
-        if len(table) > MAX_SIGHTINGS and table is not self._spared:
+        if len(table) > MAX_SIGHTINGS and table is not self._let_through:
             del table[next(iter(table))]
 
     def _raise(self, text: str, packets: int, now: float) -> None:

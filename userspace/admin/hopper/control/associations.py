@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from hopper.control import kiss
 from hopper.control.kiss import Association, Greeting, Sealed
 from hopper.control.wire import Sender, Wire
-from hopper.state.store import Installation
+from hopper.state import Installation
 
 MESSAGES_A_SECOND = 50
 _BURST_SECONDS = 2
@@ -15,7 +15,7 @@ _MAX_WELCOMES = 4
 
 @dataclass(slots=True)
 class Line:
-    """The channel to one installation. `welcomes` are the associations on offer, by the node's nonce."""
+    """The channel's part for one installation. `welcomes` are the associations on offer, by the node's nonce."""
 
     installation: Installation
     sender: Sender | None = None
@@ -24,7 +24,7 @@ class Line:
     outdated_hello: bool = False
 
 
-class Doorman:
+class ControlChannel:
     def __init__(self, wire: Wire) -> None:
         self.wire = wire
         self.lines: dict[bytes, Line] = {}

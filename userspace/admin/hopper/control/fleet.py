@@ -8,14 +8,14 @@ from collections.abc import Callable, Iterable
 
 from hopper.bundle import BundleError, encode
 from hopper.control import messages
-from hopper.control.associations import Doorman, Line
+from hopper.control.associations import ControlChannel, Line
 from hopper.control.messages import Fetch, Report, Share
 from hopper.control.peer import Offer, Peer, Target
 from hopper.control.rejoining import Crowd, next_share
 from hopper.control.wire import Sender
 from hopper.domain.issuer import Issuer
+from hopper.state import Installation
 from hopper.state.reports import REPORT_SECONDS
-from hopper.state.store import Installation
 
 _RETRY_SECONDS = (0.3, 0.3, 0.3, 0.6, 0.6, 1.2, 2.4, 5)
 _EXCUSED_RETRY_SECONDS = 30
@@ -26,15 +26,15 @@ _TURNS = 32
 
 
 class Fleet:
-    def __init__(self, doorman: Doorman, issuer: Issuer, say: Callable[[str], None]) -> None:
+    def __init__(self, channel: ControlChannel, issuer: Issuer, say: Callable[[str], None]) -> None:
         self.peers: dict[bytes, Peer] = {}
         self.lagging: set[Peer] = set()  # of those that a step waits for
         self.touched: set[Peer] = set()  # whose status has changed
         self.last_move = -math.inf  # when a node last reported another bundle
-        self._doorman, self._issuer, self._say = doorman, issuer, say
+        self._channel, self._issuer, self._say = channel, issuer, say
         self._crowd = Crowd()
         self._regular: dict[str, Peer] = {}  # by node
-        self._waiting: set[Peer] = set()  # for others, on the ladder
+        self._waiting: set[Peer] = set()  # for others, while they rejoin
         self._missed: set[Peer] = set()
         self._agenda: list[tuple[float, int, Peer]] = []
         self._order = itertools.count()
@@ -44,13 +44,13 @@ class Fleet:
         listed = {one.identifier: one for one in installations}
         for identifier in self.peers.keys() - listed.keys():
             peer = self.peers.pop(identifier)
-            del self._doorman.lines[identifier]
+            del self._channel.lines[identifier]
             peer.excused, peer.due, peer.offer = True, None, None
             self._recount(peer)
             self._waiting.discard(peer)
             self._missed.discard(peer)
         for identifier in listed.keys() - self.peers.keys():
-            peer = self.peers[identifier] = Peer(self._doorman.lines.setdefault(identifier, Line(listed[identifier])))
+            peer = self.peers[identifier] = Peer(self._channel.lines.setdefault(identifier, Line(listed[identifier])))
             recall(peer)
             self._missed.update([peer] * peer.excused)
             self._recount(peer)
@@ -74,7 +74,7 @@ class Fleet:
                 self._send_pieces(peer, peer.offer, message.pieces)
                 self._look_at(peer, now + _RETRY_SECONDS[-2], postpone=True)
             return
-        self._doorman.send(peer.line, messages.acknowledgement(message.number, REPORT_SECONDS))
+        self._channel.send(peer.line, messages.acknowledgement(message.number, REPORT_SECONDS))
         if not peer.fresh:
             self._wait_again_for_those_with(message.data, now)
             peer.owes_since = None
@@ -202,12 +202,12 @@ class Fleet:
             return
         for number in numbers:
             if number * messages.PIECE_SIZE < len(offer.bundle):
-                self._doorman.send(peer.line, messages.piece(offer.transfer, offer.bundle, number, seconds))
+                self._channel.send(peer.line, messages.piece(offer.transfer, offer.bundle, number, seconds))
 
     def _call(self, peer: Peer) -> None:
         domain = self._issuer.domain
         if address := peer.line.sender.address if peer.line.sender else domain.profiles[peer.node].source:
-            self._doorman.call(peer.line, [Sender(address, epoch.wire_number) for epoch in domain.control.epochs])
+            self._channel.call(peer.line, [Sender(address, epoch.wire_number) for epoch in domain.control.epochs])
 
     def _wait_again_for_those_with(self, share: Share, now: float) -> None:
         """One that was cut off is back. Those that share an epoch with it may be about to follow."""

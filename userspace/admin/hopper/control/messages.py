@@ -12,7 +12,7 @@ REPORT, ACKNOWLEDGEMENT, PIECE, FETCH = 1, 2, 3, 4
 PIECE_SIZE = 1024
 FIRST_PIECES = 8
 
-_STATE, _EPOCH, _COUNTERS, _PROBLEM, _NOTE, _BATCH, _DROP, _SPARED, _ABILITIES = range(1, 10)
+_STATE, _EPOCH, _COUNTERS, _PROBLEM, _NOTE, _BATCH, _DROP, _WOULD_DROP, _ABILITIES = range(1, 10)
 _ON_TRIAL, _BYPASSED, _BPF = 1, 2, 4
 _LET_THROUGH = 128
 _RECORD = struct.Struct(">HH")
@@ -53,7 +53,7 @@ class Report:
     drops: list[Drop] = field(default_factory=list)
     bypassed: bool = False
     bpf: bool = False
-    spared: tuple[int, ...] = ()
+    would_drop: tuple[int, ...] = ()
     abilities: Abilities = FIRST_RELEASE
 
 
@@ -97,8 +97,8 @@ def _read_record(report: Report, kind: int, value: bytes) -> None:
         report.data, report.control = (report.data, share) if control else (share, report.control)
     elif kind == _COUNTERS:
         report.counters = _counters(value)
-    elif kind == _SPARED:
-        report.spared = _counters(value)
+    elif kind == _WOULD_DROP:
+        report.would_drop = _counters(value)
     elif kind == _ABILITIES:
         report.abilities = Abilities(_text(value[_ABILITIES_START.size :][:15]), *_ABILITIES_START.unpack_from(value))
     elif kind == _PROBLEM:

@@ -8,14 +8,13 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from http.server import HTTPServer
-from pathlib import Path
 from typing import Any
 
 from prometheus_client import CollectorRegistry, MetricsHandler
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, InfoMetricFamily, Metric
 
 from hopper import __version__
-from hopper.state import reports, store
+from hopper.state import State
 from hopper.state.survey import STATES, Row, survey
 from hopper.util.errors import HopperError
 
@@ -33,14 +32,14 @@ def _family(name: str, purpose: str, samples: Mapping[Any, float], *labels: str)
 
 
 class _Collector:
-    def __init__(self, state: Path) -> None:
+    def __init__(self, state: State) -> None:
         self._state = state
 
     def collect(self) -> Iterator[Metric]:
-        with store.transaction(self._state) as opened:
-            domain = opened.outline()
-            rows = survey(opened, domain)
-        heard, states = reports.read(self._state, nodes=False), Counter(row.state for row in rows if not row.spare)
+        with self._state.transaction() as opened:
+            domain, heard = opened.outline(), self._state.reports()
+            rows = survey(opened, domain, heard)
+        states = Counter(row.state for row in rows if not row.spare)
         yield InfoMetricFamily(
             _PREFIX + "build", "The release and the domain.", {"version": __version__, "domain": domain.name}
         )
@@ -93,7 +92,7 @@ class _Handler(MetricsHandler):
 class _Server(HTTPServer):
     """One scrape at a time, so that no number of them takes much from the controller."""
 
-    def __init__(self, address: tuple[str, int], state: Path) -> None:
+    def __init__(self, address: tuple[str, int], state: State) -> None:
         registry = CollectorRegistry()
         registry.register(_Collector(state))
         self.address_family = socket.AF_INET6 if ":" in address[0] else socket.AF_INET
@@ -119,7 +118,7 @@ def _address(text: str) -> tuple[str, int]:
 
 
 @contextmanager
-def serving(state: Path, place: str | None, say: Callable[[str, int], None]) -> Iterator[None]:
+def serving(state: State, place: str | None, say: Callable[[str, int], None]) -> Iterator[None]:
     """Only a place that was asked for must be had."""
     server = None
     try:

@@ -1,7 +1,7 @@
 """Tells when the stages may take their next step."""
 
 from hopper.control.fleet import Fleet
-from hopper.domain.model import Domain
+from hopper.domain import Domain
 from hopper.domain.staging import awaited
 
 

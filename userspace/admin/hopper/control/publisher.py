@@ -1,8 +1,6 @@
 """Between what the controller knows in memory and its status file."""
 
-import sqlite3
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 from hopper.control.alarms import Alarms
@@ -10,22 +8,21 @@ from hopper.control.fleet import Fleet
 from hopper.control.messages import Report, Share
 from hopper.control.peer import Peer
 from hopper.protocol import VERDICTS
-from hopper.state import reports
-from hopper.state.reports import Board, Heard
+from hopper.state import State
+from hopper.state.reports import OUTDATED_KEY, Heard
+from hopper.util.errors import HopperError
 
 _INTERVAL = 1
 
 
 class Publisher:
-    def __init__(self, directory: Path, complain: Callable[[str], None]) -> None:
-        self.before = reports.read(directory)
-        self._directory, self._complain = directory, complain
-        self._board: Board | None = None
+    def __init__(self, state: State, complain: Callable[[str], None]) -> None:
+        self.before = state.reports()
+        self._writer, self._complain = state.report_writer(), complain
         self._next, self._reached = 0.0, 0
 
     def close(self) -> None:
-        if self._board:
-            self._board.close()
+        self._writer.close()
 
     def recall(self, peer: Peer) -> None:
         """What an earlier run knew of a peer."""
@@ -40,7 +37,7 @@ class Publisher:
                 problem=heard.problem,
                 bypassed=heard.bypassed,
                 bpf=heard.bpf,
-                spared=tuple(heard.would_drop.get(verdict, 0) for verdict in VERDICTS),
+                would_drop=tuple(heard.would_drop.get(verdict, 0) for verdict in VERDICTS),
             )
 
     def publish(self, fleet: Fleet, alarms: Alarms, dropped: dict[str, int], reached: int, now: float) -> None:
@@ -52,10 +49,9 @@ class Publisher:
         if alarms.changed:
             facts["sightings"] = alarms.sightings()
         try:
-            self._board = self._board or Board(self._directory)
-            self._board.write(((peer.line.installation.identifier, _heard(peer)) for peer in fleet.touched), facts)
-        except (sqlite3.Error, OSError) as error:
-            return self._complain(f"cannot write {self._directory / reports.FILE_NAME}: {error}")
+            self._writer.write(((peer.line.installation.identifier, _heard(peer)) for peer in fleet.touched), facts)
+        except HopperError as error:
+            return self._complain(str(error))
         fleet.touched.clear()
         alarms.changed = False
 
@@ -70,11 +66,11 @@ def _heard(peer: Peer) -> Heard:
         control_epochs=list(report.control.epochs),
         trial=report.trial,
         counters=_by_verdict(report.counters),
-        problem=reports.OUTDATED_KEY if peer.line.outdated_hello else report.problem,
+        problem=OUTDATED_KEY if peer.line.outdated_hello else report.problem,
         excused=peer.excused,
         bypassed=report.bypassed,
         bpf=report.bpf,
-        would_drop=_by_verdict(report.spared),
+        would_drop=_by_verdict(report.would_drop),
     )
 
 

@@ -1,6 +1,6 @@
 """Which epochs a node is given next, so that it goes on hearing, and being heard by, everyone that it does now.
 
-Most nodes get the live epochs. Those that were cut off together climb back together: each learns the epoch in use
+Most nodes get the live epochs. Those that were cut off together rejoin together: each learns the epoch in use
 beside its own, switches when all of them have, and drops its own when nobody sends with it and it has drained.
 tests/protocol/models/rekey.pml checks the order.
 """

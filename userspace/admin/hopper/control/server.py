@@ -1,4 +1,4 @@
-"""The controller's loop: follow the state directory, listen to the nodes, and take the steps that are due."""
+"""The controller's loop: follow the state, listen to the nodes, and take the steps that are due."""
 
 import select
 import sys
@@ -7,22 +7,21 @@ import time
 from collections.abc import Callable
 from contextlib import ExitStack, closing
 from dataclasses import replace
-from pathlib import Path
 
 from hopper.control import messages
 from hopper.control.alarms import Alarms
-from hopper.control.associations import Doorman
+from hopper.control.associations import ControlChannel
 from hopper.control.fleet import Fleet
 from hopper.control.messages import Drop, Report
 from hopper.control.pacer import Pacer
 from hopper.control.peer import Peer
 from hopper.control.publisher import Publisher
 from hopper.control.wire import Wire
-from hopper.domain import abilities, describe, note, transitions
+from hopper.domain import Domain, abilities, describe, note, transitions
 from hopper.domain.issuer import Issuer
-from hopper.domain.model import Domain
 from hopper.policy.stages import ENFORCE
-from hopper.state import recovery, reports, store, updates
+from hopper.state import Installation, State, recovery, updates
+from hopper.state.store import readers_of
 from hopper.util.errors import HopperError
 
 _TICK = 0.05
@@ -40,20 +39,20 @@ def say(text: str, priority: int = syslog.LOG_INFO) -> None:
 
 
 class Server:
-    def __init__(self, directory: Path, stack: ExitStack) -> None:
+    def __init__(self, state: State, stack: ExitStack) -> None:
         syslog.openlog("hopper", syslog.LOG_PID, syslog.LOG_DAEMON)
         self.stopping = False
-        self._state = stack.enter_context(closing(store.connect(directory, write=True)))
-        stack.enter_context(reports.lock(directory))
-        with self._state.transaction():
-            self._issuer, self._fingerprint = Issuer(self._state.require()), self._state.fingerprint()
-        self._doorman = Doorman(Wire(self.domain.require_controller()))
-        stack.callback(lambda: self._doorman.wire.close())
-        self._publisher = stack.enter_context(closing(Publisher(directory, self._complain)))
-        self._fleet = Fleet(self._doorman, self._issuer, lambda text: say(text, syslog.LOG_WARNING))
+        self._store = stack.enter_context(closing(state.connect(write=True)))
+        stack.enter_context(state.lead())
+        with self._store.transaction():
+            self._issuer, self._fingerprint = Issuer(self._store.require()), self._store.fingerprint()
+        self._channel = ControlChannel(Wire(self.domain.require_controller()))
+        stack.callback(lambda: self._channel.wire.close())
+        self._publisher = stack.enter_context(closing(Publisher(state, self._complain)))
+        self._fleet = Fleet(self._channel, self._issuer, lambda text: say(text, syslog.LOG_WARNING))
         self._pacer = Pacer(self._fleet)
         self._alarms = Alarms(self._publisher.before.sightings, say)
-        self._changed_abilities: dict[bytes, store.Installation] = {}
+        self._changed_abilities: dict[bytes, Installation] = {}
         self._notes: list[note.Note] = []
         self._version, self._reached, self._complaint = -1, 0, ""
         self._started = self._changed = time.monotonic()
@@ -75,9 +74,9 @@ class Server:
                 self._chores(now)
                 next_chores = time.monotonic() + _TICK
             pause = min(self._fleet.work(time.monotonic()), _TICK)
-            for ready in select.select(self._doorman.wire.sockets, [], [], max(pause, 0))[0]:
-                for sender, datagram in self._doorman.wire.receive(ready):
-                    if admitted := self._doorman.admit(sender, datagram, time.monotonic()):
+            for ready in select.select(self._channel.wire.sockets, [], [], max(pause, 0))[0]:
+                for sender, datagram in self._channel.wire.receive(ready):
+                    if admitted := self._channel.admit(sender, datagram, time.monotonic()):
                         self._hear(self._fleet.peers[admitted[0].installation.identifier], admitted[1])
         self._save_installations()
 
@@ -102,11 +101,11 @@ class Server:
 
     def _chores(self, now: float) -> None:
         """While the state cannot be read or written, the nodes are still served from memory."""
-        wire = self._doorman.wire
+        wire = self._channel.wire
         try:
             if now >= self._next_try:
-                if self._state.version() != self._version:
-                    with self._state.transaction():
+                if self._store.version() != self._version:
+                    with self._store.transaction():
                         self._refresh()
                 if now >= self._next_save or (self._changed_abilities and not self._fleet.lagging):
                     self._next_save = now + _SAVE_SECONDS
@@ -128,26 +127,26 @@ class Server:
 
     def _refresh(self) -> None:
         """Takes up what a command has written."""
-        version, fingerprint = self._state.version(), self._state.fingerprint()
+        version, fingerprint = self._store.version(), self._store.fingerprint()
         if fingerprint != self._fingerprint:
-            domain = self._state.require()
+            domain = self._store.require()
             if self._issuer.can_follow(domain):
                 self._issuer.follow(domain)
                 self._take_up(self._issuer)
             else:
                 self._take_up(Issuer(domain))
             say(f"following the state to serial {self.domain.serial}")
-        self._fleet.register(self._state.installations(), self._publisher.recall)
+        self._fleet.register(self._store.installations(), self._publisher.recall)
         self._follow_readers()
         self._version, self._fingerprint = version, fingerprint
 
     def _take_up(self, issuer: Issuer) -> None:
-        controller, wire = issuer.domain.settings.controller, self._doorman.wire
+        controller, wire = issuer.domain.settings.controller, self._channel.wire
         if not controller:
             raise SystemExit("the policy no longer has a controller; carry bundles to the nodes from now on")
         if (controller.addresses, controller.port) != (wire.addresses, wire.port):
             try:
-                self._doorman.wire = Wire(controller)
+                self._channel.wire = Wire(controller)
                 wire.close()
             except HopperError as error:
                 say(f"{error}; going on at the old address", syslog.LOG_ERR)
@@ -158,10 +157,10 @@ class Server:
     def _use_control_epochs(self) -> None:
         epochs = self.domain.control.epochs
         ahead = range(1, _CONTROL_EPOCHS_AHEAD + 1) if self.domain.recovery or self.domain.unverified else ()
-        self._doorman.wire.use([*epochs, *(epochs[-1].later(epochs[-1].number + count) for count in ahead)])
+        self._channel.wire.use([*epochs, *(epochs[-1].later(epochs[-1].number + count) for count in ahead)])
 
     def _change_due(self, now: float) -> Callable[[], Domain] | None:
-        domain, state, clock = self.domain, self._state, time.time()
+        domain, store, clock = self.domain, self._store, time.time()
         controller = domain.require_controller()
         if self._notes:
             return self._catch_up
@@ -172,9 +171,9 @@ class Server:
             waited = now - self._started > controller.patience
             return self._verify if waited or self._has_heard_enough(now) else None
         if domain.trial and clock >= domain.trial.deadline:
-            return lambda: updates.undo(state, domain, "undo for want of confirmation", lapsed=True)[0]
+            return lambda: updates.undo(store, domain, "undo for want of confirmation", lapsed=True)[0]
         if domain.next_expiry and clock >= domain.next_expiry:
-            return lambda: updates.expire(state, domain)
+            return lambda: updates.expire(store, domain)
         if domain.rollout.moving:
             self._excuse_the_slow(now)
             # A rekey goes first, since it may be shutting someone out.
@@ -214,13 +213,13 @@ class Server:
 
     def _make(self, change: Callable[[], Domain]) -> None:
         """Nothing is issued before it is on the disk."""
-        with self._state.transaction(write=True):
-            if self._state.version() != self._version:
+        with self._store.transaction(write=True):
+            if self._store.version() != self._version:
                 return self._refresh()
             new, old = change(), self.domain
-            fingerprint, installations = self._state.fingerprint(), None
+            fingerprint, installations = self._store.fingerprint(), None
             if change not in (self._advance, self._rekey_on_schedule, self._step_stages):
-                installations = self._state.installations()
+                installations = self._store.installations()
         self._fingerprint, self._complaint = fingerprint, ""
         if installations is None:
             self._issuer.follow(new)
@@ -237,29 +236,25 @@ class Server:
         return not control.rotating or bool(self._fleet.lagging) or self._fleet.most_hold(control.epochs[-1].number)
 
     def _verify(self) -> Domain:
-        new = replace(self.domain, unverified=False)
-        self._state.save(self.domain, new, "go on after the restore")
-        return new
+        return self._store.save(self.domain, replace(self.domain, unverified=False), "go on after the restore")
 
     def _advance(self) -> Domain:
         new, steps = transitions.advance(self.domain, self._may_step_control())
-        self._state.save(self.domain, new, f"rekey: {' and '.join(steps) or 'control keys'}", [describe.epochs(new)])
-        return new
+        return self._store.save(
+            self.domain, new, f"rekey: {' and '.join(steps) or 'control keys'}", [describe.epochs(new)]
+        )
 
     def _start_again(self) -> Domain:
         new = transitions.start_again(self.domain)
-        self._state.save(self.domain, new, "rekey: learn another epoch", [describe.epochs(new)])
-        return new
+        return self._store.save(self.domain, new, "rekey: learn another epoch", [describe.epochs(new)])
 
     def _step_stages(self) -> Domain:
         new = transitions.step_stages(self.domain)
-        self._state.save(self.domain, new, "stages", describe.stage_status(new))
-        return new
+        return self._store.save(self.domain, new, "stages", describe.stage_status(new))
 
     def _rekey_on_schedule(self) -> Domain:
         new = transitions.request_rekey(self.domain, "it was time")
-        self._state.save(self.domain, new, "rekey on schedule", [describe.epochs(new)])
-        return new
+        return self._store.save(self.domain, new, "rekey on schedule", [describe.epochs(new)])
 
     def _has_heard_enough(self, now: float) -> bool:
         """All, or in the end most: the few that answer could be the very nodes that were revoked since the backup."""
@@ -274,29 +269,29 @@ class Server:
             if recovery.is_news(new, found):
                 if not new.recovery:
                     say("alarm: a node knows of changes that this state lacks; catching up", syslog.LOG_ALERT)
-                new = recovery.absorb(self._state, recovery.resume(new, found), found)
+                new = recovery.absorb(self._store, recovery.resume(new, found), found)
         if new.recovery and not self._notes and self._has_heard_enough(time.monotonic()):
             new = replace(new, recovery=replace(new.recovery, informed=True))
         self._notes.clear()
         waits = recovery.obstacles(new)
         new = new if waits else recovery.finish(new)
-        self._state.save(self.domain, new, "catch up", waits)
+        self._store.save(self.domain, new, "catch up", waits)
         say(f"restored, and waiting for {waits[0]}" if waits else "restored, and caught up")
         return new
 
     def _save_installations(self) -> None:
-        if self._doorman.unsaved or self._changed_abilities:
-            with self._state.transaction(write=True):
-                self._state.move_keys_on(self._doorman.unsaved.values())
-                self._state.put_abilities(self._changed_abilities.values())
-            self._doorman.unsaved.clear()
+        if self._channel.unsaved or self._changed_abilities:
+            with self._store.transaction(write=True):
+                self._store.move_keys_on(self._channel.unsaved.values())
+                self._store.put_abilities(self._changed_abilities.values())
+            self._channel.unsaved.clear()
         if self._changed_abilities:
             self._changed_abilities.clear()
             self._follow_readers()
 
     def _follow_readers(self) -> None:
         before = self.domain.unable
-        readers = store.readers(peer.line.installation for peer in self._fleet.peers.values())
+        readers = readers_of(peer.line.installation for peer in self._fleet.peers.values())
         if set(readers) != set(self.domain.readers):
             self._issuer.follow(replace(self.domain, readers=readers))
         if news := {one: lacks for one, lacks in self.domain.unable.items() if one not in before}:

@@ -27,7 +27,7 @@ class Gap(NamedTuple):
 
 
 class Readiness:
-    """An encrypted flow is sent whatever the stage and never spared, so both its ends must be at `tag` or above."""
+    """An encrypted flow is sent whatever the stage and never let through, so both ends must be at `tag` or above."""
 
     def __init__(self, owners: Mapping[bytes, str], groups: Mapping[bytes, Group], levels: Mapping[str, int]) -> None:
         self._owners, self._groups, self._wait = owners, groups, ""
@@ -36,8 +36,7 @@ class Readiness:
 
     @classmethod
     def of_policy(cls, policy: Policy) -> "Readiness":
-        owners = {address: host.name for host in policy.hosts.values() for address in host.addresses}
-        return cls(owners, policy.groups, policy.levels.hosts)
+        return cls(policy.owners, policy.groups, policy.levels.hosts)
 
     @classmethod
     def of_domain(cls, domain: Domain) -> "Readiness":

@@ -211,10 +211,10 @@ class Issuer:
             if indices := epoch.shares[address].get(node):
                 of_seal = range(epoch.parameters.macs, epoch.parameters.keys)
                 share.groups[address] = {index: keys_of(address)[index] for index in (*indices, *of_seal)}
-        spare_wider = domain.narrowing and bool(domain.settings.controller)
+        keep_wider = domain.narrowing and bool(domain.settings.controller)
         for address in (*share.receivers, *share.groups):
             for pair in self._revoked_in(epoch).get(address, ()):
-                share.revoked += channels.flows(*pair, domain.refused(epoch, pair, spare_wider))
+                share.revoked += channels.flows(*pair, domain.refused(epoch, pair, keep_wider))
         return share
 
     def _revoked_in(self, epoch: Epoch) -> dict[bytes, list[Pair]]:

@@ -248,17 +248,17 @@ class Domain:
         secret = self.encrypted[pair]
         return channels.union(channels.difference(granted, secret), channels.encrypted(secret))
 
-    def refused(self, epoch: Epoch, pair: Pair, spare_wider: bool = False) -> Channels:
+    def refused(self, epoch: Epoch, pair: Pair, keep_wider: bool = False) -> Channels:
         """What is revoked, but for what a sender with an older bundle would use for traffic that is still permitted.
 
         An encrypted flow takes its clear form with it, which a low stage may have called for.
         """
         permitted, gone = self.in_force(epoch, pair), epoch.revoked[pair]
-        spared = channels.with_every_port(permitted)
-        if spare_wider:
-            spared = channels.union(spared, channels.widened(permitted))
-        gone, spared = channels.union(gone, channels.in_clear(gone)), channels.union(spared, channels.encrypted(spared))
-        return channels.difference(gone, spared)
+        kept = channels.with_every_port(permitted)
+        if keep_wider:
+            kept = channels.union(kept, channels.widened(permitted))
+        gone, kept = channels.union(gone, channels.in_clear(gone)), channels.union(kept, channels.encrypted(kept))
+        return channels.difference(gone, kept)
 
     def rekey_reasons(self) -> list[str]:
         """Why even the newest epoch no longer fits the policy. During a rekey, any reason queues another."""

@@ -10,7 +10,7 @@ from hopper.policy.stages import ACCEPT, DOMAIN, ENFORCE, NAMES, TAG
 
 
 class Staging:
-    """The stages of one state of a domain. A host that is shut out counts as enforcing, so that it gets no leniency."""
+    """The stages of one state of a domain. A host that is shut out counts as enforcing, so no stage is low for it."""
 
     def __init__(self, domain: Domain) -> None:
         self._domain = domain

@@ -27,7 +27,7 @@ def create(policy: Policy) -> Domain:
         secret=secrets.token_bytes(32),
         serial=1,
         settings=settings,
-        owners=_owners(policy),
+        owners=policy.owners,
         forwarders=policy.forwarders,
         profiles=policy.profiles,
         policy_digest=sha256(policy.source).digest(),
@@ -55,7 +55,7 @@ def update(old: Domain, policy: Policy, trial: Trial | None = None, rollout: Rol
     new = replace(
         old,
         settings=policy.settings,
-        owners=_owners(policy),
+        owners=policy.owners,
         forwarders=policy.forwarders,
         profiles=policy.profiles,
         groups=policy.groups,
@@ -229,10 +229,6 @@ def _trusted(domain: Domain) -> tuple[dict[bytes, str], dict[str, str]]:
     revoked = set(domain.revoked_nodes)
     owners = {address: host for address, host in domain.owners.items() if not revoked or domain.holders(host)}
     return owners, {name: class_name for name, class_name in domain.forwarders.items() if name not in revoked}
-
-
-def _owners(policy: Policy) -> dict[bytes, str]:
-    return {address: host.name for host in policy.hosts.values() for address in host.addresses}
 
 
 def _doubted(epoch: Epoch, reason: str) -> Epoch:

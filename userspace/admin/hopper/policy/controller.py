@@ -11,6 +11,7 @@ from hopper.util.errors import suggest
 MIN_MTU = 1280
 
 _EXAMPLE = "{host: admin, rekey_every: 30d}"
+_DURATIONS = ("rekey_every", "patience", "drain")
 
 
 def read_controller(node: Node | None, hosts: dict[str, Host], mtu: int, log: Log) -> Controller | None:
@@ -18,7 +19,7 @@ def read_controller(node: Node | None, hosts: dict[str, Host], mtu: int, log: Lo
         return None
     if isinstance(node, Scalar):
         node = Mapping(node.line, [(Scalar(node.line, "host"), node)])
-    fields = values.fields(node, log, "controller", _EXAMPLE, ["host", "port", "rekey_every", "patience", "drain"])
+    fields = values.fields(node, log, "controller", _EXAMPLE, ["host", "port", *_DURATIONS])
     if "host" not in fields:
         raise Problem(node.line, f"controller has no 'host'; write it like {_EXAMPLE}")
     name = values.name(fields["host"], "the controller's host")
@@ -33,19 +34,6 @@ def read_controller(node: Node | None, hosts: dict[str, Host], mtu: int, log: Lo
             node.line, f"mtu is {mtu}, and a controller's messages need {MIN_MTU}; raise it, and that of any link"
         )
     first_of_family = {len(address): address for address in reversed(hosts[name].addresses) if len(address) != 6}
-    return Controller(
-        name,
-        sorted(first_of_family.values(), key=len),
-        values.integer(fields["port"], "port", 1, 0xFFFF) if "port" in fields else Controller.port,
-        _duration(fields["rekey_every"], "rekey_every") if "rekey_every" in fields else Controller.rekey_every,
-        _duration(fields["patience"], "patience") if "patience" in fields else Controller.patience,
-        _duration(fields["drain"], "drain") if "drain" in fields else Controller.drain,
-    )
-
-
-def _duration(node: Node, what: str) -> float:
-    text = values.text(node, what)
-    try:
-        return times.duration(text)
-    except ValueError as error:
-        raise Problem(node.line, f"{what} is {quote(text)}; {error}") from None
+    port = values.integer(fields["port"], "port", 1, 0xFFFF) if "port" in fields else Controller.port
+    durations = {key: values.time(fields[key], key, times.duration) for key in _DURATIONS if key in fields}
+    return Controller(name, sorted(first_of_family.values(), key=len), port, **durations)

@@ -3,7 +3,6 @@
 No scalar gets a type here. The schema decides, so `no` can be a name and `02:00:00:00:02:21` is never a number.
 """
 
-import codecs
 import re
 import sys
 import unicodedata
@@ -13,18 +12,13 @@ from typing import Any
 import yaml
 
 from hopper.policy.problems import Limit, Log, Problem, quote
+from hopper.util.text import decode
 
 MAX_DEPTH = 32
 VALUES = Limit(2_000_000, "values, with those that aliases repeat", "use groups and named services")
 # Longer text counts as several values.
 _VALUE_SIZE = 64
 
-_BYTE_ORDER_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\ufffe\uffff]")
 _CODE_FENCE = re.compile(r"(\s*)```\w* *(\n.*\n)```\s*", re.DOTALL)
 _LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
@@ -53,7 +47,7 @@ Node = Scalar | Sequence | Mapping
 
 def parse(data: bytes, log: Log) -> Node:
     """The file's one document."""
-    text = decode(data, log)
+    text = _text_of(data, log)
     try:
         documents = _Composer(text, log).documents()
     except yaml.MarkedYAMLError as error:
@@ -66,33 +60,11 @@ def parse(data: bytes, log: Log) -> Node:
     return documents[0]
 
 
-def _encoding(data: bytes) -> str:
-    for mark, encoding in _BYTE_ORDER_MARKS:
-        if data.startswith(mark):
-            return encoding
-    # A policy is mostly ASCII, so UTF-16 shows in every other byte being zero.
-    even, odd = data[0:400:2].count(0), data[1:400:2].count(0)
-    if max(even, odd) > len(data[:400]) // 8:
-        return "utf-16-be" if even > odd else "utf-16-le"
-    return "utf-8"
-
-
-def decode(data: bytes, log: Log) -> str:
-    encoding = _encoding(data)
-    try:
-        text = data.decode(encoding)
-    except UnicodeDecodeError as error:
-        line = data[: error.start].decode(encoding, "replace").count("\n") + 1
-        found = f"byte 0x{data[error.start]:02x} is not valid {encoding.upper()}"
-        text = data.decode("cp1252", "replace")
-        # A file with some valid UTF-8 beyond ASCII is of mixed origin, and neither reading would be right.
-        if encoding != "utf-8" or "\ufffd" in text or not data.decode("utf-8", "ignore").isascii():
-            raise Problem(line, f"{found}; save the file as UTF-8 text") from None
-        log.warn(line, f"{found}, so the file was read as Windows-1252; save it as UTF-8")
-
-    # Editors and pasting leave these behind: byte-order marks, DOS's end mark, no-break spaces, a code fence.
-    text = text.replace("\ufeff", "").rstrip("\x1a").replace("\xa0", " ")
-    text = re.sub("\r+\n|\r", "\n", text)
+def _text_of(data: bytes, log: Log) -> str:
+    if (text := decode(data, log.warn)) is None:
+        raise Problem(1, "this is not text; save the file as UTF-8 text")
+    # Editors and pasting leave these behind: no-break spaces, and a code fence.
+    text = re.sub("\r+\n|\r", "\n", text.replace("\xa0", " "))
     if fenced := _CODE_FENCE.fullmatch(text):
         text = fenced[1] + fenced[2]
     if match := _UNPRINTABLE.search(text):

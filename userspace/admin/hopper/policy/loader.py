@@ -19,7 +19,7 @@ from hopper.policy.profiles import node_addresses, profiles
 from hopper.policy.rules import check_bundle_sizes, expand, read_rules, warn_of_shadowed_requests
 from hopper.policy.services import Catalogue
 from hopper.policy.settings import check_plan, read_settings
-from hopper.util.errors import HopperError
+from hopper.util import files
 
 MAX_FILE_SIZE = 64 << 20
 
@@ -45,15 +45,8 @@ _KEYS = (
 
 def load(path: str | os.PathLike[str], now: float | None = None) -> Policy:
     """Read and validate a policy, and run its tests. Raises PolicyError, or HopperError if it cannot be read."""
-    log = Log(os.fspath(path))
-    try:
-        with open(path, "rb") as file:
-            data = file.read(MAX_FILE_SIZE + 1)
-    except OSError as error:
-        raise HopperError(f"{log.file}: {error.strerror}; give the path of a policy file that you can read") from None
-    if len(data) > MAX_FILE_SIZE:
-        raise HopperError(f"{log.file}: larger than {MAX_FILE_SIZE >> 20} MiB; check that it is the policy")
-    return parse(data, log.file, time.time() if now is None else now)
+    data = files.read(path, MAX_FILE_SIZE, "policy file", "check that it is the policy")
+    return parse(data, os.fspath(path), time.time() if now is None else now)
 
 
 def parse(source: bytes, file: str, now: float, additions: bytes = b"") -> Policy:

@@ -1,6 +1,7 @@
 """A policy that has been read and found valid."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from hopper.bundle import UNLIMITED
 from hopper.keys.keyplan import Distribution
@@ -206,3 +207,7 @@ class Policy:
     next_expiry: float | None
     tests_passed: int
     warnings: list[Note]
+
+    @cached_property
+    def owners(self) -> dict[bytes, str]:
+        return {address: host.name for host in self.hosts.values() for address in host.addresses}

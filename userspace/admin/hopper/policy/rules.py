@@ -59,7 +59,7 @@ def _read_rule(line: int, fields: dict[str, Node], inventory: Inventory, catalog
     reason = fields.get("reason", Scalar(line, ""))
     if not isinstance(reason, Scalar):
         raise Problem(reason.line, "reason is not plain text; put it in quotes")
-    expires = _moment(fields["expires"]) if "expires" in fields else None
+    expires = values.time(fields["expires"], "expires", times.moment) if "expires" in fields else None
     encrypt = "encrypt" in fields and values.flag(fields["encrypt"], "encrypt")
     rule = Rule(line, senders, receivers, services, reply, reason.text, expires, encrypt)
     _check_ethernet(rule)
@@ -91,14 +91,6 @@ def _check_ethernet(rule: Rule) -> None:
             if not host.via:
                 problem = f"'{tunnel}' is only for devices behind delegates, and {quote(host.name)} is a node"
                 raise Problem(rule.line, f"{problem}; list its services, like tcp/502")
-
-
-def _moment(node: Node) -> float:
-    text = values.text(node, "expires")
-    try:
-        return times.moment(text)
-    except ValueError as error:
-        raise Problem(node.line, f"expires is {quote(text)}; {error}") from None
 
 
 def host_pairs(senders: Iterable[Host], receivers: tuple[Host, ...]) -> Iterator[tuple[Host, Host]]:

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 
 from hopper.bundle import MAX_NAME_BYTES
 from hopper.policy.document import Mapping, Node, Scalar, Sequence
@@ -67,6 +67,15 @@ def integer(node: Node, what: str, low: int, high: int) -> int:
     if not match or not low <= int(match[1]) <= high:
         raise Problem(node.line, f"{what} is {quote(value)}; use a whole number from {low} to {high}")
     return int(match[1])
+
+
+def time(node: Node, what: str, read: Callable[[str], float]) -> float:
+    """With one of the readers in hopper.util.times."""
+    value = text(node, what)
+    try:
+        return read(value)
+    except ValueError as error:
+        raise Problem(node.line, f"{what} is {quote(value)}; {error}") from None
 
 
 def items(node: Node | None) -> list[Node]:

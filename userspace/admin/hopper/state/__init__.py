@@ -1,1 +1,6 @@
-"""Keeps a domain, its log and what its nodes have reported."""
+"""Keeps a domain, its log and what its nodes have reported. `State` is the way to all of them."""
+
+from hopper.state.directory import State
+from hopper.state.store import Installation, Store
+
+__all__ = ["Installation", "State", "Store"]

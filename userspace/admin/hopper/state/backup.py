@@ -3,6 +3,8 @@
 import secrets
 import struct
 import unicodedata
+from collections.abc import Callable
+from pathlib import Path
 
 from nacl import pwhash
 from nacl.exceptions import CryptoError
@@ -14,6 +16,7 @@ MAGIC = b"HOPK"
 FORMAT_VERSION = 1
 
 _HEADER = struct.Struct(">4sHHI16s")
+_START_SIZE = 4096
 _PASSES, _MEMORY_KIB = 3, 64 << 10
 _MOST_PASSES, _MOST_MEMORY_KIB = 16, 1 << 20
 
@@ -24,7 +27,7 @@ def seal(image: bytes, passphrase: str) -> bytes:
     return header + _cipher(passphrase, _PASSES, _MEMORY_KIB, salt).encrypt(image, header)
 
 
-def check(data: bytes, name: str) -> None:
+def _check(data: bytes, name: Path) -> None:
     if len(data) < _HEADER.size or not data.startswith(MAGIC):
         raise HopperError(f"{name}: not a HOPPER backup; give a file that 'hopper backup' wrote")
     _, version, passes, memory, _ = _HEADER.unpack_from(data)
@@ -35,12 +38,19 @@ def check(data: bytes, name: str) -> None:
         raise HopperError(f"{name}: the backup is damaged; use another copy")
 
 
-def unseal(data: bytes, name: str, passphrase: str) -> bytes:
-    check(data, name)
+def read(path: Path, passphrase: Callable[[], str]) -> bytes:
+    """The database in a backup. The passphrase is asked for only once the file looks like one."""
     try:
-        return _cipher(passphrase, *_HEADER.unpack_from(data)[2:]).decrypt(data[_HEADER.size :], data[: _HEADER.size])
+        with path.open("rb") as file:
+            # Its start first, since the wrong file can be of any size.
+            _check(data := file.read(_START_SIZE), path)
+            data += file.read()
+    except OSError as error:
+        raise HopperError(f"{path}: {error.strerror}; give the path of a backup") from None
+    try:
+        return _cipher(passphrase(), *_HEADER.unpack_from(data)[2:]).decrypt(data[_HEADER.size :], data[: _HEADER.size])
     except CryptoError:
-        raise HopperError(f"{name}: the passphrase is wrong, or the backup is damaged") from None
+        raise HopperError(f"{path}: the passphrase is wrong, or the backup is damaged") from None
 
 
 def _cipher(passphrase: str, passes: int, memory_kib: int, salt: bytes) -> Aead:

@@ -9,8 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from hopper.domain import note
-from hopper.domain.model import Domain
+from hopper.domain import Domain, note
 from hopper.util import times
 from hopper.util.errors import HopperError
 
@@ -18,7 +17,7 @@ FILE_NAME = "changes.log"
 FORMAT_VERSION = 1
 
 
-def append(directory: Path, domain: Domain, action: str, details: list[str]) -> None:
+def append(path: Path, domain: Domain, action: str, details: list[str]) -> None:
     entry = {
         "format": FORMAT_VERSION,
         "time": times.describe_moment(time.time()),
@@ -28,7 +27,6 @@ def append(directory: Path, domain: Domain, action: str, details: list[str]) -> 
         "details": details,
         "note": note.write(domain).hex(),
     }
-    path = directory / FILE_NAME
     try:
         with open(path, "a+b", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
             # A power cut may have left half a line.

@@ -2,8 +2,7 @@
 
 from dataclasses import replace
 
-from hopper.domain import note, transitions
-from hopper.domain.model import Domain, Recovery
+from hopper.domain import Domain, Recovery, note, transitions
 from hopper.domain.note import Note
 from hopper.state.store import Store
 

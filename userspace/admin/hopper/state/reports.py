@@ -1,21 +1,17 @@
 """What the controller has heard, in a database beside the state. It holds no secret, and losing it loses no key."""
 
-import fcntl
 import json
-import os
 import sqlite3
 from collections.abc import Iterable
 from contextlib import closing
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 from hopper.bundle import unpack_flow
 from hopper.protocol import Flow, address_text
 from hopper.util.errors import HopperError
 
-FILE_NAME = "status.db"
-LOCK_NAME = "controller.lock"
 FORMAT_VERSION = 1
 REPORT_SECONDS = 30
 OUTDATED_KEY = "a machine uses an outdated copy of its key; if that is the node, run 'hopper enrol --again'"
@@ -64,7 +60,7 @@ class Sighting:
 
 
 @dataclass
-class Status:
+class Reports:
     """`reached` is the last serial that every node had which the controller was waiting for."""
 
     heard: dict[bytes, Heard] = field(default_factory=dict)
@@ -73,70 +69,54 @@ class Status:
     reached: int = 0
 
 
-def lock(directory: Path) -> BinaryIO:
-    """Makes this process the controller of the directory, while the file stays open."""
-    file = open(directory / LOCK_NAME, "wb", opener=lambda name, flags: os.open(name, flags, 0o600))  # noqa: SIM115
-    try:
-        fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except OSError:
-        file.close()
-        raise HopperError(f"{directory}: a controller is already running on it") from None
-    return file
-
-
-def is_running(directory: Path) -> bool:
-    try:
-        with open(directory / LOCK_NAME, "rb") as file:
-            os.lockf(file.fileno(), os.F_TEST, 0)
-    except FileNotFoundError:
-        return False
-    except (PermissionError, BlockingIOError):
-        return True
-    return False
-
-
-def read(directory: Path, nodes: bool = True) -> Status:
+def read(path: Path, nodes: bool) -> Reports:
     """Empty if the file is missing, damaged or of another version."""
-    status = Status()
+    found = Reports()
     try:
-        with closing(sqlite3.connect(f"{(directory / FILE_NAME).absolute().as_uri()}?mode=rw", uri=True)) as database:
+        with closing(sqlite3.connect(f"{path.absolute().as_uri()}?mode=rw", uri=True)) as database:
             if database.execute("PRAGMA user_version").fetchone() != (FORMAT_VERSION,):
-                return status
+                return found
             facts = {name: json.loads(text) for name, text in database.execute("SELECT * FROM facts")}
-            status.reached, status.dropped = facts.get("reached", 0), facts.get("dropped", {})
-            status.sightings = [Sighting(**one) for one in facts.get("sightings", [])]
+            found.reached, found.dropped = facts.get("reached", 0), facts.get("dropped", {})
+            found.sightings = [Sighting(**one) for one in facts.get("sightings", [])]
             for identifier, text in database.execute("SELECT * FROM heard") if nodes else ():
-                status.heard[identifier] = Heard(**json.loads(text))
+                found.heard[identifier] = Heard(**json.loads(text))
     except (sqlite3.Error, ValueError, TypeError):
-        return Status()
-    return status
+        return Reports()
+    return found
 
 
-class Board:
-    """The controller's side. Raises sqlite3.Error."""
+class ReportWriter:
+    """The controller's side. The file is opened by the first write that can."""
 
-    def __init__(self, directory: Path) -> None:
-        self._path = directory / FILE_NAME
-        try:
-            self._db = self._open()
-        except sqlite3.DatabaseError:
-            for suffix in ("", "-wal", "-shm"):
-                Path(f"{self._path}{suffix}").unlink(missing_ok=True)
-            self._db = self._open()
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._db: sqlite3.Connection | None = None
 
     def close(self) -> None:
-        self._db.close()
+        if self._db:
+            self._db.close()
 
     def write(self, heard: Iterable[tuple[bytes, Heard]], facts: dict[str, Any]) -> None:
         rows = (
             (identifier, json.dumps({name: getattr(one, name) for name in one.__slots__})) for identifier, one in heard
         )
-        with self._db:
-            self._db.executemany("INSERT OR REPLACE INTO heard VALUES (?, ?)", rows)
-            for name, value in facts.items():
-                self._db.execute(
-                    "INSERT OR REPLACE INTO facts VALUES (?, ?)", (name, json.dumps(value, default=asdict))
-                )
+        texts = ((name, json.dumps(value, default=asdict)) for name, value in facts.items())
+        try:
+            self._db = self._db or self._open_or_replace()
+            with self._db:
+                self._db.executemany("INSERT OR REPLACE INTO heard VALUES (?, ?)", rows)
+                self._db.executemany("INSERT OR REPLACE INTO facts VALUES (?, ?)", texts)
+        except (sqlite3.Error, OSError) as error:
+            raise HopperError(f"cannot write {self._path}: {error}") from None
+
+    def _open_or_replace(self) -> sqlite3.Connection:
+        try:
+            return self._open()
+        except sqlite3.DatabaseError:
+            for suffix in ("", "-wal", "-shm"):
+                Path(f"{self._path}{suffix}").unlink(missing_ok=True)
+            return self._open()
 
     def _open(self) -> sqlite3.Connection:
         self._path.touch(0o600)

@@ -1,12 +1,10 @@
-"""The state directory: one SQLite file, changed in one transaction at a time."""
+"""The state's database: one SQLite file, changed in one transaction at a time."""
 
 import json
-import os
 import sqlite3
-import stat
 import zlib
-from collections.abc import Iterable, Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from hashlib import sha256
 from pathlib import Path
@@ -14,15 +12,13 @@ from typing import Any
 
 import cattrs
 
+from hopper.domain import Domain, Epoch
 from hopper.domain.abilities import FIRST_RELEASE, Abilities, Reader
-from hopper.domain.model import Domain, Epoch
 from hopper.keys.control_keys import ControlEpoch
 from hopper.policy.channels import Grants
 from hopper.protocol import KEY_SIZE
-from hopper.state import journal
 from hopper.util.errors import HopperError
 
-FILE_NAME = "state.db"
 # A state has the first version while release 0.1.0 would read it rightly, which keeps the way back open.
 FIRST_VERSION, FORMAT_VERSION = 1, 2
 
@@ -74,15 +70,15 @@ class Installation:
     abilities: Abilities | None = None
 
 
-def readers(installations: Iterable[Installation]) -> list[Reader]:
+def readers_of(installations: Iterable[Installation]) -> list[Reader]:
     return [Reader(one.node, one.number if one.spare else None, can) for one in installations if (can := one.abilities)]
 
 
 class Store:
     """A connection to the state. All but `version` is for use inside `transaction`."""
 
-    def __init__(self, directory: Path) -> None:
-        self.directory, self._path = directory, directory / FILE_NAME
+    def __init__(self, path: Path, log: Callable[[Domain, str, list[str]], None]) -> None:
+        self._path, self._log = path, log
         self._empty = True
         self._entries: list[tuple[Domain, str, list[str]]] = []
         with self._translated():
@@ -106,7 +102,7 @@ class Store:
             yield self
             # Before the commit, so that the log is never behind what was issued.
             for entry in self._entries:
-                journal.append(self.directory, *entry)
+                self._log(*entry)
 
     def version(self) -> int:
         """Changes when another connection has written."""
@@ -132,21 +128,21 @@ class Store:
                 domain.epochs.append(replace(epoch, root_keys=keys, revoked=self._grants(epoch.number, addresses)))
             grants, encrypted, withheld = (self._grants(at, addresses) for at in (_CURRENT, _ENCRYPTED, _WITHHELD))
             domain = replace(domain, grants=grants, encrypted=encrypted, withheld=withheld)
-            return replace(domain, readers=readers(self.installations()))
+            return replace(domain, readers=readers_of(self.installations()))
         except (ValueError, KeyError, TypeError) as error:
             raise _damaged(self._path, error) from None
 
     def require(self, node: str | None = None) -> Domain:
         if domain := self.load(node):
             return domain
-        raise _no_domain(self.directory)
+        raise no_domain(self._path.parent)
 
     def outline(self) -> Domain:
         """The domain without its flows, which are most of a large one. It must not be saved."""
         return self.require("")
 
-    def save(self, old: Domain | None, new: Domain, action: str, details: Iterable[str] = ()) -> None:
-        """Replaces `old`, as `load` returned it, with `new`, and logs that."""
+    def save(self, old: Domain | None, new: Domain, action: str, details: Iterable[str] = ()) -> Domain:
+        """Replaces `old`, as `load` returned it, with `new`, logs that, and returns `new`."""
         if self._empty:
             for statement in _SCHEMA:
                 self._db.execute(statement)
@@ -163,6 +159,7 @@ class Store:
         needed = new.policy_digest, new.trial.previous if new.trial else b""
         self._db.execute("DELETE FROM policies WHERE digest NOT IN (?, ?)", needed)
         self._entries.append((new, action, list(details)))
+        return new
 
     def add_policy(self, source: bytes) -> None:
         self._db.execute("INSERT OR IGNORE INTO policies VALUES (?, ?)", (sha256(source).digest(), source))
@@ -285,54 +282,7 @@ class Store:
         )
 
 
-def exists(directory: Path) -> bool:
-    try:
-        (directory / FILE_NAME).stat()
-    except FileNotFoundError:
-        return False
-    except OSError as error:
-        raise _unusable(directory, error) from None
-    return True
-
-
-def connect(directory: Path, *, write: bool = False, create: bool = False) -> Store:
-    if not create and not exists(directory):
-        raise _no_domain(directory)
-    if write:
-        make_private(directory)
-    return Store(directory)
-
-
-@contextmanager
-def transaction(directory: Path, *, write: bool = False, create: bool = False) -> Iterator[Store]:
-    with closing(connect(directory, write=write, create=create)) as state, state.transaction(write):
-        yield state
-
-
-def make_private(directory: Path, touch: bool = True) -> None:
-    path = directory / FILE_NAME
-    try:
-        directory.mkdir(0o700, parents=True, exist_ok=True)
-        if stat.S_IMODE(directory.stat().st_mode) & 0o077:
-            # Closing a directory such as /tmp or a home would break whatever else uses it.
-            if not path.exists() and any(not name.startswith(FILE_NAME) for name in os.listdir(directory)):
-                raise StateError(f"{directory}: holds other files and is open to other users; give a new directory")
-            directory.chmod(0o700)
-        # SQLite would create the file by the umask. Its journal takes the file's mode.
-        if touch and not path.exists():
-            path.touch(0o600)
-        if path.is_file() and stat.S_IMODE(path.stat().st_mode) & 0o077:
-            path.chmod(0o600)
-    except OSError as error:
-        raise _unusable(directory, error) from None
-
-
-def _unusable(directory: Path, error: OSError) -> StateError:
-    problem = "Not a directory" if isinstance(error, FileExistsError) else error.strerror
-    return StateError(f"{directory}: {problem}; give --state a directory that you own and can write to")
-
-
-def _no_domain(directory: Path) -> StateError:
+def no_domain(directory: Path) -> StateError:
     return StateError(f"{directory}: no domain here; check --state, or create one with 'hopper apply'")
 
 

@@ -3,11 +3,10 @@
 import time
 from dataclasses import dataclass, field
 
-from hopper.domain.model import Domain
+from hopper.domain import Domain
 from hopper.domain.staging import Staging
 from hopper.protocol import DROPS
-from hopper.state import reports
-from hopper.state.reports import REPORT_SECONDS, Heard
+from hopper.state.reports import REPORT_SECONDS, Heard, Reports
 from hopper.state.store import Installation, Store
 
 CURRENT, UPDATING, SILENT, UNHEARD, UNENROLLED, REVOKED = STATES = (
@@ -46,10 +45,9 @@ class Row:
         return f"{self.node} (spare {self.installation})" if self.spare else self.node
 
 
-def survey(opened: Store, domain: Domain) -> list[Row]:
-    heard = reports.read(opened.directory).heard
+def survey(opened: Store, domain: Domain, reports: Reports) -> list[Row]:
     rows = [
-        _with_abilities(domain, one, _row(domain, one, heard.get(one.identifier, Heard())))
+        _with_abilities(domain, one, _row(domain, one, reports.heard.get(one.identifier, Heard())))
         for one in opened.installations()
     ]
     for node in domain.nodes.keys() - {row.node for row in rows if not row.spare}:

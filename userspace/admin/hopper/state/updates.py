@@ -7,9 +7,8 @@ from dataclasses import replace
 
 from hopper.bundle import Enrolment, encode
 from hopper.bundle.enrolment import IDENTIFIER_SIZE, KEY_SIZE
-from hopper.domain import abilities, changes, describe, note, transitions
+from hopper.domain import Domain, changes, describe, note, transitions
 from hopper.domain.issuer import Issuer
-from hopper.domain.model import Domain, Trial
 from hopper.policy import Policy, parse
 from hopper.state.store import Installation, Store
 from hopper.util.errors import HopperError
@@ -32,22 +31,6 @@ def put_in_force(
     if policy:
         state.add_policy(policy.source)
     return new, found
-
-
-def trial_of(old: Domain | None, seconds: float | None) -> Trial | None:
-    """What `apply` does about confirmation."""
-    if old and old.trial and not seconds:
-        raise HopperError("a policy is on trial; run 'hopper confirm' or 'hopper undo' first, or add --confirm-within")
-    if not seconds:
-        return None
-    if not old:
-        raise HopperError("a first policy has none before it to go back to; leave out --confirm-within")
-    old.require_controller()
-    old.require_caught_up()
-    if not (old.trial or old.settled):
-        # Nodes could go back to before a revocation, and its rekey would wait for the trial.
-        raise HopperError("a rekey is under way; try the policy out when 'hopper status --wait' has returned")
-    return replace(old.trial or Trial(0, old.policy_digest, old.rollout), deadline=time.time() + seconds)
 
 
 def stored_policy(state: Store, digest: bytes, now: float) -> Policy:
@@ -114,30 +97,6 @@ def check_partners(state: Store, domain: Domain) -> None:
                     f"{other!r} and {one.node!r} would share a device, and their installations' numbers are equal "
                     f"modulo {_INSTANCE_RANGES}, so receivers could take one's packets for replays; first run {remedy}"
                 )
-
-
-def check_abilities(old: Domain, new: Domain) -> None:
-    """Refuses to ask more of an enrolled node than it can read. What it lacked already must not block other changes."""
-    # A backup knows of no upgrade since, and the policy that a restored state waits for has been in force.
-    if old.recovery and old.recovery.policy_digest == new.policy_digest:
-        return
-    added = {one: lacks for one, lacks in new.unable.items() if not set(lacks) <= set(old.unable.get(one, ()))}
-    if added:
-        raise HopperError(f"this policy is too new for some nodes: {abilities.describe(added)}")
-
-
-def unvouched(state: Store, old: Domain, new: Domain) -> set[str]:
-    """The nodes that a change asks for the sealed suite or a replay limit, and whose abilities nobody knows."""
-
-    def limiting(domain: Domain) -> set[str]:
-        return {node for node, profile in domain.nodes.items() if profile.limits_replays}
-
-    becomes_sealed = new.settings.parameters.sealed and not old.settings.parameters.sealed
-    asked = set(new.nodes) if becomes_sealed else limiting(new) - limiting(old)
-    installations = state.installations() if asked and new.settings.controller else []
-    known = {one.node for one in installations if not one.spare}
-    known -= {one.node for one in installations if not one.abilities}
-    return (asked & old.nodes.keys()) - known - set(new.revoked_nodes)
 
 
 def supersede(state: Store, domain: Domain, node: str) -> Domain:

@@ -3,7 +3,7 @@
 from functools import lru_cache
 
 from hopper import frames
-from hopper.domain.model import Domain
+from hopper.domain import Domain
 from hopper.packets.parsing import parse, split
 from hopper.packets.verdicts import envelope_of
 from hopper.protocol import DATA_EPOCHS, Flow, FreeBits, flow_keys

@@ -1,4 +1,4 @@
-"""Writing a file whole or not at all, and for its owner alone."""
+"""Reading a file of bounded size, and writing one whole or not at all, for its owner alone."""
 
 import os
 import stat
@@ -13,6 +13,24 @@ from hopper.util.errors import HopperError
 _STATE_FILES = ("state.db", "status.db", "changes.log", "controller.lock")
 
 
+def read(path: str | os.PathLike[str], most: int, kind: str, if_larger: str) -> bytes:
+    try:
+        with open(path, "rb") as file:
+            data = file.read(most + 1)
+    except OSError as error:
+        raise HopperError(f"{path}: {error.strerror}; give the path of a {kind} that you can read") from None
+    if len(data) > most:
+        raise HopperError(f"{path}: larger than {most >> 20} MiB; {if_larger}")
+    return data
+
+
+def make_directory(path: Path, purpose: str) -> None:
+    try:
+        path.mkdir(0o700, exist_ok=True)
+    except OSError as error:
+        raise HopperError(f"{path}: {error.strerror}; give -o a directory {purpose}") from None
+
+
 def write_secret(path: Path, data: bytes, into_state: bool = False) -> None:
     with replacing(path, into_state) as file:
         file.write(data)
@@ -20,7 +38,7 @@ def write_secret(path: Path, data: bytes, into_state: bool = False) -> None:
 
 @contextmanager
 def replacing(path: Path, into_state: bool = False) -> Iterator[BinaryIO]:
-    """Replace `path` in one step with a file of mode 0600. Any domain's state is spared, unless `into_state`."""
+    """Replace `path` in one step with a file of mode 0600. Any domain's state is protected, unless `into_state`."""
     try:
         if not into_state and path.name.startswith(_STATE_FILES) and (path.parent / _STATE_FILES[0]).is_file():
             raise HopperError(f"{path}: this name belongs to the domain's state; give -o another")

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from hopper.domain.model import Domain
+from hopper.domain import Domain
 from hopper.policy import channels
 from hopper.policy.channels import NONE, Pair
 from hopper.policy.services import SAME_PORT_REPLY, openings

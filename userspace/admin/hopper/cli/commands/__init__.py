@@ -1,9 +1,9 @@
-"""What each subcommand does. A command returns its result; the command line prints it as text or as JSON."""
+"""Each subcommand calls its operation, and puts the result into lines and JSON for the command line to print."""
 
 from dataclasses import dataclass, field
 from typing import Any
 
-from hopper.domain.model import Domain
+from hopper.domain import Domain
 
 
 @dataclass

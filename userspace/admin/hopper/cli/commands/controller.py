@@ -2,14 +2,14 @@
 
 import signal
 from contextlib import ExitStack
-from pathlib import Path
 
 from hopper.cli.commands import Result
 from hopper.control.metrics import serving
 from hopper.control.server import Server, say
+from hopper.state import State
 
 
-def controller(state: Path, metrics: str | None) -> Result:
+def controller(state: State, metrics: str | None) -> Result:
     with ExitStack() as stack:
         server = Server(state, stack)
         stack.enter_context(serving(state, metrics, say))

@@ -3,22 +3,15 @@
 from dataclasses import asdict
 from pathlib import Path
 
-from hopper.bundle import encode
 from hopper.cli.commands import Result, summary
 from hopper.cli.commands.delivery import delivery
-from hopper.domain import changes, describe, strength, transitions
-from hopper.domain.issuer import Issuer
-from hopper.domain.model import LEARN, RETIRE
-from hopper.state import store
-from hopper.util import files
-from hopper.util.errors import HopperError
+from hopper.domain import LEARN, RETIRE, changes, describe, strength
+from hopper.operations.keys import start_or_step_rekey, write_bundle
+from hopper.state import State
 
 
-def bundle(node: str, state: Path, output: Path) -> Result:
-    with store.transaction(state) as opened:
-        domain = opened.require(node)
-    domain.require_issuable(node)
-    files.write_secret(output, encode(Issuer(domain).bundle(node)))
+def bundle(node: str, state: State, output: Path) -> Result:
+    domain = write_bundle(node, state, output)
     epochs = " and ".join(str(epoch.number) for epoch in domain.epochs)
     result = Result([f"Wrote {output}: node {node}, serial {domain.serial}, epoch{'s' * bool(domain.step)} {epochs}."])
     if domain.settings.controller:
@@ -26,21 +19,8 @@ def bundle(node: str, state: Path, output: Path) -> Result:
     return result
 
 
-def rekey(state: Path, control: bool, step: bool, wait: float | None) -> Result:
-    with store.transaction(state, write=True) as opened:
-        old = opened.require()
-        old.require_caught_up()
-        if control:
-            old.require_controller()
-        has_next_step = old.step or old.rekey_is_due or old.control.due or old.control.rotating
-        if (step or not old.settings.controller) and has_next_step and not control:
-            if old.trial:
-                raise HopperError("a policy is on trial, and rekeys wait; run 'hopper confirm' or 'hopper undo' first")
-            new, steps = transitions.advance(old)
-        else:
-            new = transitions.request_rekey(old, "it was asked for", control)
-            steps = [LEARN] * (new.step != old.step)
-        opened.save(old, new, f"rekey: {' and '.join(steps) or 'queued'}", [describe.epochs(new)])
+def rekey(state: State, control: bool, step: bool, wait: float | None) -> Result:
+    old, new, steps = start_or_step_rekey(state, control, step)
     result = Result([], {**summary(new), "steps": steps})
     if LEARN in steps:
         plan = strength.of_epoch(new.epochs[-1])
@@ -59,9 +39,8 @@ def rekey(state: Path, control: bool, step: bool, wait: float | None) -> Result:
     return delivery(result, state, new, wait)
 
 
-def keys(state: Path, reveal: bool) -> Result:
-    with store.transaction(state) as opened:
-        domain = opened.require()
+def keys(state: State, reveal: bool) -> Result:
+    domain = state.read()
     result = Result([f"Domain {domain.name}, serial {domain.serial}.", *describe.rekey_status(domain)], summary(domain))
     result.data["epochs"] = []
     for epoch in domain.epochs:

@@ -1,27 +1,23 @@
 """check, schema, apply, confirm and undo."""
 
 import json
-from dataclasses import asdict, replace
-from pathlib import Path
+from dataclasses import asdict
 
 from hopper.cli.commands import Result, summary
 from hopper.cli.commands.delivery import delivery
-from hopper.domain import changes, describe, encryption, strength, transitions
+from hopper.domain import Domain, changes, describe, encryption
 from hopper.domain.encryption import Readiness
-from hopper.domain.model import Domain
 from hopper.domain.strength import Strength
-from hopper.policy import Note, Policy, channels, load, stages
+from hopper.operations.policy import apply_policy, check_policy, confirm_trial, undo_trial
+from hopper.policy import Note, Policy, channels
 from hopper.policy.delegates import cells
 from hopper.policy.schema import policy_schema
-from hopper.policy.stages import Rollout
-from hopper.state import recovery, store, updates
+from hopper.state import State
 from hopper.util import prose
-from hopper.util.errors import HopperError
 
 
 def check(file: str) -> Result:
-    policy = load(file)
-    plan = _policy_strength(policy)
+    policy, plan, gaps = check_policy(file)
     counts = {
         "hosts": len(policy.hosts),
         "forwarders": len(policy.forwarders),
@@ -31,7 +27,6 @@ def check(file: str) -> Result:
     }
     said = {key: prose.plural(count, key.removesuffix("s")) for key, count in counts.items()}
     encrypted = sum(map(channels.count, policy.encrypted.values()))
-    gaps = Readiness.of_policy(policy).gaps(policy.encrypted)
     lines = [
         f"Domain {policy.domain} is valid: {said['hosts']}, {said['forwarders']}, "
         f"{said['rules']} making {said['flows']}, {said['tests']} passed.",
@@ -57,47 +52,30 @@ def schema() -> Result:
 
 
 def apply(
-    file: str, state: Path, dry_run: bool, confirm_within: float | None, at_once: bool, wait: float | None
+    file: str, state: State, dry_run: bool, confirm_within: float | None, at_once: bool, wait: float | None
 ) -> Result:
-    policy, unvouched = load(file), set[str]()
-    if (dry_run or confirm_within) and not store.exists(state):
-        updates.trial_of(None, confirm_within)
-        old, new = None, transitions.create(policy)
-        found = changes.between(old, new)
-    else:
-        with store.transaction(state, write=not dry_run, create=True) as opened:
-            old = opened.load()
-            trial = updates.trial_of(old, confirm_within)
-            rollout = Rollout(policy.levels, policy.levels) if at_once else None
-            new = transitions.update(old, policy, trial, rollout) if old else transitions.create(policy)
-            if old:
-                updates.check_partners(opened, new)
-                updates.check_abilities(old, new)
-                unvouched = updates.unvouched(opened, old, new)
-            if new.trial and (not new.settings.controller or _controller_moved(old, new)):
-                raise HopperError("moving or removing the controller cannot be tried out; leave out --confirm-within")
-            if new.recovery and not recovery.obstacles(new):
-                new = recovery.finish(new)
-            if dry_run or new == old:
-                found = changes.between(old, new)
-            else:
-                new, found = updates.put_in_force(opened, old, new, "apply on trial" if new.trial else "apply", policy)
-
+    done = apply_policy(file, state, dry_run, confirm_within, at_once)
+    old, new, found, plan, reasons = done.old, done.new, done.changes, done.strength, done.rekey_started
     changed = old is None or new.serial != old.serial
-    started = old is not None and new.step is not None and old.step is None
-    reasons = replace(new, epochs=new.epochs[:1]).rekey_reasons() if started else []
-    # A dry run's draw is thrown away, so its strength would say nothing about the plan to come.
-    plan = _policy_strength(policy) if dry_run and (old is None or started) else strength.of_epoch(new.epochs[-1])
-    result = Result([], warnings=_warnings(policy, plan) + _controller_moved(old, new) + _stages_skipped(old, new))
-    if unvouched:
+    result = Result([], warnings=_warnings(done.policy, plan))
+    if done.controller_moved:
+        result.warnings.append(
+            "warning: the nodes cannot follow the controller to another address; run 'hopper enrol --all --again'"
+        )
+    if done.skipping:
+        result.warnings.append(
+            f"warning: this skips a stage for {prose.names(done.skipping)}, so packets are lost until every node has "
+            "its bundle; go one stage at a time to lose none"
+        )
+    if done.unvouched:
         result.warnings.append(
             "warning: this policy needs release 0.2.0, and these nodes or their spares have never reported theirs: "
-            f"{prose.names(unvouched)}"
+            f"{prose.names(done.unvouched)}"
         )
     if changed:
         verb = ("Would update" if old else "Would create") if dry_run else ("Updated" if old else "Created")
         result.lines += [f"{verb} domain {new.name}, serial {new.serial}:", *describe.changes(found), ""]
-        result.lines += [*describe.strength(plan), ""] if old is None or started else []
+        result.lines += [*describe.strength(plan), ""] if old is None or (new.step and not old.step) else []
         result.lines += _after_apply(old, new, reasons, dry_run)
     else:
         result.lines += [f"Domain {new.name} is unchanged, at serial {new.serial}.", *describe.rekey_status(new)]
@@ -131,38 +109,14 @@ def _after_apply(old: Domain | None, domain: Domain, reasons: list[str], dry_run
     return lines
 
 
-def _controller_moved(old: Domain | None, new: Domain) -> list[str]:
-    before, after = old.settings.controller if old else None, new.settings.controller
-    if before and after and (before.port != after.port or not set(before.addresses) <= set(after.addresses)):
-        return ["warning: the nodes cannot follow the controller to another address; run 'hopper enrol --all --again'"]
-    return []
-
-
-def _stages_skipped(old: Domain | None, new: Domain) -> list[str]:
-    if not old:
-        return []
-    hosts, forwarders = old.addresses.keys() & new.addresses.keys(), old.forwarders.keys() & new.forwarders.keys()
-    if not (names := stages.jumps(old.rollout.at, new.rollout.at, hosts, forwarders)):
-        return []
-    return [
-        f"warning: this skips a stage for {prose.names(names)}, so packets are lost until every node has its bundle; "
-        "go one stage at a time to lose none"
-    ]
-
-
-def confirm(state: Path, wait: float | None) -> Result:
-    with store.transaction(state, write=True) as opened:
-        old = opened.require()
-        if not old.trial:
-            raise HopperError("no policy is on trial; if its time ran out, 'hopper log' shows when it was undone")
-        new, _ = updates.put_in_force(opened, old, transitions.confirm(old), "confirm")
+def confirm(state: State, wait: float | None) -> Result:
+    new = confirm_trial(state)
     lines = [f"Confirmed, at serial {new.serial}.", *describe.rekey_status(new)]
     return delivery(Result(lines, summary(new)), state, new, wait)
 
 
-def undo(state: Path, wait: float | None) -> Result:
-    with store.transaction(state, write=True) as opened:
-        new, found = updates.undo(opened, opened.require(), "undo")
+def undo(state: State, wait: float | None) -> Result:
+    new, found = undo_trial(state)
     lines = [
         f"Back to the earlier policy, at serial {new.serial}:",
         *describe.changes(found),
@@ -170,11 +124,6 @@ def undo(state: Path, wait: float | None) -> Result:
     ]
     data = {**summary(new), "changes": [change._asdict() for change in found]}
     return delivery(Result(lines, data), state, new, wait)
-
-
-def _policy_strength(policy: Policy) -> Strength:
-    settings = policy.settings
-    return strength.of_policy(settings.parameters, settings.distribution, set(policy.forwarders.values()))
 
 
 def _warnings(policy: Policy, plan: Strength) -> list[str]:

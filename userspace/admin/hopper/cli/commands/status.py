@@ -2,36 +2,25 @@
 
 import time
 from dataclasses import asdict
-from pathlib import Path
 from typing import Any
 
 from hopper.cli.commands import Result, summary
-from hopper.cli.commands.delivery import NOTHING_TO_AWAIT, await_nodes
-from hopper.domain import describe, encryption
-from hopper.domain.encryption import Readiness
-from hopper.domain.model import Domain
-from hopper.domain.staging import Staging, awaited
+from hopper.cli.commands.delivery import NOTHING_TO_AWAIT
+from hopper.domain import Domain, describe, encryption
+from hopper.domain.staging import Staging
+from hopper.operations.status import observe
 from hopper.policy.stages import NAMES
-from hopper.state import journal, recovery, reports, store
+from hopper.state import State, recovery
 from hopper.state.reports import Sighting
-from hopper.state.survey import CURRENT, Row, survey
+from hopper.state.survey import Row
 from hopper.util import prose, times
 
 _SIGHTINGS_SHOWN = 10
 
 
-def status(state: Path, wait: float | None) -> Result:
-    if wait and _has_controller(state):
-        await_nodes(state, wait)
-    with store.transaction(state) as opened:
-        domain = opened.outline()
-        # Whom the stages wait for depends on the flows, and so does what is not encrypted yet.
-        may_have_gaps = domain.settings.parameters.sealed and not Readiness.of_domain(domain).complete
-        domain = opened.require() if domain.rollout.moving or may_have_gaps else domain
-        rows = survey(opened, domain)
-    late = sorted(awaited(domain) - {row.node for row in rows if row.state == CURRENT and not row.spare})
-    devices, gaps = _devices(domain), Readiness.of_domain(domain).gaps(domain.encrypted)
-    running, heard = reports.is_running(state), reports.read(state, nodes=False)
+def status(state: State, wait: float | None) -> Result:
+    domain, rows, late, gaps, running, heard = observe(state, wait)
+    devices = _devices(domain)
     sightings = sorted(heard.sightings, key=lambda one: -one.last)
     alarms, drops = ([one for one in sightings if one.alarm == alarm] for alarm in (True, False))
     controller = "running" if running else "not running" if domain.settings.controller else "not in the policy"
@@ -67,11 +56,6 @@ def status(state: Path, wait: float | None) -> Result:
         "drops": [one.as_json() for one in drops],
     }
     return Result(lines, data, [NOTHING_TO_AWAIT] if wait and not domain.settings.controller else [])
-
-
-def _has_controller(state: Path) -> bool:
-    with store.transaction(state) as opened:
-        return bool(opened.outline().settings.controller)
 
 
 def _devices(domain: Domain) -> list[dict[str, Any]]:
@@ -124,13 +108,8 @@ def _sightings(title: str, found: list[Sighting]) -> list[str]:
     return ["", f"{title}:", *prose.table(("last", "place", "reason", "packets", "flow"), rows), *more] if rows else []
 
 
-def log(state: Path) -> Result:
-    with store.transaction(state):
-        entries = [
-            {key: value for key, value in entry.items() if key != "note"}
-            for entry in journal.read(state / journal.FILE_NAME)
-        ]
-    lines = []
+def log(state: State) -> Result:
+    entries, lines = state.log(), []
     for entry in entries:
         lines.append(f"{entry['time']}  serial {entry['serial']}  {entry['user']}: {entry['action']}")
         lines += [f"    {detail}" for detail in entry["details"]]

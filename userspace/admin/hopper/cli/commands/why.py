@@ -1,55 +1,35 @@
 """why."""
 
 import time
-from pathlib import Path
 from typing import Any
 
 from hopper.cli.commands import Result
-from hopper.domain.encryption import Readiness
-from hopper.policy import Policy, load, parse
-from hopper.state import reports, store
-from hopper.state.survey import survey
+from hopper.operations.why import IN_FORCE, ask
+from hopper.policy import Policy
+from hopper.state import State
 from hopper.util import prose, times
-from hopper.util.errors import HopperError
-from hopper.why import question as questions
-from hopper.why import secrecy
-from hopper.why.diagnosis import RECENT_SECONDS, Diagnosis, Finding
+from hopper.why.diagnosis import RECENT_SECONDS, Finding
 from hopper.why.question import Question
-from hopper.why.verdict import Verdict, judge, text_of
+from hopper.why.verdict import Verdict, text_of
 
-_IN_FORCE = "the policy in force"
 _SHOWN = 10
-# Before any flow has expired, so that those which have can be named.
-_LONG_AGO = 0
 
 
-def why(sender: str, receiver: str, service: str, policy: str | None, state: Path | None) -> Result:
-    if not policy and not state:
-        raise HopperError("give --policy FILE, or --state DIR for the policy in force and what the nodes report")
-    if state:
-        with store.transaction(state) as opened:
-            domain = opened.require()
-            source, rows = opened.policy(domain.policy_digest), survey(opened, domain)
-    asked = load(policy, _LONG_AGO) if policy else parse(source, _IN_FORCE, _LONG_AGO)
-    question = questions.read(asked, sender, receiver, service)
-    result = _answer(asked, question, judge(asked, question, time.time()))
-    readiness = Readiness.of_domain(domain) if state and asked.source == source else Readiness.of_policy(asked)
-    # Expired flows encrypt nothing.
-    now = asked if asked.next_expiry is None else parse(asked.source, asked.file, time.time())
-    found = secrecy.judge(now, question.asked, readiness)
+def why(sender: str, receiver: str, service: str, policy: str | None, state: State | None) -> Result:
+    asked, question, verdict, found, domain, is_in_force, findings = ask(sender, receiver, service, policy, state)
+    result = _answer(asked, question, verdict)
     result.lines += found.lines
     result.data |= {"encrypted": found.encrypted, "unencrypted": [gap.as_json() for gap in found.gaps]}
-    if not state:
+    if not state or not domain:
         return result
-    if asked.source != source:
-        result.warnings.append(f"warning: {policy} is not {_IN_FORCE}; the nodes follow that until 'hopper apply'")
-    findings = Diagnosis(domain, rows, question).findings(reports.read(state, nodes=False).sightings, time.time())
+    if not is_in_force:
+        result.warnings.append(f"warning: {policy} is not {IN_FORCE}; the nodes follow that until 'hopper apply'")
     result.data["findings"] = list(map(_as_json, findings))
     result.lines += [line for finding in findings[:_SHOWN] for line in _describe(finding)]
     result.lines += ["", f"And {len(findings) - _SHOWN} more; --json lists them all."] * (len(findings) > _SHOWN)
     if not domain.settings.controller:
         result.lines += ["", "With no controller, only 'hopperctl drops' on each node shows what it drops."]
-    elif not reports.is_running(state):
+    elif not state.has_leader():
         result.warnings.append("warning: the controller is not running, so what the nodes have reported is old")
     elif not findings and not result.status:
         result.lines += [
@@ -68,7 +48,7 @@ def _answer(policy: Policy, question: Question, verdict: Verdict) -> Result:
         lacking = [f"{sender} -> {receiver} {what}" for (sender, receiver), what in verdict.missing.items()]
         lines.append(f"It lacks {prose.names(lacking, _SHOWN)}. The rest is allowed:")
     for rule, text in rules:
-        place = f"line {rule.line} of {_IN_FORCE}" if policy.file == _IN_FORCE else f"{policy.file}:{rule.line}"
+        place = f"line {rule.line} of {IN_FORCE}" if policy.file == IN_FORCE else f"{policy.file}:{rule.line}"
         lines.append(f"  {place}: {text}")
     lines += [f"  untagged, by the legacy rule {kind!r}" for kind in verdict.legacy]
     for section, added in verdict.additions.items():

@@ -6,8 +6,8 @@ import re
 import time
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
-from hopper.cli.commands import Result
 from hopper.policy import Policy, PolicyError, parse
 from hopper.suites import SEALED_SUITE
 from hopper.traffic.drafting import editing
@@ -15,7 +15,6 @@ from hopper.traffic.drafting.draft import Draft, Item, Remark
 from hopper.traffic.drafting.editing import Editor, one_line, scalar
 from hopper.util.errors import HopperError
 from hopper.util.files import write_secret
-from hopper.util.prose import plural
 
 _SKELETON = """\
 # Drafted by hopper {command}. Read every flow before you apply it, first those that are marked.
@@ -31,9 +30,22 @@ multicast:
 flows: []
 legacy:
 """
-_SHOWN = 30
 # Finding what the policy's reader refuses takes a parse for each guess. This many characters are about a minute.
 _PARSING_BUDGET = 30_000_000
+
+
+class Drafted(NamedTuple):
+    """`file` names the policy, and `written` is where it went. It has a `diff` if it adds to an existing one."""
+
+    file: str
+    written: Path | None
+    text: str
+    diff: str | None
+    added: dict[str, int]
+    is_empty: bool
+    review: list[Remark]
+    draft: Draft
+    packets: int | None
 
 
 class Output:
@@ -62,7 +74,7 @@ class Output:
         self._editor = Editor(self._old, self._file)
         self._budget = _PARSING_BUDGET
 
-    def deliver(self, draft: Draft, **facts: object) -> Result:
+    def deliver(self, draft: Draft, packets: int | None = None) -> Drafted:
         items = self._valid(draft, [], draft.items)
         sections = draft.sections(items)
         text = self._editor.adding(sections)
@@ -75,30 +87,9 @@ class Output:
 
         review = [Remark("", one.name, doubt) for one in draft.parties(items) for doubt in draft.doubts(one)]
         review += [Remark(one.place, str(one), doubt) for one in items for doubt in dict.fromkeys(one.review)]
-        counts = {"hosts": len(sections["hosts"]), "flows": len(sections["flows"]), "legacy": len(sections["legacy"])}
+        counts = {section: len(sections[section]) for section in ("hosts", "flows", "legacy")}
         change = editing.diff(self._old, text, self._file) if self._base else None
-        data = {
-            **facts,
-            "file": self._path and str(self._path),
-            "policy": text,
-            "diff": change,
-            "added": counts,
-            "review": [remark._asdict() for remark in review],
-            "left_out": [remark._asdict() for remark in draft.left_out],
-        }
-        warnings = draft.warnings + [f"review: {remark}" for remark in review[:_SHOWN]]
-        warnings += [f"review: {len(review) - _SHOWN:,} more, marked in the policy"] * (len(review) > _SHOWN)
-        warnings += [f"left out: {remark}" for remark in draft.left_out]
-        if not items:
-            warnings.append(f"nothing to add to {self._file}" if self._base else "warning: the policy has no flow")
-
-        shown = text if change is None else change
-        if self._path and not self._base:
-            shown = (
-                f"Wrote {self._path}: {plural(counts['hosts'], 'host')} and {plural(counts['flows'], 'flow')}; "
-                f"{len(review):,} to review, {len(draft.left_out):,} left out."
-            )
-        return Result([shown.removesuffix("\n")] * bool(shown), data, warnings)
+        return Drafted(self._file, self._path, text, change, counts, not items, review, draft, packets)
 
     def _valid(self, draft: Draft, good: list[Item], rest: Sequence[Item]) -> list[Item]:
         """`good`, and as much of `rest` as the policy's reader and the policy's own tests accept beside it."""

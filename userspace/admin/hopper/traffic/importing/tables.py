@@ -1,6 +1,5 @@
 """Reads CSV and xlsx files as rows of text."""
 
-import codecs
 import csv
 import datetime
 import io
@@ -18,7 +17,6 @@ MAX_UNPACKED = 64 << 20
 MAX_CELLS = 2_000_000
 MAX_ROWS = 200_000
 
-_MARKS = {codecs.BOM_UTF32_LE: "utf-32", codecs.BOM_UTF16_LE: "utf-16", codecs.BOM_UTF16_BE: "utf-16"}
 _INVISIBLE = re.compile("[\xad\u200b\u200e\u200f\u202a-\u202e\u2060-\u2069\ufeff]")
 _FULL_WIDTH = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}
 _MERGED = re.compile(rb"mergeCell\s+ref=.([A-Z]{1,3}[0-9]{1,7}:[A-Z]{1,3}[0-9]{1,7})")
@@ -41,16 +39,6 @@ class Table:
 
     def at(self, row: int) -> str:
         return f"{self.place}:{row}"
-
-
-def text_of(data: bytes) -> str:
-    encoding = next((name for mark, name in _MARKS.items() if data.startswith(mark)), "utf-8")
-    if encoding == "utf-8" and b"\0" in data[:2]:
-        encoding = "utf-16-le" if data[0] else "utf-16-be"
-    try:
-        return data.decode(encoding).replace("\ufeff", "").rstrip("\x1a")
-    except UnicodeDecodeError:
-        return data.removeprefix(codecs.BOM_UTF8).decode("cp1252", "replace")
 
 
 def _clean(text: str) -> str:
@@ -109,17 +97,19 @@ def from_xlsx(file: str, data: bytes, only: str | None) -> list[Table]:
 
 
 def _sheets(file: str, data: bytes, archive: zipfile.ZipFile, only: str | None) -> Iterator[Table]:
-    import openpyxl
+    from openpyxl.reader.excel import ExcelReader
     from openpyxl.utils import range_boundaries
 
     # Read in full, a workbook gets an object for every cell of a merged range, however large.
-    sheets: list[Any] = openpyxl.load_workbook(io.BytesIO(data), read_only=True, data_only=True).worksheets
+    reader = ExcelReader(io.BytesIO(data), read_only=True, data_only=True)
+    reader.read()
+    sheets: list[Any] = reader.wb.worksheets
+    parts = {sheet.name: part.target for sheet, part in reader.parser.find_sheets()}
     titles, room = [sheet.title for sheet in sheets], MAX_CELLS
     if only and not (sheets := [sheet for sheet in sheets if sheet.title.casefold() == only.casefold()]):
         raise HopperError(f"{file}: no sheet {only!r}; {suggest(only, titles)}")
     too_large = HopperError(f"{file}: more than {MAX_CELLS:,} cells; save the matrix by itself, or give --sheet")
-    if sheets:
-        _mark_struck(sheets[0]._shared_strings, archive)
+    _mark_struck(reader.shared_strings, archive)
     for sheet in sheets:
         table = Table(f"{file}[{sheet.title}]", hidden=sheet.sheet_state != "visible" and not only)
         sheet.reset_dimensions()
@@ -129,7 +119,7 @@ def _sheets(file: str, data: bytes, archive: zipfile.ZipFile, only: str | None) 
             if any(cells := [_cell_text(cell.value) for cell in row]):
                 table.rows[number] = cells
                 table.struck |= {(number, at) for at, cell in enumerate(row) if cells[at] and _is_struck(cell)}
-        for merged in _MERGED.findall(archive.read(sheet._worksheet_path)):
+        for merged in _MERGED.findall(archive.read(parts[sheet.title])):
             left, top, right, bottom = (bound or 1 for bound in range_boundaries(merged.decode()))
             if not (value := "".join(table.rows.get(top, [])[left - 1 : left])):
                 continue

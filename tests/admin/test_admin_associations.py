@@ -4,7 +4,7 @@ from collections import Counter
 from unittest.mock import Mock
 
 from hopper.control import kiss
-from hopper.control.associations import Doorman, Line
+from hopper.control.associations import ControlChannel, Line
 from hopper.control.wire import Sender
 from hopper.state.store import Installation
 
@@ -12,17 +12,17 @@ KEY = bytes(32)
 
 
 def test_a_node_gets_fifty_messages_a_second_and_uses_up_no_others():
-    doorman, nodes = Doorman(Mock(dropped=Counter())), {}
+    channel, nodes = ControlChannel(Mock(dropped=Counter())), {}
     for name in (b"talkative", b"quiet"):
         secrets = name[:8].ljust(8), KEY, bytes(16), bytes(16)
         installation = Installation(secrets[0], name.decode(), 1, False, 0, KEY)
-        doorman.lines[secrets[0]] = Line(installation, association=kiss.Association(*secrets))
+        channel.lines[secrets[0]] = Line(installation, association=kiss.Association(*secrets))
         nodes[name] = kiss.Association(*secrets, as_node=True)
 
     def admitted(name, count, now):
-        return sum(bool(doorman.admit(Sender(name, 129), nodes[name].seal(b"report"), now)) for _ in range(count))
+        return sum(bool(channel.admit(Sender(name, 129), nodes[name].seal(b"report"), now)) for _ in range(count))
 
     assert 99 <= admitted(b"talkative", 150, 10) <= 100
     assert 49 <= admitted(b"talkative", 70, 11) <= 51
     assert admitted(b"quiet", 5, 11) == 5
-    assert doorman.wire.dropped["rate_limited"] >= 69
+    assert channel.wire.dropped["rate_limited"] >= 69

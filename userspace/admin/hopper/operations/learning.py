@@ -1,14 +1,13 @@
-"""learn."""
+"""Drafts a policy, or additions to one, from captures or from what the nodes have let through."""
 
 import time
 from pathlib import Path
 
-from hopper.cli.commands import Result
 from hopper.policy import load, parse
-from hopper.state import reports, store
+from hopper.state import State
 from hopper.traffic.capture import Capture
 from hopper.traffic.drafting.draft import Draft
-from hopper.traffic.drafting.output import Output
+from hopper.traffic.drafting.output import Drafted, Output
 from hopper.traffic.learning.observed import traffic_of
 from hopper.traffic.learning.packets import Reader
 from hopper.traffic.learning.verdicts import Judge
@@ -19,25 +18,25 @@ def learn(
     captures: list[str],
     observed: bool,
     policy: str | None,
-    state: Path | None,
+    state: State | None,
     domain: str | None,
     force: bool,
     output: Path | None,
-) -> Result:
+) -> Drafted:
     if observed == bool(captures):
         raise HopperError("give either captures, or --observed with --state")
     if observed and not state:
         raise HopperError("--observed reads what the controller has heard; give its directory with --state")
     base = load(policy) if policy else None
     if state:
-        with store.transaction(state) as opened:
+        with state.transaction() as opened:
             in_force = opened.outline()
             base = base or parse(opened.policy(in_force.policy_digest), "policy.yaml", time.time())
         if base.domain != in_force.name:
             raise HopperError(f"{base.file} is for the domain {base.domain!r}, and {state} holds {in_force.name!r}")
     result, draft = Output("learn", base, domain, output, force, captures), Draft(base)
     packets = _from_nodes(state, draft) if observed and state else _from_captures(captures, draft)
-    return result.deliver(draft, packets=packets)
+    return result.deliver(draft, packets)
 
 
 def _from_captures(paths: list[str], draft: Draft) -> int:
@@ -54,13 +53,13 @@ def _from_captures(paths: list[str], draft: Draft) -> int:
     return packets
 
 
-def _from_nodes(state: Path, draft: Draft) -> int:
-    spared = [one for one in reports.read(state, nodes=False).sightings if one.let_through]
-    if not spared:
+def _from_nodes(state: State, draft: Draft) -> int:
+    let_through = [one for one in state.reports(nodes=False).sightings if one.let_through]
+    if not let_through:
         draft.warnings.append("warning: no node has reported traffic; only enrolled nodes below 'enforce' do")
-    elif not reports.is_running(state):
+    elif not state.has_leader():
         draft.warnings.append("warning: the controller is not running, so this is what it heard before it stopped")
-    traffic = traffic_of(spared, draft)
+    traffic = traffic_of(let_through, draft)
     packets = sum(use.packets for use in traffic.uses.values())
     Judge(traffic, draft, sampled=True).fill("observed by the nodes")
     return packets

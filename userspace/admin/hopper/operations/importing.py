@@ -1,12 +1,12 @@
-"""import."""
+"""Drafts a policy, or additions to one, from flow matrices and MUD files."""
 
+from functools import partial
 from pathlib import Path
 
-from hopper.cli.commands import Result
 from hopper.policy import load
 from hopper.policy.problems import quote
 from hopper.traffic.drafting.draft import Draft
-from hopper.traffic.drafting.output import Output
+from hopper.traffic.drafting.output import Drafted, Output
 from hopper.traffic.importing import access, headers, matrix, tables
 from hopper.traffic.importing.access import Access
 from hopper.traffic.importing.directory import Directory, looks_like_address
@@ -14,6 +14,8 @@ from hopper.traffic.importing.matrix import Matrix
 from hopper.traffic.importing.mud import Description
 from hopper.traffic.importing.tables import Table
 from hopper.util.errors import HopperError
+from hopper.util.files import read
+from hopper.util.text import decode
 
 MAX_FILE_SIZE = 16 << 20
 
@@ -29,7 +31,7 @@ def import_(
     domain: str | None,
     force: bool,
     output: Path | None,
-) -> Result:
+) -> Drafted:
     base = load(policy) if policy else None
     result, draft = Output("import", base, domain, output, force, map(str, files)), Draft(base)
     directory = Directory(draft)
@@ -43,12 +45,16 @@ def import_(
     lists: list[list[Access]] = []
     descriptions = []
     for file in files:
-        data, name = _read(file), str(file)
+        data, name = read(file, MAX_FILE_SIZE, "file", "save the matrix by itself"), str(file)
+        if not data.strip():
+            raise HopperError(f"{file}: the file is empty")
         if data.startswith(b"PK\3\4"):
             lists += _matrices(tables.from_xlsx(name, data, sheet), directory, draft)
-        elif (text := tables.text_of(data)).lstrip().startswith("{") or file.suffix.lower() == ".json":
+            continue
+        text = decode(data, partial(_warn, draft, name))
+        if text is not None and (text.lstrip().startswith("{") or file.suffix.lower() == ".json"):
             descriptions.append((name, Description(name, text)))
-        elif "\0" in text or data.startswith(_OLD_OFFICE):
+        elif text is None or "\0" in text or data.startswith(_OLD_OFFICE):
             raise HopperError(f"{name}: not CSV, xlsx or JSON; save a workbook as xlsx, and without a password")
         else:
             lists += _matrices([tables.from_csv(name, text, matrix.is_understood)], directory, draft)
@@ -62,17 +68,8 @@ def import_(
     return result.deliver(draft)
 
 
-def _read(file: Path) -> bytes:
-    try:
-        with file.open("rb") as opened:
-            data = opened.read(MAX_FILE_SIZE + 1)
-    except OSError as error:
-        raise HopperError(f"{file}: {error.strerror}; give the path of a file that you can read") from None
-    if len(data) > MAX_FILE_SIZE:
-        raise HopperError(f"{file}: larger than {MAX_FILE_SIZE >> 20} MiB; save the matrix by itself")
-    if not data.strip():
-        raise HopperError(f"{file}: the file is empty")
-    return data
+def _warn(draft: Draft, file: str, line: int, message: str) -> None:
+    draft.warnings.append(f"{file}:{line}: warning: {message}")
 
 
 def _matrices(found: list[Table], directory: Directory, draft: Draft) -> list[list[Access]]:

@@ -1,0 +1,36 @@
+"""Writes a node's bundle, and starts or steps a rekey."""
+
+from pathlib import Path
+
+from hopper.bundle import encode
+from hopper.domain import LEARN, Domain, describe, transitions
+from hopper.domain.issuer import Issuer
+from hopper.state import State
+from hopper.util import files
+from hopper.util.errors import HopperError
+
+
+def write_bundle(node: str, state: State, output: Path) -> Domain:
+    domain = state.read(node)
+    domain.require_issuable(node)
+    files.write_secret(output, encode(Issuer(domain).bundle(node)))
+    return domain
+
+
+def start_or_step_rekey(state: State, control: bool, step: bool) -> tuple[Domain, Domain, list[str]]:
+    """The domain before and after, and the steps that were taken: none if the rekey is queued."""
+    with state.transaction(write=True) as opened:
+        old = opened.require()
+        old.require_caught_up()
+        if control:
+            old.require_controller()
+        has_next_step = old.step or old.rekey_is_due or old.control.due or old.control.rotating
+        if (step or not old.settings.controller) and has_next_step and not control:
+            if old.trial:
+                raise HopperError("a policy is on trial, and rekeys wait; run 'hopper confirm' or 'hopper undo' first")
+            new, steps = transitions.advance(old)
+        else:
+            new = transitions.request_rekey(old, "it was asked for", control)
+            steps = [LEARN] * (new.step != old.step)
+        opened.save(old, new, f"rekey: {' and '.join(steps) or 'queued'}", [describe.epochs(new)])
+    return old, new, steps

@@ -1,0 +1,131 @@
+"""Enrols nodes, issues spares, and takes a machine's keys out of use."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+from hopper.domain import Domain, describe, exposure, note, transitions
+from hopper.domain.exposure import Exposure
+from hopper.domain.issuer import Issuer
+from hopper.state import State, Store, updates
+from hopper.state.survey import CURRENT, UPDATING, survey
+from hopper.util import files
+from hopper.util.errors import HopperError
+
+
+class Enrolled(NamedTuple):
+    """`superseded` are the nodes whose earlier enrolment has ended."""
+
+    domain: Domain
+    files: dict[str, Path]
+    superseded: list[str]
+
+
+class Distrusted(NamedTuple):
+    """`known` is None if it was revoked already. `stranded` nodes would miss the new control keys."""
+
+    domain: Domain
+    known: Exposure | None
+    undid_trial: bool
+    stranded: list[str]
+    files: dict[str, Path]
+
+
+def enrol_nodes(nodes: list[str], state: State, output: Path | None, everyone: bool, again: bool) -> Enrolled:
+    if everyone == bool(nodes):
+        raise HopperError("name the nodes to enrol, or give --all")
+    # The files are written before the commit: one that was not saved is useless, but no node is left without its own.
+    with state.transaction(write=True) as opened:
+        old = domain = opened.require(nodes[0] if len(nodes) == 1 else None)
+        domain.require_controller()
+        domain.require_caught_up()
+        regular = {one.node: one for one in opened.installations() if not one.spare}
+        if everyone:
+            nodes = [
+                node for node in domain.nodes if node not in domain.revoked_nodes and (again or node not in regular)
+            ]
+        nodes = list(dict.fromkeys(nodes))
+        for node in nodes:
+            domain.require_issuable(node)
+            if node in regular and regular[node].generation and not again:
+                raise HopperError(
+                    f"{node!r} is enrolled; add --again if that machine has lost its state or its contact, "
+                    "or use 'hopper replace' for another machine"
+                )
+            if node in regular:
+                domain = updates.supersede(opened, domain, node)
+        written, issuer = _places(nodes, output, ".enrolment", several=everyone or len(nodes) > 1), Issuer(domain)
+        details = [_issue(opened, issuer, node, path) for node, path in written.items()]
+        if nodes:
+            opened.save(old, domain, "enrol", details)
+    return Enrolled(domain, written, [node for node in nodes if node in regular])
+
+
+def issue_spare(node: str, state: State, output: Path | None) -> tuple[Domain, Path]:
+    with state.transaction(write=True) as opened:
+        domain = opened.require(node)
+        domain.require_controller()
+        domain.require_issuable(node)
+        if domain.trial:
+            raise HopperError("a policy is on trial, and a spare would keep it; run 'hopper confirm' or 'hopper undo'")
+        path = _places([node], output, ".spare")[node]
+        opened.save(domain, domain, "spare", [_issue(opened, Issuer(domain), node, path, spare=True)])
+    return domain, path
+
+
+def revoke_node(node: str, state: State, dry_run: bool) -> Distrusted:
+    with state.transaction(write=not dry_run) as opened:
+        old = opened.require()
+        old.require_node(node)
+        if node in old.revoked_nodes:
+            return Distrusted(old, None, False, [], {})
+        if old.settings.controller and old.settings.controller.host == node:
+            raise HopperError(f"{node!r} runs the controller and so has known every key; create a new domain instead")
+        old.require_caught_up()
+        known = exposure.of(old, node)
+        others = [row for row in survey(opened, old, state.reports()) if row.node != node and row.installation]
+        # A device never knew the control keys, so they stay and nobody can miss them.
+        stranded = [] if known.via else sorted({row.name for row in others if row.state not in (CURRENT, UPDATING)})
+        new = old if dry_run else _distrust(opened, old, node, note.REVOKED)
+    return Distrusted(new, known, bool(old.trial) and not dry_run, stranded, {})
+
+
+def replace_node(node: str, state: State, output: Path | None) -> Distrusted:
+    with state.transaction(write=True) as opened:
+        old = opened.require()
+        old.require_node(node)
+        old.require_caught_up()
+        if output and (via := old.profiles[node].via):
+            raise HopperError(f"{node!r} is behind {via[0]!r} and has no enrolment; leave out -o")
+        known = exposure.of(old, node) if node not in old.revoked_nodes else None
+        new, written = _distrust(opened, old, node, note.REPLACED), {}
+        if new.settings.controller and node in new.nodes:
+            written = _places([node], output, ".enrolment")
+            opened.save(new, new, "enrol", [_issue(opened, Issuer(new), node, written[node])])
+        elif output:
+            raise HopperError("with no controller there is no enrolment; leave out -o, and then run 'hopper bundle'")
+    return Distrusted(new, known, bool(old.trial), [], written)
+
+
+def _distrust(opened: Store, old: Domain, node: str, kind: int) -> Domain:
+    if old.trial:
+        # Otherwise nodes that undo the trial by themselves would trust the node again.
+        old, _ = updates.undo(opened, old, "undo before a revocation")
+        if kind != note.REVOKED:
+            old.require_node(node)
+    revoking = kind == note.REVOKED
+    new = transitions.distrust(old, node, f"{node} was {'revoked' if revoking else 'replaced'}", for_good=revoking)
+    new = updates.end_installations(opened, new, node, kind)
+    return opened.save(old, new, "revoke" if revoking else "replace", [node, describe.epochs(new)])
+
+
+def _issue(opened: Store, issuer: Issuer, node: str, path: Path, spare: bool = False) -> str:
+    contents, number = updates.install(opened, issuer, node, spare)
+    files.write_secret(path, contents)
+    return f"{node}, installation {number}"
+
+
+def _places(nodes: list[str], output: Path | None, suffix: str, several: bool = False) -> dict[str, Path]:
+    if output and not several and not output.is_dir():
+        return {nodes[0]: output}
+    files.make_directory(folder := output or Path(), "for the files")
+    return {node: folder / (node.replace("%", "%25").replace("/", "%2F") + suffix) for node in nodes}

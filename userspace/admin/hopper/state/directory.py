@@ -1,0 +1,136 @@
+"""The state object. Only this knows that a state is a directory, and which files that holds."""
+
+import fcntl
+import os
+import stat
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from hopper.domain import Domain
+from hopper.state import backup, journal, reports
+from hopper.state.reports import Reports, ReportWriter
+from hopper.state.store import StateError, Store, no_domain
+from hopper.util import files
+
+_DATABASE = "state.db"
+
+
+class State:
+    """One domain's storage, leadership, log and backups. It holds nothing open, so threads can share it."""
+
+    def __init__(self, directory: Path) -> None:
+        self._directory, self._database, self.log_path = directory, directory / _DATABASE, directory / journal.FILE_NAME
+        self._reports, self._lock = directory / "status.db", directory / "controller.lock"
+
+    def __str__(self) -> str:
+        return str(self._directory)
+
+    def exists(self) -> bool:
+        try:
+            self._database.stat()
+        except FileNotFoundError:
+            return False
+        except OSError as error:
+            raise self._unusable(error) from None
+        return True
+
+    def connect(self, *, write: bool = False, create: bool = False) -> Store:
+        """A connection that lasts, and so can tell when another has changed the state."""
+        if not create and not self.exists():
+            raise no_domain(self._directory)
+        if write:
+            self._make_private()
+        return Store(self._database, partial(journal.append, self.log_path))
+
+    @contextmanager
+    def transaction(self, *, write: bool = False, create: bool = False) -> Iterator[Store]:
+        with closing(self.connect(write=write, create=create)) as opened, opened.transaction(write):
+            yield opened
+
+    def read(self, node: str | None = None) -> Domain:
+        with self.transaction() as opened:
+            return opened.require(node)
+
+    def outline(self) -> Domain:
+        return self.read("")
+
+    def lead(self) -> BinaryIO:
+        """Makes this process the state's controller, until the result is closed."""
+        file = open(self._lock, "wb", opener=partial(os.open, mode=0o600))  # noqa: SIM115
+        try:
+            fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except OSError:
+            file.close()
+            raise StateError(f"{self}: a controller is already running on it") from None
+        return file
+
+    def has_leader(self) -> bool:
+        """Not for the leader to ask: closing any descriptor of the file would give up its lock."""
+        try:
+            with open(self._lock, "rb") as file:
+                os.lockf(file.fileno(), os.F_TEST, 0)
+        except FileNotFoundError:
+            return False
+        except (PermissionError, BlockingIOError):
+            return True
+        return False
+
+    def reports(self, nodes: bool = True) -> Reports:
+        return reports.read(self._reports, nodes)
+
+    def report_writer(self) -> ReportWriter:
+        return ReportWriter(self._reports)
+
+    def log(self) -> list[dict[str, Any]]:
+        with self.transaction():
+            return [{key: entry[key] for key in entry if key != "note"} for entry in journal.read(self.log_path)]
+
+    def adopt_log(self, copy: Path) -> None:
+        """A restored state that has no log yet goes on with the one that it caught up from."""
+        if not self.log_path.exists():
+            files.write_secret(self.log_path, copy.read_bytes(), into_state=True)
+
+    def back_up(self, output: Path, passphrase: str) -> Domain:
+        with self.transaction() as opened:
+            domain, image = opened.require(), opened.image()
+        files.write_secret(output, backup.seal(image, passphrase))
+        return domain
+
+    @contextmanager
+    def restoring(self, file: Path, passphrase: Callable[[], str]) -> Iterator[Store]:
+        """A transaction on the backup's contents. Nothing else can use those before it has ended well."""
+        if self.exists():
+            raise StateError(f"{self}: holds a domain already; restore into a new directory")
+        image, draft = backup.read(file, passphrase), State(self._directory / f"{_DATABASE}.restoring")
+        self._make_private(touch=False)
+        draft._make_private(touch=False)
+        files.write_secret(draft._database, image, into_state=True)
+        with draft.transaction(write=True) as opened:
+            yield opened
+        draft._database.rename(self._database)
+        draft.log_path.unlink()
+        draft._directory.rmdir()
+
+    def _make_private(self, touch: bool = True) -> None:
+        directory, path = self._directory, self._database
+        try:
+            directory.mkdir(0o700, parents=True, exist_ok=True)
+            if stat.S_IMODE(directory.stat().st_mode) & 0o077:
+                # Closing a directory such as /tmp or a home would break whatever else uses it.
+                if not path.exists() and any(not name.startswith(_DATABASE) for name in os.listdir(directory)):
+                    raise StateError(f"{self}: holds other files and is open to other users; give a new directory")
+                directory.chmod(0o700)
+            # SQLite would create the file by the umask. Its journal takes the file's mode.
+            if touch and not path.exists():
+                path.touch(0o600)
+            if path.is_file() and stat.S_IMODE(path.stat().st_mode) & 0o077:
+                path.chmod(0o600)
+        except OSError as error:
+            raise self._unusable(error) from None
+
+    def _unusable(self, error: OSError) -> StateError:
+        problem = "Not a directory" if isinstance(error, FileExistsError) else error.strerror
+        return StateError(f"{self}: {problem}; give --state a directory that you own and can write to")
