@@ -1,9 +1,12 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 #include <fnmatch.h>
+#include <linux/sockios.h>
 #include <net/if.h>
 #include <net/if_arp.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
 
 #include "base/interfaces.h"
 #include "base/rtnl.h"
@@ -93,4 +96,17 @@ bool link_is_named(const struct link *link, struct hopper_records settings, enum
 			return true;
 	}
 	return false;
+}
+
+int link_ethtool(const char *interface, void *command)
+{
+	struct ifreq request = { .ifr_data = command };
+	int fd = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0), result;
+
+	if (fd < 0)
+		return -1;
+	snprintf(request.ifr_name, sizeof(request.ifr_name), "%s", interface);
+	result = ioctl(fd, SIOCETHTOOL, &request);
+	close(fd);
+	return result;
 }

@@ -42,5 +42,7 @@ static inline bool link_is(const struct link *link, const char *kind)
 {
 	return link && !strcmp(link->kind, kind);
 }
+/* Sends one of the commands of <linux/ethtool.h>. Sets errno and says nothing. */
+int link_ethtool(const char *interface, void *command);
 
 #endif

@@ -13,14 +13,11 @@ int rtnl_open(void)
 {
 	const u32 groups =
 		RTMGRP_LINK | RTMGRP_IPV4_IFADDR | RTMGRP_IPV6_IFADDR | RTMGRP_IPV4_ROUTE | RTMGRP_IPV6_ROUTE;
-	int on = 1;
 
-	generic = mnl_socket_open2(NETLINK_GENERIC, SOCK_CLOEXEC);
+	generic = genl_open();
 	requests = mnl_socket_open2(NETLINK_ROUTE, SOCK_CLOEXEC);
 	news = mnl_socket_open2(NETLINK_ROUTE, SOCK_CLOEXEC | SOCK_NONBLOCK);
-	/* Without NETLINK_CAP_ACK an error would quote the request, which may hold a key. */
-	if (!requests || !generic || !news || mnl_socket_bind(news, groups, MNL_SOCKET_AUTOPID) ||
-	    mnl_socket_setsockopt(generic, NETLINK_CAP_ACK, &on, sizeof(on)))
+	if (!requests || !generic || !news || mnl_socket_bind(news, groups, MNL_SOCKET_AUTOPID))
 		return fail_errno("cannot open a netlink socket");
 	return mnl_socket_get_fd(news);
 }
@@ -75,11 +72,11 @@ void rtnl_kind_end(struct rtnl_request *request, struct rtnl_kind nests)
 	mnl_attr_nest_end(&request->message, nests.info);
 }
 
-static int ask(struct mnl_socket *socket, struct rtnl_request *request, mnl_cb_t take, void *into)
+int netlink_ask(struct mnl_socket *socket, const struct nlmsghdr *request, mnl_cb_t take, void *into)
 {
 	int result = MNL_CB_OK;
 
-	if (mnl_socket_sendto(socket, request, request->message.nlmsg_len) < 0)
+	if (mnl_socket_sendto(socket, request, request->nlmsg_len) < 0)
 		return -1;
 	while (result == MNL_CB_OK) {
 		int len = mnl_socket_recvfrom(socket, incoming, sizeof(incoming)), left = len;
@@ -97,15 +94,29 @@ static int ask(struct mnl_socket *socket, struct rtnl_request *request, mnl_cb_t
 int rtnl_ask(struct rtnl_request *request, mnl_cb_t take, void *into)
 {
 	requests = requests ?: mnl_socket_open2(NETLINK_ROUTE, SOCK_CLOEXEC);
-	return requests ? ask(requests, request, take, into) : -1;
+	return requests ? netlink_ask(requests, &request->message, take, into) : -1;
 }
 
-static void begin_command(struct rtnl_request *request, u16 family, u8 version, u8 command)
+struct mnl_socket *genl_open(void)
 {
-	struct genlmsghdr *header = rtnl_begin(request, family, NLM_F_ACK, sizeof(*header));
+	struct mnl_socket *socket = mnl_socket_open2(NETLINK_GENERIC, SOCK_CLOEXEC);
 
-	header->cmd = command;
-	header->version = version;
+	/* Without NETLINK_CAP_ACK an error would quote the request, which may hold a key. */
+	if (!socket || !mnl_socket_setsockopt(socket, NETLINK_CAP_ACK, &(int){ 1 }, sizeof(int)))
+		return socket;
+	mnl_socket_close(socket);
+	return NULL;
+}
+
+struct nlmsghdr *genl_put_header(void *bytes, u16 family, u8 version, u8 command, u16 flags)
+{
+	struct nlmsghdr *message = mnl_nlmsg_put_header(bytes);
+	struct genlmsghdr *header = mnl_nlmsg_put_extra_header(message, sizeof(*header));
+
+	message->nlmsg_type = family;
+	message->nlmsg_flags = NLM_F_REQUEST | flags;
+	*header = (struct genlmsghdr){ .cmd = command, .version = version };
+	return message;
 }
 
 static int take_family(const struct nlmsghdr *message, void *number)
@@ -117,23 +128,30 @@ static int take_family(const struct nlmsghdr *message, void *number)
 	return MNL_CB_OK;
 }
 
+int genl_find_family(struct mnl_socket *socket, const char *name, u16 *number)
+{
+	struct rtnl_request request = {};
+
+	mnl_attr_put_strz(genl_put_header(&request, GENL_ID_CTRL, 1, CTRL_CMD_GETFAMILY, NLM_F_ACK),
+			  CTRL_ATTR_FAMILY_NAME, name);
+	return netlink_ask(socket, &request.message, take_family, number);
+}
+
 int genl_begin(struct rtnl_request *request, const char *family, u8 version, u8 command)
 {
 	u16 number = 0;
 
-	begin_command(request, GENL_ID_CTRL, 1, CTRL_CMD_GETFAMILY);
-	mnl_attr_put_strz(&request->message, CTRL_ATTR_FAMILY_NAME, family);
-	if (ask(generic, request, take_family, &number)) {
+	if (genl_find_family(generic, family, &number)) {
 		errno = errno == ENOENT ? EOPNOTSUPP : errno;
 		return -1;
 	}
-	begin_command(request, number, version, command);
+	genl_put_header(memset(request, 0, sizeof(*request)), number, version, command, NLM_F_ACK);
 	return 0;
 }
 
 int genl_ask(struct rtnl_request *request)
 {
-	return ask(generic, request, NULL, NULL);
+	return netlink_ask(generic, &request->message, NULL, NULL);
 }
 
 static const struct nlattr *find(const void *start, size_t len, u16 type)

@@ -40,5 +40,10 @@ const struct nlattr *rtnl_nested(const struct nlattr *nest, u16 type);
 /* Commands to a family of generic netlink, whose module is loaded if need be. Both set errno and say nothing. */
 int genl_begin(struct rtnl_request *request, const char *family, u8 version, u8 command);
 int genl_ask(struct rtnl_request *request);
+/* The same in parts, for a caller with a socket and larger messages of its own. */
+struct mnl_socket *genl_open(void);
+int genl_find_family(struct mnl_socket *socket, const char *name, u16 *number);
+struct nlmsghdr *genl_put_header(void *bytes, u16 family, u8 version, u8 command, u16 flags);
+int netlink_ask(struct mnl_socket *socket, const struct nlmsghdr *request, mnl_cb_t take, void *into);
 
 #endif

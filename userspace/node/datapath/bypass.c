@@ -58,7 +58,7 @@ int bypass_left(const struct node *node, u32 *seconds)
 	const struct map_set *set = &node->xdp.sets[XDP_BYPASS];
 	u64 until, now = nanoseconds_since_boot();
 
-	*seconds = node->module.bypass_seconds;
+	*seconds = node->host.bypass_seconds;
 	for (u32 i = 0; i < set->count; i++) {
 		if (bpf_map_lookup_elem(set->maps[i].fd, &only_key, &until))
 			return fail_errno("cannot read the router's bypass");
@@ -86,13 +86,13 @@ static int set_deadline(struct node *node, u32 seconds)
 
 	if (!set->count && (node->forwards || node->xdp.interface_count))
 		return fail("the XDP object has no bypass: attach the one from this version of HOPPER");
-	if (!set->count && !node->module.has_keys)
+	if (!set->count && !node->host.has_keys)
 		return fail("there is nothing to bypass: no keys are loaded, and the XDP object is not attached");
 	log_request(seconds);
 	for (u32 i = 0; i < set->count; i++)
 		if (bpf_map_update_elem(set->maps[i].fd, &only_key, &until, BPF_ANY))
 			return fail_errno("cannot set the router's bypass");
-	return node->module.has_keys ? module_bypass(&node->module, seconds) : 0;
+	return node->host.has_keys ? node->host.backend->bypass(&node->host, seconds) : 0;
 }
 
 int bypass(u32 seconds)

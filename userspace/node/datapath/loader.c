@@ -238,18 +238,18 @@ int loader_unload(const char *state)
 int loader_save(const char *state)
 {
 	struct held current = {};
-	struct module module;
+	struct host host;
 	struct store store;
 	int result;
 
 	store_open(&store, state);
-	result = module_open(&module, false);
-	if (!result && module.has_keys)
-		result = host_save_heads(&module, &store) ?: host_needs_lease(&module);
-	else if (!result && (module.socket || endpoint.state) && state_read_current(&store, &current))
+	result = host_open(&host, NULL);
+	if (!result && host.has_keys)
+		result = host_save_heads(&host, &store) ?: host_needs_lease(&host);
+	else if (!result && (host.socket || endpoint.state) && state_read_current(&store, &current))
 		result = hopper_is_host(&current.bundle.summary) || current.bundle.summary.is_delegate;
 	held_wipe(&current);
-	module_close(&module);
+	host_close(&host);
 	store_close(&store);
 	return result;
 }

@@ -2,26 +2,18 @@
 #include <inttypes.h>
 #include <unistd.h>
 
-#include "datapath/host/bpf_backend.h"
 #include "datapath/node.h"
 
 int node_open(struct node *node, const struct hopper_summary *next)
 {
-	bool wants_bpf = next && (next->is_delegate || bpf_backend_preferred);
 	int found;
 
 	*node = (struct node){};
-	if (module_open(&node->module, next && hopper_is_host(next) && !wants_bpf) || xdp_find_attached(&node->xdp))
+	if (host_open(&node->host, next) || xdp_find_attached(&node->xdp))
 		return -1;
-	/* Whichever has keys keeps them: a change of hands would lose the replay windows and the reply state. */
-	if (next && !node->module.has_keys)
-		node->module.by_bpf = wants_bpf || !node->module.socket;
-	if (next && next->is_delegate && !node->module.by_bpf)
-		return fail(
-			"a delegate works in BPF, and the module has this node's keys: run 'hopperctl unload' first");
 	/* Pins belong to a mount namespace, so those that a plain host sees may be another node's. */
-	if (!next && node->module.has_keys)
-		next = &node->module.summary;
+	if (!next && node->host.has_keys)
+		next = &node->host.summary;
 	if ((!next || hopper_is_forwarder(next)) && xdp_find_pinned(&node->xdp))
 		return -1;
 	found = forwarder_summary(&node->xdp, &node->forwarder);
@@ -31,13 +23,13 @@ int node_open(struct node *node, const struct hopper_summary *next)
 
 void node_close(struct node *node)
 {
-	module_close(&node->module);
+	host_close(&node->host);
 	xdp_close(&node->xdp);
 }
 
 const struct hopper_summary *node_summary(const struct node *node)
 {
-	return node->module.has_keys ? &node->module.summary : node->forwards ? &node->forwarder : NULL;
+	return node->host.has_keys ? &node->host.summary : node->forwards ? &node->forwarder : NULL;
 }
 
 static void restrict_to(struct hopper_abilities *abilities, struct hopper_abilities most)
@@ -50,8 +42,8 @@ struct hopper_abilities node_abilities(const struct node *node)
 {
 	struct hopper_abilities abilities = HOPPER_OUR_ABILITIES;
 
-	if (node->module.has_keys && !node->module.by_bpf)
-		restrict_to(&abilities, node->module.abilities);
+	if (node->host.has_keys)
+		restrict_to(&abilities, node->host.abilities);
 	if (node->xdp.outdated)
 		restrict_to(&abilities, HOPPER_FIRST_ABILITIES);
 	return abilities;
@@ -59,8 +51,8 @@ struct hopper_abilities node_abilities(const struct node *node)
 
 int node_counters(const struct node *node, u64 *totals, u64 *would_drop)
 {
-	memcpy(totals, node->module.counters, sizeof(node->module.counters));
-	memcpy(would_drop, node->module.would_drop, sizeof(node->module.would_drop));
+	memcpy(totals, node->host.counters, sizeof(node->host.counters));
+	memcpy(would_drop, node->host.would_drop, sizeof(node->host.would_drop));
 	return forwarder_counters(&node->xdp, totals, would_drop);
 }
 
@@ -93,7 +85,7 @@ static int may_replace(const struct load *load, const struct node *node, const s
 	struct hopper_summary last;
 	struct held good;
 
-	if (node->module.has_keys && check_succession(load, &node->module.summary, new))
+	if (node->host.has_keys && check_succession(load, &node->host.summary, new))
 		return -1;
 	if (node->forwards && check_succession(load, &node->forwarder, new))
 		return -1;
@@ -110,11 +102,11 @@ static int may_replace(const struct load *load, const struct node *node, const s
 	return 0;
 }
 
-static int stop_host(struct module *module, const struct store *store)
+static int stop_host(struct host *host, const struct store *store)
 {
-	if (host_save_heads(module, store))
+	if (host_save_heads(host, store))
 		warnx("warning: packets since the heads were last stored could be replayed once");
-	return module_unload(module);
+	return host->backend->unload(host);
 }
 
 /* What can fail comes first, so that a node which is both host and forwarder changes as one. */
@@ -136,10 +128,10 @@ static int install(struct node *node, const struct store *store, const struct he
 			return -1;
 	}
 	if (hopper_is_host(summary) || summary->is_delegate)
-		result = host_load(&node->module, store, &held->file, summary, load->enrols,
+		result = host_load(&node->host, store, &held->file, summary, load->enrols,
 				   load->mode == LOAD_FORCED || load->may_be_older);
-	else if (node->module.has_keys)
-		result = stop_host(&node->module, store);
+	else if (node->host.has_keys)
+		result = stop_host(&node->host, store);
 	if (prepared != NO_KEYS) {
 		result = result ?: forwarder_swap(&node->xdp, prepared);
 		close(prepared);
@@ -151,14 +143,13 @@ static int install(struct node *node, const struct store *store, const struct he
 static void warn_if_unprotected(const struct node *node, const struct hopper_summary *summary, bool by_hand)
 {
 	struct interface_names before, after;
-	struct module module;
+	struct host host;
 
 	if (by_hand && hopper_is_forwarder(summary) && !node->xdp.interface_count)
 		warnx("warning: the XDP object is attached to no interface yet, so nothing is checked%s",
 		      node->xdp.mounted ? "; under 'ip netns exec' pins do not last, so load again after attaching" :
 					  "");
-	if (!module_open(&module, false) && !host_interfaces(&node->module, &before) &&
-	    !host_interfaces(&module, &after)) {
+	if (!host_open(&host, NULL) && !host_interfaces(&node->host, &before) && !host_interfaces(&host, &after)) {
 		if (hopper_is_host(summary) && !after.count)
 			warnx("warning: no interface holds an address of \"%s\" yet", summary->node);
 		for (u32 i = 0; i < before.count; i++)
@@ -166,7 +157,7 @@ static void warn_if_unprotected(const struct node *node, const struct hopper_sum
 				warnx("warning: %s holds no address of this bundle, and is no longer protected",
 				      before.names[i]);
 	}
-	module_close(&module);
+	host_close(&host);
 }
 
 int node_load(const struct store *store, const struct held *held, const struct load *load)
@@ -186,7 +177,7 @@ int node_load(const struct store *store, const struct held *held, const struct l
 
 int node_unload(struct node *node, const struct store *store)
 {
-	if (node->module.has_keys && stop_host(&node->module, store))
+	if (node->host.has_keys && stop_host(&node->host, store))
 		return -1;
 	return forwarder_swap(&node->xdp, NO_KEYS);
 }

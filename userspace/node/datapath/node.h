@@ -8,7 +8,7 @@
 #include "datapath/host/host.h"
 
 struct node {
-	struct module module;
+	struct host host;
 	struct xdp xdp;
 	bool forwards;
 	struct hopper_summary forwarder;
@@ -32,9 +32,9 @@ int node_open(struct node *node, const struct hopper_summary *next);
 void node_close(struct node *node);
 /* Null without keys. */
 const struct hopper_summary *node_summary(const struct node *node);
-/* The module's and the verifier's together, by verdict. */
 /* What this program and the code that is in the kernel can all read. */
 struct hopper_abilities node_abilities(const struct node *node);
+/* The host's and the verifier's together, by verdict. */
 int node_counters(const struct node *node, u64 *totals, u64 *would_drop);
 
 /* Puts a bundle in force if it may follow what is, and what was last stored. The caller stores it. */

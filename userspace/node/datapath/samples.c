@@ -3,7 +3,6 @@
 #include <bpf/libbpf.h>
 #include <stdlib.h>
 
-#include "datapath/host/endpoint_maps.h"
 #include "datapath/samples.h"
 
 enum { MODULE_ID = 0, ENDPOINT_ID = INT32_MAX };
@@ -67,9 +66,9 @@ int samples_read(struct samples *samples, const struct node *node, sample_taker 
 	const struct map_set *set = &node->xdp.sets[XDP_DROPS];
 	int result = 0;
 
-	compare(last_copy(samples, MODULE_ID, 1), &node->module.drops, 1, take, into);
-	if (node->module.by_bpf)
-		result = read_map(samples, ENDPOINT_ID, endpoint.maps[MAP_SAMPLES], take, into);
+	compare(last_copy(samples, MODULE_ID, 1), &node->host.drops, 1, take, into);
+	if (node->host.drops_map)
+		result = read_map(samples, ENDPOINT_ID, node->host.drops_map, take, into);
 	for (u32 i = 0; !result && i < set->count; i++)
 		result = read_map(samples, set->maps[i].id, set->maps[i].fd, take, into);
 	return result;

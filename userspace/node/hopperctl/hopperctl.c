@@ -5,7 +5,6 @@
 #include <unistd.h>
 
 #include "datapath/bypass.h"
-#include "datapath/host/bpf_backend.h"
 #include "datapath/loader.h"
 #include "hopperctl/doctor/doctor.h"
 #include "hopperctl/drop_list.h"

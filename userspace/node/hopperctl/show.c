@@ -100,23 +100,23 @@ static void print_keys(const struct status *status)
 
 static void print_host(const struct status *status)
 {
-	const struct module *module = &status->node.module;
-	const struct hopper_summary *summary = &module->summary;
+	const struct host *host = &status->node.host;
+	const struct hopper_summary *summary = &host->summary;
 
-	printf("\n%s: instance %u\n", summary->is_delegate ? "delegate" : "host", module->instance);
-	printf("  datapath: %s\n", module->by_bpf ? "bpf" : "module");
-	if (module->drivers[0])
-		printf("  %scrypto: %s\n", module->by_bpf ? "" : "kernel ", module->drivers);
+	printf("\n%s: instance %u\n", summary->is_delegate ? "delegate" : "host", host->instance);
+	printf("  datapath: %s\n", host->backend->name);
+	if (host->drivers[0])
+		printf("  %s: %s\n", host->backend->crypto_label, host->drivers);
 	if (summary->stage != HOPPER_ENFORCE)
 		printf("  stage: %s, so nothing that arrives is dropped\n", stage_name(summary->stage));
-	if (module->encrypted_flows)
-		printf("  encrypted flows that it sends on, in all epochs: %u\n", module->encrypted_flows);
+	if (host->encrypted_flows)
+		printf("  encrypted flows that it sends on, in all epochs: %u\n", host->encrypted_flows);
 	if (summary->unready_count)
 		printf("  receivers that cannot read tags yet: %u\n", summary->unready_count);
 	if (summary->is_delegate)
 		printf("  addresses of devices: %u\n", summary->device_count);
-	for (u32 i = 0; i < module->summary.address_count; i++)
-		printf("  address: %s\n", address_text(module->addresses[i].family, module->addresses[i].bytes));
+	for (u32 i = 0; i < host->summary.address_count; i++)
+		printf("  address: %s\n", address_text(host->addresses[i].family, host->addresses[i].bytes));
 	for (u32 i = 0; i < status->protected.count; i++)
 		printf("  interface: %s\n", status->protected.names[i]);
 	if (!status->protected.count && summary->address_count)
@@ -138,7 +138,7 @@ static void print_forwarder(const struct node *node)
 		const struct xdp_interface *interface = &node->xdp.interfaces[i];
 
 		printf("  interface: %s, %s crypto%s\n", interface->name, path_name(interface),
-		       node->module.socket && !interface->tuned ? " (attach it again to try the module's)" : "");
+		       node->host.socket && !interface->tuned ? " (attach it again to try the module's)" : "");
 	}
 	if (!node->xdp.interface_count)
 		puts("  attached to no interface, so nothing is checked");
@@ -168,7 +168,7 @@ static void print_text(const struct status *status)
 		print_keys(status);
 	else
 		puts("no keys are loaded");
-	if (node->module.has_keys)
+	if (node->host.has_keys)
 		print_host(status);
 	if (node->forwards || node->xdp.interface_count)
 		print_forwarder(node);
@@ -177,7 +177,7 @@ static void print_text(const struct status *status)
 
 	printf("\npassed: %" PRIu64 "\nadmitted untagged: %" PRIu64 "\n", status->counters[HOPPER_PASSED],
 	       status->counters[HOPPER_LEGACY]);
-	if (node->module.has_keys)
+	if (node->host.has_keys)
 		printf("sent: %" PRIu64 "\n", status->counters[HOPPER_SENT]);
 	print_drops("dropped", status->counters, true);
 	print_drops("would drop at enforce", status->would_drop, false);
@@ -257,18 +257,18 @@ static void json_keys(const struct hopper_summary *summary)
 
 static void json_host(const struct status *status)
 {
-	const struct module *module = &status->node.module;
+	const struct host *host = &status->node.host;
 
-	printf("{\"instance\": %u", module->instance);
-	json_string(", \"datapath\": ", module->by_bpf ? "bpf" : "module");
-	json_string(", \"stage\": ", stage_name(module->summary.stage));
-	printf(", \"unready\": %u, \"delegate\": %s, \"devices\": %u", module->summary.unready_count,
-	       module->summary.is_delegate ? "true" : "false", module->summary.device_count);
-	printf(", \"encrypted_flows\": %u", module->encrypted_flows);
-	json_string(", \"drivers\": ", module->drivers);
+	printf("{\"instance\": %u", host->instance);
+	json_string(", \"datapath\": ", host->backend->name);
+	json_string(", \"stage\": ", stage_name(host->summary.stage));
+	printf(", \"unready\": %u, \"delegate\": %s, \"devices\": %u", host->summary.unready_count,
+	       host->summary.is_delegate ? "true" : "false", host->summary.device_count);
+	printf(", \"encrypted_flows\": %u", host->encrypted_flows);
+	json_string(", \"drivers\": ", host->drivers);
 	printf(", \"addresses\": [");
-	for (u32 i = 0; i < module->summary.address_count; i++)
-		json_string(comma(i), address_text(module->addresses[i].family, module->addresses[i].bytes));
+	for (u32 i = 0; i < host->summary.address_count; i++)
+		json_string(comma(i), address_text(host->addresses[i].family, host->addresses[i].bytes));
 	printf("], \"interfaces\": [");
 	for (u32 i = 0; i < status->protected.count; i++)
 		json_string(comma(i), status->protected.names[i]);
@@ -309,8 +309,8 @@ static void print_json(const struct status *status)
 	json_keys(status->summary);
 	json_control(status);
 	printf(status->bypass_left ? ", \"bypass\": %u" : ", \"bypass\": null", status->bypass_left);
-	printf(", \"host\": %s", node->module.has_keys ? "" : "null");
-	if (node->module.has_keys)
+	printf(", \"host\": %s", node->host.has_keys ? "" : "null");
+	if (node->host.has_keys)
 		json_host(status);
 	printf(", \"forwarder\": ");
 	if (node->forwards || node->xdp.interface_count)
@@ -349,7 +349,7 @@ int show(const char *state, bool json)
 
 	result = result ?: node_counters(node, status.counters, status.would_drop);
 	result = result ?: bypass_left(node, &status.bypass_left);
-	result = result ?: host_interfaces(&node->module, &status.protected);
+	result = result ?: host_interfaces(&node->host, &status.protected);
 	status.summary = node_summary(node);
 	if (!result && status.summary)
 		read_state(&status, state);

@@ -100,12 +100,12 @@ void alarms_collect(struct alarms *alarms)
 	    !samples_read(&alarms->samples, &node, alarms->started ? take_sample : NULL, alarms) &&
 	    !node_counters(&node, totals, alarms->would_drop) && !bypass_left(&node, &bypass)) {
 		struct hopper_abilities abilities = node_abilities(&node);
+		bool by_bpf = node.host.backend == &bpf_backend;
 
-		alarms->mode_changed |=
-			alarms->started && (memcmp(&abilities, &alarms->abilities, sizeof(abilities)) ||
-					    alarms->bypassed != !!bypass || alarms->by_bpf != node.module.by_bpf);
+		alarms->mode_changed |= alarms->started && (memcmp(&abilities, &alarms->abilities, sizeof(abilities)) ||
+							    alarms->bypassed != !!bypass || alarms->by_bpf != by_bpf);
 		alarms->bypassed = bypass;
-		alarms->by_bpf = node.module.by_bpf;
+		alarms->by_bpf = by_bpf;
 		alarms->abilities = abilities;
 		take_totals(alarms, totals);
 		alarms->started = true;

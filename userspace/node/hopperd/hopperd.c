@@ -12,7 +12,6 @@
 
 #include "base/health.h"
 #include "base/rtnl.h"
-#include "datapath/host/bpf_backend.h"
 #include "hopperd/daemon.h"
 #include "hopperd/http.h"
 #include "hopperd/metrics.h"

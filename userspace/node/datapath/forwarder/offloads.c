@@ -1,15 +1,9 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
-#include <net/if.h>
 #include <linux/ethtool.h>
-#include <linux/sockios.h>
-#include <stdio.h>
 #include <stdlib.h>
-#include <sys/ioctl.h>
-#include <sys/socket.h>
-#include <unistd.h>
 
-#include "platform.h"
 #include "base/failure.h"
+#include "base/interfaces.h"
 #include "datapath/forwarder/offloads.h"
 
 const char *const offload_names[OFFLOADS] = { "rx-lro", "rx-gro-hw", "rx-vlan-hw-parse", "rx-vlan-stag-hw-parse" };
@@ -19,29 +13,16 @@ enum { MAX_BLOCKS = 8 };
 /* The kernel numbers its features as it likes, but alike for all interfaces. */
 static u32 bits[OFFLOADS], blocks;
 
-static int ask(const char *interface, void *command)
-{
-	struct ifreq request = { .ifr_data = command };
-	int fd = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0), result;
-
-	if (fd < 0)
-		return -1;
-	snprintf(request.ifr_name, sizeof(request.ifr_name), "%s", interface);
-	result = ioctl(fd, SIOCETHTOOL, &request);
-	close(fd);
-	return result;
-}
-
 static void learn_bits(const char *interface)
 {
 	struct ethtool_gfeatures size = { .cmd = ETHTOOL_GFEATURES };
 	struct ethtool_gstrings *names;
 
-	if (ask(interface, &size) < 0 || size.size > MAX_BLOCKS)
+	if (link_ethtool(interface, &size) < 0 || size.size > MAX_BLOCKS)
 		return;
 	names = grow(NULL, 0, sizeof(*names) + 32 * size.size * ETH_GSTRING_LEN);
 	*names = (struct ethtool_gstrings){ .cmd = ETHTOOL_GSTRINGS, .string_set = ETH_SS_FEATURES };
-	if (!ask(interface, names)) {
+	if (!link_ethtool(interface, names)) {
 		for (int i = 0; i < OFFLOADS; i++)
 			while (bits[i] < names->len && strncmp((char *)names->data + bits[i] * ETH_GSTRING_LEN,
 							       offload_names[i], ETH_GSTRING_LEN))
@@ -58,7 +39,8 @@ static bool is_on(const char *interface, u32 bit)
 		u8 room[sizeof(struct ethtool_gfeatures) + MAX_BLOCKS * sizeof(struct ethtool_get_features_block)];
 	} command = { .get = { .cmd = ETHTOOL_GFEATURES, .size = blocks } };
 
-	return bit < 32 * blocks && !ask(interface, &command) && command.get.features[bit / 32].active >> bit % 32 & 1;
+	return bit < 32 * blocks && !link_ethtool(interface, &command) &&
+	       command.get.features[bit / 32].active >> bit % 32 & 1;
 }
 
 static void turn_off(const char *interface, u32 bit)
@@ -71,7 +53,7 @@ static void turn_off(const char *interface, u32 bit)
 	command.set.cmd = ETHTOOL_SFEATURES;
 	command.set.size = blocks;
 	command.set.features[bit / 32].valid = 1u << bit % 32;
-	ask(interface, &command);
+	link_ethtool(interface, &command);
 }
 
 bool offload_is_on(const char *interface, enum offload offload)

@@ -3,7 +3,7 @@
 #ifndef HOPPER_ENDPOINT_KEYS_H
 #define HOPPER_ENDPOINT_KEYS_H
 
-#include "datapath/host/module.h"
+#include "datapath/host/backend.h"
 
 /* All or nothing. `lease` is null to keep the one in force. */
 int endpoint_keys_replace(const struct hopper_bundle *bundle, const struct lease *lease, const struct buffer *heads);

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 #include <ifaddrs.h>
+#include <libmnl/libmnl.h>
 #include <netinet/in.h>
 #include <netpacket/packet.h>
 #include <stdio.h>
@@ -15,9 +16,32 @@ enum { LEASE_RECORD_LEN = 10, RANDOM_INSTANCE_BITS = 10 };
 
 static const struct record_kind lease_kind = { "lease", "HOPL" }, heads_kind = { "heads", "HOPW" };
 
-bool host_needs_lease(const struct module *module)
+int host_open(struct host *host, const struct hopper_summary *next)
 {
-	return !module->has_keys || module->lease_end - module->highest_sequence < LEASE_LEN / 4;
+	bool wants_bpf = next && (next->is_delegate || bpf_backend_preferred);
+
+	*host = (struct host){ .backend = &module_backend };
+	if (bpf_backend.open(host, false) ||
+	    (!host->has_keys && module_backend.open(host, next && hopper_is_host(next) && !wants_bpf)))
+		return -1;
+	/* Whichever has keys keeps them: a change of hands would lose the replay windows and the reply state. */
+	if (next && !host->has_keys && (wants_bpf || !host->socket))
+		host->backend = &bpf_backend;
+	if (next && next->is_delegate && host->backend != &bpf_backend)
+		return fail(
+			"a delegate works in BPF, and the module has this node's keys: run 'hopperctl unload' first");
+	return 0;
+}
+
+void host_close(struct host *host)
+{
+	if (host->socket)
+		mnl_socket_close(host->socket);
+}
+
+bool host_needs_lease(const struct host *host)
+{
+	return !host->has_keys || host->lease_end - host->highest_sequence < LEASE_LEN / 4;
 }
 
 /* Drawn for every lease, whether it needs them or not. */
@@ -37,18 +61,18 @@ static void become_new_instance(struct lease *lease, const struct chance *chance
 	if (enrols)
 		lease->instance =
 			enrols->number << RANDOM_INSTANCE_BITS | chance->instance % (1 << RANDOM_INSTANCE_BITS);
-	/* The module never goes back, nor do receivers' windows if we draw the instance that we were. */
+	/* The backend never goes back, nor do receivers' windows if we draw the instance that we were. */
 	lease->start = MAX(lease->start, chance->first % (NEW_INSTANCES_END - LEASE_LEN));
 }
 
 /*
- * Stores where the module's numbers will end, before it can use them. Returns 1 with a new lease, or 0 if the one in
+ * Stores where the backend's numbers will end, before it can use them. Returns 1 with a new lease, or 0 if the one in
  * force will do.
  */
-static int take_lease(const struct module *module, const struct store *store, const struct hopper_summary *summary,
+static int take_lease(const struct host *host, const struct store *store, const struct hopper_summary *summary,
 		      const struct hopper_identity *enrols, struct lease *lease)
 {
-	bool renews = enrols || host_needs_lease(module), is_new = enrols;
+	bool renews = enrols || host_needs_lease(host), is_new = enrols;
 	u8 record[LEASE_RECORD_LEN];
 	struct buffer stored;
 	struct chance chance;
@@ -63,9 +87,9 @@ static int take_lease(const struct module *module, const struct store *store, co
 					 .start = hopper_get_be(64, stored.bytes + 2) };
 	buffer_wipe(&stored);
 
-	if (module->has_keys) {
-		lease->instance = module->instance;
-		lease->start = MAX(lease->start, module->lease_end);
+	if (host->has_keys) {
+		lease->instance = host->instance;
+		lease->start = MAX(lease->start, host->lease_end);
 		renews &= lease->start <= UINT64_MAX - LEASE_LEN;
 	} else if (!lease->start || lease->start > UINT64_MAX - LEASE_LEN) {
 		/* No lease, or no numbers left: become a new instance. */
@@ -76,7 +100,7 @@ static int take_lease(const struct module *module, const struct store *store, co
 		become_new_instance(lease, &chance, enrols);
 	lease->end = lease->start + (renews ? LEASE_LEN : 0);
 	/* State folders get cloned. Only a lease that extends the one in force goes on where that is. */
-	if (renews && (!module->has_keys || lease->start != module->lease_end))
+	if (renews && (!host->has_keys || lease->start != host->lease_end))
 		lease->start += chance.skipped % (LEASE_LEN / 2);
 
 	hopper_put_be(16, record, lease->instance);
@@ -86,25 +110,25 @@ static int take_lease(const struct module *module, const struct store *store, co
 	return renews;
 }
 
-int host_load(struct module *module, const struct store *store, const struct buffer *file,
+int host_load(struct host *host, const struct store *store, const struct buffer *file,
 	      const struct hopper_summary *summary, const struct hopper_identity *enrols, bool force)
 {
 	struct buffer heads;
 	struct lease lease;
-	int result = take_lease(module, store, summary, enrols, &lease);
+	int result = take_lease(host, store, summary, enrols, &lease);
 
 	if (result < 0 || store_read_record(store, summary, &heads_kind, &heads) < 0)
 		return -1;
-	result = module_load(module, file, result ? &lease : NULL, &heads, force);
+	result = host->backend->load(host, file, result ? &lease : NULL, &heads, force);
 	buffer_wipe(&heads);
 	return result;
 }
 
-int host_save_heads(struct module *module, const struct store *store)
+int host_save_heads(struct host *host, const struct store *store)
 {
 	struct buffer heads;
-	int result = module_get_heads(module, &heads) ?:
-			     store_write_record(store, &module->summary, &heads_kind, heads.bytes, heads.len);
+	int result = host->backend->get_heads(host, &heads) ?:
+			     store_write_record(store, &host->summary, &heads_kind, heads.bytes, heads.len);
 
 	buffer_wipe(&heads);
 	return result;

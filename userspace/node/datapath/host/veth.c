@@ -1,12 +1,9 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 #include <bpf/libbpf.h>
 #include <linux/ethtool.h>
-#include <linux/sockios.h>
 #include <linux/veth.h>
 #include <net/if.h>
 #include <stdlib.h>
-#include <sys/ioctl.h>
-#include <unistd.h>
 
 #include "base/failure.h"
 #include "base/interfaces.h"
@@ -96,11 +93,10 @@ static int create_pair(void)
 static int bring_up(u32 index)
 {
 	struct rtnl_request request;
-	struct ifinfomsg *link = rtnl_begin(&request, RTM_NEWLINK, NLM_F_ACK, sizeof(*link));
+	struct ifinfomsg *link = rtnl_begin_link(&request, RTM_NEWLINK, index);
 	struct nlattr *families = mnl_attr_nest_start(&request.message, IFLA_AF_SPEC);
 	struct nlattr *ipv6 = mnl_attr_nest_start(&request.message, AF_INET6);
 
-	link->ifi_index = index;
 	mnl_attr_put_u8(&request.message, IFLA_INET6_ADDR_GEN_MODE, IN6_ADDR_GEN_MODE_NONE);
 	mnl_attr_nest_end(&request.message, ipv6);
 	mnl_attr_nest_end(&request.message, families);
@@ -117,15 +113,7 @@ static int bring_up(u32 index)
 /* Segmentation offload goes with it. */
 static int refuse_unfinished_checksums(void)
 {
-	struct ethtool_value order = { .cmd = ETHTOOL_STXCSUM };
-	struct ifreq request = { .ifr_name = VETH_IN, .ifr_data = (void *)&order };
-	int control = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0), result;
-
-	if (control < 0)
-		return -1;
-	result = ioctl(control, SIOCETHTOOL, &request);
-	close(control);
-	return result;
+	return link_ethtool(VETH_IN, &(struct ethtool_value){ .cmd = ETHTOOL_STXCSUM });
 }
 
 static bool is_ready(const struct link *link)
@@ -160,8 +148,7 @@ int veth_prepare(u32 *in, u32 *out)
 void veth_remove(void)
 {
 	struct rtnl_request request;
-	struct ifinfomsg *link = rtnl_begin(&request, RTM_DELLINK, NLM_F_ACK, sizeof(*link));
 
-	link->ifi_index = index_of(VETH_IN);
+	rtnl_begin_link(&request, RTM_DELLINK, index_of(VETH_IN));
 	rtnl_ask(&request, NULL, NULL);
 }

@@ -28,10 +28,10 @@ void check_clones(struct exam *exam)
 	struct buffer heads = {};
 	size_t count;
 
-	if (!exam->node.module.has_keys)
+	if (!exam->node.host.has_keys)
 		return finding(exam, OK, NULL, "only a host or a delegate can see them");
 	failure_forget();
-	if (module_get_heads(&exam->node.module, &heads))
+	if (exam->node.host.backend->get_heads(&exam->node.host, &heads))
 		finding(exam, WARNING, NULL, "%s", failure_cause());
 	all = (const void *)heads.bytes;
 	count = heads.len / sizeof(*all);

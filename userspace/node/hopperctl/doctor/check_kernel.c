@@ -145,13 +145,13 @@ void check_kernel(struct exam *exam)
 		finding(exam, PROBLEM, fix, "Linux %s is older than %d.%d", release, OLDEST_MAJOR, OLDEST_MINOR);
 	libbpf_set_print(NULL);
 	if (libbpf_probe_bpf_prog_type(BPF_PROG_TYPE_XDP, NULL) != 1)
-		finding(exam, exam->node.module.has_keys && !exam->node.forwards ? WARNING : PROBLEM, fix,
+		finding(exam, exam->node.host.has_keys && !exam->node.forwards ? WARNING : PROBLEM, fix,
 			"the kernel takes no XDP program from us: it lacks BPF, or this is a container");
 	if (!exists("/sys/kernel/btf/vmlinux"))
 		finding(exam, WARNING, fix, "the kernel has no BTF, which the BPF objects need to use the module");
 	if ((statfs("/sys/fs/bpf", &pins) || pins.f_type != BPF_FS_MAGIC) &&
 	    !(exists("/sys/fs/bpf") && file_has("/proc/filesystems", "\tbpf\n")))
-		finding(exam, exam->node.module.has_keys && !exam->node.forwards ? WARNING : PROBLEM, fix,
+		finding(exam, exam->node.host.has_keys && !exam->node.forwards ? WARNING : PROBLEM, fix,
 			"no BPF file system can be mounted at /sys/fs/bpf, where a forwarder keeps its keys");
 	if (nothing_found(exam))
 		finding(exam, OK, NULL, "Linux %s, with BPF, BTF and a BPF file system", release);
@@ -161,7 +161,7 @@ static void check_loaded_module(struct exam *exam, const struct module_file *fil
 {
 	const struct node *node = &exam->node;
 	bool has_btf = exists("/sys/kernel/btf/hopper");
-	bool is_portable = node->module.by_bpf && strcmp(node->module.drivers, "tuned");
+	bool is_portable = node->host.backend == &bpf_backend && strcmp(node->host.drivers, "tuned");
 
 	for (u32 i = 0; i < node->xdp.interface_count; i++)
 		is_portable |= !node->xdp.interfaces[i].tuned;
@@ -184,9 +184,10 @@ void check_module(struct exam *exam)
 {
 	const char *release = running_release();
 	struct module_file file = find_module(release);
-	const char *meanwhile = !exam->summary		 ? "a host would tag in BPF, and a router use portable crypto" :
-				exam->node.module.by_bpf ? "this node tags in BPF, with portable crypto" :
-							   "the verifier uses portable crypto";
+	const char *meanwhile = !exam->summary ? "a host would tag in BPF, and a router use portable crypto" :
+				exam->node.host.backend == &bpf_backend ?
+						 "this node tags in BPF, with portable crypto" :
+						 "the verifier uses portable crypto";
 
 	if (is_for_another(&file, release))
 		finding(exam, PROBLEM, build_command(release), "%s was built for %s, not for %s", file.path,
@@ -220,7 +221,7 @@ void check_secure_boot(struct exam *exam)
 	else if (is_loaded() && !file.differs)
 		finding(exam, OK, NULL, "%s, and the kernel has taken the module", demand);
 	else if (file.built_for && !file.is_signed)
-		finding(exam, exam->node.module.by_bpf || exam->node.forwards ? WARNING : PROBLEM,
+		finding(exam, exam->node.host.backend == &bpf_backend || exam->node.forwards ? WARNING : PROBLEM,
 			"sign it, as DKMS does, and enrol the key: mokutil --import /var/lib/dkms/mok.pub && reboot",
 			"%s and %s is unsigned, so it cannot be loaded; without it, a host tags in BPF", demand,
 			file.path);
@@ -254,9 +255,9 @@ static const char *newest_release(void)
 
 void check_next_kernel(struct exam *exam)
 {
-	const struct module *module = &exam->node.module;
+	const struct host *host = &exam->node.host;
 	const char *next = newest_release(), *demand = signing_demand();
-	enum grade grade = module->has_keys && !module->by_bpf ? PROBLEM : WARNING;
+	enum grade grade = host->has_keys && host->backend == &module_backend ? PROBLEM : WARNING;
 	const char *then = grade == PROBLEM ? "this host would fall back on BPF" : "this node would do without";
 	struct module_file file = find_module(next);
 

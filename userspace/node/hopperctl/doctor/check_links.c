@@ -7,10 +7,10 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "endpoint.h"
 #include "datapath/bpf/objects.h"
 #include "datapath/forwarder/coverage.h"
 #include "datapath/forwarder/offloads.h"
-#include "datapath/host/endpoint_maps.h"
 #include "hopperctl/doctor/doctor.h"
 
 enum { DEFAULT_MTU = 1500, MAX_DEPTH = 8, LARGEST_PLAIN_MTU = 3000 };
@@ -30,9 +30,9 @@ static u8 own_use(const struct exam *exam, const struct interface_names *holders
 	for (u32 i = 0; i < node->xdp.interface_count; i++)
 		if (!strcmp(node->xdp.interfaces[i].name, link->name))
 			use |= USE_VERIFIED;
-	for (int i = 0; node->module.by_bpf && i < HOPPER_MAX_PORTS; i++)
-		if (endpoint.state->ports[i].ifindex == link->index)
-			use |= endpoint.state->ports[i].outside ? USE_OUTSIDE : USE_INSIDE;
+	for (int i = 0; node->host.ports && i < HOPPER_MAX_PORTS; i++)
+		if (node->host.ports[i].ifindex == link->index)
+			use |= node->host.ports[i].outside ? USE_OUTSIDE : USE_INSIDE;
 	if (!exam->summary && link->flags & IFF_UP && !is_for_guests(link) &&
 	    !is_for_guests(link_by_index(&exam->links, link->master)))
 		use |= USE_POSSIBLE;
@@ -54,7 +54,7 @@ void survey_links(struct exam *exam)
 	struct interface_names holders = {};
 	enum cover *plan = plan_of(exam);
 
-	host_interfaces(&exam->node.module, &holders);
+	host_interfaces(&exam->node.host, &holders);
 	exam->uses = grow(NULL, links->count, sizeof(*exam->uses));
 	for (u32 i = 0; i < links->count; i++)
 		exam->uses[i] =
@@ -114,18 +114,18 @@ static void check_forwarder_ports(struct exam *exam)
 
 void check_interfaces(struct exam *exam)
 {
-	const struct module *module = &exam->node.module;
+	const struct host *host = &exam->node.host;
 	const char *verified = names_of(exam, USE_VERIFIED), *outside = names_of(exam, USE_OUTSIDE);
 	struct interface_names holders = {};
 
 	if (exam->node.forwards)
 		check_forwarder_ports(exam);
-	host_interfaces(module, &holders);
-	if (module->summary.address_count && !holders.count)
+	host_interfaces(host, &holders);
+	if (host->summary.address_count && !holders.count)
 		finding(exam, PROBLEM,
 			"give an interface an address that 'hopperctl show' lists, or correct the policy",
 			"no interface holds an address of this host, so none is protected");
-	if (module->summary.is_delegate && (!outside || !names_of(exam, USE_INSIDE)))
+	if (host->summary.is_delegate && (!outside || !names_of(exam, USE_INSIDE)))
 		finding(exam, PROBLEM, "correct 'inside' and 'outside' in the policy, or systemctl restart hopperd",
 			"this delegate has no %s port", outside ? "inside" : "outside");
 	if (!nothing_found(exam))
@@ -181,7 +181,7 @@ static bool offload_matters(const struct exam *exam, u8 use, enum offload offloa
 {
 	if (use & (USE_VERIFIED | USE_PLANNED))
 		return true;
-	return exam->node.module.summary.is_delegate && use & (USE_INSIDE | USE_OUTSIDE) && offload == OFFLOAD_LRO;
+	return exam->node.host.summary.is_delegate && use & (USE_INSIDE | USE_OUTSIDE) && offload == OFFLOAD_LRO;
 }
 
 void check_offloads(struct exam *exam)
