@@ -85,7 +85,7 @@ build/objects/node.a: $(NODE_LIBRARY:%.c=build/objects/%.o)
 
 build/bin/hopperctl: $(HOPPERCTL:%.c=build/objects/%.o) build/objects/node.a
 	@mkdir -p $(@D)
-	$(CC) $(CFLAGS) $(LDFLAGS) -o $@ $^ -lbpf -lmnl
+	$(CC) $(CFLAGS) $(LDFLAGS) -o $@ $^ -lbpf -lmnl -ljansson
 
 build/bin/hopperd: $(HOPPERD:%.c=build/objects/%.o) build/objects/node.a
 	@mkdir -p $(@D)

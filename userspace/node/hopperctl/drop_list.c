@@ -83,19 +83,17 @@ static int look(struct drop_list *list, bool only_catch_up)
 static void print_json(const struct hopper_drop *drop, const char *time, const char *interface, const char *hint)
 {
 	const struct hopper_flow *flow = &drop->flow;
+	json_t *line =
+		json_pack("{ss? so ss sI sb sn sn sn so}", "time", time, "interface", json_text(interface), "reason",
+			  verdict_names[reason_of(drop)], "count", (json_int_t)drop->count, "let_through",
+			  was_let_through(drop), "source", "destination", "service", "hint", json_text(hint));
 
-	json_string("{\"time\": ", time);
-	json_string(", \"interface\": ", interface);
-	printf(", \"reason\": \"%s\", \"count\": %" PRIu64 ", \"let_through\": %s", verdict_names[reason_of(drop)],
-	       drop->count, was_let_through(drop) ? "true" : "false");
-	if (flow->family)
-		printf(", \"source\": \"%s\", \"destination\": \"%s\", \"service\": \"%s\"",
-		       address_text(flow->family, flow->sender), address_text(flow->family, flow->receiver),
-		       service_text(flow));
-	else
-		printf(", \"source\": null, \"destination\": null, \"service\": null");
-	json_string(", \"hint\": ", hint);
-	puts("}");
+	if (flow->family) {
+		json_object_set_new(line, "source", json_string(address_text(flow->family, flow->sender)));
+		json_object_set_new(line, "destination", json_string(address_text(flow->family, flow->receiver)));
+		json_object_set_new(line, "service", json_string(service_text(flow)));
+	}
+	json_print(line);
 }
 
 static void print_text(const struct hopper_drop *drop, const char *time, const char *interface, const char *hint)

@@ -183,145 +183,113 @@ static void print_text(const struct status *status)
 	print_drops("would drop at enforce", status->would_drop, false);
 }
 
-static const char *comma(u32 index)
+static json_t *epochs_json(const struct hopper_epoch_summary *epochs, u32 count)
 {
-	return index ? ", " : "";
+	json_t *list = json_array();
+
+	for (const struct hopper_epoch_summary *epoch = epochs; epoch < epochs + count; epoch++)
+		json_array_append_new(
+			list, json_pack("{sI ss si si sb si si si si}", "epoch", (json_int_t)epoch->number, "suite",
+					hopper_suite_name(epoch->params.suite), "macs", epoch->params.macs, "mac_bytes",
+					epoch->params.mac_len, "sending", epoch->sends, "root_keys", epoch->root_keys,
+					"flows", epoch->flows, "revoked", epoch->revoked, "groups", epoch->groups));
+	return list;
 }
 
-static void json_epochs(const char *name, const struct hopper_epoch_summary *epochs, u32 count)
+static json_t *controllers_json(const struct hopper_controller *both)
 {
-	printf(", \"%s\": [", name);
-	for (u32 i = 0; i < count; i++) {
-		const struct hopper_epoch_summary *epoch = &epochs[i];
+	json_t *list = json_array();
 
-		printf("%s{\"epoch\": %u, \"suite\": \"%s\", \"macs\": %u, \"mac_bytes\": %u, \"sending\": %s, "
-		       "\"root_keys\": %u, \"flows\": %u, \"revoked\": %u, \"groups\": %u}",
-		       comma(i), epoch->number, hopper_suite_name(epoch->params.suite), epoch->params.macs,
-		       epoch->params.mac_len, epoch->sends ? "true" : "false", epoch->root_keys, epoch->flows,
-		       epoch->revoked, epoch->groups);
-	}
-	putchar(']');
+	for (const struct hopper_controller *one = both; one < both + 2; one++)
+		if (one->family)
+			json_array_append_new(list,
+					      json_pack("{ss si}", "address", address_text(one->family, one->address),
+							"port", (int)hopper_get_be(16, one->port)));
+	return list;
 }
 
-static void json_control(const struct status *status)
+static void put_legacy(json_t *all, const struct hopper_legacy *legacy)
 {
-	u32 count = 0;
+	json_t *rates = json_object(), *by_sender = json_array();
 
-	printf(", \"enrolled\": %s, \"trial\": ", status->enrolled ? "true" : "false");
-	printf(status->on_trial ? "%" PRIu64 : "null", status->trial_left);
-	printf(", \"controllers\": [");
-	for (int i = 0; status->summary && i < 2; i++) {
-		const struct hopper_controller *controller = &status->summary->controllers.by_family[i];
-
-		if (controller->family)
-			printf("%s{\"address\": \"%s\", \"port\": %u}", comma(count++),
-			       address_text(controller->family, controller->address),
-			       hopper_get_be(16, controller->port));
-	}
-	putchar(']');
-}
-
-static void json_legacy(const struct hopper_legacy *legacy)
-{
-	u32 count = 0;
-
-	printf(", \"legacy\": {");
 	for (u32 rule = 1; rule < HOPPER_RULE_COUNT; rule++) {
-		if (!legacy->rates[rule])
-			continue;
-		json_string(comma(count++), rule_name(legacy, rule));
-		printf(legacy->rates[rule] == HOPPER_UNLIMITED ? ": \"unlimited\"" : ": %u", legacy->rates[rule]);
+		u32 rate = legacy->rates[rule];
+
+		if (rate)
+			json_object_set_new(rates, rule_name(legacy, rule),
+					    rate == HOPPER_UNLIMITED ? json_string("unlimited") : json_integer(rate));
+		if (rate && legacy->restricted >> rule & 1)
+			json_array_append_new(by_sender, json_string(rule_name(legacy, rule)));
 	}
-	printf("}, \"legacy_by_sender\": [");
-	count = 0;
-	for (u32 rule = 1; rule < HOPPER_RULE_COUNT; rule++)
-		if (legacy->rates[rule] && legacy->restricted >> rule & 1)
-			json_string(comma(count++), rule_name(legacy, rule));
-	putchar(']');
+	json_object_set_new(all, "legacy", rates);
+	json_object_set_new(all, "legacy_by_sender", by_sender);
 }
 
-static void json_keys(const struct hopper_summary *summary)
+static json_t *host_json(const struct host *host, const struct interface_names *protected)
 {
-	json_string("\"node\": ", summary ? summary->node : NULL);
-	json_string(", \"domain\": ", summary ? summary->domain : NULL);
-	if (!summary) {
-		printf(", \"serial\": null, \"mtu\": null, \"epochs\": [], \"control_epochs\": []");
-		json_legacy(&(struct hopper_legacy){});
-		return;
-	}
-	printf(", \"serial\": %" PRIu64 ", \"mtu\": %u", summary->serial, summary->mtu);
-	json_epochs("epochs", summary->epochs, summary->epoch_count);
-	json_epochs("control_epochs", summary->control, summary->control_count);
-	json_legacy(&summary->legacy);
+	const struct hopper_summary *summary = &host->summary;
+	json_t *addresses = json_array(), *interfaces = json_array();
+
+	for (const struct hopper_address *one = host->addresses; one < host->addresses + summary->address_count; one++)
+		json_array_append_new(addresses, json_string(address_text(one->family, one->bytes)));
+	for (u32 i = 0; i < protected->count; i++)
+		json_array_append_new(interfaces, json_text(protected->names[i]));
+	return json_pack("{si ss ss si sb si si so so so}", "instance", host->instance, "datapath", host->backend->name,
+			 "stage", stage_name(summary->stage), "unready", summary->unready_count, "delegate",
+			 summary->is_delegate, "devices", summary->device_count, "encrypted_flows",
+			 host->encrypted_flows, "drivers", json_text(host->drivers), "addresses", addresses,
+			 "interfaces", interfaces);
 }
 
-static void json_host(const struct status *status)
+static json_t *forwarder_json(const struct hopper_summary *summary, const struct xdp *xdp)
 {
-	const struct host *host = &status->node.host;
+	json_t *interfaces = json_array();
 
-	printf("{\"instance\": %u", host->instance);
-	json_string(", \"datapath\": ", host->backend->name);
-	json_string(", \"stage\": ", stage_name(host->summary.stage));
-	printf(", \"unready\": %u, \"delegate\": %s, \"devices\": %u", host->summary.unready_count,
-	       host->summary.is_delegate ? "true" : "false", host->summary.device_count);
-	printf(", \"encrypted_flows\": %u", host->encrypted_flows);
-	json_string(", \"drivers\": ", host->drivers);
-	printf(", \"addresses\": [");
-	for (u32 i = 0; i < host->summary.address_count; i++)
-		json_string(comma(i), address_text(host->addresses[i].family, host->addresses[i].bytes));
-	printf("], \"interfaces\": [");
-	for (u32 i = 0; i < status->protected.count; i++)
-		json_string(comma(i), status->protected.names[i]);
-	printf("]}");
+	for (const struct xdp_interface *one = xdp->interfaces; one < xdp->interfaces + xdp->interface_count; one++)
+		json_array_append_new(interfaces,
+				      json_pack("{so ss}", "name", json_text(one->name), "crypto", path_name(one)));
+	return json_pack("{ss ss si so}", "stage", stage_name(summary->transit_stage), "replay",
+			 summary->limits_replays ? "limit" : "off", "exempt", summary->exempt_count, "interfaces",
+			 interfaces);
 }
 
-static void json_forwarder(const struct node *node)
+static json_t *drops_json(const u64 *counters)
 {
-	const struct xdp *xdp = &node->xdp;
+	json_t *drops = json_object();
 
-	json_string("{\"stage\": ", stage_name(node->forwarder.transit_stage));
-	json_string(", \"replay\": ", node->forwarder.limits_replays ? "limit" : "off");
-	printf(", \"exempt\": %u, \"interfaces\": [", node->forwarder.exempt_count);
-	for (u32 i = 0; i < xdp->interface_count; i++) {
-		printf("%s", comma(i));
-		json_string("{\"name\": ", xdp->interfaces[i].name);
-		printf(", \"crypto\": \"%s\"}", path_name(&xdp->interfaces[i]));
-	}
-	printf("]}");
-}
-
-static void json_drops(const char *name, const u64 *counters)
-{
-	u32 count = 0;
-
-	printf(", \"%s\": {", name);
 	for (int verdict = 0; verdict < HOPPER_VERDICT_COUNT; verdict++)
 		if (hopper_is_drop(verdict))
-			printf("%s\"%s\": %" PRIu64, comma(count++), verdict_names[verdict], counters[verdict]);
-	putchar('}');
+			json_object_set_new(drops, verdict_names[verdict], json_integer(counters[verdict]));
+	return drops;
 }
 
 static void print_json(const struct status *status)
 {
+	const struct hopper_summary *keys = status->summary, *summary = keys ?: &(struct hopper_summary){};
 	const struct node *node = &status->node;
+	bool forwards = node->forwards || node->xdp.interface_count;
+	json_t *all = json_object();
 
-	putchar('{');
-	json_keys(status->summary);
-	json_control(status);
-	printf(status->bypass_left ? ", \"bypass\": %u" : ", \"bypass\": null", status->bypass_left);
-	printf(", \"host\": %s", node->host.has_keys ? "" : "null");
-	if (node->host.has_keys)
-		json_host(status);
-	printf(", \"forwarder\": ");
-	if (node->forwards || node->xdp.interface_count)
-		json_forwarder(node);
-	else
-		printf("null");
-	printf(", \"passed\": %" PRIu64 ", \"admitted\": %" PRIu64 ", \"sent\": %" PRIu64,
-	       status->counters[HOPPER_PASSED], status->counters[HOPPER_LEGACY], status->counters[HOPPER_SENT]);
-	json_drops("dropped", status->counters);
-	json_drops("would_drop", status->would_drop);
-	puts("}");
+	json_object_set_new(all, "node", json_text(keys ? keys->node : NULL));
+	json_object_set_new(all, "domain", json_text(keys ? keys->domain : NULL));
+	json_object_set_new(all, "serial", keys ? json_integer(keys->serial) : json_null());
+	json_object_set_new(all, "mtu", keys ? json_integer(keys->mtu) : json_null());
+	json_object_set_new(all, "epochs", epochs_json(summary->epochs, summary->epoch_count));
+	json_object_set_new(all, "control_epochs", epochs_json(summary->control, summary->control_count));
+	put_legacy(all, &summary->legacy);
+	json_object_set_new(all, "enrolled", json_boolean(status->enrolled));
+	json_object_set_new(all, "trial", status->on_trial ? json_integer(status->trial_left) : json_null());
+	json_object_set_new(all, "controllers", controllers_json(summary->controllers.by_family));
+	json_object_set_new(all, "bypass", status->bypass_left ? json_integer(status->bypass_left) : json_null());
+	json_object_set_new(all, "host",
+			    node->host.has_keys ? host_json(&node->host, &status->protected) : json_null());
+	json_object_set_new(all, "forwarder", forwards ? forwarder_json(&node->forwarder, &node->xdp) : json_null());
+	json_object_set_new(all, "passed", json_integer(status->counters[HOPPER_PASSED]));
+	json_object_set_new(all, "admitted", json_integer(status->counters[HOPPER_LEGACY]));
+	json_object_set_new(all, "sent", json_integer(status->counters[HOPPER_SENT]));
+	json_object_set_new(all, "dropped", drops_json(status->counters));
+	json_object_set_new(all, "would_drop", drops_json(status->would_drop));
+	json_print(all);
 }
 
 static void read_state(struct status *status, const char *state)

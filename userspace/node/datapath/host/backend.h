@@ -32,7 +32,7 @@ struct host {
 	struct hopper_abilities abilities;
 	struct hopper_drops drops; /* the module's samples */
 	int drops_map; /* the endpoint's, or 0 */
-	const struct hopper_port *ports; /* the endpoint's, or null; like that map, gone once its object is loaded anew */
+	const struct hopper_port *ports; /* the endpoint's, or null; both last until it is loaded anew */
 	char drivers[HOPPER_NAME_SIZE];
 };
 

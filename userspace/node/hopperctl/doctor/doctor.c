@@ -3,7 +3,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "base/json.h"
 #include "hopperctl/doctor/doctor.h"
 
 static const char *const grade_names[] = { "ok", "warning", "problem" };
@@ -72,11 +71,9 @@ void finding(struct exam *exam, enum grade grade, const char *fix, const char *f
 	message = format_text(format, arguments);
 	va_end(arguments);
 	if (exam->json) {
-		printf("%s{\"check\": \"%s\", \"status\": \"%s\"", finding_count(exam) ? ", " : "", exam->check,
-		       grade_names[grade]);
-		json_string(", \"message\": ", message);
-		json_string(", \"fix\": ", fix);
-		putchar('}');
+		json_array_append_new(exam->json,
+				      json_pack("{ss ss so so}", "check", exam->check, "status", grade_names[grade],
+						"message", json_text(message), "fix", json_text(fix)));
 	} else {
 		printf("%-8s %-12s %s\n", grade_names[grade], exam->check, message);
 		if (fix)
@@ -133,11 +130,9 @@ static void begin(struct exam *exam)
 
 int doctor(const char *state, u32 seconds, bool json)
 {
-	struct exam exam = { .state = state, .seconds = seconds, .json = json };
+	struct exam exam = { .state = state, .seconds = seconds, .json = json ? json_array() : NULL };
 	const u32 *found = exam.findings;
 
-	if (json)
-		printf("{\"findings\": [");
 	begin(&exam);
 	for (const struct check *check = checks; check->name; check++) {
 		exam.check = check->name;
@@ -145,7 +140,8 @@ int doctor(const char *state, u32 seconds, bool json)
 		check->run(&exam);
 	}
 	if (json)
-		printf("], \"problems\": %u, \"warnings\": %u}\n", found[PROBLEM], found[WARNING]);
+		json_print(json_pack("{so si si}", "findings", exam.json, "problems", found[PROBLEM], "warnings",
+				     found[WARNING]));
 	else
 		printf("\n%u problem%s, %u warning%s\n", found[PROBLEM], found[PROBLEM] == 1 ? "" : "s", found[WARNING],
 		       found[WARNING] == 1 ? "" : "s");

@@ -4,6 +4,7 @@
 #define HOPPER_DOCTOR_H
 
 #include "base/interfaces.h"
+#include "base/json.h"
 #include "datapath/node.h"
 
 enum grade { OK, WARNING, PROBLEM };
@@ -31,7 +32,7 @@ struct exam {
 	u64 counters[HOPPER_VERDICT_COUNT];
 	u64 would_drop[HOPPER_VERDICT_COUNT];
 
-	bool json;
+	json_t *json; /* the findings so far, or null to print them as text */
 	const char *check; /* the one that is running */
 	u32 findings[PROBLEM + 1];
 	u32 findings_before; /* that check */
