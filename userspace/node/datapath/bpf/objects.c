@@ -75,6 +75,7 @@ struct bpf_prog_info objects_program_info(int program)
 	return info;
 }
 
+/* The verifier has cut out the path that is not in use, so the program itself tells which one is. */
 bool objects_calls_kfuncs(int program)
 {
 	__u32 len = objects_program_info(program).xlated_prog_len, info_len = sizeof(struct bpf_prog_info);

@@ -64,7 +64,6 @@ static int adopt_map(struct xdp *xdp, int fd)
 	return 0;
 }
 
-/* The verifier has cut out the path that is not in use, so the program itself tells which one is. */
 static bool is_ours(const struct bpf_prog_info *info)
 {
 	return !strncmp(info->name, PROGRAM_PREFIX, strlen(PROGRAM_PREFIX));
