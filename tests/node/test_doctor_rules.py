@@ -69,6 +69,7 @@ class Path:
         forward("iifname vmap { near : goto other }", other="udp dport 53 accept; reject"),
         forward("jump other", "drop", other="meta l4proto 250-255 return; accept"),
         forward("ip6 nexthdr 253 accept", "drop"),
+        forward("drop") + "; nft 'add table ip last { flags dormant; }'",
         nat("ip saddr 10.0.1.0/24 snat to 10.0.2.1"),
         nat("ip daddr 10.0.2.2 dnat to 10.0.2.9", "prerouting"),
         nat("masquerade") + ";" + forward("ct state new,established accept", "drop"),
@@ -120,3 +121,13 @@ def test_what_it_cannot_judge_is_a_warning(native):
     assert "unless 'meta mark 0x00000007 accept' takes them first" in firewall["message"]
     path.router.run('mount --bind /dev/null "$(command -v nft)"')
     assert ["cannot look" in finding["message"] for finding in path.complaints()] == [True, True]
+
+
+@pytest.mark.parametrize("comment", ["Kühl -5".encode(), "Kühl -5".encode("latin-1")])
+def test_a_rule_is_quoted_byte_for_byte(native, comment):
+    router = Path(native).router
+    chain = b'chain f { type filter hook forward priority 0; drop comment "%s"; }' % comment
+    router.write("/var/lib/rules", b"table inet t { %s; }\n" % chain)
+    router.run("nft -f /var/lib/rules")
+    report = bytes.fromhex(router.run("hopperctl doctor --json --for 0s | od -An -v -tx1"))
+    assert b"'drop comment \\\"%s\\\"' in chain f" % comment in report

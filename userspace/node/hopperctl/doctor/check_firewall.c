@@ -25,7 +25,6 @@ struct path {
 static struct {
 	bool is_read;
 	struct ruleset ruleset;
-	const char *missing; /* the program that could not list its rules */
 	struct probe probe;
 	struct path paths[4];
 	u32 path_count;
@@ -34,24 +33,10 @@ static struct {
 static bool starts_with(const char *path, const char *characters)
 {
 	char *text = capture_file(path, NULL);
-	bool found = text && *text && (!characters || strchr(characters, *text));
+	bool found = text && *text && strchr(characters, *text);
 
 	free(text);
 	return found;
-}
-
-static void read_legacy_rules(const char *family)
-{
-	const char *tool = text_of("%stables-legacy", family), *lister = text_of("%s-save", tool);
-	char *listing;
-
-	if (!starts_with(text_of("/proc/net/%s_tables_names", family), NULL))
-		return;
-	listing = capture_output((const char *[]){ lister, NULL }, NULL);
-	if (listing)
-		ruleset_add_iptables(&seen.ruleset, listing, tool, family);
-	else
-		seen.missing = lister;
 }
 
 static void add_transit(const struct exam *exam, bool is_ipv6)
@@ -120,7 +105,6 @@ static void look(const struct exam *exam)
 	const struct hopper_controller *controller = control_peer(exam);
 	struct probe *probe = &seen.probe;
 	struct ifaddrs *addresses;
-	char *listing;
 
 	if (seen.is_read)
 		return;
@@ -136,16 +120,8 @@ static void look(const struct exam *exam)
 			add_transit(exam, is_ipv6);
 	if (controller || !exam->summary)
 		add_control(exam, controller);
-	if (!seen.path_count)
-		return;
-
-	listing = capture_output((const char *[]){ "nft", "-pst", "list", "ruleset", NULL }, NULL);
-	if (listing)
-		ruleset_add_nft(&seen.ruleset, listing);
-	else
-		seen.missing = "nft";
-	read_legacy_rules("ip");
-	read_legacy_rules("ip6");
+	if (seen.path_count)
+		ruleset_read(&seen.ruleset);
 }
 
 static bool lies_on(const struct chain *chain, const struct path *path, int hooks)
@@ -271,9 +247,9 @@ static void examine(struct exam *exam, bool is_nat, const char *all_well)
 		}
 	}
 	free(told);
-	if (seen.missing)
-		finding(exam, WARNING, strcmp(seen.missing, "nft") ? "apt install iptables" : "apt install nftables",
-			"cannot look at all the rules: %s is missing, or failed", seen.missing);
+	if (ruleset_missing)
+		finding(exam, WARNING, strcmp(ruleset_missing, "nft") ? "apt install iptables" : "apt install nftables",
+			"cannot look at all the rules: %s is missing, or failed", ruleset_missing);
 	else if (!seen.path_count)
 		finding(exam, OK, NULL, "no tagged packet passes this machine's rules");
 	else if (nothing_found(exam))

@@ -15,7 +15,7 @@ enum { MAX_CONDITIONS = 16 };
 struct condition {
 	enum subject subject;
 	bool negated;
-	const char *values; /* as listed, such as { 6, 17 } */
+	const char *values; /* between commas, such as 6,17; empty if they cannot be judged */
 };
 
 struct rule {
@@ -31,6 +31,7 @@ struct chain {
 	const char *family, *table, *name;
 	const char *hook; /* null unless packets start here */
 	bool drops; /* by its policy */
+	const char *prose; /* an nftables chain's table as nft prints it, until its rules have been read */
 	struct rule *rules;
 	u32 count;
 };
@@ -41,9 +42,12 @@ struct ruleset {
 	u32 count;
 };
 
-/* These take what `nft -pst list ruleset` and iptables-save print, and cut it up. */
-void ruleset_add_nft(struct ruleset *ruleset, char *listing);
-void ruleset_add_iptables(struct ruleset *ruleset, char *listing, const char *tool, const char *family);
+/* The program that could not list its rules, or null. */
+extern const char *ruleset_missing;
+
+void ruleset_read(struct ruleset *ruleset);
+/* A chain with no hook has no rules until this is called, since a firewall can have thousands that we never reach. */
+void ruleset_read_chain(struct chain *chain);
 
 /* How many tagged packets something holds for. UNKNOWN rests on what we cannot judge, such as a mark or a named set. */
 enum share { NONE, UNKNOWN, SOME, ALL };

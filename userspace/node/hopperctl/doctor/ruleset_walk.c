@@ -9,7 +9,7 @@
 #include "protocol.h"
 #include "hopperctl/doctor/ruleset.h"
 
-#define SEPARATORS "{}\", "
+#define SEPARATORS ","
 
 /* The kernel's limit on jumps, and ours on the work for a ruleset whose jumps fan out. */
 enum { MAX_DEPTH = 16, MAX_STEPS = 1 << 22, VALUE_SIZE = 128 };
@@ -134,7 +134,7 @@ static enum share address_share(const struct probe *probe, const char *list)
 
 static enum share plain_share(const struct probe *probe, const struct condition *condition)
 {
-	if (condition->subject != PORTS && strchr("@<>", *condition->values))
+	if (condition->subject != PORTS && (!*condition->values || *condition->values == '@'))
 		return UNKNOWN;
 	switch (condition->subject) {
 	case PROTOCOL:
@@ -184,9 +184,12 @@ static enum share share_of(const struct probe *probe, const struct rule *rule)
 
 static const struct chain *target_of(const struct ruleset *ruleset, const struct chain *from, const char *name)
 {
-	for (const struct chain *chain = ruleset->chains; chain < ruleset->chains + ruleset->count; chain++)
-		if (chain->table == from->table && !strcmp(chain->name, name))
+	for (struct chain *chain = ruleset->chains; chain < ruleset->chains + ruleset->count; chain++) {
+		if (chain->table == from->table && !strcmp(chain->name, name)) {
+			ruleset_read_chain(chain);
 			return chain;
+		}
+	}
 	return NULL;
 }
 
