@@ -80,7 +80,7 @@ HOPPER_ALWAYS_INLINE u64 hopper_siphash_squeeze(struct hopper_siphash *s)
 #define HOPPER_UNROLLED_WORDS HOPPER_MIN_WORDS
 #endif
 
-/* Fills the first half of a slot for each key. */
+/* Fills the first half of a slot for each key. The input has HOPPER_MIN_WORDS or more. */
 static inline void hopper_siphash_macs(const u8 *keys, u32 count, const struct hopper_words *input, u8 *macs)
 {
 	for (u32 i = 0; i < count; i++) {
