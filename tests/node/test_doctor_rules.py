@@ -123,6 +123,14 @@ def test_what_it_cannot_judge_is_a_warning(native):
     assert ["cannot look" in finding["message"] for finding in path.complaints()] == [True, True]
 
 
+def test_an_extension_that_cannot_be_listed_is_a_warning(native):
+    path = Path(native)
+    path.router.run("iptables-nft -A FORWARD -m conntrack --ctstate NEW -j DROP")
+    path.router.run('mount --bind /dev/null "$(command -v iptables-nft)"')
+    assert not path.carries(0.05)
+    assert "iptables-nft is missing, or failed" in path.complaints()[0]["message"]
+
+
 @pytest.mark.parametrize("comment", ["Kühl -5".encode(), "Kühl -5".encode("latin-1")])
 def test_a_rule_is_quoted_byte_for_byte(native, comment):
     router = Path(native).router

@@ -12,17 +12,7 @@ from hopper.packets import headers
 from hopper.policy import channels
 from hopper.policy.model import Host, Rule
 from hopper.policy.services import ANY_PORT_REPLY, SAME_PORT_REPLY, Service, openings
-from hopper.protocol import (
-    ANY_PORT,
-    ENCRYPTED,
-    ETHER_TYPE,
-    ETHERNET,
-    ICMP,
-    ICMPV6,
-    REPLY,
-    TCP,
-    UDP,
-)
+from hopper.protocol import ANY_PORT, ENCRYPTED, ETHER_TYPE, ETHERNET, ICMP, ICMPV6, REPLY, TCP, UDP
 from hopper.traffic.capture import ETHERNET as ETHERNET_LINK
 from hopper.traffic.capture import Capture, Record
 

@@ -332,8 +332,12 @@ void ruleset_read_chain(struct chain *chain)
 	chain->prose = NULL;
 	objects = nft_list(json_pack("{s{ss ss ss}}", "chain", "family", chain->family, "table", chain->table, "name",
 				     chain->name));
-	if (is_among(" ip ip6 ", chain->family) && strstr(json_dumps(objects, 0) ?: "", "\"xt\""))
-		lines = output_of(text_of("%stables-nft", chain->family), "-t", chain->table, "-S", chain->name);
+	if (is_among(" ip ip6 ", chain->family) && strstr(json_dumps(objects, 0) ?: "", "\"xt\"")) {
+		const char *tool = text_of("%stables-nft", chain->family);
+
+		lines = output_of(tool, "-t", chain->table, "-S", chain->name);
+		ruleset_missing = lines ? ruleset_missing : tool;
+	}
 	for (size_t i = 0; i < json_array_size(objects); i++) {
 		json_t *rule = json_object_get(json_array_get(objects, i), "rule");
 
