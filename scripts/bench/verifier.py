@@ -134,7 +134,7 @@ def measure(rig: Rig, rounds: int) -> list[dict[str, Any]]:
             samplers[case] = rig.native(case)
         else:
             samplers[case], samplers[case, "driver"] = rig.driven(case)
-    slow = {case for case in cases if case.traffic == "cold" or (case.traffic == "honest" and case.flows > 10_000)}
+    slow = {case for case in cases if case.traffic == "honest" and case.flows > 10_000}
     best = best_in_turns(samplers, rounds, slow)
 
     times = {case: best[case] - best.get((case, "driver"), 0) for case in cases}
