@@ -17,7 +17,8 @@ from support import flipped
 from support.topology import bridge
 
 CAPTURES = Path(ROOT).parent / "shared/captures"
-MACS_END, SEAL_END = 70, 86
+# Places in an IPv4 frame with the default tag. A piece has eight more bytes before its payload.
+SEAL, SEALED_PAYLOAD, PAYLOAD = range(50, 66), 86, 70
 
 
 @pytest.mark.parametrize("suite", ["siphash-chacha20", "aes-sha256"])
@@ -60,10 +61,10 @@ def test_every_packet_crosses_and_none_with_a_bit_changed(native, tmp_path, name
     for frame in frames[::10] if is_sealed else ():
         receiver = [secrets[address_text(frame[30:34])]]
         assert layer.receive(frame, receiver) is None
-        assert layer.receive(flipped(frame, chance.randrange(SEAL_END + 8, len(frame))), receiver) == "bad_seal"
+        assert layer.receive(flipped(frame, chance.randrange(SEALED_PAYLOAD + 8, len(frame))), receiver) == "bad_seal"
     for start in range(0, len(frames), 100):
         batch = frames[start : start + 100]
-        places = [chance.randrange(MACS_END, SEAL_END if is_sealed else len(frame)) for frame in batch]
+        places = [chance.choice(SEAL if is_sealed else range(PAYLOAD, len(frame))) for frame in batch]
         damaged = [flipped(frame, at, 1 << chance.randrange(8)) for frame, at in zip(batch, places, strict=True)]
         near.send_all(damaged + batch)
         assert far.receive_all(len(batch)) == batch
