@@ -126,12 +126,14 @@ static const char *read_controller(struct hopper_controllers *controllers, const
 	return check_ip_address(value[0], value + 1);
 }
 
-static const char *read_legacy(struct hopper_legacy *legacy, const u8 *value, u32 len)
+static const char *read_legacy(struct hopper_legacy *legacy, bool routing, const u8 *value, u32 len)
 {
 	u32 rule = len ? value[0] : 0;
 
 	if (rule >= HOPPER_RULE_COUNT || (rule >= HOPPER_RULE_NAMED && rule < HOPPER_RULE_CUSTOM))
 		return "it has a legacy rule that this version does not know";
+	if (routing != (rule >= HOPPER_RULE_OSPF && rule <= HOPPER_RULE_RIP))
+		return bad_record;
 	if (!rule || len != (rule < HOPPER_RULE_CUSTOM ? 5 : 9) || !hopper_get_be(32, value + 1))
 		return bad_record;
 	legacy->rates[rule] = hopper_get_be(32, value + 1);
@@ -223,7 +225,8 @@ static const char *read_setting(struct hopper_bundle *bundle, u32 type, const u8
 		summary->mtu = hopper_get_be(16, value);
 		return summary->mtu < HOPPER_MIN_MTU ? bad_record : NULL;
 	case HOPPER_RECORD_LEGACY:
-		return read_legacy(&summary->legacy, value, len);
+	case HOPPER_RECORD_ROUTING:
+		return read_legacy(&summary->legacy, type == HOPPER_RECORD_ROUTING, value, len);
 	case HOPPER_RECORD_LEGACY_SENDERS:
 		return read_legacy_senders(bundle, value, len);
 	case HOPPER_RECORD_ADDRESS:
@@ -235,6 +238,7 @@ static const char *read_setting(struct hopper_bundle *bundle, u32 type, const u8
 	case HOPPER_RECORD_SOURCE:
 		return len == sizeof(struct hopper_address) ? check_ip_address(value[0], value + 1) : bad_record;
 	case HOPPER_RECORD_INTERFACE:
+	case HOPPER_RECORD_PROTECTED:
 		return is_text(value, len, HOPPER_MAX_PATTERN) ? NULL : bad_record;
 	case HOPPER_RECORD_NEIGHBOUR:
 		return len == sizeof(struct hopper_neighbour) ? check_ip_address(value[0], value + 1) : bad_record;

@@ -18,12 +18,19 @@ enum hopper_rule {
 	HOPPER_RULE_DHCP,
 	HOPPER_RULE_VRRP,
 	HOPPER_RULE_PTP,
+	/* These have a record of their own, so that a node can say whether it knows them. */
+	HOPPER_RULE_OSPF,
+	HOPPER_RULE_BGP,
+	HOPPER_RULE_BFD,
+	HOPPER_RULE_RIP,
 	HOPPER_RULE_NAMED,
 	HOPPER_RULE_CUSTOM = 16,
 	HOPPER_RULE_COUNT = 24,
 };
 
-#define HOPPER_RULE_NAMES { "", "arp", "nd", "igmp", "mld", "icmp-errors", "stp", "lldp", "dhcp", "vrrp", "ptp" }
+#define HOPPER_RULE_NAMES                                                     \
+	{ "",	  "arp",  "nd",	 "igmp", "mld", "icmp-errors", "stp", "lldp", \
+	  "dhcp", "vrrp", "ptp", "ospf", "bgp", "bfd",	       "rip" }
 #define HOPPER_UNLIMITED 0xffffffffu
 
 enum {

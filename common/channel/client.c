@@ -3,7 +3,7 @@
 
 enum kind { REPORT = 1, ACKNOWLEDGEMENT, PIECE, FETCH };
 enum record { STATE = 1, EPOCH, COUNTERS, PROBLEM, NOTE, BATCH, DROP, WOULD_DROP, ABILITIES };
-enum flag { ON_TRIAL = 1, BYPASSED = 2, BY_BPF = 4 };
+enum flag { ON_TRIAL = 1, BYPASSED = 2, BY_BPF = 4, OPEN = 8 };
 
 enum {
 	ACKNOWLEDGEMENT_LEN = 7,
@@ -122,8 +122,8 @@ static void add_state(u8 **end, const struct hopper_report *report)
 	u8 *record = add_record(end, STATE, 9);
 
 	hopper_put_be(64, record, summary ? summary->serial : 0);
-	record[8] =
-		(report->on_trial ? ON_TRIAL : 0) | (report->bypassed ? BYPASSED : 0) | (report->by_bpf ? BY_BPF : 0);
+	record[8] = (report->on_trial ? ON_TRIAL : 0) | (report->bypassed ? BYPASSED : 0) |
+		    (report->by_bpf ? BY_BPF : 0) | (report->is_open ? OPEN : 0);
 	if (summary) {
 		add_epochs(end, summary->epochs, summary->epoch_count, false);
 		add_epochs(end, summary->control, summary->control_count, true);

@@ -10,6 +10,8 @@
 #include "channel.h"
 
 enum { HOPPER_BATCH_DROPS = 8, HOPPER_MAX_PROBLEM = 200 };
+/* In place of a drop's verdict: the node has put back something of its own that was changed on that interface. */
+enum { HOPPER_REPAIRED = 127 };
 
 /* What a node says of itself. Each pointer may be null. */
 struct hopper_report {
@@ -24,6 +26,7 @@ struct hopper_report {
 	const u64 *would_drop; /* like `counters` */
 	/* The client fills in those of this build, and the node may take some away. */
 	struct hopper_abilities abilities;
+	bool is_open; /* frames can get past the checks, and `problem` says where */
 };
 
 struct hopper_reported_drop {

@@ -16,6 +16,7 @@ from support import (
     B4,
     B6,
     ETHER,
+    NEW_RECORDS,
     SEALED,
     VERDICTS,
     encode,
@@ -126,7 +127,8 @@ def test_bad_seals_come_first_among_a_hosts_alarms_over_a_sealed_control_flow(wi
     log.bind(f"/proc/{daemon}/root/dev/log")
     controller.welcome()
     assert (
-        controller.offer(controlled(epoch(SEALED, addresses=[B4]), **settings)).abilities.lacks(ALL_SUITES, True) == []
+        controller.offer(controlled(epoch(SEALED, addresses=[B4]), **settings)).abilities.lacks(ALL_SUITES, NEW_RECORDS)
+        == []
     )
 
     # Stopped, so that it finds them all at one look. Only hopperd itself can judge the last.

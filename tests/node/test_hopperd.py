@@ -23,6 +23,7 @@ from support import (
     B4,
     B6,
     B_MAC,
+    NEW_RECORDS,
     SEALED,
     encode,
     epoch,
@@ -204,7 +205,7 @@ def test_a_foreign_program_is_left_alone_and_reported(site):
 
 def test_it_reports_what_it_can_read_and_no_more_than_the_attached_program_can(site):
     ours, sealed = site.first_report.abilities, epoch(SEALED, 6, held=[0, 1])
-    assert (ours.release, ours.suite_names(), ours.lacks(ALL_SUITES, True)) == (__version__, ALL_SUITES, [])
+    assert (ours.release, ours.suite_names(), ours.lacks(ALL_SUITES, NEW_RECORDS)) == (__version__, ALL_SUITES, [])
     site.offer(HELD, serial=2)
 
     # The loader knows the first release's program by its lack of this map.

@@ -16,6 +16,7 @@ from scapy.layers.inet6 import IPv6
 from scapy.layers.l2 import Ether
 
 from hopper import bundle, layer
+from hopper.bundle.layout import Type
 from hopper.protocol import HEADER_SIZE, NO_FREE_BITS, Flow, Parameters, cut, flow_keys, receiver_keys
 from lab import ROOT, bpf
 
@@ -35,6 +36,7 @@ CRASH = "cp -a /var/lib/hopper /var/lib/kept; hopperctl unload; rm -r /var/lib/h
 EPOCH = 5
 SUITES = ["aes-sha256", "speck-blake3"]
 ALL_SUITES = [*SUITES, "siphash-chacha20"]
+NEW_RECORDS = [Type.REPLAY_LIMIT, Type.PROTECTED, Type.ROUTING]
 DEFAULT = Parameters()
 SEALED = Parameters("siphash-chacha20")
 VERDICTS = re.findall(r"X\([A-Z_]+, (\w+)\)", Path(ROOT, "common/protocol.h").read_text())

@@ -45,8 +45,8 @@ void core_fill_report(struct hopper_report *report, const char *problem)
 	static const u64 counters[HOPPER_VERDICT_COUNT] = { 11, 12 };
 	static const u8 note[HOPPER_MAX_NOTE] = "note";
 
-	*report = (struct hopper_report){ &summary, counters, problem, note,	 sizeof(note),
-					  true,	    true,     true,    counters, report->abilities };
+	*report = (struct hopper_report){ &summary, counters, problem,		 note, sizeof(note), true, true,
+					  true,	    counters, report->abilities, false };
 }
 
 void core_add_drops(struct hopper_client *client, u32 packets)

@@ -12,6 +12,7 @@ MAX_SIZE = 64 << 20
 MAX_ADDRESSES = 64
 MAX_NAME_BYTES = 255
 MAX_NOTE = 512
+MAX_PROTECTED = 32
 MAX_LEGACY_SENDERS = 256
 MAX_EXEMPT = 4096
 MAX_BROADCASTS = 32
@@ -19,10 +20,11 @@ MIN_MTU = 576
 KEEP_ALL = 0
 UNLIMITED = 0xFFFFFFFF
 LINK_KEY_SIZE = 32
+ROUTING_KINDS = ("ospf", "bgp", "bfd", "rip")
 LEGACY_KINDS = {
     name: number
     for number, name in enumerate(
-        ("arp", "nd", "igmp", "mld", "icmp-errors", "stp", "lldp", "dhcp", "vrrp", "ptp"), start=1
+        ("arp", "nd", "igmp", "mld", "icmp-errors", "stp", "lldp", "dhcp", "vrrp", "ptp", *ROUTING_KINDS), start=1
     )
 }
 CUSTOM_KINDS = range(16, 24)
@@ -88,6 +90,8 @@ class Type(IntEnum):
     LINK_KEY = 27
     NETWORK = 28
     REPLAY_LIMIT = 29
+    PROTECTED = 30
+    ROUTING = 31
     NOTE = 0x8001
     ROUTER = 0x8002
 

@@ -62,7 +62,7 @@ class Bundle:
     `legacy` maps a kind of untagged traffic, such as "arp", "ether/0x88b8" or "udp/4789", to its rate. `addresses`
     default to those of the data epochs' receivers that are not devices. `controllers` maps an address to its port.
     `kept` maps the number of an epoch that the node fills in from the bundle in force to whether it is for sending.
-    `routers` maps an address to the length of its network's prefix.
+    `routers` maps an address to the length of its network's prefix. `protected` names a host's interfaces.
     """
 
     domain: str
@@ -92,6 +92,7 @@ class Bundle:
     links: list[Link] = field(default_factory=list)
     routers: dict[bytes, int] = field(default_factory=dict)
     limits_replays: bool = False
+    protected: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         if self.addresses is None:

@@ -44,7 +44,11 @@ def decode(data: bytes) -> Bundle:
                 _read_keys((bundle.control or bundle.epochs)[-1], kind, value, bool(bundle.control))
             else:
                 require(not (bundle.epochs or bundle.control), "a setting comes after an epoch")
-                if kind in (Type.LEGACY, Type.LEGACY_SENDERS):
+                if kind in (Type.LEGACY, Type.ROUTING):
+                    is_routing = bool(value) and _LEGACY_NAMES.get(value[0]) in layout.ROUTING_KINDS
+                    require(is_routing == (kind == Type.ROUTING), "a legacy rule in the wrong type of record")
+                    legacy[Type.LEGACY].append(value)
+                elif kind == Type.LEGACY_SENDERS:
                     legacy[kind].append(value)
                 else:
                     _read_setting(bundle, kind, value)
@@ -91,6 +95,8 @@ def _read_setting(bundle: Bundle, kind: Type, value: bytes) -> None:
         bundle.source = unpack_address(value)
     elif kind == Type.INTERFACE:
         bundle.interfaces.append(_read_name(value))
+    elif kind == Type.PROTECTED:
+        bundle.protected.append(_read_name(value))
     elif kind == Type.NEIGHBOUR:
         address, mac = layout.NEIGHBOUR.unpack(value)
         bundle.neighbours[unpack_address(address)] = mac

@@ -51,6 +51,7 @@ def _records(bundle: Bundle) -> Iterator[tuple[Type, bytes]]:
         yield Type.SOURCE, pack_address(bundle.source)
     for pattern in bundle.interfaces:
         yield Type.INTERFACE, pattern.encode()
+    yield from ((Type.PROTECTED, pattern.encode()) for pattern in bundle.protected)
     for address, mac in bundle.neighbours.items():
         yield Type.NEIGHBOUR, layout.NEIGHBOUR.pack(pack_address(address), mac)
     yield from _plant_records(bundle)
@@ -75,7 +76,7 @@ def _legacy_records(bundle: Bundle) -> Iterator[tuple[Type, bytes]]:
             numbers = {"ether": (int(number, 0), 0), "udp": (0, int(number, 0))}[form]
             yield Type.LEGACY, layout.CUSTOM_LEGACY.pack(kinds[name], rate, *numbers)
         else:
-            yield Type.LEGACY, layout.LEGACY.pack(kinds[name], rate)
+            yield Type.ROUTING if name in layout.ROUTING_KINDS else Type.LEGACY, layout.LEGACY.pack(kinds[name], rate)
     senders = [(kinds[name], pack_address(one)) for name, listed in bundle.legacy_senders.items() for one in listed]
     if senders:
         yield Type.LEGACY_SENDERS, b"".join(layout.LEGACY_SENDER.pack(*sender) for sender in senders)

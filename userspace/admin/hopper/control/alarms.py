@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from hopper.bundle.layout import pack_flow
-from hopper.control.messages import Drop
+from hopper.control.messages import REPAIRED, Drop
 from hopper.domain import Domain
 from hopper.policy.channels import Run
 from hopper.protocol import TCP, UDP, Flow, address_text
@@ -41,6 +41,9 @@ class Alarms:
         return [one for table in (self._drops, self._let_through, self._alarms) for one in table.values()]
 
     def add(self, domain: Domain, node: str, drop: Drop, now: float) -> None:
+        if drop.reason == REPAIRED:
+            self._add_repair(node, drop, now)
+            return
         # A node that asks for a flow which the policy has is only waiting for its bundle.
         if drop.reason == "no_flow" and drop.flow and domain.permits(drop.flow):
             return
@@ -57,6 +60,15 @@ class Alarms:
     def add_bypass(self, node: str, now: float) -> None:
         self._count(Sighting(node, "", "bypass", "all flows", alarm=True))
         self._raise(f"bypass at {node}: it lets everything through until that ends", 1, now)
+
+    def add_opening(self, node: str, problem: str, now: float) -> None:
+        self._count(Sighting(node, "", "open", "all flows", alarm=True))
+        self._raise(f"open at {node}: {problem}", 1, now)
+
+    def _add_repair(self, node: str, drop: Drop, now: float) -> None:
+        self._count(Sighting(node, drop.interface, REPAIRED, "all flows", alarm=True))
+        place = f"{node} on {drop.interface}" if drop.interface else node
+        self._raise(f"repaired at {place}: another program changed HOPPER's set-up; see that node's log", 1, now)
 
     def _table_of(self, one: Sighting) -> _Table:
         return self._alarms if one.alarm else self._let_through if one.let_through else self._drops

@@ -135,7 +135,7 @@ class Fleet:
         domain = self._issuer.domain
         if not (peer.report and peer.fresh and peer.node in domain.nodes):
             return []
-        return peer.report.abilities.lacks(domain.live_suites, domain.nodes[peer.node].limits_replays)
+        return peer.report.abilities.lacks(domain.live_suites, domain.features(peer.node))
 
     def _live(self) -> Target:
         domain = self._issuer.domain

@@ -11,9 +11,12 @@ from hopper.protocol import VERDICTS, Flow
 REPORT, ACKNOWLEDGEMENT, PIECE, FETCH = 1, 2, 3, 4
 PIECE_SIZE = 1024
 FIRST_PIECES = 8
+# In place of a drop's reason: the node has put back something of its own, as many times as `packets` says.
+REPAIRED = "repaired"
 
 _STATE, _EPOCH, _COUNTERS, _PROBLEM, _NOTE, _BATCH, _DROP, _WOULD_DROP, _ABILITIES = range(1, 10)
-_ON_TRIAL, _BYPASSED, _BPF = 1, 2, 4
+_ON_TRIAL, _BYPASSED, _BPF, _OPEN = 1, 2, 4, 8
+_REASONS = dict(enumerate(VERDICTS)) | {127: REPAIRED}
 _LET_THROUGH = 128
 _RECORD = struct.Struct(">HH")
 _DROP_START = struct.Struct(">40sBI")
@@ -52,6 +55,7 @@ class Report:
     batch: int | None = None
     drops: list[Drop] = field(default_factory=list)
     bypassed: bool = False
+    open: bool = False
     bpf: bool = False
     would_drop: tuple[int, ...] = ()
     abilities: Abilities = FIRST_RELEASE
@@ -88,6 +92,7 @@ def _read_record(report: Report, kind: int, value: bytes) -> None:
     if kind == _STATE:
         report.serial, flags = struct.unpack_from(">QB", value)
         report.trial, report.bypassed, report.bpf = (bool(flags & bit) for bit in (_ON_TRIAL, _BYPASSED, _BPF))
+        report.open = bool(flags & _OPEN)
     elif kind == _EPOCH:
         number, control, sends = struct.unpack_from(">I??", value)
         old = report.control if control else report.data
@@ -110,10 +115,10 @@ def _read_record(report: Report, kind: int, value: bytes) -> None:
     elif kind == _DROP and len(report.drops) < _MAX_DROPS:
         flow, verdict, count = _DROP_START.unpack_from(value)
         let_through, verdict = divmod(verdict, _LET_THROUGH)
-        if verdict < len(VERDICTS):
+        if verdict in _REASONS:
             interface = _text(value[_DROP_START.size :][:15])
             claimed = unpack_flow(flow) if flow[0] else None
-            report.drops.append(Drop(claimed, VERDICTS[verdict], count, interface, bool(let_through)))
+            report.drops.append(Drop(claimed, _REASONS[verdict], count, interface, bool(let_through)))
 
 
 def _counters(value: bytes) -> tuple[int, ...]:

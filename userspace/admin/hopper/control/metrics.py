@@ -72,6 +72,7 @@ def _of_nodes(rows: list[Row]) -> Iterator[Metric]:
     yield each("last_contact_timestamp_seconds", "When it last reported.", lambda row: row.last_contact)
     yield each("problem", "1 if it reports a problem.", lambda row: bool(row.problem))
     yield each("bypassed", "1 during a bypass.", lambda row: row.bypassed)
+    yield each("open", "1 while frames can get past the node's checks.", lambda row: row.open)
     yield each("passed_packets_total", "Packets that passed every check.", lambda row: row.passed)
     yield by("reason", "dropped_packets_total", "Packets that it dropped.", lambda row: row.dropped)
     yield by("reason", "would_drop_packets_total", "Packets that a stage or bypass spared.", lambda row: row.would_drop)

@@ -36,6 +36,7 @@ class Publisher:
                 counters=tuple(heard.counters.get(verdict, 0) for verdict in VERDICTS),
                 problem=heard.problem,
                 bypassed=heard.bypassed,
+                open=heard.open,
                 bpf=heard.bpf,
                 would_drop=tuple(heard.would_drop.get(verdict, 0) for verdict in VERDICTS),
             )
@@ -69,6 +70,7 @@ def _heard(peer: Peer) -> Heard:
         problem=OUTDATED_KEY if peer.line.outdated_hello else report.problem,
         excused=peer.excused,
         bypassed=report.bypassed,
+        open=report.open,
         bpf=report.bpf,
         would_drop=_by_verdict(report.would_drop),
     )

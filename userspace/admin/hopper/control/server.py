@@ -83,15 +83,17 @@ class Server:
     def _hear(self, peer: Peer, contents: bytes) -> None:
         if not (message := messages.parse(contents)):
             return
-        now, was_bypassed = time.monotonic(), peer.report and peer.report.bypassed
+        now, before = time.monotonic(), peer.report
         self._fleet.hear(peer, message, now)
         if not isinstance(message, Report):
             return
         if (installation := peer.line.installation).abilities != message.abilities:
             installation.abilities = message.abilities
             self._changed_abilities[installation.identifier] = installation
-        if message.bypassed and not was_bypassed:
+        if message.bypassed and not (before and before.bypassed):
             self._alarms.add_bypass(peer.node, now)
+        if message.open and not (before and before.open):
+            self._alarms.add_opening(peer.node, message.problem, now)
         if message.note and (found := note.read(self.domain, message.note)):
             self._notes += [found] * recovery.is_news(self.domain, found)
         if message.batch is not None and message.batch != peer.batch:

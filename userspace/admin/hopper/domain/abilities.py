@@ -7,7 +7,12 @@ from hopper.bundle.layout import Type
 from hopper.suites import SUITES
 from hopper.util import prose
 
-REPLAY_LIMIT = "replay: limit"
+# The records that release 0.1.0 cannot read, in the policy's words.
+_FEATURES = {
+    Type.REPLAY_LIMIT: "replay: limit",
+    Type.PROTECTED: "a host's interfaces",
+    Type.ROUTING: "legacy rules for routing",
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,10 +29,10 @@ class Abilities:
     def record_types(self) -> list[int]:
         return [number for number in range(self.records.bit_length()) if self.records >> number & 1]
 
-    def lacks(self, suites: Iterable[str], limits_replays: bool = False) -> list[str]:
+    def lacks(self, suites: Iterable[str], features: Iterable[Type] = ()) -> list[str]:
         """In the policy's words."""
         missing = sorted({name for name in suites if not self.suites >> SUITES[name].number & 1})
-        return missing + [REPLAY_LIMIT] * (limits_replays and not self.records >> Type.REPLAY_LIMIT & 1)
+        return missing + [_FEATURES[record] for record in sorted(features) if not self.records >> record & 1]
 
 
 # The first release did not report its abilities: suites 1 and 2, and records 1 to 27.
@@ -58,5 +63,5 @@ def describe(found: Shortfalls) -> str:
             yield f"{prose.names([str(one) for one in found if lack in found[one]], 200)} cannot read '{lack}'"
 
     is_partial = any(one.abilities.release != FIRST_RELEASE.release for one in found)
-    hint = " (on Linux, reload the module too; firmware must be built with it)" * is_partial
+    hint = " (on Linux, reload the module too; firmware reads only the suites that it was built with)" * is_partial
     return f"{'; '.join(parts())}; upgrade each{hint} and let it report to the controller, or revoke it"

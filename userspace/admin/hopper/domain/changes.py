@@ -129,6 +129,8 @@ def _hosts(domain: Domain) -> dict[str, str]:
         profile = domain.profiles[host]
         yield from map(address_text, domain.addresses[host])
         yield from (f"router {address_text(one.address)}/{one.prefix_length}" for one in profile.routers)
+        if profile.protected:
+            yield f"on {' '.join(profile.protected)}"
         if profile.via:
             yield f"via {' and '.join(profile.via)}{f' on {profile.port}' * bool(profile.port)}"
 

@@ -130,6 +130,7 @@ class Issuer:
         bundle = Bundle(domain.name, domain.identifier, node, domain.serial, settings.mtu, {}, [])
         bundle.legacy, bundle.legacy_senders = self._legacy(node)
         bundle.addresses, bundle.interfaces = domain.addresses.get(node, []), profile.interfaces
+        bundle.protected = profile.protected
         bundle.neighbours = self._neighbourhood.of(node, bundle.addresses, enrolment)
         bundle.routers = {one.address: one.prefix_length for one in profile.routers}
         bundle.inside, bundle.outside, bundle.devices = profile.inside, profile.outside, self._devices(node)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from hopper.bundle.layout import ROUTING_KINDS, Type
 from hopper.domain.abilities import Reader, Shortfalls
 from hopper.keys.control_keys import ControlKeys
 from hopper.keys.keyplan import Distribution, Plan
@@ -162,7 +163,7 @@ class Domain:
         return {
             one: lacks
             for one in (self.readers if self.settings.controller else ())
-            if one.node in self.nodes and (lacks := one.abilities.lacks(suites, self.nodes[one.node].limits_replays))
+            if one.node in self.nodes and (lacks := one.abilities.lacks(suites, self.features(one.node)))
         }
 
     @cached_property
@@ -200,6 +201,17 @@ class Domain:
         """Those in the nodes' bundles."""
         control = self.control.epochs if self.settings.controller else []
         return {epoch.parameters.suite for epoch in self.epochs} | {epoch.parameters.suite for epoch in control}
+
+    def features(self, node: str) -> set[Type]:
+        """The types of record in its bundle that release 0.1.0 cannot read."""
+        profile = self.profiles[node]
+        routes = any(kind in self.settings.legacy for kind in ROUTING_KINDS)
+        needed = {
+            Type.REPLAY_LIMIT: profile.limits_replays,
+            Type.PROTECTED: bool(profile.protected),
+            Type.ROUTING: routes and any(kind in ROUTING_KINDS for kind in self.settings.legacy_of(node)[0]),
+        }
+        return {record for record, is_needed in needed.items() if is_needed}
 
     def holders(self, host: str) -> list[str]:
         """The nodes that are given a host's keys: none if it is revoked, or all its delegates are."""

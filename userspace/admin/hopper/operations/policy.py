@@ -106,17 +106,14 @@ def _check_abilities(old: Domain, new: Domain) -> None:
 
 
 def _unvouched(opened: Store, old: Domain, new: Domain) -> set[str]:
-    """The nodes that a change asks for the sealed suite or a replay limit, and whose abilities nobody knows."""
-
-    def limiting(domain: Domain) -> set[str]:
-        return {node for node, profile in domain.nodes.items() if profile.limits_replays}
-
+    """The nodes that a change asks for the sealed suite or a new type of record, and whose abilities nobody knows."""
     becomes_sealed = new.settings.parameters.sealed and not old.settings.parameters.sealed
-    asked = set(new.nodes) if becomes_sealed else limiting(new) - limiting(old)
+    staying = old.nodes.keys() & new.nodes.keys()
+    asked = {node for node in staying if becomes_sealed or new.features(node) - old.features(node)}
     installations = opened.installations() if asked and new.settings.controller else []
     known = {one.node for one in installations if not one.spare}
     known -= {one.node for one in installations if not one.abilities}
-    return (asked & old.nodes.keys()) - known - set(new.revoked_nodes)
+    return asked - known - set(new.revoked_nodes)
 
 
 def _controller_moved(old: Domain | None, new: Domain) -> bool:

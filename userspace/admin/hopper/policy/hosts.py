@@ -3,11 +3,11 @@
 import ipaddress
 from collections.abc import Collection
 
-from hopper.bundle import MAX_ADDRESSES
+from hopper.bundle import MAX_ADDRESSES, MAX_PROTECTED
 from hopper.policy import values
 from hopper.policy.addresses import ip_address, ip_interface, mac_address
 from hopper.policy.document import Node, Scalar
-from hopper.policy.forwarders import exact_interface
+from hopper.policy.forwarders import exact_interface, interface_name
 from hopper.policy.model import Attachment, Host
 from hopper.policy.problems import Limit, Log, Problem, quote
 from hopper.policy.stage_settings import read_stage
@@ -16,7 +16,7 @@ from hopper.util.errors import suggest
 MENTIONS = Limit(3_000_000, "mentions of hosts, counting each member of a group", "use smaller groups")
 
 _EXAMPLE = "{addresses: [10.0.1.10], zone: control}"
-_KEYS = ("addresses", "mac", "zone", "groups", "stage", "via", "port", "router")
+_KEYS = ("addresses", "mac", "zone", "groups", "stage", "via", "port", "router", "interfaces")
 _MULTICAST = "multicast group"
 
 
@@ -29,6 +29,17 @@ def _read_router(node: Node, addresses: list[bytes], others: list[Attachment]) -
             node.line, f"router {shown} is no neighbour of this host; give the router's address on its network"
         )
     return router
+
+
+def _read_interfaces(node: Node, what: str, is_device: bool) -> tuple[str, ...]:
+    if is_device:
+        raise Problem(node.line, f"{what} is behind a delegate, so it has no 'interfaces'; name its 'port' instead")
+    names = tuple(dict.fromkeys(map(interface_name, values.words(node))))
+    if not 1 <= len(names) <= MAX_PROTECTED:
+        raise Problem(node.line, f"{what} has {len(names)} interfaces; give it 1 to {MAX_PROTECTED}, or leave them out")
+    if "lo" in names:
+        raise Problem(node.line, f"{what} names 'lo', whose traffic never leaves the machine; remove it")
+    return names
 
 
 class Inventory:
@@ -133,9 +144,13 @@ class Inventory:
         for item in values.words(fields.get("router")):
             with log:
                 routers.append(_read_router(item, addresses, routers))
+        interfaces: tuple[str, ...] = ()
+        with log:
+            interfaces = _read_interfaces(fields["interfaces"], what, bool(via)) if "interfaces" in fields else ()
         addresses += [mac] if mac else []
         groups, via = list(dict.fromkeys(groups)), list(dict.fromkeys(via))
-        return Host(name, key.line, tuple(addresses), mac, zone, tuple(groups), stage, tuple(via), port, tuple(routers))
+        place = tuple(via), port, tuple(routers)
+        return Host(name, key.line, tuple(addresses), mac, zone, tuple(groups), stage, *place, interfaces=interfaces)
 
     def claim(self, address: bytes, node: Node, host: Scalar) -> bytes:
         if owner := self._owners.get(address):

@@ -27,6 +27,7 @@ class Host:
     port: str = ""
     routers: tuple["Attachment", ...] = ()
     members: tuple["Host", ...] = ()
+    interfaces: tuple[str, ...] = ()
 
     @property
     def holders(self) -> tuple[str, ...]:
@@ -106,7 +107,8 @@ class SiteLink:
 class Profile:
     """How a node or device is connected. `source` is the address from which a node reaches the controller.
 
-    A device has `via` and is no node. A delegate has `inside` and `outside`.
+    A device has `via` and is no node. A delegate has `inside` and `outside`. `interfaces` are a forwarder's, and
+    `protected` a host's.
     """
 
     source: bytes | None = None
@@ -119,6 +121,7 @@ class Profile:
     outside: str | None = None
     routers: list[Attachment] = field(default_factory=list)
     limits_replays: bool = False
+    protected: list[str] = field(default_factory=list)
 
     def has(self, address: bytes) -> bool:
         """As its source, or on an interface of a forwarder."""

@@ -43,6 +43,8 @@ def profiles(
                 )
             if host and not named <= set(host.addresses):
                 raise Problem(line, f"the address of {quote(name)} is not among those of its host; add it there")
+            if host and host.interfaces and delegate:
+                raise Problem(host.line, f"{quote(name)} is a delegate, whose ports are protected; remove 'interfaces'")
             candidates = named or (host.addresses if host else addresses[name])
             source = next((address for address in candidates if len(address) in sizes), None)
             if controller and not source:
@@ -59,5 +61,6 @@ def profiles(
                 outside=delegate.outside if delegate else None,
                 routers=list(host.routers) if host else [],
                 limits_replays=bool(forwarder and forwarder.limits_replays),
+                protected=list(host.interfaces) if host else [],
             )
     return found

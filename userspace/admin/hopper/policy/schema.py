@@ -69,6 +69,7 @@ _HOST = _fields(
     mac=_MAC,
     zone=_about("The one zone that it is in."),
     groups=_about("The groups that it is in.", _some()),
+    interfaces=_about("Names or patterns of the interfaces that are protected, whatever address they hold.", _some()),
     via=_about("Its delegate, or a redundant pair.", _some()),
     port=_about("The delegate's inside port that it is held to."),
     stage=_STAGE,

@@ -31,6 +31,7 @@ class Heard:
     problem: str = ""
     excused: bool = False
     bypassed: bool = False
+    open: bool = False
     bpf: bool = False
     would_drop: dict[str, int] = field(default_factory=dict)
 

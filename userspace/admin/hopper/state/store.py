@@ -301,7 +301,7 @@ def _version_of(domain: Domain) -> int:
     """Encryption needs the sealed suite, so the flows, of which only some may be loaded, need no look."""
     epochs: list[Epoch | ControlEpoch] = [*domain.epochs, *domain.control.epochs]
     is_sealed = domain.settings.parameters.sealed or any(epoch.parameters.sealed for epoch in epochs)
-    return FORMAT_VERSION if is_sealed or any(one.limits_replays for one in domain.profiles.values()) else FIRST_VERSION
+    return FORMAT_VERSION if is_sealed or any(map(domain.features, domain.nodes)) else FIRST_VERSION
 
 
 def _grant_tables(domain: Domain) -> dict[int, Grants]:

@@ -34,6 +34,7 @@ class Row:
     stage: str | None = None
     transit_stage: str | None = None
     bypassed: bool = False
+    open: bool = False
     bpf: bool = False
     would_drop: dict[str, int] = field(default_factory=dict)
     release: str | None = None
@@ -63,8 +64,7 @@ def survey(opened: Store, domain: Domain, reports: Reports) -> list[Row]:
 def _with_abilities(domain: Domain, one: Installation, row: Row) -> Row:
     if can := one.abilities:
         row.release, row.suites, row.records = can.release, can.suite_names(), can.record_types()
-        profile = domain.nodes.get(one.node)
-        if profile and (lacks := can.lacks(domain.live_suites, profile.limits_replays)):
+        if one.node in domain.nodes and (lacks := can.lacks(domain.live_suites, domain.features(one.node))):
             row.problem = f"it cannot read {' or '.join(map(repr, lacks))}, so it is sent no bundle; upgrade it"
     return row
 
@@ -84,6 +84,7 @@ def _row(domain: Domain, one: Installation, heard: Heard) -> Row:
         dropped={reason: count for reason, count in heard.counters.items() if reason in DROPS},
         would_drop={reason: count for reason, count in heard.would_drop.items() if reason in DROPS},
         bypassed=heard.bypassed,
+        open=heard.open,
         bpf=heard.bpf,
         problem=heard.problem if reachable else "it has missed the control keys; run 'hopper enrol --again' for it",
     )

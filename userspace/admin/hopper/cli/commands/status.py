@@ -79,7 +79,7 @@ def _cells(row: Row) -> list[str]:
     epochs = " ".join(f"{at}" if at == row.sending else f"({at})" for at in row.epochs) or "-"
     serial = f"{row.serial or '-'}{' on trial' * row.trial}"
     transit = f", forwards at {row.transit_stage}" if row.transit_stage not in (None, row.stage) else ""
-    stage = f"{row.stage or '-'}{transit}{' (BPF)' * row.bpf}{', BYPASSED' * row.bypassed}"
+    stage = f"{row.stage or '-'}{transit}{' (BPF)' * row.bpf}{', BYPASSED' * row.bypassed}{', OPEN' * row.open}"
     return [
         row.name,
         row.state,
