@@ -47,6 +47,7 @@ struct hopper_packet {
 	u8 header_at;
 	u8 tag_len;
 	u8 epoch;
+	u8 tcp_flags;
 	bool in_pieces; /* the payload starts with a fragment header */
 	bool more_pieces;
 	bool claims_broadcast; /* it is malformed unless hopper_is_broadcast() holds for its receiver */
@@ -145,6 +146,8 @@ HOPPER_INLINE bool hopper_read_ports(struct hopper_packet *packet, const u8 *tra
 			return false;
 		packet->source_port = hopper_get_be(16, transport);
 		packet->destination_port = hopper_get_be(16, transport + 2);
+		if (protocol == HOPPER_PROTO_TCP)
+			packet->tcp_flags = transport[13];
 	} else if (protocol == HOPPER_PROTO_ICMP || protocol == HOPPER_PROTO_ICMPV6) {
 		if (len < 8)
 			return false;

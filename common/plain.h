@@ -49,6 +49,9 @@ HOPPER_INLINE bool hopper_read_plain_ipv6(struct hopper_packet *packet, const u8
 	packet->payload_len = hopper_get_be(16, ip + 4);
 	if (ip[0] >> 4 != 6 || 40 + packet->payload_len > len)
 		return false;
+	/* No flow carries options, but a sample should tell MLD from whatever else follows them. */
+	if (packet->flow.protocol == HOPPER_PROTO_HOP_BY_HOP && packet->payload_len)
+		packet->destination_port = ip[40];
 	if (packet->flow.protocol != HOPPER_PROTO_FRAGMENT)
 		return true;
 	if (!hopper_read_fragment(packet, ip + 40))
@@ -85,11 +88,17 @@ HOPPER_OUTLINE int hopper_parse_plain(const struct hopper_head *head, const stru
 	       hopper_read_ports(packet, head->bytes + (packet->header_at & 0x7f), packet->payload_len);
 }
 
-/* Names the flow of an untagged packet for a sample. The lower port is taken for the service's. */
+/*
+ * Names the flow of an untagged packet for a sample. TCP's handshake shows which end is the server. In other packets
+ * the lower port is taken for the service's.
+ */
 HOPPER_INLINE void hopper_guess_flow(struct hopper_packet *packet)
 {
+	enum { SYN = 0x02, ACK = 0x10 };
 	bool reply = hopper_has_ports(packet->flow.protocol) && packet->source_port < packet->destination_port;
 
+	if (packet->tcp_flags & SYN)
+		reply = packet->tcp_flags & ACK;
 	packet->flow.flags = reply ? HOPPER_REPLY : 0;
 	hopper_put_be(16, packet->flow.port, hopper_port_field(packet, packet->flow.flags));
 }

@@ -10,6 +10,7 @@
 #include <net/route.h>
 
 #include "datapath.h"
+#include "plain.h"
 
 static bool is_ours(const struct hopper_context *context, const void *ipv4, const void *ipv6)
 {
@@ -212,6 +213,7 @@ static unsigned int ip_out(void *node, struct sk_buff *skb, const struct nf_hook
 static unsigned int arp_in_or_out(void *node, struct sk_buff *skb, const struct nf_hook_state *state)
 {
 	struct hopper_context context = hopper_context_of(node, state, state->in ?: state->out);
+	struct hopper_packet packet;
 	struct hopper_view view;
 
 	if (!is_protected(context.keyring, context.dev))
@@ -219,7 +221,11 @@ static unsigned int arp_in_or_out(void *node, struct sk_buff *skb, const struct 
 	hopper_read_view(&context, skb, context.dev->type == ARPHRD_ETHER, &view);
 	if (state->in)
 		return hopper_admit(&context, skb, &view);
-	return hopper_is_legacy(&context, &view) ? NF_ACCEPT : hopper_reject(&context, HOPPER_NO_FLOW, NULL);
+	if (hopper_is_legacy(&context, &view))
+		return NF_ACCEPT;
+	hopper_read_plain_ethernet(&packet, &view.head, &view.link);
+	hopper_guess_flow(&packet);
+	return hopper_reject(&context, HOPPER_NO_FLOW, view.link.at ? &packet.flow : NULL);
 }
 
 /* The very first place is bridge netfilter's, whose hook keeps a packet from being seen twice. */

@@ -9,6 +9,7 @@ from scapy.layers.inet import ICMP, IP, TCP
 
 from lab.machine import wait_until
 from support import A4, A6, A_MAC, B4, B6, B_MAC, ETHER, SEALED, V4, V6, encode, epoch, flipped, tagged, udp
+from support.sample_cases import FOR_BRIDGES, FOR_HOSTS
 from support.topology import Wire, bridge
 
 HELD = epoch(held=[0, 1])
@@ -88,3 +89,40 @@ def test_a_bad_seal_is_named_with_its_flow_and_its_cause(native):
     (line,) = (line for line in lines_of(wire.host.run("hopperctl drops --json")) if line["reason"] == "bad_seal")
     assert (line["source"], line["service"], line["count"], line["let_through"]) == (A4, "udp/5683", 2, False)
     assert "payload was changed" in line["hint"]
+
+
+def assert_named(node, tap, cases):
+    def counts():
+        lines = (one for one in lines_of(node.run("hopperctl drops --json")) if one["reason"] == "untagged")
+        return {(one["destination"], one["service"], one.get("legacy")): one["count"] for one in lines}
+
+    for frame, service, rule in cases:
+        before = counts()
+        tap.send_all([bytes(frame)])
+        assert (service, rule) in [key[1:] for key, count in counts().items() if count > before.get(key, 0)]
+
+
+def test_the_verifier_names_handshakes_and_legacy_traffic(native):
+    node, near, _ = bridge(native)
+    node.load(encode(HELD))
+    assert_named(node, near, FOR_HOSTS + FOR_BRIDGES)
+    assert "ether/0x88cc (lldp)\n" in node.run("hopperctl drops")
+
+
+def test_a_host_names_them_alike(wiring):
+    wire = wiring()
+    wire.load()
+    assert_named(wire.keeper, wire.tap, FOR_HOSTS)
+
+
+def test_a_hosts_own_arp_and_mld_are_named(wiring):
+    wire = wiring()
+    wire.load()
+    # The kernel announces the new MAC address by ARP, and reports the new address's group by MLD.
+    wire.host.write("/proc/sys/net/ipv4/conf/eth0/arp_notify", b"1")
+    wire.host.ip(f"link set dev eth0 address {B_MAC}", "address add fd00:7::7/64 dev eth0 nodad")
+
+    def refused():
+        return {one["legacy"] for one in lines_of(wire.keeper.run("hopperctl drops --json"))}
+
+    assert wait_until(lambda: refused() >= {"arp", "mld"}, 10), refused()

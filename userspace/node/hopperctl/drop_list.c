@@ -83,10 +83,10 @@ static int look(struct drop_list *list, bool only_catch_up)
 static void print_json(const struct hopper_drop *drop, const char *time, const char *interface, const char *hint)
 {
 	const struct hopper_flow *flow = &drop->flow;
-	json_t *line =
-		json_pack("{ss? so ss sI sb sn sn sn so}", "time", time, "interface", json_text(interface), "reason",
-			  verdict_names[reason_of(drop)], "count", (json_int_t)drop->count, "let_through",
-			  was_let_through(drop), "source", "destination", "service", "hint", json_text(hint));
+	json_t *line = json_pack("{ss? so ss sI sb sn sn sn ss? so}", "time", time, "interface", json_text(interface),
+				 "reason", verdict_names[reason_of(drop)], "count", (json_int_t)drop->count,
+				 "let_through", was_let_through(drop), "source", "destination", "service", "legacy",
+				 legacy_text(flow, reason_of(drop)), "hint", json_text(hint));
 
 	if (flow->family) {
 		json_object_set_new(line, "source", json_string(address_text(flow->family, flow->sender)));
@@ -105,7 +105,7 @@ static void print_text(const struct hopper_drop *drop, const char *time, const c
 	printf("%-10s %-13s %7" PRIu64 "  ", interface ?: "-", verdict_names[reason_of(drop)], drop->count);
 	if (flow->family)
 		printf("%s → %s  %s", address_text(flow->family, flow->sender),
-		       address_text(flow->family, flow->receiver), service_text(flow));
+		       address_text(flow->family, flow->receiver), traffic_text(flow, reason_of(drop)));
 	else
 		printf("packets whose flows are not shown");
 	puts(was_let_through(drop) ? "  (let through)" : "");

@@ -9,9 +9,9 @@ from dataclasses import replace
 from hopper.bundle.layout import pack_flow
 from hopper.control.messages import REPAIRED, Drop
 from hopper.domain import Domain
-from hopper.policy.channels import Run
 from hopper.protocol import TCP, UDP, Flow, address_text
 from hopper.state.reports import Sighting
+from hopper.state.samples import traffic_text
 from hopper.traffic.drafting.known import is_fixed
 
 # Nodes report replays only of a flow that brings nothing else.
@@ -47,7 +47,8 @@ class Alarms:
         # A node that asks for a flow which the policy has is only waiting for its bundle.
         if drop.reason == "no_flow" and drop.flow and domain.permits(drop.flow):
             return
-        flow, alarm = _describe(domain, drop.flow) if drop.flow else "other flows", drop.reason in ALARMING
+        flow = _describe(domain, drop.flow, drop.reason) if drop.flow else "other flows"
+        alarm = drop.reason in ALARMING
         seen = Sighting(node, drop.interface, drop.reason, flow, alarm, drop.packets, let_through=drop.let_through)
         self._count(replace(seen, packed=pack_flow(drop.flow).hex()) if drop.flow else seen)
         if len(self._let_through) > MAX_LET_THROUGH:
@@ -117,9 +118,9 @@ def _key(one: Sighting) -> tuple[str | bool, ...]:
     return one.node, one.interface, one.reason, one.flow, one.let_through
 
 
-def _describe(domain: Domain, flow: Flow) -> str:
+def _describe(domain: Domain, flow: Flow, reason: str) -> str:
     def name(address: bytes) -> str:
         text, owner = address_text(address), domain.name_of(address)
         return f"{owner} ({text})" if owner else text
 
-    return f"{name(flow.sender)} -> {name(flow.receiver)} {Run(flow.protocol, flow.flags, flow.port, flow.port)}"
+    return f"{name(flow.sender)} -> {name(flow.receiver)} {traffic_text(flow, reason)}"

@@ -10,6 +10,7 @@ from typing import Any
 
 from hopper.bundle import unpack_flow
 from hopper.protocol import Flow, address_text
+from hopper.state.samples import UNTAGGED_REASONS, legacy_kind
 from hopper.util.errors import HopperError
 
 FORMAT_VERSION = 1
@@ -54,10 +55,16 @@ class Sighting:
     def claimed(self) -> Flow | None:
         return unpack_flow(bytes.fromhex(self.packed)) if self.packed else None
 
+    def legacy(self) -> str | None:
+        """The legacy rule that is meant for these packets, if they had no tag."""
+        flow = self.claimed()
+        return legacy_kind(flow) if flow and self.reason in UNTAGGED_REASONS else None
+
     def as_json(self) -> dict[str, Any]:
         flow = self.claimed()
         ends = {"sender": address_text(flow.sender), "receiver": address_text(flow.receiver)} if flow else {}
-        return {name: value for name, value in asdict(self).items() if name != "packed"} | ends
+        fields = {name: value for name, value in asdict(self).items() if name != "packed"}
+        return fields | {"legacy": self.legacy()} | ends
 
 
 @dataclass

@@ -159,7 +159,7 @@ static void tell_rise(struct exam *exam, int verdict, bool would_drop, u64 count
 
 	if (sample->count)
 		example = text_of(", such as %s → %s %s", address_text(flow->family, flow->sender),
-				  address_text(flow->family, flow->receiver), service_text(flow));
+				  address_text(flow->family, flow->receiver), traffic_text(flow, verdict));
 	finding(exam, would_drop || is_routine(verdict) ? WARNING : PROBLEM,
 		is_stale ? "compare 'hopperctl show' here and on the sender; on the older, start hopperd or load a "
 			   "new bundle" :
