@@ -9,11 +9,12 @@ from hopper.domain.encryption import Gap, Readiness
 from hopper.domain.staging import awaited
 from hopper.state import State
 from hopper.state.reports import Reports
-from hopper.state.survey import CURRENT, SILENT, Row, survey
-from hopper.util import times
+from hopper.state.survey import CURRENT, SILENT, UNHEARD, UPDATING, Row, survey
+from hopper.util import prose, times
 from hopper.util.errors import HopperError
 
 _POLL_SECONDS = 0.05
+_SURVEY_SECONDS = 0.25
 
 
 class Status(NamedTuple):
@@ -29,15 +30,44 @@ class Status(NamedTuple):
 
 def observe(state: State, wait: float | None) -> Status:
     if wait and state.outline().settings.controller:
-        await_nodes(state, wait)
+        _await_everyone(state, wait)
     with state.transaction() as opened:
         domain = opened.outline()
         # Whom the stages wait for depends on the flows, and so does what is not encrypted yet.
         may_have_gaps = domain.settings.parameters.sealed and not Readiness.of_domain(domain).complete
         domain = opened.require() if domain.rollout.moving or may_have_gaps else domain
         rows = survey(opened, domain, reports := state.reports())
+    for row in rows:
+        # The state assumes the oldest release until it hears better, and that is nothing to show.
+        if row.state == UNHEARD:
+            row.release = row.suites = row.records = None
     late = sorted(awaited(domain) - {row.node for row in rows if row.state == CURRENT and not row.spare})
     return Status(domain, rows, late, Readiness.of_domain(domain).gaps(domain.encrypted), state.has_leader(), reports)
+
+
+def _await_everyone(state: State, seconds: float) -> None:
+    """Also for the nodes that the controller goes on without because it has never heard them, and for open ones."""
+    deadline = time.monotonic() + seconds
+    await_nodes(state, seconds)
+    while unready := _unready(state):
+        if time.monotonic() >= deadline:
+            advice = "run 'hopperctl doctor' there" if state.has_leader() else "the controller is not running"
+            raise HopperError(f"after {times.describe_duration(seconds)}, {'; '.join(unready)}; {advice}")
+        time.sleep(_SURVEY_SECONDS)
+
+
+def _unready(state: State) -> list[str]:
+    with state.transaction() as opened:
+        domain = opened.outline()
+        rows = [row for row in survey(opened, domain, state.reports()) if row.node in domain.nodes]
+    # A spare in use stands for its node. `enrol --all` also serves the controller's host, which needs no hopperd.
+    heard = {row.node for row in rows if row.state != UNHEARD} | {domain.require_controller().host}
+    found = {
+        "never heard": {row.node for row in rows if row.node not in heard and not row.spare},
+        "still updating": {row.name for row in rows if row.state == UPDATING},
+        "open": {row.name for row in rows if row.open and row.state != SILENT},
+    }
+    return [f"{what}: {prose.names(names)}" for what, names in found.items() if names]
 
 
 def silent_nodes(state: State, domain: Domain) -> set[str]:

@@ -12,7 +12,7 @@ from hopper.operations.status import observe
 from hopper.policy.stages import NAMES
 from hopper.state import State, recovery
 from hopper.state.reports import Sighting
-from hopper.state.survey import Row
+from hopper.state.survey import SILENT, UNHEARD, Row
 from hopper.util import prose, times
 
 _SIGHTINGS_SHOWN = 10
@@ -20,7 +20,8 @@ _SIGHTINGS_SHOWN = 10
 
 def status(state: State, wait: float | None) -> Result:
     domain, rows, late, gaps, running, heard = observe(state, wait)
-    devices = _devices(domain)
+    exposed = sorted({row.node for row in rows if row.open})
+    devices = _devices(domain, exposed)
     sightings = sorted(heard.sightings, key=lambda one: -one.last)
     alarms, drops = ([one for one in sightings if one.alarm == alarm] for alarm in (True, False))
     controller = "running" if running else "not running" if domain.settings.controller else "not in the policy"
@@ -28,6 +29,8 @@ def status(state: State, wait: float | None) -> Result:
         f"Domain {domain.name}, serial {domain.serial}: {describe.epochs(domain)}.",
         f"The controller is {controller}.",
     ]
+    if exposed:
+        lines.append(f"OPEN, so that packets get past the checks at any stage: {prose.names(exposed)}.")
     lines += [f"Restored, and waiting for {obstacle}." for obstacle in recovery.obstacles(domain)]
     lines += [*describe.rekey_status(domain), *describe.stage_status(domain), *encryption.describe(gaps)]
     if late:
@@ -50,18 +53,24 @@ def status(state: State, wait: float | None) -> Result:
         "stages": {"moving": domain.rollout.moving, "waiting_for": late},
         "unencrypted": [gap.as_json() for gap in gaps],
         "upgrade": sorted({one.node for one in domain.unable}),
+        "open": exposed,
         "devices": devices,
         "nodes": list(map(asdict, rows)),
         "alarms": [one.as_json() for one in alarms],
         "drops": [one.as_json() for one in drops],
     }
-    return Result(lines, data, [NOTHING_TO_AWAIT] if wait and not domain.settings.controller else [])
+    warnings = [NOTHING_TO_AWAIT] if wait and not domain.settings.controller else []
+    missed = {row.name for row in rows if row.state == SILENT or (row.state == UNHEARD and not row.spare)}
+    if wait and domain.settings.controller and missed:
+        warnings.append(f"warning: not reached: {prose.names(missed)}")
+    return Result(lines, data, warnings)
 
 
-def _devices(domain: Domain) -> list[dict[str, Any]]:
+def _devices(domain: Domain, exposed: list[str]) -> list[dict[str, Any]]:
     staging = Staging(domain)
     return [
         {"device": name, "via": one.via, "stage": NAMES[staging.level(name)], "revoked": name in domain.revoked_nodes}
+        | {"open": any(node in exposed for node in one.via)}
         for name, one in sorted(domain.profiles.items())
         if one.via
     ]
