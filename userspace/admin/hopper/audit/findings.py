@@ -11,7 +11,8 @@ from hopper.util.prose import plural
 
 # For each kind of exception: how bad it is, what is counted, and what to say.
 _LOOSENINGS = {
-    loosenings.BYPASS: (HIGH, "node", "Bypassed, so that everything passes: {}."),
+    loosenings.OPEN: (HIGH, "node", "Open, so that packets get past the checks at any stage: {}."),
+    loosenings.BYPASS: (HIGH, "node", "Bypassed, so that any device can get through: {}."),
     loosenings.STAGE: (HIGH, "host", "Not enforced, so that any device can reach them: {}."),
     loosenings.FORWARDER_STAGE: (MEDIUM, "forwarder", "Not enforced, so that only receivers drop: {}."),
     loosenings.UNENCRYPTED: (HIGH, "flow", "In clear, although the policy asks for encryption: {}."),
@@ -49,6 +50,9 @@ def _of_state(plant: Plant) -> Iterator[Finding]:
     if lines := [rule.line for rule in plant.policy.rules if plant.overdue(rule)]:
         text = f"Expired, and still granted until the controller or 'hopper apply' runs: {plural(len(lines), 'flow')}."
         yield _finding(HIGH, "overdue", text, lines=lines)
+    if lines := [rule.line for rule in plant.policy.rules if plant.ended_early(rule)]:
+        text = f"Revoked before their time by a wrong clock, until 'hopper apply' runs: {plural(len(lines), 'flow')}."
+        yield _finding(MEDIUM, "expired_early", text, lines=lines)
     if plant.alarms:
         text = f"The controller lists {plural(len(plant.alarms), 'alarm')}; see 'hopper status'."
         yield _finding(MEDIUM, "alarms", text, (one.node for one in plant.alarms))

@@ -69,6 +69,7 @@ def _device(plant: Plant, name: str, zone: str) -> Device:
         state=plant.state(name),
         line=host.line if host else None,
         limits_replays=profile.limits_replays,
+        open=plant.is_open(name),
     )
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from hopper.audit.model import Loosening
 from hopper.audit.plant import Plant
-from hopper.bundle import UNLIMITED
+from hopper.bundle import ROUTING_KINDS, UNLIMITED
 from hopper.domain.encryption import Readiness
 from hopper.policy.model import Rule
 from hopper.policy.problems import Log
@@ -13,8 +13,8 @@ from hopper.policy.services import ANY_PORT_REPLY
 from hopper.policy.stages import NAMES
 from hopper.protocol import ANY_PORT, address_text
 
-BYPASS, STAGE, FORWARDER_STAGE, UNENCRYPTED, TUNNEL, WIDE, WIDE_REPLY, FORGEABLE, LEGACY, LINK, CELL = KINDS = (
-    *("bypass", "stage", "forwarder_stage", "unencrypted", "unchecked_contents", "any_port", "any_port_reply"),
+OPEN, BYPASS, STAGE, FORWARDER_STAGE, UNENCRYPTED, TUNNEL, WIDE, WIDE_REPLY, FORGEABLE, LEGACY, LINK, CELL = KINDS = (
+    *("open", "bypass", "stage", "forwarder_stage", "unencrypted", "unchecked_contents", "any_port", "any_port_reply"),
     *("forgeable_group", "legacy", "link_port", "behind_delegate"),
 )
 
@@ -38,12 +38,18 @@ def of_rule(rule: Rule) -> Iterator[tuple[str, str]]:
 
 
 def _stages(plant: Plant) -> Iterator[Loosening]:
+    for node, problem in sorted(plant.open.items()):
+        text = f"Open when last heard, so that packets get past its checks{f': {problem}' * bool(problem)}."
+        yield Loosening(OPEN, [node], text, None)
+    is_sealed = plant.policy.settings.parameters.sealed
+    but = " but packets with a wrong seal, and encrypted ones that fail a check" * is_sealed
     if plant.bypassed:
-        yield Loosening(BYPASS, sorted(plant.bypassed), "Bypassed when last heard: everything passes there.", None)
+        text = f"Bypassed when last heard: nothing is dropped there{but}."
+        yield Loosening(BYPASS, sorted(plant.bypassed), text, None)
     hosts, forwarders = plant.policy.hosts, plant.policy.forwarders
     for stage in dict.fromkeys(NAMES[:-1]):
         if names := [name for name in hosts if NAMES[plant.levels.of_host(name)] == stage]:
-            text = f"At stage {stage}: nothing to these hosts is dropped, and forwarders pass all from and to them."
+            text = f"At stage {stage}: nothing to these hosts is dropped{but}. Forwarders pass all from and to them."
             yield Loosening(STAGE, names, text, None)
         if names := [name for name in forwarders if NAMES[plant.levels.of_transit(name)] == stage]:
             yield Loosening(FORWARDER_STAGE, names, f"At stage {stage}: these forwarders drop nothing.", None)
@@ -65,6 +71,7 @@ def _untagged(plant: Plant) -> Iterator[Loosening]:
         senders = [owners.get(one) or address_text(one) for one in settings.legacy_senders.get(kind, ())]
         limit = "with no rate limit" if rate == UNLIMITED else f"at up to {rate:,} packets a second from each"
         text = f"Untagged {kind} is admitted from {'these senders' if senders else 'anyone'}, {limit}."
+        text += " HOPPER does not authenticate it, so a forged packet can change routes." * (kind in ROUTING_KINDS)
         yield Loosening(LEGACY, list(dict.fromkeys(senders)), text, plant.wording.legacy_lines.get(kind))
     for link in settings.links:
         text = f"Each end of a site link admits udp/{link.port} from the other, untagged and unlimited."

@@ -52,6 +52,7 @@ class Device:
     state: str | None
     line: int | None
     limits_replays: bool
+    open: bool
 
 
 @dataclass(slots=True)

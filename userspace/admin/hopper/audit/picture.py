@@ -77,7 +77,9 @@ def draw(audit: Audit) -> Picture:
     card_width, first_lane = (440, 800) if labelled else (290, 312)
     pitch = min(110 if labelled else 44, (WIDTH - 16 - first_lane) / max(len(sources) - 1, 1))
     lanes = {name: round(first_lane + at * pitch) for at, name in enumerate(sources)}
-    styles = {one.name: "lax" if one.stage != "enforce" else "behind" * bool(one.via) for one in audit.devices}
+    styles = {
+        one.name: "lax" if one.stage != "enforce" or one.open else "behind" * bool(one.via) for one in audit.devices
+    }
     inside = {one.to_zone: len(one.lines) for one in conduits if one.from_zone == one.to_zone}
     largest = max((len(zone.devices) for zone in zones), default=1)
 

@@ -52,7 +52,13 @@ class Plant:
         return strength.of_policy(settings.parameters, settings.distribution, classes)
 
     def expired(self, rule: Rule) -> bool:
-        return rule.expires is not None and rule.expires <= self.now
+        return rule.expires is not None and (rule.expires <= self.now or self.ended_early(rule))
+
+    def ended_early(self, rule: Rule) -> bool:
+        """Whether the state has revoked it as expired, although the clock says that it is not."""
+        if not self.in_force or rule.expires is None:
+            return False
+        return self.now < rule.expires < (self.in_force.next_expiry or math.inf)
 
     def overdue(self, rule: Rule) -> bool:
         """Whether it has expired and the state has yet to revoke it."""
@@ -75,13 +81,18 @@ class Plant:
         return {node for node, rows in self.rows.items() if any(row.bypassed for row in rows)}
 
     @cached_property
+    def open(self) -> dict[str, str]:
+        """The nodes that have reported a way past their checks, each with its words on where that is."""
+        return {node: row.problem for node, rows in self.rows.items() for row in rows if row.open}
+
+    @cached_property
     def unguarded(self) -> set[str]:
         """The hosts that take in whatever reaches them."""
         return {
             name
             for name, host in self.policy.hosts.items()
             if name not in self.revoked
-            and (self.levels.of_host(name) < ENFORCE or not self.bypassed.isdisjoint(host.holders))
+            and (self.levels.of_host(name) < ENFORCE or self.is_open(name) or self.bypassed.intersection(host.holders))
         }
 
     @cached_property
@@ -94,7 +105,11 @@ class Plant:
             return REVOKED
         nodes = self.policy.profiles[name].via or [name]
         states = [row.state for node in nodes for row in self.rows.get(node, ()) if not row.spare]
-        return ", ".join(dict.fromkeys(states + ["bypassed"] * (not self.bypassed.isdisjoint(nodes)))) or None
+        states += ["bypassed"] * (not self.bypassed.isdisjoint(nodes))
+        return ", ".join(dict.fromkeys(states + ["open"] * self.is_open(name))) or None
+
+    def is_open(self, name: str) -> bool:
+        return any(node in self.open for node in self.policy.profiles[name].via or [name])
 
 
 def read(file: str | None, state: State | None) -> Plant:

@@ -52,7 +52,8 @@ def zones(plant: Plant, zone_of: dict[str, str]) -> list[Zone]:
     for name, zone in zone_of.items():
         entry = found.setdefault(zone, Zone(zone, [], 0))
         entry.devices.append(name)
-        entry.below_enforce += min(plant.levels.of_host(name), plant.levels.of_transit(name)) < ENFORCE
+        is_lax = min(plant.levels.of_host(name), plant.levels.of_transit(name)) < ENFORCE
+        entry.below_enforce += is_lax or plant.is_open(name)
     return sorted(found.values(), key=lambda zone: (zone.name == NETWORK, zone.name == NO_ZONE))
 
 
