@@ -11,8 +11,11 @@ from hopper.state.survey import survey
 from hopper.util.errors import HopperError
 from hopper.why import question as questions
 from hopper.why import secrecy
-from hopper.why.diagnosis import Diagnosis, Finding
+from hopper.why.diagnosis import Diagnosis
+from hopper.why.expiry import Expiry
+from hopper.why.finding import Conclusions
 from hopper.why.question import Question
+from hopper.why.recency import Recency
 from hopper.why.secrecy import Secrecy
 from hopper.why.verdict import Verdict, judge
 
@@ -22,7 +25,7 @@ _LONG_AGO = 0
 
 
 class Answer(NamedTuple):
-    """`domain` and `findings` come from the state, if one was given."""
+    """`domain` and `conclusions` come from the state, if one was given."""
 
     policy: Policy
     question: Question
@@ -30,7 +33,7 @@ class Answer(NamedTuple):
     secrecy: Secrecy
     domain: Domain | None
     is_in_force: bool
-    findings: list[Finding]
+    conclusions: Conclusions
 
 
 def ask(sender: str, receiver: str, service: str, policy: str | None, state: State | None) -> Answer:
@@ -43,11 +46,14 @@ def ask(sender: str, receiver: str, service: str, policy: str | None, state: Sta
             source, rows = opened.policy(domain.policy_digest), survey(opened, domain, reports)
     asked = load(policy, _LONG_AGO) if policy else parse(source, IN_FORCE, _LONG_AGO)
     question, is_in_force = questions.read(asked, sender, receiver, service), asked.source == source
-    verdict = judge(asked, question, time.time())
+    expiry = Expiry(time.time(), domain if is_in_force else None)
+    verdict = judge(asked, question, expiry)
     readiness = Readiness.of_domain(domain) if domain and is_in_force else Readiness.of_policy(asked)
     # Expired flows encrypt nothing.
-    now = asked if asked.next_expiry is None else parse(asked.source, asked.file, time.time())
-    findings = Diagnosis(domain, rows, question).findings(reports.sightings, time.time()) if domain else []
-    return Answer(
-        asked, question, verdict, secrecy.judge(now, question.asked, readiness), domain, is_in_force, findings
-    )
+    now = asked if asked.next_expiry is None else parse(asked.source, asked.file, expiry.moment(asked.rules))
+    found = Conclusions([], [], [])
+    if state and domain:
+        regular = {row.node: row for row in rows if not row.spare}
+        recency = Recency(domain, regular, state.log() if state.log_path.exists() else [], expiry.now)
+        found = Diagnosis(domain, regular, question, recency, verdict.ended_early).conclude(reports.sightings)
+    return Answer(asked, question, verdict, secrecy.judge(now, question.asked, readiness), domain, is_in_force, found)

@@ -5,25 +5,37 @@ from collections.abc import Collection
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from hopper.policy import Policy
+from hopper.policy import Policy, channels
 from hopper.policy.addresses import any_address, is_mac
-from hopper.policy.channels import Channels, Pair
+from hopper.policy.channels import Channels, Pair, Run
 from hopper.policy.model import Host
 from hopper.policy.problems import Problem, quote
 from hopper.policy.rules import MAX_ADDRESS_PAIRS, address_pairs
 from hopper.policy.services import NO_REPLY, Service, openings
-from hopper.protocol import ETHERNET, address_text
+from hopper.protocol import ETHERNET, TCP, UDP, address_text
 from hopper.traffic.drafting.draft import name_for
 from hopper.util.errors import HopperError, suggest
+
+# What the legacy rules for routing admit.
+ROUTING = {
+    "ospf": channels.pack([Run(89, 0, 0, 0)]),
+    "bgp": channels.pack([Run(TCP, 0, 179, 179)]),
+    "bfd": channels.pack([Run(UDP, 0, 3784, 3785), Run(UDP, 0, 4784, 4784)]),
+    "rip": channels.pack([Run(UDP, 0, 520, 521)]),
+}
 
 
 @dataclass(frozen=True)
 class Side:
-    """`word` names it in a policy. A `stranger` is an address that the policy lacks, under a name of our making."""
+    """`word` names it in a policy. A `stranger` is an address that the policy lacks, under a name of our making.
+
+    A `router` is a node that is no host, and so can have no flow.
+    """
 
     word: str
     hosts: tuple[Host, ...]
     stranger: bool = False
+    router: bool = False
 
     def __str__(self) -> str:
         addresses = [address for host in self.hosts for address in host.addresses]
@@ -45,6 +57,10 @@ class Question:
         return any(service.protocol == ETHERNET for service in self.services)
 
     @cached_property
+    def routing(self) -> str | None:
+        return _routing_kind(self.services)
+
+    @cached_property
     def host_pairs(self) -> list[tuple[Host, Host]]:
         return [(one, other) for one in self.sender.hosts for other in self.receiver.hosts if one.name != other.name]
 
@@ -64,7 +80,9 @@ def read(policy: Policy, sender: str, receiver: str, service: str) -> Question:
     try:
         services = policy.catalogue.look_up(service)
         sizes = openings(services, NO_REPLY).keys()
-        question = Question(_side(policy, sender, sizes), _side(policy, receiver, sizes), service, services)
+        routes = _routing_kind(services)
+        one, other = ((routes and _router(policy, word)) or _side(policy, word, sizes) for word in (sender, receiver))
+        question = Question(one, other, service, services)
     except Problem as problem:
         raise HopperError(problem.message) from None
     if any(host.members for host in question.sender.hosts):
@@ -74,6 +92,21 @@ def read(policy: Policy, sender: str, receiver: str, service: str) -> Question:
     if not question.host_pairs:
         raise HopperError(f"{quote(sender)} and {quote(receiver)} are one host, whose own packets never leave it")
     return question
+
+
+def _routing_kind(services: tuple[Service, ...]) -> str | None:
+    """The legacy rule for routing that takes in all of these services."""
+    asked = channels.pack(services)
+    return next((kind for kind, admitted in ROUTING.items() if not channels.difference(asked, admitted)), None)
+
+
+def _router(policy: Policy, word: str) -> Side | None:
+    for name, profile in policy.profiles.items():
+        addresses = dict.fromkeys(filter(None, (profile.source, *(one.address for one in profile.attachments))))
+        meant = tuple(address for address in addresses if word in (name, address_text(address)))
+        if meant and name not in policy.hosts:
+            return Side(name, (Host(name, 0, meant),), router=True)
+    return None
 
 
 def _side(policy: Policy, word: str, sizes: Collection[int]) -> Side:

@@ -17,11 +17,15 @@ from hopper.policy.services import openings
 from hopper.policy.stages import ENFORCE, NAMES
 from hopper.protocol import ETHERNET, ICMP, ICMPV6, REPLY, UDP, address_text, is_group
 from hopper.util import prose, times
-from hopper.why.question import Question, Side
+from hopper.why.expiry import EARLY, EARLY_REMEDY, Expiry
+from hopper.why.question import ROUTING, Question, Side
 
 _MEMBERS, _DELEGATE = "ITS-MEMBERS", "ITS-DELEGATE"
 # Only the rules that admit all of a service. The others also look at addresses, TTL or contents.
-_WHOLLY_LEGACY = {"icmp-errors": channels.pack([Run(ICMP, 0, 3, 3), Run(ICMP, 0, 11, 12), Run(ICMPV6, 0, 1, 4)])}
+_WHOLLY_LEGACY = {
+    "icmp-errors": channels.pack([Run(ICMP, 0, 3, 3), Run(ICMP, 0, 11, 12), Run(ICMPV6, 0, 1, 4)]),
+    **ROUTING,
+}
 _PARTLY_LEGACY = {
     "arp": channels.pack([Run(ETHERNET, 0, 0x0806, 0x0806)]),
     "dhcp": channels.pack([Run(UDP, 0, 67, 68), Run(UDP, 0, 546, 547)]),
@@ -30,24 +34,30 @@ _PARTLY_LEGACY = {
     "nd": channels.pack([Run(ICMPV6, 0, 133, 136)]),
     "igmp": channels.pack([Run(2, 0, 0, 0)]),
     "vrrp": channels.pack([Run(112, 0, 0, 0)]),
+    "mld": channels.pack([Run(ICMPV6, 0, 130, 132), Run(ICMPV6, 0, 143, 143)]),
+    "stp": channels.pack([Run(ETHERNET, 0, 0, 0)]),
 }
 
 
 @dataclass
 class Verdict:
-    """`missing` has what each (sender, receiver) lacks, and `additions` the lines to add to each section."""
+    """`missing` has what each (sender, receiver) lacks, and `additions` the lines to add to each section.
+
+    `ended_early` is what the policy grants by the clock, and the state has revoked as expired.
+    """
 
     rules: list[Rule] = field(default_factory=list)
     legacy: list[str] = field(default_factory=list)
     missing: dict[tuple[str, str], str] = field(default_factory=dict)
     additions: dict[str, list[str]] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    ended_early: Grants = field(default_factory=dict)
 
 
-def judge(policy: Policy, question: Question, now: float) -> Verdict:
+def judge(policy: Policy, question: Question, expiry: Expiry) -> Verdict:
     """`policy` still has the rules that have expired."""
     verdict, left = Verdict(), dict(question.asked)
-    expired = [rule for rule in policy.rules if rule.expires is not None and rule.expires <= now]
+    expired = [rule for rule in policy.rules if expiry.has_ended(rule)]
     verdict.rules = _granting([rule for rule in policy.rules if rule not in expired], question.asked, left)
     verdict.legacy = [kind for kind in policy.settings.legacy if _take_legacy(policy, kind, left)]
     unable = []
@@ -59,9 +69,14 @@ def judge(policy: Policy, question: Question, now: float) -> Verdict:
             verdict.missing[sender.name, receiver.name] = question.word
             unable.append((sender, receiver))
     if verdict.missing:
-        verdict.additions = _additions(question)
-        verdict.notes = [*_near_misses(policy, question, expired, left), *_loopholes(policy, question, left)]
-        verdict.notes[:0] = [] if unable else _objections(policy, verdict.additions)
+        unwritten = dict(left)
+        early = _granting(list(filter(expiry.is_early, expired)), left, unwritten)
+        verdict.ended_early = {pair: channels.difference(left[pair], unwritten[pair]) for pair in left if early}
+        needs_flow = (unable or any(unwritten.values())) and not (question.sender.router or question.receiver.router)
+        verdict.additions = _additions(question) if needs_flow else {}
+        verdict.notes = [] if unable or not verdict.additions else _objections(policy, verdict.additions)
+        verdict.notes += [_ending(rule, expiry) for rule in _granting(expired, left, dict(left))]
+        verdict.notes += [*_near_misses(policy, question, expired, left), *_loopholes(policy, question, left)]
     if unable:
         lack = "a 'mac'" if question.framed else "an address of a family that carries it"
         verdict.notes.insert(0, f"First give both {unable[0][0].name} and {unable[0][1].name} {lack}.")
@@ -145,11 +160,16 @@ def _entry_for(side: Side) -> tuple[str, dict[str, object]]:
     return "hosts", {"mac": text, "via": _DELEGATE} if len(address) == 6 else {"addresses": [text]}
 
 
+def _ending(rule: Rule, expiry: Expiry) -> str:
+    moment = times.describe_moment(rule.expires or 0)
+    if expiry.is_early(rule):
+        return f"The flow on line {rule.line} should last until {moment}, but {EARLY}. To do: {EARLY_REMEDY}."
+    overdue = " The state has yet to revoke it, which the controller or 'hopper apply' does." * expiry.is_overdue(rule)
+    return f"The flow on line {rule.line} granted it until {moment}.{overdue}"
+
+
 def _near_misses(policy: Policy, question: Question, expired: list[Rule], left: Grants) -> list[str]:
-    notes = [
-        f"The flow on line {rule.line} granted it until {times.describe_moment(rule.expires or 0)}."
-        for rule in _granting(expired, left, dict(left))
-    ]
+    notes = []
     backwards = {(sender, receiver): asked for (receiver, sender), asked in left.items()}
     for rule in _granting([rule for rule in policy.rules if rule not in expired], backwards, dict(backwards))[:1]:
         notes.append(f"The flow on line {rule.line} grants it the other way round.")
@@ -159,6 +179,13 @@ def _near_misses(policy: Policy, question: Question, expired: list[Rule], left: 
     if not expired and (requests := channels.pack(run for run in channels.runs(others) if not run.flags & REPLY)):
         notes.append(f"{question.sender.word} may send it only: {channels.describe(requests)}.")
     return notes
+
+
+def _routing_advice(policy: Policy, question: Question, kind: str) -> str:
+    if kind in policy.settings.legacy:
+        return f"The legacy rule {kind!r} admits it untagged, but only from the senders under its 'from'."
+    entry = f"{{kind: {kind}, from: [{question.sender.word}]}}"
+    return f"Routing should not depend on keys, so admit it with {entry} under legacy."
 
 
 def _loopholes(policy: Policy, question: Question, left: Grants) -> list[str]:
@@ -171,6 +198,8 @@ def _loopholes(policy: Policy, question: Question, left: Grants) -> list[str]:
     for kind, admitted in _PARTLY_LEGACY.items():
         if kind in policy.settings.legacy and channels.permitted(lacking, admitted):
             notes.append(f"The legacy rule {kind!r} admits that protocol's own packets untagged.")
+    if question.routing:
+        notes.append(_routing_advice(policy, question, question.routing))
     controller = policy.settings.controller
     control = channels.pack([Run(UDP, 0, controller.port, controller.port)]) if controller else NONE
     if controller and question.receiver.word == controller.host and channels.permitted(lacking, control):

@@ -1,6 +1,7 @@
 """why."""
 
 import time
+from collections import defaultdict
 from typing import Any
 
 from hopper.cli.commands import Result
@@ -8,15 +9,16 @@ from hopper.operations.why import IN_FORCE, ask
 from hopper.policy import Policy
 from hopper.state import State
 from hopper.util import prose, times
-from hopper.why.diagnosis import RECENT_SECONDS, Finding
+from hopper.why.finding import Dismissal, Finding
 from hopper.why.question import Question
+from hopper.why.recency import RECENT_SECONDS
 from hopper.why.verdict import Verdict, text_of
 
 _SHOWN = 10
 
 
 def why(sender: str, receiver: str, service: str, policy: str | None, state: State | None) -> Result:
-    asked, question, verdict, found, domain, is_in_force, findings = ask(sender, receiver, service, policy, state)
+    asked, question, verdict, found, domain, is_in_force, heard = ask(sender, receiver, service, policy, state)
     result = _answer(asked, question, verdict)
     result.lines += found.lines
     result.data |= {"encrypted": found.encrypted, "unencrypted": [gap.as_json() for gap in found.gaps]}
@@ -24,19 +26,21 @@ def why(sender: str, receiver: str, service: str, policy: str | None, state: Sta
         return result
     if not is_in_force:
         result.warnings.append(f"warning: {policy} is not {IN_FORCE}; the nodes follow that until 'hopper apply'")
-    result.data["findings"] = list(map(_as_json, findings))
-    result.lines += [line for finding in findings[:_SHOWN] for line in _describe(finding)]
-    result.lines += ["", f"And {len(findings) - _SHOWN} more; --json lists them all."] * (len(findings) > _SHOWN)
+    result.data |= {name: list(map(_as_json, listed)) for name, listed in heard._asdict().items()}
+    result.lines += [*_listed(heard.findings), *_left_out(heard.dismissed)]
     if not domain.settings.controller:
         result.lines += ["", "With no controller, only 'hopperctl drops' on each node shows what it drops."]
     elif not state.has_leader():
         result.warnings.append("warning: the controller is not running, so what the nodes have reported is old")
-    elif not findings and not result.status:
+    elif not heard.findings and not result.status:
+        drop = "a drop" if all(one.drops.let_through for one in heard.dismissed) else "another drop"
         result.lines += [
             "",
-            f"No node has reported a drop of it in the last {times.describe_duration(RECENT_SECONDS)}. If it fails all "
+            f"No node has reported {drop} of it in the last {times.describe_duration(RECENT_SECONDS)}. If it fails all "
             "the same, run 'hopperctl doctor' on both ends and the routers between: it finds firewalls and small MTUs.",
         ]
+    if heard.nearby:
+        result.lines += ["", "Other traffic was dropped, which this flow may need:", *_listed(heard.nearby)]
     return result
 
 
@@ -61,8 +65,26 @@ def _answer(policy: Policy, question: Question, verdict: Verdict) -> Result:
         "add": verdict.additions,
         "notes": verdict.notes,
         "findings": [],
+        "nearby": [],
+        "dismissed": [],
     }
     return Result(lines + verdict.notes, data, status=int(bool(verdict.missing)))
+
+
+def _listed(findings: list[Finding]) -> list[str]:
+    lines = [line for finding in findings[:_SHOWN] for line in _describe(finding)]
+    return lines + ["", f"And {len(findings) - _SHOWN} more; --json lists them all."] * (len(findings) > _SHOWN)
+
+
+def _left_out(dismissed: list[Dismissal]) -> list[str]:
+    places = defaultdict[tuple[str, str], set[str]](set)
+    for explanation, seen in dismissed:
+        places[seen.reason, explanation].add(seen.node)
+    lines = [
+        f"Reports of {reason} from {prose.names(nodes, _SHOWN)} are no cause now: {explanation}."
+        for (reason, explanation), nodes in places.items()
+    ]
+    return ["", *lines] if lines else []
 
 
 def _describe(finding: Finding) -> list[str]:
@@ -81,5 +103,5 @@ def _describe(finding: Finding) -> list[str]:
     ]
 
 
-def _as_json(finding: Finding) -> dict[str, Any]:
+def _as_json(finding: Finding | Dismissal) -> dict[str, Any]:
     return finding._asdict() | {"drops": finding.drops.as_json() if finding.drops else None}
