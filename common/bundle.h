@@ -57,6 +57,9 @@ enum hopper_record_type {
 	HOPPER_RECORD_OPTIONAL = 0x8000,
 	HOPPER_RECORD_NOTE,
 	HOPPER_RECORD_ROUTER,
+	/* The parser skips these two, which only hopperctl and hopperd read. */
+	HOPPER_RECORD_ISSUED,
+	HOPPER_RECORD_EXPIRY,
 };
 
 /* What a node can read: a bit for each suite's number, and one for each type of record. */

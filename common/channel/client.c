@@ -2,7 +2,7 @@
 #include "client.h"
 
 enum kind { REPORT = 1, ACKNOWLEDGEMENT, PIECE, FETCH };
-enum record { STATE = 1, EPOCH, COUNTERS, PROBLEM, NOTE, BATCH, DROP, WOULD_DROP, ABILITIES };
+enum record { STATE = 1, EPOCH, COUNTERS, PROBLEM, NOTE, BATCH, DROP, WOULD_DROP, ABILITIES, ROOM };
 enum flag { ON_TRIAL = 1, BYPASSED = 2, BY_BPF = 4, OPEN = 8 };
 
 enum {
@@ -10,6 +10,7 @@ enum {
 	PIECE_AT = 15,
 	FETCH_LEN = 11,
 	ABILITIES_LEN = 9 + sizeof(HOPPER_RELEASE) - 1,
+	ROOM_LEN = 17,
 	PIECE_LEN = 1024,
 	OFFERED_PIECES = 8,
 	WINDOW = 32,
@@ -143,6 +144,18 @@ static void add_abilities(u8 **end, const struct hopper_abilities *abilities)
 	memcpy(record + 9, HOPPER_RELEASE, ABILITIES_LEN - 9);
 }
 
+static void add_room(u8 **end, const struct hopper_room *room)
+{
+	u8 *record = add_record(end, ROOM, ROOM_LEN);
+
+	hopper_put_be(32, record, room->storage);
+	hopper_put_be(32, record + 4, room->memory);
+	hopper_put_be(32, record + 8, room->entries);
+	hopper_put_be(16, record + 12, room->senders);
+	hopper_put_be(16, record + 14, room->flows_per_sender);
+	record[16] = room->macs;
+}
+
 static void add_problem(u8 **end, const char *text, size_t room)
 {
 	size_t len = lesser(strlen(text), lesser(room - 4, HOPPER_MAX_PROBLEM));
@@ -172,8 +185,8 @@ static void add_batch(u8 **end, const struct hopper_client *client)
 }
 
 /* The note or a batch, each at its longest, and all the rest at its longest leave room for most of a problem. */
-_Static_assert(9 + 13 + 4 * 10 + 2 * (4 + 8 * HOPPER_VERDICT_COUNT) + 4 + ABILITIES_LEN + 8 + HOPPER_BATCH_DROPS * 64 +
-				       4 + HOPPER_MAX_PROBLEM * 2 / 3 <=
+_Static_assert(9 + 13 + 4 * 10 + 2 * (4 + 8 * HOPPER_VERDICT_COUNT) + 4 + ABILITIES_LEN + 4 + ROOM_LEN + 8 +
+				       HOPPER_BATCH_DROPS * 64 + 4 + HOPPER_MAX_PROBLEM * 2 / 3 <=
 			       HOPPER_MAX_MESSAGE &&
 		       4 + HOPPER_MAX_NOTE <= 8 + HOPPER_BATCH_DROPS * 64,
 	       "a report must fit in one message");
@@ -192,6 +205,7 @@ static void send_report(struct hopper_client *client)
 	hopper_put_be(32, message + 5, client->finished);
 	add_state(&end, &report);
 	add_abilities(&end, &report.abilities);
+	add_room(&end, &report.room);
 	problem = client->key_problem ?: client->refusal ?: report.problem;
 	if (!client->introduced)
 		add_bytes(&end, NOTE, report.note, lesser(report.note_len, HOPPER_MAX_NOTE));
@@ -223,13 +237,17 @@ void hopper_client_add_drops(struct hopper_client *client, const struct hopper_r
 		hopper_client_changed(client);
 }
 
-static void take_acknowledgement(struct hopper_client *client, const u8 *message, u64 now)
+static void take_acknowledgement(struct hopper_client *client, const u8 *message, size_t len, u64 now)
 {
 	u32 seconds = hopper_get_be(16, message + 5);
+	bool is_prompt = client->unanswered <= QUICK_TRIES;
 
 	client->unanswered = 0;
 	if (!client->report_is_out || hopper_get_be(32, message + 1) != client->report_number)
 		return;
+	/* An answer that somebody has held back would turn the time back. */
+	if (is_prompt && len >= ACKNOWLEDGEMENT_LEN + sizeof(u64))
+		client->told_time = hopper_get_be(64, message + ACKNOWLEDGEMENT_LEN);
 	/* Until now a report has carried the note, and a batch has had to wait. */
 	if (client->introduced)
 		client->drop_count = 0;
@@ -331,7 +349,7 @@ static bool take_sealed(struct hopper_client *client, u8 *datagram, size_t len, 
 		return false;
 	message = datagram + HOPPER_MESSAGE_AT;
 	if (message[0] == ACKNOWLEDGEMENT && len >= ACKNOWLEDGEMENT_LEN)
-		take_acknowledgement(client, message, now);
+		take_acknowledgement(client, message, len, now);
 	else if (message[0] == PIECE && len >= PIECE_AT)
 		take_piece(client, message, len - PIECE_AT, now);
 	hopper_wipe(message, len);
@@ -367,6 +385,7 @@ static bool take_welcome(struct hopper_client *client, const u8 *datagram, size_
 
 bool hopper_client_receive(struct hopper_client *client, u8 *datagram, size_t len, u64 now)
 {
+	client->told_time = 0;
 	if (!hopper_channel_is_call(&client->identity, datagram, len))
 		return take_welcome(client, datagram, len) || take_sealed(client, datagram, len, now);
 	/* The controller is back, so a hello that has slowed down starts afresh. */

@@ -13,6 +13,16 @@ enum { HOPPER_BATCH_DROPS = 8, HOPPER_MAX_PROBLEM = 200 };
 /* In place of a drop's verdict: the node has put back something of its own that was changed on that interface. */
 enum { HOPPER_REPAIRED = 127 };
 
+/* What a node has room for. A field is 0 where it has no such limit. */
+struct hopper_room {
+	u32 storage; /* bytes of a bundle that it can store */
+	u32 memory; /* firmware's bytes for a bundle, and for 8 more with each flow record */
+	u32 entries; /* in the BPF endpoint's table of keys */
+	u16 senders;
+	u16 flows_per_sender;
+	u8 macs;
+};
+
 /* What a node says of itself. Each pointer may be null. */
 struct hopper_report {
 	const struct hopper_summary *summary;
@@ -27,6 +37,7 @@ struct hopper_report {
 	/* The client fills in those of this build, and the node may take some away. */
 	struct hopper_abilities abilities;
 	bool is_open; /* frames can get past the checks, and `problem` says where */
+	struct hopper_room room;
 };
 
 struct hopper_reported_drop {
@@ -87,6 +98,7 @@ struct hopper_client {
 	u32 unanswered;
 	bool report_is_out; /* report_number has been sent, and not acknowledged */
 	bool introduced; /* a report of this association has been acknowledged */
+	u64 told_time; /* the controller's, if the datagram that was last received gave it, or else 0 */
 
 	u32 batch_number;
 	u32 drop_count;

@@ -3,7 +3,6 @@
 import json
 import sqlite3
 import struct
-import time
 from contextlib import closing
 from pathlib import Path
 from types import SimpleNamespace
@@ -84,7 +83,7 @@ def enrolled(operator):
 @pytest.fixture
 def nodes(enrolled, monkeypatch):
     with running(monkeypatch) as controller:
-        monkeypatch.setattr(server, "time", SimpleNamespace(monotonic=lambda: controller.now, time=time.time))
+        monkeypatch.setattr(server, "time", SimpleNamespace(monotonic=lambda: controller.now))
         yield Nodes(controller)
 
 
@@ -217,9 +216,8 @@ def test_other_rekeys_go_on_in_the_old_suite_while_the_new_one_is_held(operator,
         operator.apply(SEALED.replace("tcp/502", "tcp/503"))
     elif cause == "the schedule":
         nodes.rounds(1)
-        server.time.time = lambda: 4e9
+        nodes.controller.now += 86400
         nodes.controller.tick()
-        server.time.time = time.time
     else:
         operator.json(cause)
     nodes.rounds()

@@ -3,6 +3,7 @@
 #include "base/alarms.h"
 #include "harness.h"
 #include "loader.h"
+#include "room.h"
 #include "message.h"
 #include "node.h"
 
@@ -100,6 +101,11 @@ static void run(const struct message *command)
 		return;
 	case TELL_ABILITIES:
 		return result(&hopper_firmware_abilities, sizeof(hopper_firmware_abilities));
+	case TELL_ROOM: {
+		struct hopper_room room = hopper_firmware_room(command->argument);
+
+		return result(&room, sizeof(room));
+	}
 	case DUMP_MEMORY:
 		return result(stack_start, bss_end - stack_start);
 	}

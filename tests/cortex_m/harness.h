@@ -20,6 +20,7 @@ enum kind {
 	MAKE_TAG,
 	SHORTEN_LEASE,
 	TELL_ABILITIES,
+	TELL_ROOM,
 	DUMP_MEMORY,
 	/* Questions to the board, and its answer. */
 	AES_CBC,

@@ -11,6 +11,7 @@ from nacl.bindings import crypto_aead_chacha20poly1305_ietf_decrypt as decrypt
 from nacl.exceptions import CryptoError
 
 from hopper.control import kiss, messages
+from hopper.domain.abilities import Room
 from lab import ROOT
 from support import flipped
 from support.control import IDENTIFIER, KEY, enrolment, pieces_of
@@ -153,7 +154,8 @@ def test_the_longest_reports_carry_the_note_and_then_each_batch_until_it_is_ackn
     node.core.core_add_drops(node.client, 3)
     first = node.associate()
     assert (first.serial, first.trial, first.data, first.control) == (7, True, ((5, 6), 5), ((1, 2), 2))
-    assert (first.counters[:3], first.problem) == ((11, 12, 0), "a" + "ü" * 79)
+    assert (first.counters[:3], first.problem) == ((11, 12, 0), "a" + "ü" * 69)
+    assert first.room == Room(1, 2, 3, 4, 5, 6)
     assert (len(first.note), first.batch) == (512, None)
 
     node.core.core_add_drops(node.client, 4)
@@ -167,6 +169,17 @@ def test_the_longest_reports_carry_the_note_and_then_each_batch_until_it_is_ackn
     assert node.acknowledge().batch == (second.batch + 1) % 2**32
     before = node.now
     assert (node.acknowledge().batch, 480_000 <= node.now - before <= 600_000) == (None, True)
+
+
+@pytest.mark.parametrize(("repeats", "told"), [(0, 1234500), (8, 0)])
+def test_the_controllers_time_is_taken_only_from_a_prompt_acknowledgement(repeats, told):
+    node = Node()
+    node.associate()
+    node.core.hopper_client_changed(node.client)
+    for _ in range(1 + repeats):
+        (report,) = node.read(node.wait())
+    node.tell(messages.acknowledgement(report.number, 600, 1234.5))
+    assert node.core.core_told_time(node.client) == told
 
 
 @pytest.mark.parametrize(("skipped", "opens"), [(0, True), (kiss.MAX_SKIP, True), (kiss.MAX_SKIP + 1, False)])

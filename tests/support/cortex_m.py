@@ -179,6 +179,10 @@ class Board:
         masks = struct.unpack("<QQ", self.call(Kind.TELL_ABILITIES).result)
         return [{bit for bit in range(64) if mask >> bit & 1} for mask in masks]
 
+    def room(self, storage=0):
+        """The fields of the room that it reports, on a board that can store settings of this length."""
+        return struct.unpack_from("<IIIHHB", self.call(Kind.TELL_ROOM, storage).result)
+
     def call(self, kind, argument=0, data=b""):
         try:
             self.emulator.write(kind, argument, data, self.uptime)

@@ -23,13 +23,13 @@ class Controller:
         self.now += 2
         self.server._chores(self.now)
 
-    def hear(self, node, flags=0, more=b""):
+    def hear(self, node, flags=0, more=b"", finished=0):
         (peer,) = (peer for peer in self.server._fleet.peers.values() if peer.node == node)
         peer.line.installation.generation = 1
         state = record(1, struct.pack(">QB", self.server.domain.serial, flags)) + record(
             2, struct.pack(">I??", 1, 0, 1)
         )
-        self.server._hear(peer, struct.pack(">BII", 1, 1, 0) + state + more)
+        self.server._hear(peer, struct.pack(">BII", 1, 1, finished) + state + more)
 
     def rounds(self, count, nodes):
         for _ in range(count):

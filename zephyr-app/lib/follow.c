@@ -7,6 +7,7 @@
 #include "loader.h"
 #include "module.h"
 #include "base/records.h"
+#include "room.h"
 
 LOG_MODULE_DECLARE(hopper, CONFIG_HOPPER_LOG_LEVEL);
 
@@ -129,6 +130,7 @@ static void fill_report(struct hopper_client *self, struct hopper_report *report
 {
 	hopper_counts_read(&counts);
 	report->abilities = hopper_firmware_abilities;
+	report->room = hopper_firmware_room(hopper_setting_room());
 	report->summary = &current.summary;
 	report->counters = counts.packets;
 	report->would_drop = counts.would_drop;

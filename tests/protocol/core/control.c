@@ -32,6 +32,11 @@ const u8 *core_identity_key(const struct hopper_identity *identity)
 	return identity->key;
 }
 
+u32 core_told_time(const struct hopper_client *client)
+{
+	return client->told_time;
+}
+
 /* The longest report there can be. */
 void core_fill_report(struct hopper_report *report, const char *problem)
 {
@@ -45,8 +50,8 @@ void core_fill_report(struct hopper_report *report, const char *problem)
 	static const u64 counters[HOPPER_VERDICT_COUNT] = { 11, 12 };
 	static const u8 note[HOPPER_MAX_NOTE] = "note";
 
-	*report = (struct hopper_report){ &summary, counters, problem,		 note, sizeof(note), true, true,
-					  true,	    counters, report->abilities, false };
+	*report = (struct hopper_report){ &summary, counters, problem,		 note,	sizeof(note),	     true, true,
+					  true,	    counters, report->abilities, false, { 1, 2, 3, 4, 5, 6 } };
 }
 
 void core_add_drops(struct hopper_client *client, u32 packets)

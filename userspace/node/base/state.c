@@ -5,7 +5,7 @@
 
 #include "base/state.h"
 
-enum { BOOT_ID_LEN = 36, TRIAL_BUNDLE_AT = BOOT_ID_LEN + 8 };
+enum { TRIAL_BUNDLE_AT = BOOT_ID_LEN + 8 };
 enum { IDENTIFIER_AT = 2, GENERATION_AT = 10, KEY_AT = 14, IDENTITY_LEN = KEY_AT + HOPPER_SECRET_LEN };
 
 const struct record_kind identity_kind = { "identity", "HOPI" }, trial_kind = { "trial", "HOPT" };
@@ -18,7 +18,7 @@ u64 boot_time(void)
 	return now.tv_sec * 1000ull + now.tv_nsec / 1000000;
 }
 
-static int read_boot_id(u8 *id)
+int read_boot_id(u8 *id)
 {
 	int file = open("/proc/sys/kernel/random/boot_id", O_RDONLY | O_CLOEXEC), result = 0;
 

@@ -8,6 +8,8 @@
 
 #define LAST_BUNDLE "bundle"
 
+enum { BOOT_ID_LEN = 36 };
+
 /* A parsed bundle with its bytes. All zeros is none. */
 struct held {
 	struct buffer file;
@@ -19,6 +21,7 @@ extern const struct record_kind identity_kind, trial_kind;
 
 /* Milliseconds after boot, counting sleep. */
 u64 boot_time(void);
+int read_boot_id(u8 *id);
 void held_wipe(struct held *held);
 /* Parses `held->file`. Returns null, or what is wrong. */
 const char *held_parse(struct held *held);

@@ -4,6 +4,7 @@
 
 #include "channel/enrolment.h"
 #include "channel/keep.h"
+#include "datapath/expiry.h"
 #include "datapath/host/endpoint_maps.h"
 #include "datapath/loader.h"
 
@@ -23,14 +24,14 @@ static int restore(const struct store *store, struct held *held)
 	/* What a crash left in force but not stored was never reported, so going back on it is safe. */
 	load.may_be_older = state_read_identity(store, summary, NULL);
 	load.may_be_older |= state_read_trial(store, held, &trial);
-	if (trial.trial_end > boot_time() / 1000 && !node_load(store, &trial, &load)) {
+	if (trial.trial_end > boot_time() / 1000 && !expiry_load(store, &trial, &load)) {
 		held_wipe(held);
 		*held = trial;
 		return 0;
 	}
 	ended = trial.bundle.summary.serial;
 	held_wipe(&trial);
-	if (node_load(store, held, &load))
+	if (expiry_load(store, held, &load))
 		return -1;
 	if (ended)
 		warnx("the trial of serial %" PRIu64 " was not confirmed: back at serial %" PRIu64, ended,
@@ -65,7 +66,7 @@ static int load_and_store(const struct store *store, const struct held *held, co
 
 	if (state_draft(store, held, name))
 		return -1;
-	if (node_load(store, held, load)) {
+	if (expiry_load(store, held, load)) {
 		store_discard(store);
 		return -1;
 	}
@@ -146,7 +147,7 @@ static int load_bundle(const struct store *store, struct held *held, const struc
 		return fail(KEYS_STAY, load->name, error);
 	if (load->mode == LOAD_UNATTENDED && controller_knows_better(store, &held->bundle.summary))
 		return restore_instead(store, held);
-	if (node_load(store, held, load))
+	if (expiry_load(store, held, load))
 		return -1;
 	if (store_write(store, LAST_BUNDLE, held->file.bytes, held->file.len))
 		warnx("warning: the keys are in force, but hopperd cannot bring them back after a restart");

@@ -7,6 +7,7 @@
 #include "datapath/forwarder/attach.h"
 #include "datapath/loader.h"
 #include "hopperd/alarms.h"
+#include "hopperd/countdown.h"
 #include "hopperd/transport.h"
 #include "links/site_links.h"
 
@@ -21,6 +22,7 @@ struct daemon {
 	struct buffer settings;
 	u32 checksum;
 	u64 trial_end;
+	struct countdown countdown;
 
 	int watcher; /* inotify, on the state folder, or -1 */
 	int watch;

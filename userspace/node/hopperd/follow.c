@@ -72,6 +72,8 @@ static void fill_report(struct hopper_client *client, struct hopper_report *repo
 	report->bypassed = daemon->alarms.bypassed;
 	report->abilities = daemon->alarms.abilities;
 	report->by_bpf = daemon->alarms.by_bpf;
+	report->room.storage = HOPPER_BUNDLE_MAX;
+	report->room.entries = report->by_bpf ? CONFIG_HOPPER_BPF_ENTRIES : 0;
 	report->problem = daemon_problem(daemon);
 	report->on_trial = daemon->trial_end;
 	report->note = hopper_records_next(&settings, HOPPER_RECORD_NOTE);
@@ -109,6 +111,8 @@ static void take_reply(struct daemon *daemon, const struct reply *reply)
 
 	if (hopper_client_receive(&daemon->client, reply->message, reply->len, boot_time()))
 		daemon->last_contact = boot_time();
+	if (daemon->client.told_time)
+		countdown_set(daemon, daemon->client.told_time);
 	/* Hellos take turns in the control epochs. Stay in the one that was answered. */
 	if (generation != daemon->client.identity.generation)
 		daemon->transport.epoch = reply->epoch;

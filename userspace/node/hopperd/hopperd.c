@@ -74,6 +74,7 @@ static int keep_time(struct daemon *daemon)
 		daemon_check_state(daemon);
 		if (daemon->trial_end && now / 1000 >= daemon->trial_end)
 			daemon_reload(daemon, NULL);
+		countdown_tick(daemon);
 		if (site_links_are_troubled(&daemon->site_links))
 			daemon_check_network(daemon);
 		alarms_collect(&daemon->alarms);

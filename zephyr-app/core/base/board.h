@@ -23,6 +23,8 @@ void hopper_loop_back(const u8 *frame, size_t len);
 
 /* Returns the stored length, which may be more than `room`, or 0. */
 size_t hopper_setting_read(const char *name, void *bytes, size_t room);
+/* The longest setting that can be written, or 0 if that is not known. */
+size_t hopper_setting_room(void);
 /* Whole or not at all, even in a power cut. A length of 0 removes it. */
 bool hopper_setting_write(const char *name, const void *bytes, size_t len);
 

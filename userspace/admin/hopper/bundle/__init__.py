@@ -25,7 +25,7 @@ from hopper.bundle.layout import (
     unpack_flow,
     unpack_free_bits,
 )
-from hopper.bundle.model import Bundle, BundleEpoch, Device, Link
+from hopper.bundle.model import Bundle, BundleEpoch, Device, Expiry, Link
 from hopper.bundle.reader import decode
 from hopper.bundle.writer import encode, pack_keys
 
@@ -36,6 +36,7 @@ __all__ = [
     "CUSTOM_KINDS",
     "Device",
     "Enrolment",
+    "Expiry",
     "KEEP_ALL",
     "LEGACY_KINDS",
     "LINK_KEY_SIZE",

@@ -49,6 +49,8 @@ DEVICE = struct.Struct(">17sB6s16s")
 LINK = struct.Struct(">16sBBIHH17s17s16s17sB")
 GROUP = struct.Struct(">17sI")
 LINK_KEY = struct.Struct(f">I{LINK_KEY_SIZE}s")
+ISSUED = struct.Struct(">Q")
+EXPIRY = struct.Struct(f">QH?{FLOW.size}s")
 CRC_SIZE = 4
 FIRST_OPTIONAL_TYPE = 0x8000
 
@@ -94,6 +96,8 @@ class Type(IntEnum):
     ROUTING = 31
     NOTE = 0x8001
     ROUTER = 0x8002
+    ISSUED = 0x8003
+    EXPIRY = 0x8004
 
 
 def require(condition: bool, problem: str) -> None:

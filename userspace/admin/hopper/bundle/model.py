@@ -38,6 +38,15 @@ class Device(NamedTuple):
     port: str = ""
 
 
+class Expiry(NamedTuple):
+    """The flows from `first` up to `last_port` end at `time`, in milliseconds on the controller's clock."""
+
+    time: int
+    first: Flow
+    last_port: int
+    is_received: bool
+
+
 @dataclass(frozen=True)
 class Link:
     """One end of a site link. `local` and `remote` are on the foreign network; `mtu` and `inner` hold inside it."""
@@ -63,6 +72,7 @@ class Bundle:
     default to those of the data epochs' receivers that are not devices. `controllers` maps an address to its port.
     `kept` maps the number of an epoch that the node fills in from the bundle in force to whether it is for sending.
     `routers` maps an address to the length of its network's prefix. `protected` names a host's interfaces.
+    `issued` is when it was written, on the clock of its `expiries`.
     """
 
     domain: str
@@ -93,6 +103,8 @@ class Bundle:
     routers: dict[bytes, int] = field(default_factory=dict)
     limits_replays: bool = False
     protected: list[str] = field(default_factory=list)
+    issued: int = 0
+    expiries: list[Expiry] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         if self.addresses is None:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from hopper.bundle import layout
 from hopper.bundle.layout import BundleError, Type, require, unpack_address, unpack_flow, unpack_free_bits
-from hopper.bundle.model import Bundle, BundleEpoch, Device, Link
+from hopper.bundle.model import Bundle, BundleEpoch, Device, Expiry, Link
 from hopper.protocol import ENCRYPTED, KEY_SIZE, Flow, FreeBits, Parameters, cut, is_group
 from hopper.suites import SUITES
 
@@ -105,6 +105,11 @@ def _read_setting(bundle: Bundle, kind: Type, value: bytes) -> None:
         bundle.routers[unpack_address(address)] = length
     elif kind == Type.NOTE:
         bundle.note = value
+    elif kind == Type.ISSUED:
+        (bundle.issued,) = layout.ISSUED.unpack(value)
+    elif kind == Type.EXPIRY:
+        time, last_port, is_received, flow = layout.EXPIRY.unpack(value)
+        bundle.expiries.append(Expiry(time, unpack_flow(flow), last_port, is_received))
     elif kind == Type.REPLAY_LIMIT:
         require(not value, "a replay limit with contents")
         bundle.limits_replays = True

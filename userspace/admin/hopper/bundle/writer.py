@@ -59,6 +59,10 @@ def _records(bundle: Bundle) -> Iterator[tuple[Type, bytes]]:
         yield Type.ROUTER, layout.ROUTER.pack(pack_address(address), length)
     if bundle.limits_replays:
         yield Type.REPLAY_LIMIT, b""
+    if bundle.issued:
+        yield Type.ISSUED, layout.ISSUED.pack(bundle.issued)
+    for time, first, last_port, is_received in bundle.expiries:
+        yield Type.EXPIRY, layout.EXPIRY.pack(time, last_port, is_received, pack_flow(first))
     if bundle.note:
         yield Type.NOTE, bundle.note
     # What a node keeps is always older than what it is given.

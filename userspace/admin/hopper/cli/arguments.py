@@ -96,6 +96,13 @@ COMMANDS: dict[str, tuple[str, str, list[Option]]] = {
             *(_POLICY, _STATE, _JSON, _DRY_RUN, _WAIT),
             _option("--confirm-within", metavar="TIME", type=_duration, help="undo it unless it is confirmed in time"),
             _flag("--at-once", "go to the policy's stages in one step, which can lose packets"),
+            _option(
+                "--ignore-room",
+                metavar="NODE",
+                type=_name,
+                action="append",
+                help="apply it even if it does not fit this node",
+            ),
         ],
     ),
     "confirm": ("policy", "keep the policy that is on trial", [_STATE, _JSON, _WAIT]),

@@ -26,15 +26,17 @@ _Table = dict[tuple[str | bool, ...], Sighting]
 
 
 class Alarms:
-    def __init__(self, known: list[Sighting], say: Callable[[str, int], None]) -> None:
+    def __init__(
+        self, known: list[Sighting], say: Callable[[str, int], None], stamp: Callable[[], float] = time.time
+    ) -> None:
         # Apart, so that a flood of ordinary drops pushes out no alarm, and nothing that was observed.
         self._drops: _Table = {}
         self._alarms: _Table = {}
         self._let_through: _Table = {}
         for one in known:
             self._table_of(one)[_key(one)] = one
-        self.changed = False
-        self._say = say
+        self.changed = True
+        self._say, self._stamp = say, stamp
         self._second, self._lines, self._unsaid = 0, 0, 0
 
     def sightings(self) -> list[Sighting]:
@@ -66,6 +68,11 @@ class Alarms:
         self._count(Sighting(node, "", "open", "all flows", alarm=True))
         self._raise(f"open at {node}: {problem}", 1, now)
 
+    def add_event(self, place: str, reason: str, what: str, outcome: str, now: float) -> None:
+        """One that concerns no packet."""
+        self._count(Sighting(place, "", reason, what, alarm=True))
+        self._raise(f"{reason} at {place}: {what}; {outcome}", 1, now)
+
     def _add_repair(self, node: str, drop: Drop, now: float) -> None:
         self._count(Sighting(node, drop.interface, REPAIRED, "all flows", alarm=True))
         place = f"{node} on {drop.interface}" if drop.interface else node
@@ -94,8 +101,8 @@ class Alarms:
 
     def _count(self, new: Sighting) -> None:
         table, key = self._table_of(new), _key(new)
-        one = table[key] = table.pop(key, replace(new, packets=0, first=time.time()))
-        one.packets, one.last, self.changed = one.packets + new.packets, time.time(), True
+        one = table[key] = table.pop(key, replace(new, packets=0, first=self._stamp()))
+        one.packets, one.last, self.changed = one.packets + new.packets, self._stamp(), True
         if len(table) > MAX_SIGHTINGS and table is not self._let_through:
             del table[next(iter(table))]
 

@@ -3,7 +3,6 @@
 import heapq
 import itertools
 import math
-import time
 from collections.abc import Callable, Iterable
 
 from hopper.bundle import BundleError, encode
@@ -12,6 +11,7 @@ from hopper.control.associations import ControlChannel, Line
 from hopper.control.messages import Fetch, Report, Share
 from hopper.control.peer import Offer, Peer, Target
 from hopper.control.rejoining import Crowd, next_share
+from hopper.control.timekeeper import Timekeeper
 from hopper.control.wire import Sender
 from hopper.domain.issuer import Issuer
 from hopper.state import Installation
@@ -26,12 +26,12 @@ _TURNS = 32
 
 
 class Fleet:
-    def __init__(self, channel: ControlChannel, issuer: Issuer, say: Callable[[str], None]) -> None:
+    def __init__(self, channel: ControlChannel, issuer: Issuer, clock: Timekeeper, say: Callable[[str], None]) -> None:
         self.peers: dict[bytes, Peer] = {}
         self.lagging: set[Peer] = set()  # of those that a step waits for
         self.touched: set[Peer] = set()  # whose status has changed
         self.last_move = -math.inf  # when a node last reported another bundle
-        self._channel, self._issuer, self._say = channel, issuer, say
+        self._channel, self._issuer, self._clock, self._say = channel, issuer, clock, say
         self._crowd = Crowd()
         self._regular: dict[str, Peer] = {}  # by node
         self._waiting: set[Peer] = set()  # for others, while they rejoin
@@ -68,13 +68,13 @@ class Fleet:
     def hear(self, peer: Peer, message: Report | Fetch, now: float) -> None:
         if peer.association is not peer.line.association:
             peer.association, peer.offer, peer.transfers, peer.rests_until = peer.line.association, None, 0, 0
-        peer.last_contact, peer.tries = time.time(), 0
+        peer.last_contact, peer.tries = self._clock.stamp(), 0
         if isinstance(message, Fetch):
             if peer.offer and peer.offer.transfer == message.transfer and not self._cannot_read(peer):
                 self._send_pieces(peer, peer.offer, message.pieces)
                 self._look_at(peer, now + _RETRY_SECONDS[-2], postpone=True)
             return
-        self._channel.send(peer.line, messages.acknowledgement(message.number, REPORT_SECONDS))
+        self._channel.send(peer.line, messages.acknowledgement(message.number, REPORT_SECONDS, self._time_for(peer)))
         if not peer.fresh:
             self._wait_again_for_those_with(message.data, now)
             peer.owes_since = None
@@ -85,7 +85,7 @@ class Fleet:
         peer.excused, peer.report, peer.fresh = False, message, True
         if peer.offer and peer.offer.transfer == message.finished:
             if peer.holds == peer.offer.target:
-                peer.owes_since = None
+                peer.owes_since, peer.lacks_expiries = None, False
             else:
                 peer.rests_until = now + _REST_SECONDS
             peer.offer = None
@@ -137,6 +137,11 @@ class Fleet:
             return []
         return peer.report.abilities.lacks(domain.live_suites, domain.features(peer.node))
 
+    def _time_for(self, peer: Peer) -> float | None:
+        """For a node with flows that expire. A clock that is behind the state is wrong, and would revive some."""
+        now = self._clock.now() if self._issuer.has_expiries(peer.node) else None
+        return now if now and now >= self._issuer.domain.judged_at else None
+
     def _live(self) -> Target:
         domain = self._issuer.domain
         return Target(domain.serial, Share(tuple(epoch.number for epoch in domain.epochs), domain.sending))
@@ -158,7 +163,7 @@ class Fleet:
         if (lacks := self._cannot_read(peer)) and peer.offer:
             peer.offer = None
             self._recount(peer)
-        if wanted and wanted == peer.holds and not peer.offer:
+        if wanted and wanted == peer.holds and not peer.offer and not peer.lacks_expiries:
             peer.owes_since = None
             if not self.is_current(peer):
                 self._waiting.add(peer)
@@ -186,7 +191,10 @@ class Fleet:
         if peer.offer and peer.offer.target == wanted:
             return self._send_pieces(peer, peer.offer, [0])
         try:
-            bundle = encode(self._issuer.bundle(peer.node, *wanted.data))
+            share = self._issuer.bundle(peer.node, *wanted.data)
+            if (can := peer.line.installation.abilities) and can.ends_flows:
+                share = self._issuer.with_expiries(share, max(self._clock.now(), self._issuer.domain.judged_at))
+            bundle = encode(share)
         except BundleError as error:
             return self._say(str(error))
         peer.transfers += 1
@@ -197,7 +205,7 @@ class Fleet:
 
     def _send_pieces(self, peer: Peer, offer: Offer, numbers: Iterable[int]) -> None:
         trial = self._issuer.domain.trial
-        seconds = max(math.ceil(trial.deadline - time.time()), 1) if trial else 0
+        seconds = max(math.ceil(trial.seconds_left()), 1) if trial else 0
         if offer.target.serial != self._issuer.domain.serial:
             return
         for number in numbers:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from hopper.bundle import unpack_flow
-from hopper.domain.abilities import FIRST_RELEASE, Abilities
+from hopper.domain.abilities import FIRST_RELEASE, Abilities, Room
 from hopper.protocol import VERDICTS, Flow
 
 REPORT, ACKNOWLEDGEMENT, PIECE, FETCH = 1, 2, 3, 4
@@ -14,13 +14,14 @@ FIRST_PIECES = 8
 # In place of a drop's reason: the node has put back something of its own, as many times as `packets` says.
 REPAIRED = "repaired"
 
-_STATE, _EPOCH, _COUNTERS, _PROBLEM, _NOTE, _BATCH, _DROP, _WOULD_DROP, _ABILITIES = range(1, 10)
+_STATE, _EPOCH, _COUNTERS, _PROBLEM, _NOTE, _BATCH, _DROP, _WOULD_DROP, _ABILITIES, _ROOM = range(1, 11)
 _ON_TRIAL, _BYPASSED, _BPF, _OPEN = 1, 2, 4, 8
 _REASONS = dict(enumerate(VERDICTS)) | {127: REPAIRED}
 _LET_THROUGH = 128
 _RECORD = struct.Struct(">HH")
 _DROP_START = struct.Struct(">40sBI")
 _ABILITIES_START = struct.Struct(">BQ")
+_ROOM_FIELDS = struct.Struct(">IIIHHB")
 _MAX_DROPS = 8
 
 
@@ -59,6 +60,7 @@ class Report:
     bpf: bool = False
     would_drop: tuple[int, ...] = ()
     abilities: Abilities = FIRST_RELEASE
+    room: Room | None = None
 
 
 class Fetch(NamedTuple):
@@ -106,6 +108,8 @@ def _read_record(report: Report, kind: int, value: bytes) -> None:
         report.would_drop = _counters(value)
     elif kind == _ABILITIES:
         report.abilities = Abilities(_text(value[_ABILITIES_START.size :][:15]), *_ABILITIES_START.unpack_from(value))
+    elif kind == _ROOM:
+        report.room = Room(*_ROOM_FIELDS.unpack_from(value))
     elif kind == _PROBLEM:
         report.problem = _text(value[:200])
     elif kind == _NOTE:
@@ -130,8 +134,9 @@ def _text(value: bytes) -> str:
     return "".join(letter if letter.isprintable() else "?" for letter in value.decode(errors="replace"))
 
 
-def acknowledgement(number: int, seconds: int) -> bytes:
-    return struct.pack(">BIH", ACKNOWLEDGEMENT, number, seconds)
+def acknowledgement(number: int, seconds: int, time_of_day: float | None = None) -> bytes:
+    told = b"" if time_of_day is None else struct.pack(">Q", max(int(1000 * time_of_day), 1))
+    return struct.pack(">BIH", ACKNOWLEDGEMENT, number, seconds) + told
 
 
 def piece(transfer: int, bundle: bytes, number: int, trial_seconds: int) -> bytes:

@@ -27,7 +27,7 @@ class Peer:
     """An `excused` one holds no step up; the others are `counted` in the crowd. A `fresh` one has reported lately.
 
     `owes_since` is when it was first asked for what it has yet to do, and `due` when it is next looked at; both are on
-    the monotonic clock.
+    the monotonic clock. One that `lacks_expiries` got its bundle before it could read those.
     """
 
     line: Line
@@ -44,6 +44,7 @@ class Peer:
     rests_until: float = 0
     batch: int | None = None
     last_contact: float | None = None
+    lacks_expiries: bool = False
 
     @property
     def node(self) -> str:

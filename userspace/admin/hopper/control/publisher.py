@@ -9,7 +9,7 @@ from hopper.control.messages import Report, Share
 from hopper.control.peer import Peer
 from hopper.protocol import VERDICTS
 from hopper.state import State
-from hopper.state.reports import OUTDATED_KEY, Heard
+from hopper.state.reports import OUTDATED_KEY, Clock, Heard
 from hopper.util.errors import HopperError
 
 _INTERVAL = 1
@@ -41,12 +41,14 @@ class Publisher:
                 would_drop=tuple(heard.would_drop.get(verdict, 0) for verdict in VERDICTS),
             )
 
-    def publish(self, fleet: Fleet, alarms: Alarms, dropped: dict[str, int], reached: int, now: float) -> None:
+    def publish(
+        self, fleet: Fleet, alarms: Alarms, dropped: dict[str, int], reached: int, clock: Clock, now: float
+    ) -> None:
         """A full disk costs the status, and not the service."""
         if now < self._next and reached == self._reached:
             return
         self._next, self._reached = now + _INTERVAL, reached
-        facts: dict[str, Any] = {"reached": reached, "dropped": dropped}
+        facts: dict[str, Any] = {"reached": reached, "dropped": dropped, "clock": clock}
         if alarms.changed:
             facts["sightings"] = alarms.sightings()
         try:

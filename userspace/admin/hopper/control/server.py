@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable
 from contextlib import ExitStack, closing
 from dataclasses import replace
+from functools import partial
 
 from hopper.control import messages
 from hopper.control.alarms import Alarms
@@ -16,12 +17,16 @@ from hopper.control.messages import Drop, Report
 from hopper.control.pacer import Pacer
 from hopper.control.peer import Peer
 from hopper.control.publisher import Publisher
+from hopper.control.timekeeper import Timekeeper
 from hopper.control.wire import Wire
 from hopper.domain import Domain, abilities, describe, note, transitions
 from hopper.domain.issuer import Issuer
+from hopper.domain.room import Needs
 from hopper.policy.stages import ENFORCE
 from hopper.state import Installation, State, recovery, updates
 from hopper.state.store import readers_of
+from hopper.util import times
+from hopper.util.clock import BEHIND_SECONDS
 from hopper.util.errors import HopperError
 
 _TICK = 0.05
@@ -31,6 +36,7 @@ _RETRY_SECONDS = 5
 # However the nodes behave, a step takes at most this many times the policy's patience, and its drain time.
 _PATIENCE_LIMIT = 5
 _CONTROL_EPOCHS_AHEAD = 64
+_HERE = "the controller"
 
 
 def say(text: str, priority: int = syslog.LOG_INFO) -> None:
@@ -39,9 +45,11 @@ def say(text: str, priority: int = syslog.LOG_INFO) -> None:
 
 
 class Server:
-    def __init__(self, state: State, stack: ExitStack) -> None:
+    def __init__(self, state: State, stack: ExitStack, before: Domain | None = None) -> None:
+        """`before` is what this process served until other files took the state's place."""
         syslog.openlog("hopper", syslog.LOG_PID, syslog.LOG_DAEMON)
         self.stopping = False
+        self._state, self._incarnation = state, state.incarnation()
         self._store = stack.enter_context(closing(state.connect(write=True)))
         stack.enter_context(state.lead())
         with self._store.transaction():
@@ -49,20 +57,32 @@ class Server:
         self._channel = ControlChannel(Wire(self.domain.require_controller()))
         stack.callback(lambda: self._channel.wire.close())
         self._publisher = stack.enter_context(closing(Publisher(state, self._complain)))
-        self._fleet = Fleet(self._channel, self._issuer, lambda text: say(text, syslog.LOG_WARNING))
+        self._clock = Timekeeper(self._publisher.before.clock, partial(self._raise, "clock"), say)
+        self._fleet = Fleet(self._channel, self._issuer, self._clock, lambda text: say(text, syslog.LOG_WARNING))
         self._pacer = Pacer(self._fleet)
-        self._alarms = Alarms(self._publisher.before.sightings, say)
+        self._alarms = Alarms(self._publisher.before.sightings, say, self._clock.stamp)
         self._changed_abilities: dict[bytes, Installation] = {}
         self._notes: list[note.Note] = []
         self._version, self._reached, self._complaint = -1, 0, ""
         self._started = self._changed = time.monotonic()
         self._ready: float | None = None  # when the nodes were first ready for the next step
         self._next_save = self._next_alarm = self._next_try = 0.0
+        self._needs = Needs(self.domain)
+        # When the newest epoch was made. A clock that has jumped back must not put the next rekey off for years.
+        self._born = self._started - abs(self._clock.now() - self.domain.epochs[-1].created)
         self._use_control_epochs()
+        if before:
+            self._remember(before)
+        if (behind := self.domain.judged_at - self._clock.now()) > BEHIND_SECONDS:
+            what = f"the clock is {times.describe_duration(behind)} behind the state"
+            self._raise("clock", what, "set it, or if it is right, apply the policy again")
 
     @property
     def domain(self) -> Domain:
         return self._issuer.domain
+
+    def stop(self, *_: object) -> None:
+        self.stopping = True
 
     def run(self) -> None:
         say(f"controller of {self.domain.name} is listening, at serial {self.domain.serial}")
@@ -71,6 +91,8 @@ class Server:
             now = time.monotonic()
             arrived = not self._fleet.lagging and self._reached != self.domain.serial and not self.domain.unverified
             if now >= next_chores or arrived or (self._notes and now >= self._next_try):
+                if self._state.incarnation() not in (self._incarnation, None):
+                    return say("other files have taken the state's place; reading those", syslog.LOG_WARNING)
                 self._chores(now)
                 next_chores = time.monotonic() + _TICK
             pause = min(self._fleet.work(time.monotonic()), _TICK)
@@ -87,9 +109,8 @@ class Server:
         self._fleet.hear(peer, message, now)
         if not isinstance(message, Report):
             return
-        if (installation := peer.line.installation).abilities != message.abilities:
-            installation.abilities = message.abilities
-            self._changed_abilities[installation.identifier] = installation
+        if peer.line.installation.abilities != (can := replace(message.abilities, room=message.room)):
+            self._take_abilities(peer, can, now)
         if message.bypassed and not (before and before.bypassed):
             self._alarms.add_bypass(peer.node, now)
         if message.open and not (before and before.open):
@@ -101,15 +122,35 @@ class Server:
             for drop in message.drops:
                 self._alarms.add(self.domain, peer.node, drop, now)
 
+    def _take_abilities(self, peer: Peer, can: abilities.Abilities, now: float) -> None:
+        installation, known = peer.line.installation, peer.line.installation.abilities
+        installation.abilities, self._changed_abilities[installation.identifier] = can, installation
+        if peer.node not in self.domain.nodes:
+            return
+        peer.lacks_expiries = bool(
+            known and not known.ends_flows and can.ends_flows and self._issuer.has_expiries(peer.node)
+        )
+        for one in self._needs.overflows(peer.node, can.room) if can.room else ():
+            self._alarms.add_event(peer.node, "room", f"too little {one.limit.replace('_', ' ')}", str(one), now)
+
+    def _raise(self, reason: str, what: str, outcome: str) -> None:
+        self._alarms.add_event(_HERE, reason, what, outcome, time.monotonic())
+
+    def _remember(self, before: Domain) -> None:
+        """If the state has gone back while we ran, our own note tells it so. The nodes send theirs only once."""
+        if (found := note.read(self.domain, note.write(before))) and recovery.is_news(self.domain, found):
+            self._notes.append(found)
+
     def _chores(self, now: float) -> None:
         """While the state cannot be read or written, the nodes are still served from memory."""
         wire = self._channel.wire
+        self._clock.check(self.domain.judged_at)
         try:
             if now >= self._next_try:
                 if self._store.version() != self._version:
                     with self._store.transaction():
                         self._refresh()
-                if now >= self._next_save or (self._changed_abilities and not self._fleet.lagging):
+                if now >= self._next_save or self._notes or (self._changed_abilities and not self._fleet.lagging):
                     self._next_save = now + _SAVE_SECONDS
                     self._save_installations()
                 if not self._changed_abilities and (change := self._change_due(now)):
@@ -120,23 +161,24 @@ class Server:
         if wire.bad_tags and now >= self._next_alarm:
             self._next_alarm = now + _ALARM_SECONDS
             for (flow, reason), count in wire.bad_tags.items():
-                self._alarms.add(self.domain, "the controller", Drop(flow, reason, count, ""), now)
+                self._alarms.add(self.domain, _HERE, Drop(flow, reason, count, ""), now)
             wire.bad_tags.clear()
         self._alarms.flush(now)
         if not self._fleet.lagging and not self.domain.unverified:
             self._reached = self.domain.serial
-        self._publisher.publish(self._fleet, self._alarms, wire.dropped, self._reached, now)
+        self._publisher.publish(self._fleet, self._alarms, wire.dropped, self._reached, self._clock.record(), now)
 
     def _refresh(self) -> None:
         """Takes up what a command has written."""
         version, fingerprint = self._store.version(), self._store.fingerprint()
         if fingerprint != self._fingerprint:
-            domain = self._store.require()
+            before, domain = self.domain, self._store.require()
             if self._issuer.can_follow(domain):
                 self._issuer.follow(domain)
                 self._take_up(self._issuer)
             else:
                 self._take_up(Issuer(domain))
+            self._remember(before)
             say(f"following the state to serial {self.domain.serial}")
         self._fleet.register(self._store.installations(), self._publisher.recall)
         self._follow_readers()
@@ -152,17 +194,22 @@ class Server:
                 wire.close()
             except HopperError as error:
                 say(f"{error}; going on at the old address", syslog.LOG_ERR)
+        if issuer.domain.epochs[-1].number != self._needs.domain.epochs[-1].number:
+            self._born = time.monotonic()
         self._issuer, self._changed, self._ready = issuer, time.monotonic(), None
+        self._needs = Needs(issuer.domain)
         self._use_control_epochs()
         self._fleet.follow(issuer)
 
     def _use_control_epochs(self) -> None:
-        epochs = self.domain.control.epochs
-        ahead = range(1, _CONTROL_EPOCHS_AHEAD + 1) if self.domain.recovery or self.domain.unverified else ()
-        self._channel.wire.use([*epochs, *(epochs[-1].later(epochs[-1].number + count) for count in ahead)])
+        """Later ones too: nothing tells a state that it has been rolled back, but for a node that is ahead of it."""
+        epochs = list(self.domain.control.epochs)
+        for _ in range(_CONTROL_EPOCHS_AHEAD):
+            epochs.append(epochs[-1].later(epochs[-1].number + 1))
+        self._channel.wire.use(epochs)
 
     def _change_due(self, now: float) -> Callable[[], Domain] | None:
-        domain, store, clock = self.domain, self._store, time.time()
+        domain, store, clock = self.domain, self._store, self._clock.now()
         controller = domain.require_controller()
         if self._notes:
             return self._catch_up
@@ -172,10 +219,12 @@ class Server:
         if domain.unverified:
             waited = now - self._started > controller.patience
             return self._verify if waited or self._has_heard_enough(now) else None
-        if domain.trial and clock >= domain.trial.deadline:
-            return lambda: updates.undo(store, domain, "undo for want of confirmation", lapsed=True)[0]
-        if domain.next_expiry and clock >= domain.next_expiry:
-            return lambda: updates.expire(store, domain)
+        if domain.trial and domain.trial.seconds_left() <= 0:
+            return lambda: updates.undo(store, domain, "undo for want of confirmation", lapsed=True, now=clock)[0]
+        if self._clock.returned:
+            return self._follow_clock_back
+        if domain.next_expiry and (clock >= domain.next_expiry or domain.expiring is None):
+            return lambda: updates.expire(store, domain, max(clock, domain.judged_at))
         if domain.rollout.moving:
             self._excuse_the_slow(now)
             # A rekey goes first, since it may be shutting someone out.
@@ -196,8 +245,7 @@ class Server:
             if self._fleet.lagging or (transitions.next_step_refuses(domain) and not self._has_drained(now)):
                 return None
             return self._advance
-        # A clock that has jumped back must not put the next rekey off for years.
-        if controller.rekey_every and abs(clock - domain.epochs[-1].created) >= controller.rekey_every:
+        if controller.rekey_every and now - self._born >= controller.rekey_every:
             return None if self._fleet.lagging and not domain.unable else self._rekey_on_schedule
         return None
 
@@ -237,6 +285,10 @@ class Server:
         control = self.domain.control
         return not control.rotating or bool(self._fleet.lagging) or self._fleet.most_hold(control.epochs[-1].number)
 
+    def _follow_clock_back(self) -> Domain:
+        self._clock.returned = False
+        return updates.expire(self._store, self.domain, self._clock.now(), "follow the clock back")
+
     def _verify(self) -> Domain:
         return self._store.save(self.domain, replace(self.domain, unverified=False), "go on after the restore")
 
@@ -266,18 +318,20 @@ class Server:
         return bool(heard) and (heard >= nodes or (waited and 2 * len(heard) > len(nodes)))
 
     def _catch_up(self) -> Domain:
-        new = self.domain
+        old = new = self.domain
         for found in sorted(self._notes, key=lambda found: found.serial):
             if recovery.is_news(new, found):
                 if not new.recovery:
-                    say("alarm: a node knows of changes that this state lacks; catching up", syslog.LOG_ALERT)
+                    self._raise("rollback", "a node knows of changes that this state lacks", "catching up")
+                    old = new = recovery.settle_trial(self._store, new, found, self._clock.now())
+                    self._started = time.monotonic()
                 new = recovery.absorb(self._store, recovery.resume(new, found), found)
         if new.recovery and not self._notes and self._has_heard_enough(time.monotonic()):
             new = replace(new, recovery=replace(new.recovery, informed=True))
         self._notes.clear()
         waits = recovery.obstacles(new)
         new = new if waits else recovery.finish(new)
-        self._store.save(self.domain, new, "catch up", waits)
+        self._store.save(old, new, "catch up", waits)
         say(f"restored, and waiting for {waits[0]}" if waits else "restored, and caught up")
         return new
 

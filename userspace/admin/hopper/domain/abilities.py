@@ -16,12 +16,30 @@ _FEATURES = {
 
 
 @dataclass(frozen=True, slots=True)
+class Room:
+    """A node's limits, with 0 for one that it does not have. Only firmware has `memory`. docs/channel.md has them."""
+
+    storage: int = 0
+    memory: int = 0
+    entries: int = 0
+    senders: int = 0
+    flows_per_sender: int = 0
+    macs: int = 0
+
+
+@dataclass(frozen=True, slots=True)
 class Abilities:
     """`suites` has a bit for each suite's number, and `records` one for each type of a bundle's records."""
 
     release: str
     suites: int
     records: int
+    room: Room | None = None
+
+    @property
+    def ends_flows(self) -> bool:
+        """Whether it reads expiry records. In firmware they would only take up room."""
+        return self.room is not None and not self.room.memory
 
     def suite_names(self) -> list[str]:
         return [name for name, suite in SUITES.items() if self.suites >> suite.number & 1]

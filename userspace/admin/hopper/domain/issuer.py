@@ -1,13 +1,15 @@
 """Each node's share of a domain, as a bundle. Keys are derived here and never stored."""
 
+import math
 from collections import defaultdict
 from collections.abc import Collection, Iterable
 from dataclasses import replace
 from functools import cached_property
 
-from hopper.bundle import KEEP_ALL, Bundle, BundleEpoch, Device, Link, pack_keys
+from hopper.bundle import KEEP_ALL, Bundle, BundleEpoch, Device, Expiry, Link, pack_keys
 from hopper.domain import note
 from hopper.domain.encryption import Readiness
+from hopper.domain.expiry import Expiring
 from hopper.domain.model import Domain, Epoch
 from hopper.domain.neighbours import Neighbourhood
 from hopper.domain.staging import Staging
@@ -96,6 +98,30 @@ class Issuer:
         # A node that cannot limit replays must still get far enough to say so.
         bundle.limits_replays = False
         return bundle
+
+    def with_expiries(self, bundle: Bundle, now: float) -> Bundle:
+        """So that the node can end its flows by itself. `now` is the time of day."""
+        node, expiries = bundle.node, []
+        received = {*self._served(node), *self._groups.get(node, ())}
+        for one in self._expiring.get(node, ()):
+            for run in channels.runs(one.channels):
+                first = Flow(one.receiver, one.sender, run.protocol, run.first, run.flags)
+                expiries.append(Expiry(math.ceil(1000 * one.time), first, run.last, one.receiver in received))
+        return replace(bundle, issued=max(int(1000 * now), 1), expiries=expiries) if expiries else bundle
+
+    def has_expiries(self, node: str) -> bool:
+        return node in self._expiring
+
+    @cached_property
+    def _expiring(self) -> dict[str, list[Expiring]]:
+        """By each node that sends or receives them."""
+        domain, found = self.domain, defaultdict(list)
+        for one in domain.expiring or ():
+            group = domain.groups.get(one.receiver)
+            receivers = domain.group_holders(group) if group else domain.holders(domain.owners[one.receiver])
+            for node in {*receivers, *domain.holders(domain.owners[one.sender])}:
+                found[node].append(one)
+        return dict(found)
 
     @cached_property
     def _neighbourhood(self) -> Neighbourhood:

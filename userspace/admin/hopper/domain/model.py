@@ -1,10 +1,12 @@
 """A domain's state. `transitions` changes it, and hopper.state keeps it."""
 
+import time
 from dataclasses import dataclass, field
 from functools import cached_property
 
 from hopper.bundle.layout import ROUTING_KINDS, Type
 from hopper.domain.abilities import Reader, Shortfalls
+from hopper.domain.expiry import Expiring
 from hopper.keys.control_keys import ControlKeys
 from hopper.keys.keyplan import Distribution, Plan
 from hopper.keys.subsets import Shares
@@ -12,6 +14,7 @@ from hopper.policy import Controller, Group, Profile, Settings, channels
 from hopper.policy.channels import NONE, Channels, Grants, Pair, admits
 from hopper.policy.stages import Front, Rollout
 from hopper.protocol import Flow, Parameters, family
+from hopper.util.clock import Reading
 from hopper.util.errors import HopperError, suggest
 
 LEARN = "learn"
@@ -50,12 +53,19 @@ class Epoch:
 class Trial:
     """A policy that awaits confirmation. `previous` is the digest of the one that comes back at the deadline.
 
-    `rollout` is as in the bundles that the nodes then go back to by themselves.
+    `rollout` is as in the bundles that the nodes then go back to by themselves. It lasts for `seconds` from `began`,
+    whatever becomes of the time of day; release 0.1.0 stored only the deadline.
     """
 
     deadline: float
     previous: bytes
     rollout: Rollout = field(default_factory=Rollout)
+    previous_meaning: bytes = b""
+    began: Reading | None = None
+    seconds: float = 0
+
+    def seconds_left(self) -> float:
+        return self.seconds - self.began.elapsed() if self.began else self.deadline - time.time()
 
 
 @dataclass(frozen=True)
@@ -68,7 +78,10 @@ class Ending:
 
 @dataclass(frozen=True)
 class Recovery:
-    """What a restored domain has learned of the time after its backup. It issues nothing while this lasts."""
+    """What a restored domain has learned of the time after its backup. It issues nothing while this lasts.
+
+    `policy_mark` is the note's mark of what the policy with that digest means, if the note had one.
+    """
 
     serial: int
     epoch: int
@@ -79,6 +92,7 @@ class Recovery:
     missed_endings: int = 0
     endings: list[Ending] = field(default_factory=list)
     front: Front = field(default_factory=Front)
+    policy_mark: bytes = b""
 
 
 @dataclass(frozen=True)
@@ -92,6 +106,9 @@ class Domain:
 
     `encrypted` is the part of `grants` that is to be encrypted, and `withheld` the part that is new and waits for an
     epoch that can encrypt. `readers` come from the installations: they are no part of what is saved or compared.
+
+    `judged_at` is the time by which the policy's flows were last found expired or not. `expiring` is None if no rule
+    expires, and `meaning` is a digest; a state that release 0.1.0 has saved has none of the three.
     """
 
     name: str
@@ -121,6 +138,9 @@ class Domain:
     epochs: list[Epoch] = field(default_factory=list)
     encrypted: Grants = field(default_factory=dict)
     withheld: Grants = field(default_factory=dict)
+    expiring: list[Expiring] | None = None
+    meaning: bytes = b""
+    judged_at: float = field(default=0, compare=False)
     readers: list[Reader] = field(default_factory=list, compare=False)
 
     @property

@@ -17,6 +17,9 @@ _VERSION = 1
 _START = struct.Struct(">BQIIII?32sIIBB")
 _ENDING = struct.Struct(">B8s")
 _PROOF_SIZE = 16
+# The mark travels as the oldest ending, of a node that does not exist, so that release 0.1.0 can still read the note.
+_MARK = 255
+MAX_SIZE = _START.size + (1 + MAX_ENDINGS) * _ENDING.size + _PROOF_SIZE
 
 
 class Note(NamedTuple):
@@ -31,10 +34,21 @@ class Note(NamedTuple):
     ending_count: int
     front: Front
     endings: list[Ending]
+    policy_mark: bytes
 
 
 def name_hash(node: str) -> bytes:
     return sha256(node.encode()).digest()[:8]
+
+
+def mark(domain: Domain, digest: bytes, meaning: bytes) -> bytes:
+    """Says that the file with this digest has this meaning. It is short, but only the domain can make one."""
+    return hmac.digest(domain.secret, b"mark" + digest + meaning, "sha256")[:8] if meaning else b""
+
+
+def endings_of(domain: Domain) -> list[Ending]:
+    """Release 0.1.0 takes a note's mark for an ending, and may have stored it."""
+    return [ending for ending in domain.endings if ending.kind != _MARK]
 
 
 def with_ending(domain: Domain, kind: int, node: str) -> Domain:
@@ -59,7 +73,9 @@ def write(domain: Domain) -> bytes:
         ),
         *(digest, domain.restores, domain.ending_count, front.floor, front.ceiling),
     )
-    body += b"".join(_ENDING.pack(ending.kind, ending.node) for ending in domain.endings)
+    if meant := mark(domain, digest, domain.trial.previous_meaning if domain.trial else domain.meaning):
+        body += _ENDING.pack(_MARK, meant)
+    body += b"".join(_ENDING.pack(ending.kind, ending.node) for ending in endings_of(domain))
     return body + _proof(domain, body)
 
 
@@ -70,7 +86,8 @@ def read(domain: Domain, data: bytes) -> Note | None:
         return None
     endings = [Ending(*fields) for fields in _ENDING.iter_unpack(body[_START.size :])]
     _, *fields, floor, ceiling = _START.unpack_from(body)
-    return Note._make((*fields, Front(floor, ceiling), endings))
+    meant = next((one.node for one in endings if one.kind == _MARK), b"")
+    return Note._make((*fields, Front(floor, ceiling), [one for one in endings if one.kind != _MARK], meant))
 
 
 def _proof(domain: Domain, body: bytes) -> bytes:

@@ -7,6 +7,7 @@ from dataclasses import replace
 from hashlib import sha256
 
 from hopper import bundle
+from hopper.domain import expiry, meaning
 from hopper.domain.model import LEARN, RETIRE, SWITCH, Domain, Epoch, Trial
 from hopper.keys import control_keys, keyplan, subsets
 from hopper.keys.keyplan import Distribution, Plan
@@ -38,6 +39,8 @@ def create(policy: Policy) -> Domain:
         rollout=Rollout(policy.levels, policy.levels),
         grants=policy.grants,
         encrypted=policy.encrypted,
+        expiring=expiry.schedule(policy),
+        meaning=meaning.digest(policy),
     )
     return replace(domain, epochs=[new_epoch(domain, 1)])
 
@@ -62,13 +65,15 @@ def update(old: Domain, policy: Policy, trial: Trial | None = None, rollout: Rol
         rollout=rollout or _carry_rollout(old, policy),
         grants=policy.grants,
         encrypted=policy.encrypted,
+        expiring=expiry.schedule(policy),
     )
     # There is nothing to try out in a policy that changes nothing.
     new = replace(new, trial=None if new == old and not old.trial else trial)
     changed, digest = new != old, sha256(policy.source).digest()
     # The nodes' notes must name a policy with other times in it, or a restore could bring back the earlier ones.
     changed |= digest != old.policy_digest and bool(old.next_expiry or policy.next_expiry)
-    new = replace(new, policy_digest=digest, next_expiry=policy.next_expiry)
+    meant = old.meaning if old.meaning and digest == old.policy_digest else meaning.digest(policy)
+    new = replace(new, policy_digest=digest, meaning=meant, next_expiry=policy.next_expiry)
     if not changed:
         return new
     new = _carry_over(old, replace(new, narrowing=True, withheld=_withheld(old, new)))

@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from hopper.domain import Domain, note
+from hopper.domain import Domain, meaning, note
 from hopper.state import State, Store, journal, recovery, updates
 from hopper.util.errors import HopperError
 
@@ -31,7 +31,7 @@ def restore(
     entries = list(journal.read(log)) if log else []
     if file:
         with state.restoring(file, ask_passphrase) as opened:
-            _mark_restored(opened)
+            _mark_restored(opened, state.now())
     with state.transaction(write=True) as opened:
         old = domain = opened.require()
         if not domain.recovery:
@@ -44,12 +44,14 @@ def restore(
         return opened.save(old, domain, "restore" if file else "catch up", waits), waits
 
 
-def _mark_restored(opened: Store) -> None:
+def _mark_restored(opened: Store, now: float) -> None:
     old = opened.require()
-    marked = recovery.begin(replace(old, policy_digest=old.trial.previous) if old.trial else old)
+    digest, meant = (old.trial.previous, old.trial.previous_meaning) if old.trial else (old.policy_digest, old.meaning)
+    meant = meant or meaning.digest(updates.stored_policy(opened, digest, now))
+    marked = recovery.begin(replace(old, policy_digest=digest, meaning=meant))
     domain = opened.save(old, replace(old, recovery=marked.recovery), "unpack")
     if domain.trial:
-        updates.undo(opened, domain, "undo", lapsed=True)
+        updates.undo(opened, domain, "undo", lapsed=True, now=now)
 
 
 def _read_log(opened: Store, domain: Domain, path: Path, texts: list[str]) -> Domain:

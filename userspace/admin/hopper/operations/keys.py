@@ -13,7 +13,8 @@ from hopper.util.errors import HopperError
 def write_bundle(node: str, state: State, output: Path) -> Domain:
     domain = state.read(node)
     domain.require_issuable(node)
-    files.write_secret(output, encode(Issuer(domain).bundle(node)))
+    issuer = Issuer(domain)
+    files.write_secret(output, encode(issuer.with_expiries(issuer.bundle(node), state.policy_time(domain))))
     return domain
 
 

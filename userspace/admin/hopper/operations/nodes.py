@@ -54,7 +54,8 @@ def enrol_nodes(nodes: list[str], state: State, output: Path | None, everyone: b
             if node in regular:
                 domain = updates.supersede(opened, domain, node)
         written, issuer = _places(nodes, output, ".enrolment", several=everyone or len(nodes) > 1), Issuer(domain)
-        details = [_issue(opened, issuer, node, path) for node, path in written.items()]
+        now = state.policy_time(domain)
+        details = [_issue(opened, issuer, node, path, now) for node, path in written.items()]
         if nodes:
             opened.save(old, domain, "enrol", details)
     return Enrolled(domain, written, [node for node in nodes if node in regular])
@@ -68,7 +69,9 @@ def issue_spare(node: str, state: State, output: Path | None) -> tuple[Domain, P
         if domain.trial:
             raise HopperError("a policy is on trial, and a spare would keep it; run 'hopper confirm' or 'hopper undo'")
         path = _places([node], output, ".spare")[node]
-        opened.save(domain, domain, "spare", [_issue(opened, Issuer(domain), node, path, spare=True)])
+        opened.save(
+            domain, domain, "spare", [_issue(opened, Issuer(domain), node, path, state.policy_time(domain), spare=True)]
+        )
     return domain, path
 
 
@@ -85,7 +88,7 @@ def revoke_node(node: str, state: State, dry_run: bool) -> Distrusted:
         others = [row for row in survey(opened, old, state.reports()) if row.node != node and row.installation]
         # A device never knew the control keys, so they stay and nobody can miss them.
         stranded = [] if known.via else sorted({row.name for row in others if row.state not in (CURRENT, UPDATING)})
-        new = old if dry_run else _distrust(opened, old, node, note.REVOKED)
+        new = old if dry_run else _distrust(opened, old, node, note.REVOKED, state.now())
     return Distrusted(new, known, bool(old.trial) and not dry_run, stranded, {})
 
 
@@ -97,19 +100,19 @@ def replace_node(node: str, state: State, output: Path | None) -> Distrusted:
         if output and (via := old.profiles[node].via):
             raise HopperError(f"{node!r} is behind {via[0]!r} and has no enrolment; leave out -o")
         known = exposure.of(old, node) if node not in old.revoked_nodes else None
-        new, written = _distrust(opened, old, node, note.REPLACED), {}
+        new, written = _distrust(opened, old, node, note.REPLACED, state.now()), {}
         if new.settings.controller and node in new.nodes:
             written = _places([node], output, ".enrolment")
-            opened.save(new, new, "enrol", [_issue(opened, Issuer(new), node, written[node])])
+            opened.save(new, new, "enrol", [_issue(opened, Issuer(new), node, written[node], state.policy_time(new))])
         elif output:
             raise HopperError("with no controller there is no enrolment; leave out -o, and then run 'hopper bundle'")
     return Distrusted(new, known, bool(old.trial), [], written)
 
 
-def _distrust(opened: Store, old: Domain, node: str, kind: int) -> Domain:
+def _distrust(opened: Store, old: Domain, node: str, kind: int, now: float) -> Domain:
     if old.trial:
         # Otherwise nodes that undo the trial by themselves would trust the node again.
-        old, _ = updates.undo(opened, old, "undo before a revocation")
+        old, _ = updates.undo(opened, old, "undo before a revocation", now=now)
         if kind != note.REVOKED:
             old.require_node(node)
     revoking = kind == note.REVOKED
@@ -118,8 +121,8 @@ def _distrust(opened: Store, old: Domain, node: str, kind: int) -> Domain:
     return opened.save(old, new, "revoke" if revoking else "replace", [node, describe.epochs(new)])
 
 
-def _issue(opened: Store, issuer: Issuer, node: str, path: Path, spare: bool = False) -> str:
-    contents, number = updates.install(opened, issuer, node, spare)
+def _issue(opened: Store, issuer: Issuer, node: str, path: Path, now: float, spare: bool = False) -> str:
+    contents, number = updates.install(opened, issuer, node, now, spare)
     files.write_secret(path, contents)
     return f"{node}, installation {number}"
 

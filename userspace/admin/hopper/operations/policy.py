@@ -1,22 +1,28 @@
 """Checks a policy, applies it, and confirms or undoes a trial."""
 
-import time
 from collections.abc import Collection
 from dataclasses import replace
 from typing import NamedTuple
 
-from hopper.domain import Domain, Trial, abilities, changes, strength, transitions
+from hopper.domain import Domain, Trial, abilities, changes, room, strength, transitions
 from hopper.domain.changes import Change
 from hopper.domain.encryption import Gap, Readiness
+from hopper.domain.room import Overflow
 from hopper.domain.strength import Strength
 from hopper.policy import Policy, load, stages
 from hopper.policy.stages import Rollout
 from hopper.state import State, Store, recovery, updates
+from hopper.util.clock import BEHIND_SECONDS, Reading
 from hopper.util.errors import HopperError
+
+_OVERFLOWS_SHOWN = 20
 
 
 class Applied(NamedTuple):
-    """`rekey_started` has the reasons. `skipping` nodes jump over a stage; `unvouched` ones may be too old."""
+    """`rekey_started` has the reasons. `skipping` nodes jump over a stage; `unvouched` ones may be too old.
+
+    `overflows` are what does not fit, and was no reason to refuse the policy.
+    """
 
     policy: Policy
     old: Domain | None
@@ -27,6 +33,7 @@ class Applied(NamedTuple):
     controller_moved: bool
     skipping: Collection[str]
     unvouched: set[str]
+    overflows: list[Overflow]
 
 
 def check_policy(file: str) -> tuple[Policy, Strength, list[Gap]]:
@@ -34,18 +41,29 @@ def check_policy(file: str) -> tuple[Policy, Strength, list[Gap]]:
     return policy, _policy_strength(policy), Readiness.of_policy(policy).gaps(policy.encrypted)
 
 
-def apply_policy(file: str, state: State, dry_run: bool, confirm_within: float | None, at_once: bool) -> Applied:
-    policy, unvouched = load(file), set[str]()
+def apply_policy(
+    file: str,
+    state: State,
+    dry_run: bool,
+    confirm_within: float | None,
+    at_once: bool,
+    ignore_room: Collection[str] = (),
+) -> Applied:
+    now = state.now()
+    policy, unvouched = load(file, now), set[str]()
     if (dry_run or confirm_within) and not state.exists():
-        _trial_of(None, confirm_within)
+        _trial_of(None, confirm_within, now)
         old, new = None, transitions.create(policy)
+        overflows = _check_room(old, new, (), ignore_room)
         found = changes.between(old, new)
     else:
         with state.transaction(write=not dry_run, create=True) as opened:
             old = opened.load()
-            trial = _trial_of(old, confirm_within)
+            trial = _trial_of(old, confirm_within, now)
             rollout = Rollout(policy.levels, policy.levels) if at_once else None
             new = transitions.update(old, policy, trial, rollout) if old else transitions.create(policy)
+            new = replace(new, judged_at=now)
+            overflows = _check_room(old, new, _in_bpf(opened, state) if old else (), ignore_room)
             if old:
                 updates.check_partners(opened, new)
                 _check_abilities(old, new)
@@ -54,7 +72,7 @@ def apply_policy(file: str, state: State, dry_run: bool, confirm_within: float |
                 raise HopperError("moving or removing the controller cannot be tried out; leave out --confirm-within")
             if new.recovery and not recovery.obstacles(new):
                 new = recovery.finish(new)
-            if dry_run or new == old:
+            if dry_run or (old and new == old and old.judged_at <= now + BEHIND_SECONDS):
                 found = changes.between(old, new)
             else:
                 new, found = updates.put_in_force(opened, old, new, "apply on trial" if new.trial else "apply", policy)
@@ -63,7 +81,8 @@ def apply_policy(file: str, state: State, dry_run: bool, confirm_within: float |
     reasons = replace(new, epochs=new.epochs[:1]).rekey_reasons() if started else []
     # A dry run's draw is thrown away, so its strength would say nothing about the plan to come.
     plan = _policy_strength(policy) if dry_run and (old is None or started) else strength.of_epoch(new.epochs[-1])
-    return Applied(policy, old, new, found, plan, reasons, _controller_moved(old, new), _skipping(old, new), unvouched)
+    moved, skipping = _controller_moved(old, new), _skipping(old, new)
+    return Applied(policy, old, new, found, plan, reasons, moved, skipping, unvouched, overflows)
 
 
 def confirm_trial(state: State) -> Domain:
@@ -76,10 +95,10 @@ def confirm_trial(state: State) -> Domain:
 
 def undo_trial(state: State) -> tuple[Domain, list[Change]]:
     with state.transaction(write=True) as opened:
-        return updates.undo(opened, opened.require(), "undo")
+        return updates.undo(opened, opened.require(), "undo", now=state.now())
 
 
-def _trial_of(old: Domain | None, seconds: float | None) -> Trial | None:
+def _trial_of(old: Domain | None, seconds: float | None, now: float) -> Trial | None:
     """What `apply` does about confirmation."""
     if old and old.trial and not seconds:
         raise HopperError("a policy is on trial; run 'hopper confirm' or 'hopper undo' first, or add --confirm-within")
@@ -92,13 +111,36 @@ def _trial_of(old: Domain | None, seconds: float | None) -> Trial | None:
     if not (old.trial or old.settled):
         # Nodes could go back to before a revocation, and its rekey would wait for the trial.
         raise HopperError("a rekey is under way; try the policy out when 'hopper status --wait' has returned")
-    return replace(old.trial or Trial(0, old.policy_digest, old.rollout), deadline=time.time() + seconds)
+    trial = old.trial or Trial(0, old.policy_digest, old.rollout, old.meaning)
+    return replace(trial, deadline=now + seconds, began=Reading.take(), seconds=seconds)
+
+
+def _check_room(old: Domain | None, new: Domain, in_bpf: Collection[str], ignored: Collection[str]) -> list[Overflow]:
+    """Refuses what would cut a node off at the next rekey. Returns what only calls for a warning."""
+    for node in ignored:
+        new.require_node(node)
+    worse, others = room.judge(old, new, in_bpf)
+    # The policy that a restored state waits for has been in force.
+    refused = [] if new.recovery and recovery.has_policy(new) else [one for one in worse if one.node not in ignored]
+    if refused:
+        lines = [f"this policy does not fit: {one}" for one in refused[:_OVERFLOWS_SHOWN]]
+        lines += [f"and {len(refused) - len(lines):,} more"] * (len(refused) > len(lines))
+        raise HopperError(
+            "\n".join([*lines, f"if a node has more room than this, add --ignore-room {refused[0].node}"])
+        )
+    return worse + others
+
+
+def _in_bpf(opened: Store, state: State) -> set[str]:
+    """Release 0.1.0 reports no room, but does say that it works in BPF."""
+    heard = state.reports().heard
+    return {one.node for one in opened.installations() if one.identifier in heard and heard[one.identifier].bpf}
 
 
 def _check_abilities(old: Domain, new: Domain) -> None:
     """Refuses to ask more of an enrolled node than it can read. What it lacked already must not block other changes."""
     # A backup knows of no upgrade since, and the policy that a restored state waits for has been in force.
-    if old.recovery and old.recovery.policy_digest == new.policy_digest:
+    if new.recovery and recovery.has_policy(new):
         return
     added = {one: lacks for one, lacks in new.unable.items() if not set(lacks) <= set(old.unable.get(one, ()))}
     if added:

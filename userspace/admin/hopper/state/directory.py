@@ -3,6 +3,7 @@
 import fcntl
 import os
 import stat
+import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from functools import partial
@@ -80,6 +81,23 @@ class State:
 
     def reports(self, nodes: bool = True) -> Reports:
         return reports.read(self._reports, nodes)
+
+    def now(self) -> float:
+        """The time of day, without a jump that the controller still doubts."""
+        clock = self.reports(nodes=False).clock
+        return clock.believed.now() if clock else time.time()
+
+    def policy_time(self, domain: Domain) -> float:
+        """The time by which the policy in force is to be read. A clock that has gone back revives no flow."""
+        return max(self.now(), domain.judged_at)
+
+    def incarnation(self) -> tuple[int, int] | None:
+        """Changes when other files take the state's place, which a connection that lasts would never see."""
+        try:
+            found = self._database.stat()
+        except OSError:
+            return None
+        return found.st_dev, found.st_ino
 
     def report_writer(self) -> ReportWriter:
         return ReportWriter(self._reports)

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from hopper.domain import Domain, Recovery, note, transitions
 from hopper.domain.note import Note
+from hopper.state import updates
 from hopper.state.store import Store
 
 # Room for changes that were made but of which no note has come back.
@@ -13,6 +14,7 @@ _EPOCHS_UNSEEN = 10
 
 def begin(domain: Domain) -> Domain:
     known = Recovery(domain.serial, domain.epochs[-1].number, domain.policy_digest, domain.serial, domain.ending_count)
+    known = replace(known, policy_mark=note.mark(domain, domain.policy_digest, domain.meaning))
     return replace(domain, recovery=domain.recovery or known)
 
 
@@ -21,14 +23,54 @@ def is_news(domain: Domain, found: Note) -> bool:
     if domain.recovery:
         return found.serial > domain.recovery.serial
     last = domain.last_recovery if found.restores < domain.restores else None
-    return found.serial > (last.serial if last else domain.serial)
+    return found.serial > last.serial if last else found.serial > domain.serial or _has_forked(domain, found)
+
+
+def _has_forked(domain: Domain, found: Note) -> bool:
+    """A state that was rolled back may have made changes of its own, and so have passed the note's serial."""
+    return found.restores >= domain.restores and (
+        found.epoch > domain.epochs[-1].number
+        or found.newest_control > domain.control.epochs[-1].number
+        or _shared_endings(domain, found) < found.ending_count
+    )
+
+
+def _shared_endings(domain: Domain, found: Note) -> int:
+    """How many endings came before the first on which the state and the note differ."""
+    endings = note.endings_of(domain)
+    ours = dict(enumerate(endings, domain.ending_count - len(endings)))
+    theirs = enumerate(found.endings, found.ending_count - len(found.endings))
+    differing = (number for number, ending in theirs if ours.get(number, ending) != ending)
+    return next(differing, min(domain.ending_count, found.ending_count))
+
+
+def has_policy(domain: Domain) -> bool:
+    """Whether the policy in force is the one that a restored state waits for, or means the same."""
+    if not (known := domain.recovery) or known.policy_digest == domain.policy_digest:
+        return True
+    return bool(known.policy_mark) and known.policy_mark == note.mark(domain, known.policy_digest, domain.meaning)
+
+
+def settle_trial(state: Store, domain: Domain, found: Note, now: float) -> Domain:
+    """A trial in a state that was rolled back has been confirmed or undone since. This saves the outcome."""
+    if not domain.trial:
+        return domain
+    if found.policy_digest == domain.policy_digest:
+        return updates.put_in_force(state, domain, replace(domain, trial=None), "confirm, as the nodes show")[0]
+    return updates.undo(state, domain, "undo", lapsed=True, now=now)[0]
 
 
 def resume(domain: Domain, found: Note) -> Domain:
     """For a state that took itself for up to date: it had an old log, or is a plain copy of the directory."""
     last = domain.last_recovery if found.restores < domain.restores else None
-    if domain.recovery or not last:
-        return begin(domain)
+    if domain.recovery:
+        return domain
+    if not last:
+        # From where the two histories part, which is before the note even if this state's serial has passed it.
+        shared = _shared_endings(domain, found)
+        endings = domain.endings[: max(len(domain.endings) - (domain.ending_count - shared), 0)]
+        past = replace(domain, serial=min(domain.serial, found.serial - 1), ending_count=shared, endings=endings)
+        return replace(begin(past), serial=domain.serial)
     known = replace(last, epoch=domain.epochs[-1].number, informed=False, endings=[])
     return replace(domain, recovery=known, ending_count=last.ending_count)
 
@@ -55,6 +97,7 @@ def absorb(state: Store, domain: Domain, found: Note) -> Domain:
         serial=found.serial,
         epoch=max(known.epoch, found.epoch),
         policy_digest=found.policy_digest,
+        policy_mark=found.policy_mark or known.policy_mark * (found.policy_digest == known.policy_digest),
         front=found.front,
         missed_endings=known.missed_endings + max(unseen - len(found.endings), 0),
         endings=known.endings + (found.endings[-unseen:] if unseen else []),
@@ -74,9 +117,10 @@ def obstacles(domain: Domain) -> list[str]:
     known, found = domain.recovery, []
     if known and not known.informed:
         found.append("word of what happened since the backup: start the controller, or give 'hopper restore' --log")
-    if known and known.policy_digest != domain.policy_digest:
+    if known and not has_policy(domain):
         found.append(
             f"the policy that was applied after the backup: apply the file with SHA-256 {known.policy_digest.hex()}"
+            + ", or one that means the same" * bool(known.policy_mark)
         )
     if known and known.missed_endings:
         found.append(
@@ -102,9 +146,7 @@ def finish(domain: Domain) -> Domain:
         last_recovery=replace(known, ending_count=domain.ending_count),
         unverified=True,
         # Stages that start again from the backup's would be a jump for nodes that have gone further.
-        rollout=domain.rollout.caught_up(known.front)
-        if known.policy_digest == domain.policy_digest
-        else domain.rollout,
+        rollout=domain.rollout.caught_up(known.front) if has_policy(domain) else domain.rollout,
         restores=domain.restores + 1,
         revoked_nodes=list(filter(revoked.get, revoked)),
     )

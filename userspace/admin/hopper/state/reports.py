@@ -11,6 +11,7 @@ from typing import Any
 from hopper.bundle import unpack_flow
 from hopper.protocol import Flow, address_text
 from hopper.state.samples import UNTAGGED_REASONS, legacy_kind
+from hopper.util.clock import Reading
 from hopper.util.errors import HopperError
 
 FORMAT_VERSION = 1
@@ -67,6 +68,15 @@ class Sighting:
         return fields | {"legacy": self.legacy()} | ends
 
 
+@dataclass(frozen=True)
+class Clock:
+    """The controller's last reading that it `believed`, and the last it has `seen`, `skew` ahead of its stamps."""
+
+    believed: Reading
+    seen: Reading
+    skew: float
+
+
 @dataclass
 class Reports:
     """`reached` is the last serial that every node had which the controller was waiting for."""
@@ -75,10 +85,11 @@ class Reports:
     sightings: list[Sighting] = field(default_factory=list)
     dropped: dict[str, int] = field(default_factory=dict)
     reached: int = 0
+    clock: Clock | None = None
 
 
 def read(path: Path, nodes: bool) -> Reports:
-    """Empty if the file is missing, damaged or of another version."""
+    """Empty if the file is missing, damaged or of another version. Its times are by the time of day as it is now."""
     found = Reports()
     try:
         with closing(sqlite3.connect(f"{path.absolute().as_uri()}?mode=rw", uri=True)) as database:
@@ -89,9 +100,19 @@ def read(path: Path, nodes: bool) -> Reports:
             found.sightings = [Sighting(**one) for one in facts.get("sightings", [])]
             for identifier, text in database.execute("SELECT * FROM heard") if nodes else ():
                 found.heard[identifier] = Heard(**json.loads(text))
-    except (sqlite3.Error, ValueError, TypeError):
+            if clock := facts.get("clock"):
+                found.clock = Clock(Reading(**clock["believed"]), Reading(**clock["seen"]), clock["skew"])
+                _shift(found, found.clock.skew + found.clock.seen.step_to(Reading.take()))
+    except (sqlite3.Error, ValueError, TypeError, KeyError):
         return Reports()
     return found
+
+
+def _shift(found: Reports, seconds: float) -> None:
+    for heard in found.heard.values():
+        heard.last_contact = None if heard.last_contact is None else heard.last_contact + seconds
+    for one in found.sightings:
+        one.first, one.last = one.first + seconds, one.last + seconds
 
 
 class ReportWriter:

@@ -37,19 +37,22 @@ def stored_policy(state: Store, digest: bytes, now: float) -> Policy:
     return parse(state.policy(digest), "the stored policy", now)
 
 
-def undo(state: Store, old: Domain, action: str, lapsed: bool = False) -> tuple[Domain, list[changes.Change]]:
+def undo(
+    state: Store, old: Domain, action: str, lapsed: bool = False, now: float | None = None
+) -> tuple[Domain, list[changes.Change]]:
     """Goes back to the policy from before the trial. Once that has `lapsed`, the nodes are back at its stages."""
     if not old.trial:
         raise HopperError("no policy is on trial; to go back, apply the earlier file")
-    policy = stored_policy(state, old.trial.previous, time.time())
-    return put_in_force(
-        state, old, transitions.update(old, policy, None, old.trial.rollout if lapsed else None), action
-    )
+    now = max(time.time() if now is None else now, old.judged_at)
+    policy = stored_policy(state, old.trial.previous, now)
+    new = transitions.update(old, policy, None, old.trial.rollout if lapsed else None)
+    return put_in_force(state, old, replace(new, judged_at=now), action)
 
 
-def expire(state: Store, old: Domain) -> Domain:
-    policy = stored_policy(state, old.policy_digest, max(time.time(), old.next_expiry or 0))
-    return put_in_force(state, old, transitions.update(old, policy, old.trial), "expire")[0]
+def expire(state: Store, old: Domain, now: float, action: str = "expire") -> Domain:
+    """Puts the policy in force as it stands at the time `now`."""
+    new = transitions.update(old, stored_policy(state, old.policy_digest, now), old.trial)
+    return put_in_force(state, old, replace(new, judged_at=now), action)[0]
 
 
 def end_installations(state: Store, domain: Domain, node: str, kind: int) -> Domain:
@@ -57,12 +60,12 @@ def end_installations(state: Store, domain: Domain, node: str, kind: int) -> Dom
     return note.with_ending(domain, kind, node)
 
 
-def install(state: Store, issuer: Issuer, node: str, spare: bool = False) -> tuple[bytes, int]:
+def install(state: Store, issuer: Issuer, node: str, now: float, spare: bool = False) -> tuple[bytes, int]:
     """Adds an installation. Returns its file, and its number."""
     number = _next_number(state, issuer.domain, node)
     identifier, key = secrets.token_bytes(IDENTIFIER_SIZE), secrets.token_bytes(KEY_SIZE)
     state.add_installation(Installation(identifier, node, number, spare, 0, key))
-    contents = encode(issuer.bundle(node) if spare else issuer.enrolment(node))
+    contents = encode(issuer.with_expiries(issuer.bundle(node) if spare else issuer.enrolment(node), now))
     return Enrolment(number % 0x10000, identifier, key, contents).encode(), number
 
 

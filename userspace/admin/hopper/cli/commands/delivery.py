@@ -2,7 +2,7 @@
 
 from hopper.cli.commands import Result, summary
 from hopper.domain import Domain, describe
-from hopper.operations.status import await_nodes, silent_nodes
+from hopper.operations.delivery import await_change
 from hopper.state import State, recovery
 from hopper.util import prose
 
@@ -14,14 +14,13 @@ def delivery(result: Result, state: State, domain: Domain, wait: float | None) -
     if not domain.settings.controller:
         if wait:
             result.warnings.append(NOTHING_TO_AWAIT)
-    elif domain.recovery:
-        result.lines += [f"Restored, and waiting for {obstacle}." for obstacle in recovery.obstacles(domain)]
     elif wait:
-        domain = await_nodes(state, wait)
-        missed = silent_nodes(state, domain)
+        domain, missed = await_change(state, domain, wait)
         result.lines.append(f"The nodes have serial {domain.serial}: {describe.epochs(domain)}.")
         result.warnings += [f"warning: not reached: {prose.names(missed)}"] * bool(missed)
         result.data |= summary(domain)
+    elif domain.recovery:
+        result.lines += [f"Restored, and waiting for {obstacle}." for obstacle in recovery.obstacles(domain)]
     elif state.has_leader():
         result.lines.append("The controller takes it from here; 'hopper status' shows how far it has come.")
     else:

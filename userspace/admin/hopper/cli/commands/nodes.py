@@ -34,7 +34,8 @@ def spare(node: str, state: State, output: Path | None) -> Result:
 def revoke(node: str, state: State, dry_run: bool, wait: float | None) -> Result:
     domain, found, undid_trial, stranded, _ = revoke_node(node, state, dry_run)
     if not found:
-        return Result([f"{node} is revoked already."], summary(domain))
+        result = Result([f"{node} is revoked already."], summary(domain))
+        return delivery(result, state, domain, wait) if wait and not dry_run else result
     data = {**summary(domain), "node": node, "dry_run": dry_run, **asdict(found), "stranded": stranded}
     result = Result([*exposure.describe(node, found)], data, [_UNDONE] * undid_trial)
     if stranded:

@@ -13,7 +13,8 @@ from hopper.policy import Note, Policy, channels
 from hopper.policy.delegates import cells
 from hopper.policy.schema import policy_schema
 from hopper.state import State
-from hopper.util import prose
+from hopper.util import prose, times
+from hopper.util.clock import BEHIND_SECONDS
 
 
 def check(file: str) -> Result:
@@ -52,9 +53,15 @@ def schema() -> Result:
 
 
 def apply(
-    file: str, state: State, dry_run: bool, confirm_within: float | None, at_once: bool, wait: float | None
+    file: str,
+    state: State,
+    dry_run: bool,
+    confirm_within: float | None,
+    at_once: bool,
+    ignore_room: list[str] | None,
+    wait: float | None,
 ) -> Result:
-    done = apply_policy(file, state, dry_run, confirm_within, at_once)
+    done = apply_policy(file, state, dry_run, confirm_within, at_once, ignore_room or ())
     old, new, found, plan, reasons = done.old, done.new, done.changes, done.strength, done.rekey_started
     changed = old is None or new.serial != old.serial
     result = Result([], warnings=_warnings(done.policy, plan))
@@ -72,6 +79,12 @@ def apply(
             "warning: this policy needs release 0.2.0, and these nodes or their spares have never reported theirs: "
             f"{prose.names(done.unvouched)}"
         )
+    if old and (behind := old.judged_at - new.judged_at) > BEHIND_SECONDS:
+        result.warnings.append(
+            f"warning: the clock is {times.describe_duration(behind)} behind the state, so flows that had expired may "
+            "be back; if it is wrong, set it and apply again"
+        )
+    result.warnings += [f"warning: a rekey may cut a node off: {one}" for one in done.overflows]
     if changed:
         verb = ("Would update" if old else "Would create") if dry_run else ("Updated" if old else "Created")
         result.lines += [f"{verb} domain {new.name}, serial {new.serial}:", *describe.changes(found), ""]

@@ -1,0 +1,62 @@
+"""The time of day, checked against a clock that nobody can set."""
+
+import time
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+# A smaller step is NTP's everyday work.
+_TOLERANCE_SECONDS = 2
+# How long the time of day must stay away from a reading before it is believed.
+DOUBT_SECONDS = 300
+# A clock that is further behind a time that it has shown is worth a warning.
+BEHIND_SECONDS = 60
+
+
+@cache
+def _this_boot() -> str:
+    try:
+        return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+    except OSError:
+        return ""
+
+
+def _uptime() -> float:
+    return time.clock_gettime(getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC))
+
+
+@dataclass(frozen=True)
+class Reading:
+    """Both clocks at one moment. Any process of the same boot can tell from it how much time has really passed."""
+
+    boot: str
+    uptime: float
+    wall: float
+
+    @staticmethod
+    def take() -> "Reading":
+        return Reading(_this_boot(), _uptime(), time.time())
+
+    @property
+    def is_of_this_boot(self) -> bool:
+        return bool(self.boot) and self.boot == _this_boot()
+
+    def elapsed(self) -> float:
+        """After a reboot only the time of day can tell, but at least the present boot has passed."""
+        if self.is_of_this_boot:
+            return _uptime() - self.uptime
+        return max(time.time() - self.wall, _uptime() if self.boot else 0)
+
+    def step_to(self, later: "Reading") -> float:
+        """How far the time of day was set ahead in between. It is 0 where that is little, or cannot be known."""
+        step = later.wall - self.wall - (later.uptime - self.uptime) if self.is_of_this_boot else 0
+        return step if abs(step) > _TOLERANCE_SECONDS else 0
+
+    def doubts(self, later: "Reading") -> bool:
+        """Whether the time of day has jumped since, and too lately to be believed."""
+        return bool(self.step_to(later)) and later.uptime - self.uptime < DOUBT_SECONDS
+
+    def now(self) -> float:
+        """The time of day, without a jump that is still in doubt."""
+        present = Reading.take()
+        return present.wall - (self.step_to(present) if self.doubts(present) else 0)
