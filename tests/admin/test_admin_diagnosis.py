@@ -4,6 +4,7 @@ import json
 import sqlite3
 import time
 from contextlib import closing
+from datetime import date
 from ipaddress import ip_address
 from pathlib import Path
 
@@ -13,7 +14,8 @@ from hopper.control.alarms import Alarms
 from hopper.control.messages import Drop
 from hopper.protocol import REPLY, TCP, UDP, Flow
 from hopper.state import State, updates
-from hopper.state.reports import Heard
+from hopper.state.reports import Clock, Heard
+from hopper.util.clock import Reading
 
 POLICY = """\
 version: 1
@@ -33,6 +35,7 @@ flows:
 """
 NODES = ("admin", "r1", "r2", "cell", "scada")
 R1, R2, SCADA, PLC, STRANGER = (ip_address(f"10.0.0.{last}").packed for last in (1, 2, 10, 21, 99))
+DAY = 86400
 MODBUS = Flow(PLC, SCADA, TCP, 502, 0)
 
 
@@ -40,7 +43,8 @@ class Site:
     """Stands in for the controller: its table of drops, its file of reports, and its clock."""
 
     def __init__(self, operator, monkeypatch):
-        self.operator, self.now, self.alarms = operator, time.time(), Alarms([], lambda *_: None)
+        self.operator, self.now = operator, time.time()
+        self.alarms = Alarms([], lambda *_: None, lambda: self.now)
         self.says = {node: {} for node in NODES}
         monkeypatch.setattr(time, "time", lambda: self.now)
 
@@ -193,11 +197,24 @@ def test_routing_is_allowed_by_its_legacy_rule_from_the_senders_named(site, kind
     assert [one["names"] for one in exceptions if "change routes" in one["text"]] == [["10.0.0.1"]]
 
 
+def expiring(site):
+    return POLICY + f"  - {{from: scada, to: plc, services: [tcp/22], expires: {date.fromtimestamp(site.now + DAY)}}}\n"
+
+
+def test_a_jump_that_the_controller_doubts_expires_nothing(site):
+    site.start(expiring(site))
+    with closing(State(Path("state")).report_writer()) as writer:
+        writer.write([], {"clock": Clock(Reading.take(), Reading.take(), 0)})
+    site.now += 400 * DAY
+    assert site.why("scada plc tcp/22")["allowed"]
+    assert not json.loads(site.run("report --json").out)["flows"][1]["expired"]
+
+
 def test_a_flow_that_a_wrong_clock_has_expired_is_denied_with_one_story(site):
-    policy = POLICY + "  - {from: scada, to: plc, services: [tcp/22], expires: 2099-01-01}\n"
+    policy = expiring(site)
     site.start(policy)
     with State(Path("state")).transaction(write=True) as opened:
-        updates.expire(opened, opened.require())
+        updates.expire(opened, opened.require(), site.now + 500 * DAY)
     site.drop("scada", MODBUS._replace(port=22), "no_flow")
     answer = site.why("scada plc tcp/22", 1)
     assert (answer["rules"], answer["add"], site.causes("scada plc tcp/22", 1)) == ([], {}, ["expired_early"])

@@ -122,7 +122,7 @@ def read(file: str | None, state: State | None) -> Plant:
 
     with state.transaction() as opened:
         domain = opened.outline()
-        plant = Plant(policy or stored_policy(opened, domain.policy_digest, -math.inf), now, domain)
+        plant = Plant(policy or stored_policy(opened, domain.policy_digest, -math.inf), state.now(), domain)
         reports = state.reports()
         rows, installations = survey(opened, domain, reports), opened.installations()
     if plant.policy.domain != domain.name:

@@ -46,7 +46,7 @@ def ask(sender: str, receiver: str, service: str, policy: str | None, state: Sta
             source, rows = opened.policy(domain.policy_digest), survey(opened, domain, reports)
     asked = load(policy, _LONG_AGO) if policy else parse(source, IN_FORCE, _LONG_AGO)
     question, is_in_force = questions.read(asked, sender, receiver, service), asked.source == source
-    expiry = Expiry(time.time(), domain if is_in_force else None)
+    expiry = Expiry(state.now() if state else time.time(), domain if is_in_force else None)
     verdict = judge(asked, question, expiry)
     readiness = Readiness.of_domain(domain) if domain and is_in_force else Readiness.of_policy(asked)
     # Expired flows encrypt nothing.
@@ -54,6 +54,6 @@ def ask(sender: str, receiver: str, service: str, policy: str | None, state: Sta
     found = Conclusions([], [], [])
     if state and domain:
         regular = {row.node: row for row in rows if not row.spare}
-        recency = Recency(domain, regular, state.log() if state.log_path.exists() else [], expiry.now)
+        recency = Recency(domain, regular, state.log() if state.log_path.exists() else [], time.time())
         found = Diagnosis(domain, regular, question, recency, verdict.ended_early).conclude(reports.sightings)
     return Answer(asked, question, verdict, secrecy.judge(now, question.asked, readiness), domain, is_in_force, found)
