@@ -48,8 +48,8 @@ static void report(struct hopper_client *, struct hopper_report *out)
 	static const u8 note[HOPPER_MAX_NOTE];
 
 	if (!world.fails)
-		*out = (struct hopper_report){ &summary, counters, world.problem, note,		 sizeof(note), 1,
-					       1,	 1,	   counters,	  out->abilities };
+		*out = (struct hopper_report){ &summary, counters, world.problem,  note, sizeof(note),	      1, 1,
+					       1,	 counters, out->abilities, 1,	 { 1, 2, 3, 4, 5, 6 } };
 }
 
 static bool deliver(struct hopper_client *client, struct input datagram)

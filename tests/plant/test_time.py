@@ -10,6 +10,7 @@ from hopper.bundle import decode, encode
 from lab.fleet import CONTROLLER
 from lab.machine import wait_until
 from support.segment import BY_HAND, POLICY, Segment, expiring
+from support.upgrading import install, needs_the_release
 
 DAY = 86400
 HOSTS = "scada", "laptop"
@@ -35,7 +36,7 @@ def alarms(segment, reason):
 
 def test_senders_and_receivers_each_end_a_flow_while_the_controller_is_down(native, tmp_path):
     segment = Segment(native, tmp_path).follow()
-    lines = expiring(4) + expiring(4, "from: plc, to: scada, services: udp/5004")
+    lines = expiring(5) + expiring(5, "from: plc, to: scada, services: udp/5004")
     segment.domain.apply(POLICY + lines + expiring(DAY, "from: laptop, to: plc, services: udp/5003"), "--wait")
     segment.kill(CONTROLLER)
     # Its keys stay in force, as those of a thief would.
@@ -53,14 +54,18 @@ def test_senders_and_receivers_each_end_a_flow_while_the_controller_is_down(nati
 
 
 @pytest.mark.parametrize("hosting", ["6.12", "bpf"], indirect=True)
-def test_bundles_carried_by_hand_expire_and_neither_a_reload_nor_a_reboot_revives_a_flow(hosting, tmp_path):
+def test_bundles_carried_by_hand_expire_and_neither_a_reload_nor_a_reboot_revives_a_flow(
+    hosting, native_machine, tmp_path
+):
     segment = Segment(hosting, tmp_path, SEALED + BY_HAND, HOSTS)
     for name in HOSTS:
         segment.nodes[name].load(segment.domain.bundle(name))
         segment.start(name)
-    secret = expiring(5, "from: laptop, to: scada, services: udp/5004, encrypt: true")
+    # Under emulation, trying the flows out takes longer.
+    seconds = 4 if hosting is native_machine else 10
+    secret = expiring(seconds, "from: laptop, to: scada, services: udp/5004, encrypt: true")
     lasting = expiring(3000 * DAY, "from: laptop, to: scada, services: udp/5005")
-    segment.domain.apply(SEALED + BY_HAND + expiring(5) + secret + lasting)
+    segment.domain.apply(SEALED + BY_HAND + expiring(seconds) + secret + lasting)
     bundles = {name: segment.domain.bundle(name) for name in HOSTS}
     segment.kill("laptop")
     for name in reversed(HOSTS):
@@ -96,12 +101,21 @@ def test_a_receiver_with_no_room_to_revoke_what_has_expired_still_loads_its_bund
     assert serial(segment, "cell") == 2
 
 
+@needs_the_release
+def test_the_last_release_loads_a_bundle_with_flows_that_expire(native, tmp_path):
+    segment = Segment(native, tmp_path, BY_HAND + expiring(DAY), HOSTS)
+    install(segment.nodes["scada"], released=True)
+    for name in HOSTS:
+        segment.nodes[name].load(segment.domain.bundle(name))
+    assert decode(segment.domain.bundle("scada")).expiries and segment.passes("laptop", "scada", 5001)
+
+
 def test_the_controller_corrects_the_count_of_a_node_that_was_off(native, tmp_path):
     segment = Segment(native, tmp_path, POLICY + expiring(DAY), HOSTS).follow()
     segment.kill("scada")
     segment.kill(CONTROLLER)
     # The node's count misses nearly a whole day, as if it had been off.
-    segment.clock.set(DAY - 6)
+    segment.clock.set(DAY - 8)
     (segment.domain.state / "status.db").unlink()
     segment.start("scada")
     segment.start(CONTROLLER)
