@@ -8,8 +8,8 @@
 #include "bundle.h"
 #include "counters.h"
 #include "drops.h"
+#include "holes.h"
 #include "tag.h"
-#include "window.h"
 
 enum { HOPPER_ENDPOINT_FORMAT = 1, HOPPER_MAX_PORTS = 32, HOPPER_ENDPOINT_MTU = 10240 };
 
@@ -125,7 +125,16 @@ struct hopper_inbound {
 
 struct hopper_locked_window {
 	struct bpf_spin_lock lock;
+	u32 page; /* of holes, which is being filled */
 	struct hopper_window window;
+};
+
+_Static_assert(sizeof(struct hopper_locked_window) == 528, "an upgrade takes over the windows of release 0.1.0");
+
+/* Its key is its window's, with the page's number in the upper half of `instance`. */
+struct hopper_locked_holes {
+	struct bpf_spin_lock lock;
+	struct hopper_holes page;
 };
 
 #endif

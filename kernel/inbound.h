@@ -6,12 +6,14 @@
 
 #include "bundle.h"
 #include "drops.h"
+#include "holes.h"
 #include "tag.h"
-#include "window.h"
 
 struct hopper_instance {
 	struct hopper_window window;
 	u16 number;
+	u8 page; /* the one that is being filled */
+	struct hopper_holes *pages[HOPPER_HOLE_PAGES]; /* taken in order */
 };
 
 /* A flow of which a packet has verified. Only the policy's keys can make one, which bounds how many there are. */

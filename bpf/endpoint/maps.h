@@ -28,6 +28,8 @@ struct work {
 	struct hopper_origin origin;
 	struct hopper_entry_key key;
 	struct hopper_inbound_key inbound_key;
+	struct hopper_inbound_key page_key;
+	struct hopper_hole hole;
 	struct hopper_params params;
 	u32 at; /* of our header in `message` */
 	u32 len; /* of what follows it */
@@ -45,7 +47,7 @@ struct work {
 	struct hopper_input derivation;
 	struct hopper_keys macs;
 	struct hopper_keys keys; /* wiped after each use */
-	u64 zeros[sizeof(struct hopper_entry) / 8]; /* the first value of any new entry */
+	u64 zeros[sizeof(struct hopper_locked_holes) / 8]; /* the first value of any new entry, and the largest */
 	struct hopper_blake3 hash;
 	/* The verifier adds the largest offset to the largest length. */
 	u8 message[2 * MESSAGE_LEN] __attribute__((aligned(8)));
@@ -79,7 +81,8 @@ SINGLE_MAP(hopper_samples, BPF_MAP_TYPE_PERCPU_ARRAY, struct hopper_drops, 0);
 GROWING_TABLE(hopper_entries, struct hopper_entry_key, struct hopper_entry);
 GROWING_TABLE(hopper_inbound, struct hopper_inbound_key, struct hopper_inbound);
 GROWING_TABLE(hopper_windows, struct hopper_inbound_key, struct hopper_locked_window);
-/* How many packets each flow has sent. */
+GROWING_TABLE(hopper_holes, struct hopper_inbound_key, struct hopper_locked_holes);
+/* Each flow's next number, from the lease's start. Once any flow has sent, the loader adds the new ones itself. */
 GROWING_TABLE(hopper_sent, struct hopper_flow, u64);
 
 /* Kernel 6.1 takes no key or value from a global function's argument, so these fetch the work space again. */

@@ -5,6 +5,7 @@
 
 #include "requests.h"
 #include "seal.h"
+#include "windows.h"
 
 /* A replay on a flow that also brings fresh packets, which is counted but is no alarm. */
 enum { MERE_DUPLICATE = HOPPER_VERDICT_COUNT };
@@ -67,7 +68,6 @@ HOPPER_OUTLINE int open_seal(struct work *work, const struct hopper_config *conf
 /* Each flow has its own room for instances, so no sender can use up another's. */
 HOPPER_INLINE int check_sequence(struct work *work, struct hopper_inbound *inbound)
 {
-	u64 sequence = work->packet.sequence;
 	struct hopper_locked_window *window;
 	bool fresh;
 
@@ -80,9 +80,7 @@ HOPPER_INLINE int check_sequence(struct work *work, struct hopper_inbound *inbou
 	}
 	if (!window)
 		return HOPPER_NO_ROOM;
-	bpf_spin_lock(&window->lock);
-	fresh = hopper_window_accept(&window->window, sequence);
-	bpf_spin_unlock(&window->lock);
+	fresh = is_fresh(work, window);
 	if (!fresh || inbound->replays)
 		inbound->replays = hopper_replay_run(inbound->replays, !fresh);
 	return fresh ? HOPPER_PASSED : hopper_is_mere_duplicate(inbound->replays) ? MERE_DUPLICATE : HOPPER_REPLAY;

@@ -50,6 +50,7 @@ def core():
     library = ctypes.CDLL(f"{ROOT}/build/tests/core.so")
     library.core_verify.restype = library.core_bundle_error.restype = library.core_resolve.restype = ctypes.c_char_p
     library.core_rewrite.restype = library.core_window_accept.restype = ctypes.c_bool
+    library.core_window_take.restype = ctypes.c_bool
     return library
 
 
@@ -219,6 +220,39 @@ def test_a_restored_window_refuses_all_up_to_its_head(core, head):
     order = [head + 70, *range(head + 70)]
     accepted = [number for number in order if core.core_window_accept(window, ctypes.c_uint64(number))]
     assert sorted(accepted) == list(range(head + 1, head + 71))
+
+
+def taker(core):
+    """Gives those of some numbers that a window with one page of holes takes, at a time in seconds."""
+    window = (ctypes.c_uint64 * 65)()
+    page = ctypes.create_string_buffer(ctypes.c_size_t.in_dll(core, "core_page_size").value)
+    return lambda numbers, now=0: [
+        one for one in numbers if core.core_window_take(window, page, ctypes.c_uint64(one), ctypes.c_uint64(now))
+    ]
+
+
+@pytest.mark.parametrize("start", [0, 2**63, 2**64 - 20_000])
+def test_a_number_that_was_overtaken_is_taken_once(core, start):
+    take, chance, numbers = taker(core), random.Random(3), range(start, start + 20_000)
+    slow = {*chance.sample(numbers[1:], 8), *numbers[700:1000]}
+    fast = [one for one in numbers if one not in slow]
+    assert take(fast) == fast
+    assert take(chance.sample(fast, len(fast))) == []
+    assert sorted(take(chance.sample([*numbers] * 2, 40_000))) == sorted(slow)
+
+
+def test_holes_last_two_minutes_and_then_make_room(core):
+    take = taker(core)
+    take(range(1, 20_000, 2))
+    assert (take([2], 119), take([4], 120)) == ([2], [])
+    take(range(20_001, 24_200, 2), 120)
+    assert take([20_002], 120) == [20_002]
+
+
+def test_what_a_jump_skips_is_no_hole(core):
+    take, far = taker(core), 100_010
+    take([0, far, *range(far + 1, far + 10_000)])
+    assert take(range(far)) == list(range(far - WINDOW + 1, far))
 
 
 def full_bundle():

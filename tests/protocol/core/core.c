@@ -2,10 +2,10 @@
 /* common/ on hopperd's libraries, as a library for the tests. */
 #include "bundle.h"
 #include "chacha20.h"
+#include "holes.h"
 #include "message.h"
 #include "poly1305.h"
 #include "siphash.h"
-#include "window.h"
 
 const size_t core_allowances_size = sizeof(struct hopper_allowances);
 
@@ -177,6 +177,20 @@ void core_derive(u8 suite, const u8 *root, const u8 *stored_flow, u8 *receiver_k
 bool core_window_accept(struct hopper_window *window, u64 sequence)
 {
 	return hopper_window_accept(window, sequence);
+}
+
+const size_t core_page_size = sizeof(struct hopper_holes);
+
+/* As a receiver with one page of holes, which it never turns. */
+bool core_window_take(struct hopper_window *window, struct hopper_holes *page, u64 sequence, u64 now)
+{
+	enum hopper_arrival arrival;
+	struct hopper_hole left;
+
+	while ((arrival = hopper_window_offer(window, sequence, &left)) == HOPPER_AHEAD)
+		if (left.missing)
+			hopper_holes_add(page, &left, now, false);
+	return arrival == HOPPER_FRESH || (arrival == HOPPER_BEHIND && hopper_holes_fill(page, sequence, now));
 }
 
 void core_window_restore(struct hopper_window *window, u64 head)

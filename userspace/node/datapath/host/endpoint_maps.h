@@ -18,6 +18,7 @@ enum endpoint_map {
 	MAP_CUT,
 	MAP_COUNTERS,
 	MAP_SAMPLES,
+	MAP_HOLES,
 	ENDPOINT_MAPS
 };
 
