@@ -55,6 +55,24 @@ static int attach_sequences(struct hopper_node *node, struct hopper_index *flows
 	return 0;
 }
 
+/* For flows that no packet can still be using. The lease's start moves past them, so one put back repeats no number. */
+static void prune_sequences(struct hopper_node *node, const struct hopper_keyring *keyring)
+{
+	for (struct rb_node *at = rb_first(&node->sequences); at; cond_resched()) {
+		struct sequence *sequence = rb_entry(at, struct sequence, node);
+		bool is_held = false;
+
+		at = rb_next(at);
+		hopper_for_each_epoch(epoch, keyring)
+			is_held |= !!hopper_index_find(&epoch->flows, &sequence->flow);
+		if (is_held)
+			continue;
+		node->lease.start = max_t(u64, node->lease.start, atomic64_read(&sequence->next));
+		rb_erase(&sequence->node, &node->sequences);
+		kfree(sequence);
+	}
+}
+
 u64 hopper_node_highest_sequence(struct hopper_node *node)
 {
 	struct sequence *sequence, *after;
@@ -199,6 +217,7 @@ int hopper_node_load(struct net *net, struct hopper_keyring *keyring, const stru
 		if (!keyring->has_mac)
 			hopper_ethernet_stop(node);
 		synchronize_net();
+		prune_sequences(node, keyring);
 		detach_inbound(old, keyring);
 		hopper_keyring_destroy(old);
 		return 0;

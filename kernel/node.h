@@ -31,7 +31,7 @@ struct hopper_node {
 	struct hopper_counts __percpu *counts;
 	atomic64_t bypass_until; /* in nanoseconds after boot, or 0 */
 	struct hopper_lease lease;
-	struct rb_root sequences; /* of every flow that it has held, so that one put back repeats no number */
+	struct rb_root sequences; /* of the flows that it sends; a new one begins at the lease's start */
 	atomic_t fragment_id;
 	bool has_decrypted; /* from then on, its ICMP errors quote no payload in the clear */
 	struct hopper_requests requests;

@@ -6,6 +6,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "datapath/host/endpoint_counts.h"
 #include "datapath/host/endpoint_keys.h"
 #include "datapath/host/endpoint_maps.h"
 
@@ -119,10 +120,23 @@ static int put_flows(struct hopper_entry_key key, struct hopper_records records,
 	for_each_record(record, records, type) {
 		memcpy(&key.flow, record, sizeof(key.flow));
 		memcpy(entry.keys.bytes, record + sizeof(key.flow), hopper_record_len(record) - sizeof(key.flow));
-		if (put(&key, &entry) ||
-		    (type == HOPPER_RECORD_FLOW && hopper_is_encrypted(&key.flow) && put_pair(&key)))
+		if (put(&key, &entry))
+			return -1;
+		if (type == HOPPER_RECORD_FLOW && hopper_is_encrypted(&key.flow) && put_pair(&key))
 			return -1;
 	}
+	return 0;
+}
+
+/* The programs add a counter that begins at 0 by themselves. */
+static int put_counters(const struct hopper_bundle *bundle, u64 first)
+{
+	const u8 *flow;
+
+	for (u32 i = 0; first && i < bundle->summary.epoch_count; i++)
+		for_each_record(flow, bundle->records[i], HOPPER_RECORD_FLOW)
+			if (add(endpoint.maps[MAP_SENT], flow, &first, BPF_NOEXIST) && errno != EEXIST)
+				return fail_errno("cannot give a flow its sequence counter");
 	return 0;
 }
 
@@ -227,6 +241,8 @@ static void make_current(u32 current)
 	wait_for_packets();
 	prune(MAP_ENTRIES, true, is_current);
 	prune(MAP_INBOUND, true, is_live);
+	/* Holes go first: a window that began anew could take their numbers a second time. */
+	prune(MAP_HOLES, false, is_live);
 	prune(MAP_WINDOWS, false, is_live);
 }
 
@@ -245,6 +261,7 @@ int endpoint_keys_replace(const struct hopper_bundle *bundle, const struct lease
 	u32 next = endpoint.state->current == 1 ? 2 : 1;
 	struct hopper_config *config = &endpoint.state->configs[next - 1];
 	bool foreign = old && memcmp(old->summary.domain_id, bundle->summary.domain_id, sizeof(old->summary.domain_id));
+	u64 first_count;
 
 	if (!old && !lease)
 		return fail("the first load needs a lease");
@@ -252,17 +269,24 @@ int endpoint_keys_replace(const struct hopper_bundle *bundle, const struct lease
 		return fail_errno("cannot draw a random number");
 	/* After an unload, another process may have attached programs that have maps of their own. */
 	endpoint.is_new |= !old;
-	/* A load that was killed may have left some of the next generation. */
+	/* A load that was killed may have left some of the next generation, or packets that use the last. */
+	wait_for_packets();
 	prune(MAP_ENTRIES, false, is_current);
+	if (endpoint_counts_prune(&first_count))
+		return fail_errno("cannot read the flows' sequence counters");
 	memset(config, 0, sizeof(*config));
 	config->generation = old ? old->generation + 1 : 1;
 	take_lease(config, old, lease);
-	if (put_settings(config, bundle) || put_epochs(config, bundle) || restore_heads(config, heads)) {
+	if (put_settings(config, bundle) || put_epochs(config, bundle) || put_counters(bundle, first_count) ||
+	    restore_heads(config, heads)) {
 		prune(MAP_ENTRIES, true, is_current);
 		return -1;
 	}
 	make_current(next);
+	/* If this fails, the next load does it. */
+	endpoint_counts_prune(&first_count);
 	if (foreign || (old && redefines_epoch(old, config))) {
+		prune(MAP_HOLES, false, NULL);
 		prune(MAP_WINDOWS, false, NULL);
 		/* Each flow counts its windows. Packets may be reading its keys, which therefore cannot be wiped. */
 		prune(MAP_INBOUND, false, NULL);
