@@ -4,6 +4,7 @@
 #define HOPPER_LEGACY_H
 
 #include "packet.h"
+#include "routing.h"
 
 /* Numbered as in bundles. */
 enum hopper_rule {
@@ -69,6 +70,42 @@ HOPPER_INLINE u32 hopper_custom_rule(const u16 *numbers, u16 number)
 	return HOPPER_RULE_NONE;
 }
 
+HOPPER_INLINE bool hopper_has_routing(const struct hopper_legacy *legacy)
+{
+	return legacy->rates[HOPPER_RULE_OSPF] | legacy->rates[HOPPER_RULE_BGP] | legacy->rates[HOPPER_RULE_BFD] |
+	       legacy->rates[HOPPER_RULE_RIP];
+}
+
+HOPPER_INLINE bool hopper_is_routing(u32 rule)
+{
+	return rule >= HOPPER_RULE_OSPF && rule <= HOPPER_RULE_RIP;
+}
+
+/* For an IP packet with no options, whose `len` bytes of content follow its header and are at least 8. */
+HOPPER_INLINE u32 hopper_rule_of_routing(const u8 *ip, u32 len, u8 family)
+{
+	bool is_ipv4 = family == HOPPER_IPV4;
+	const u8 *content = ip + hopper_ip_header_len(family);
+	u8 protocol = ip[is_ipv4 ? 9 : 6], hops = ip[is_ipv4 ? 8 : 7];
+	bool unicast = !hopper_is_multicast(family, ip + (is_ipv4 ? 16 : 24));
+	/* The x of 224.0.0.x or ff02::x, which no router forwards. */
+	u64 group = is_ipv4					  ? hopper_get_be(32, ip + 16) - 0xe0000000 :
+		    hopper_get_be(64, ip + 24) == 0xff02ull << 48 ? hopper_get_be(64, ip + 32) :
+								    0;
+
+	if (protocol == HOPPER_PROTO_OSPF)
+		return hopper_is_ospf(content, len, is_ipv4) && (unicast || group == 5 || group == 6) ?
+			       HOPPER_RULE_OSPF :
+			       HOPPER_RULE_NONE;
+	if (protocol == HOPPER_PROTO_TCP)
+		return unicast && hopper_is_bgp(content, len) ? HOPPER_RULE_BGP : HOPPER_RULE_NONE;
+	if (protocol != HOPPER_PROTO_UDP)
+		return HOPPER_RULE_NONE;
+	if (unicast && hopper_is_bfd(content, len, hops))
+		return HOPPER_RULE_BFD;
+	return (unicast || group == 9) && hopper_is_rip(content, len, is_ipv4) ? HOPPER_RULE_RIP : HOPPER_RULE_NONE;
+}
+
 /* `len` is at least UDP's header. */
 HOPPER_INLINE u32 hopper_rule_of_udp(const struct hopper_legacy *legacy, const u8 *udp, u32 len, u8 family,
 				     bool to_group)
@@ -91,6 +128,7 @@ HOPPER_INLINE u32 hopper_rule_of_ipv4(const struct hopper_legacy *legacy, const 
 {
 	u32 header_len = (ip[0] & 0xf) * 4, ip_len = hopper_get_be(16, ip + 2);
 	bool to_group = hopper_is_multicast(HOPPER_IPV4, ip + 16);
+	u32 rule = HOPPER_RULE_NONE;
 	u8 type = ip[20];
 
 	if (ip[0] >> 4 != 4 || header_len < 20 || ip_len < header_len + 8 || ip_len > len ||
@@ -106,8 +144,8 @@ HOPPER_INLINE u32 hopper_rule_of_ipv4(const struct hopper_legacy *legacy, const 
 	if (ip[9] == HOPPER_PROTO_VRRP && ip[8] == 255 && hopper_get_be(32, ip + 16) == 0xe0000012)
 		return HOPPER_RULE_VRRP;
 	if (ip[9] == HOPPER_PROTO_UDP)
-		return hopper_rule_of_udp(legacy, ip + 20, ip_len - 20, HOPPER_IPV4, to_group);
-	return HOPPER_RULE_NONE;
+		rule = hopper_rule_of_udp(legacy, ip + 20, ip_len - 20, HOPPER_IPV4, to_group);
+	return rule ?: hopper_rule_of_routing(ip, ip_len - 20, HOPPER_IPV4);
 }
 
 HOPPER_INLINE u32 hopper_rule_of_ipv6(const struct hopper_legacy *legacy, const u8 *ip, u32 len)
@@ -115,6 +153,7 @@ HOPPER_INLINE u32 hopper_rule_of_ipv6(const struct hopper_legacy *legacy, const 
 	u32 content_len = hopper_get_be(16, ip + 4);
 	bool to_group = hopper_is_multicast(HOPPER_IPV6, ip + 24);
 	u8 hop_limit = ip[7], type = ip[40];
+	u32 rule = HOPPER_RULE_NONE;
 
 	if (ip[0] >> 4 != 6 || content_len < 8 || 40 + content_len > len)
 		return HOPPER_RULE_NONE;
@@ -127,13 +166,13 @@ HOPPER_INLINE u32 hopper_rule_of_ipv6(const struct hopper_legacy *legacy, const 
 	    hopper_get_be(64, ip + 32) == 0x12)
 		return HOPPER_RULE_VRRP;
 	if (ip[6] == HOPPER_PROTO_UDP)
-		return hopper_rule_of_udp(legacy, ip + 40, content_len, HOPPER_IPV6, to_group);
+		rule = hopper_rule_of_udp(legacy, ip + 40, content_len, HOPPER_IPV6, to_group);
 	/* Queries and reports follow eight bytes of hop-by-hop options that hold a router alert. */
 	type = ip[48];
 	if (ip[6] == HOPPER_PROTO_HOP_BY_HOP && content_len >= 16 && ip[40] == HOPPER_PROTO_ICMPV6 && !ip[41] &&
 	    hop_limit == 1 && to_group && ((type >= 130 && type <= 132) || type == 143))
 		return HOPPER_RULE_MLD;
-	return HOPPER_RULE_NONE;
+	return rule ?: hopper_rule_of_routing(ip, content_len, HOPPER_IPV6);
 }
 
 /* The rule that could admit this untagged frame, perhaps with HOPPER_FROM_ANYONE. */

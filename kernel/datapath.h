@@ -73,6 +73,8 @@ void hopper_read_view(const struct hopper_context *context, const struct sk_buff
 		      struct hopper_view *view);
 /* Whether a legacy rule lets this host send it untagged. */
 bool hopper_is_legacy(const struct hopper_context *context, const struct hopper_view *view);
+/* Sends an untagged copy of an IP packet, if a legacy rule for routing admits it. */
+void hopper_copy_routing(const struct hopper_context *context, struct sk_buff *skb);
 /* Counts a packet that has no flow or is too big, and returns netfilter's verdict for it. */
 unsigned int hopper_refuse(const struct hopper_context *context, struct hopper_outbound *out,
 			   enum hopper_verdict reason);

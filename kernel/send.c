@@ -222,6 +222,8 @@ void hopper_send(const struct hopper_context *context, struct sk_buff *skb, stru
 {
 	struct sk_buff *segments, *next;
 
+	if (!out->is_secret && hopper_has_routing(&context->keyring->summary.legacy))
+		hopper_copy_routing(context, skb);
 	if (!skb_is_gso(skb))
 		return send_segment(context, skb, out);
 

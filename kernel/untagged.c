@@ -41,12 +41,31 @@ static u32 find_rule(const struct hopper_context *context, const struct hopper_v
 	return hopper_rule_holds(legacy, context->keyring->legacy_senders, rule, origin) ? rule : HOPPER_RULE_NONE;
 }
 
-bool hopper_is_legacy(const struct hopper_context *context, const struct hopper_view *view)
+static u32 find_own_rule(const struct hopper_context *context, const struct hopper_view *view)
 {
 	struct hopper_origin origin;
 
 	return find_rule(context, view, context->dev->type == ARPHRD_ETHER ? context->dev->dev_addr : unknown_mac,
 			 &origin);
+}
+
+bool hopper_is_legacy(const struct hopper_context *context, const struct hopper_view *view)
+{
+	return find_own_rule(context, view);
+}
+
+/* Routing must not depend on keys, nor stop for a neighbour that has yet to get the rule. So it leaves both ways. */
+void hopper_copy_routing(const struct hopper_context *context, struct sk_buff *skb)
+{
+	struct hopper_view view HOPPER_UNINITIALIZED;
+	struct sk_buff *copy;
+
+	hopper_read_view(context, skb, false, &view);
+	if (!hopper_is_routing(find_own_rule(context, &view)))
+		return;
+	copy = pskb_copy(skb, GFP_ATOMIC);
+	if (copy)
+		context->state->okfn(context->state->net, context->state->sk, copy);
 }
 
 unsigned int hopper_admit(const struct hopper_context *context, const struct sk_buff *skb,

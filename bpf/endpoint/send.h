@@ -3,6 +3,7 @@
 #ifndef HOPPER_ENDPOINT_SEND_H
 #define HOPPER_ENDPOINT_SEND_H
 
+#include "judge.h"
 #include "requests.h"
 #include "seal.h"
 
@@ -268,6 +269,20 @@ HOPPER_INLINE int tag_packet(struct __sk_buff *skb, struct work *work, const str
 	return room ? tag_in_pieces(skb, work, config, keys, room) : HOPPER_TOO_BIG;
 }
 
+/* Routing must not depend on keys, nor stop for a neighbour that has yet to get the rule. So it leaves both ways. */
+HOPPER_OUTLINE int copy_routing(struct __sk_buff *skb, struct work *work, const struct hopper_config *config)
+{
+	HOPPER_NONNULL(work && config);
+	u32 rule = hopper_rule_of(&config->summary.legacy, &work->head, &work->link);
+
+	if (!hopper_is_routing(rule) || hopper_is_encrypted(&work->packet.flow))
+		return 0;
+	read_origin(work, 0);
+	if (hopper_rule_holds(&config->summary.legacy, &config->legacy_senders, rule, &work->origin))
+		bpf_clone_redirect(skb, work->ifindex, 0);
+	return 0;
+}
+
 /* HOPPER_SENT once it is tagged, HOPPER_PASSED if the stage has it leave as it is, or the reason to drop it. */
 HOPPER_OUTLINE int send_on_flow(struct __sk_buff *skb, struct work *work, const struct hopper_config *config, u32 stage,
 				u32 link_mtu)
@@ -286,6 +301,8 @@ HOPPER_OUTLINE int send_on_flow(struct __sk_buff *skb, struct work *work, const 
 		    stage, &packet->flow,
 		    find_address(work, config, HOPPER_ENTRY_UNREADY, 0, packet->flow.family, packet->flow.receiver)))
 		return HOPPER_PASSED;
+	if (hopper_has_routing(&config->summary.legacy))
+		copy_routing(skb, work, config);
 	return tag_packet(skb, work, config, &entry->keys, link_mtu);
 }
 

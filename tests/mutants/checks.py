@@ -89,11 +89,30 @@ COMMON = {
         ("the last MAC", "&& i < count;", "&& i + 1 < count;"),
     ],
     "common/window.h": [
-        ("a number that was seen", " || *seen & bit", ""),
+        ("a number that was seen", "if (*seen & bit)", "if (0)"),
+        ("a number behind the ring", "newest - word >= HOPPER_WINDOW_WORDS", OFF),
+        ("a jump leaves no holes", "sequence - window->head > HOPPER_WINDOW_LEN", OFF),
+        ("nor does the rest of its oldest word", "= bit | (bit - 1);", "= 0;"),
+        ("what was seen is no hole", "? ~*oldest :", "? ~0ull :"),
         ("a number older than the window", "window->head - sequence >= HOPPER_WINDOW_LEN", OFF),
         ("numbers up to a stored head", "memset(window->seen, 0xff,", "memset(window->seen, 0,"),
     ],
+    "common/holes.h": [
+        ("a hole is filled once", "hole->missing &= ~bit;", "(void)0;"),
+        ("a hole's word", "hole->word == sequence / 64", ON),
+        ("a hole's time", " && page->all[i].until > now", ""),
+    ],
+    "common/routing.h": [
+        ("OSPF's version", "ospf[0] == (is_ipv4 ? 2 : 3)", ON),
+        ("BGP's port opens no connection", " && answers)", " && (answers || 1))"),
+        ("nor reaches a service's port", "to >= FIRST_CLIENT_PORT", ON),
+        ("BFD's single hop", " && hops == 255", ""),
+        ("BFD's echo", "hops >= 254", ON),
+        ("RIP's port", "hopper_get_be(16, udp + 2) == port", ON),
+    ],
     "common/legacy.h": [
+        ("OSPF's groups", "group == 5 || group == 6", ON),
+        ("RIP's group", "group == 9", ON),
         ("no rule admits a fragment", "hopper_get_be(16, ip + 6) & HOPPER_IPV4_FRAGMENT_BITS", OFF),
         ("a rule's senders", "!(legacy->restricted >> kind & 1)", ON),
     ],
@@ -262,6 +281,32 @@ NONCES = {
     ],
 }
 
+ENDPOINT_COUNTS = {
+    "userspace/node/datapath/host/endpoint_counts.c": [
+        ("counters are pruned", "!is_held(&flow, config)", "is_held(&flow, config) && 0"),
+        ("the highest counter stays", "memcmp(&flow, &highest, sizeof(flow))", ON),
+    ],
+    "userspace/node/datapath/host/endpoint_keys.c": [("a flow put back goes on", "first && i <", "0 && i <")],
+}
+
+MODULE_COUNTS = {
+    "kernel/node.c": [
+        ("counters are pruned", "if (is_held)", "if (is_held || 1)"),
+        ("a flow put back goes on", "node->lease.start, atomic64_read(&sequence->next));", "node->lease.start, 0);"),
+    ],
+}
+
+ENDPOINT_ROUTING = {
+    "bpf/endpoint/send.h": [
+        ("no copy of a secret", " || hopper_is_encrypted(&work->packet.flow))", ")"),
+        ("no copy of other legacy traffic", "!hopper_is_routing(rule)", OFF),
+    ],
+}
+
+MODULE_ROUTING = {
+    "kernel/send.c": [("no copy of a secret", "!out->is_secret && hopper_has_routing", "hopper_has_routing")]
+}
+
 POLICY = {
     "userspace/admin/hopper/policy/services.py": [("no key for a wrapper", "number in FORBIDDEN_PROTOCOLS", OFF)],
     "userspace/admin/hopper/policy/rules.py": [
@@ -300,6 +345,10 @@ SUITES = {
         _MODULE, "tests/host/test_secrets_sent.py tests/host/test_secrets_received.py -k 6.12", MODULE_SECRETS
     ),
     "nonces": Suite(_BPF, "tests/host/test_nonces.py -k bpf", NONCES),
+    "endpoint's counters": Suite(_BPF, "tests/host/test_many_policies.py -k bpf-delegate", ENDPOINT_COUNTS),
+    "module's counters": Suite(_MODULE, "tests/host/test_many_policies.py -k 6.12", MODULE_COUNTS),
+    "endpoint's routing": Suite(_BPF, "tests/plant/test_routing.py -k bpf", ENDPOINT_ROUTING),
+    "module's routing": Suite(_MODULE, "tests/plant/test_routing.py -k 6.12", MODULE_ROUTING),
     "endpoint": Suite(_BPF, f"{_HOSTS} -k 'bpf and {_QUICK}'", ENDPOINT),
     "module": Suite(_MODULE, f"{_HOSTS} -k '6.12 and {_QUICK}'", MODULE),
     "module's state": Suite(

@@ -11,6 +11,7 @@ MODELS = Path(__file__).parent / "models"
 LOCKED_OUT = "node_association==association"
 UNHEARD = "given_up"
 PAIR_UNHEARD = "promised"
+NO_ROUTE = ">>2)&1)"
 
 
 def search(folder: Path, model: str, macros: str, compiler: str, cycles: bool = False) -> str:
@@ -34,6 +35,9 @@ def search(folder: Path, model: str, macros: str, compiler: str, cycles: bool = 
         ("rekey", "REKEYS=1 POLICIES=1", False),
         ("rekey", "REKEYS=1 NODES=4", False),
         ("rekey", "REKEYS=1 ONE_BY_ONE", False),
+        # A legacy rule names both routers. Without one, routing outlasts only the rekeys that nobody misses.
+        ("rekey", "REKEYS=2 ROUTED=5", False),
+        ("rekey", "REKEYS=2 ROUTED=0 PARTITIONS=0", False),
     ],
 )
 def test_an_exhaustive_search_finds_no_error(tmp_path, model, macros, cycles):
@@ -55,6 +59,9 @@ def test_an_exhaustive_search_finds_no_error(tmp_path, model, macros, cycles):
         ("rekey", "FAULT_TRUSTS_OLD_REPORTS REKEYS=1", PAIR_UNHEARD),
         ("rekey", "FAULT_WAITS_ONLY_FOR_OLD_SENDERS REKEYS=1", PAIR_UNHEARD),
         ("rekey", "FAULT_WAITS_ONLY_AFTER_EXCUSED REKEYS=1", PAIR_UNHEARD),
+        # Routing on data keys, at both routers or at one.
+        ("rekey", "ROUTED=0 REKEYS=1", NO_ROUTE),
+        ("rekey", "ROUTED=4 REKEYS=1", NO_ROUTE),
     ],
 )
 def test_a_seeded_fault_is_found(tmp_path, model, macros, broken):

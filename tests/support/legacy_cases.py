@@ -38,6 +38,52 @@ def flood():
     return [request] * 300, [request[:10] + bytes([1, last]) + request[12:] for last in range(100)]
 
 
+def _routing():
+    def v4(dst=B4, **fields):
+        return ETHER / IP(src=A4, dst=dst, **fields)
+
+    def v6(dst=B6, **fields):
+        return ETHER / IPv6(src="fe80::1", dst=dst, **fields)
+
+    def ospf(version, kind=1, size=24):
+        return bytes([version, kind]).ljust(size, b"\0")
+
+    bfd, rip, ripng = b"\x20\xc0\3\x18" + bytes(20), UDP(sport=520, dport=520), UDP(sport=521, dport=521)
+    near4, near6, answer = v4(ttl=255), v6(hlim=255), functools.partial(TCP, sport=179, dport=1024)
+    return {
+        "ospf": (
+            [v4(to, proto=89, ttl=1) / ospf(2) for to in ("224.0.0.5", "224.0.0.6", B4)]
+            + [v6(to, nh=89, hlim=1) / ospf(3, 5, 16) for to in ("ff02::5", "ff02::6", "fe80::2")],
+            [v4(proto=89) / wrong for wrong in (ospf(3), ospf(2, 0), ospf(2, 6), ospf(2, size=23))]
+            + [v4(to, proto=89) / ospf(2) for to in ("224.0.0.9", "239.0.0.5")]
+            + [v4(proto=89, flags="MF") / ospf(2), v4(proto=88) / ospf(2), v6("ff05::5", nh=89) / ospf(3)]
+            + [v6(nh=89) / ospf(2), v6(nh=89) / ospf(3, size=15), v6() / IPv6ExtHdrFragment(nh=89) / ospf(3)],
+        ),
+        "bgp": (
+            [network / TCP(sport=40000, dport=179, flags=flags) for network in (V4, v6()) for flags in ("S", "PA")]
+            + [V4 / answer(flags=flags) for flags in ("SA", "A", "R")],
+            [network / answer(flags=flags) for network in (V4, V6) for flags in ("S", "SR", "F", "")]
+            + [V4 / answer(dport=1023, flags="A"), V4 / answer(sport=180, flags="A"), V4 / UDP(dport=179) / bytes(20)]
+            + [v4("224.0.0.5") / TCP(dport=179), v4(proto=6) / bytes(TCP(dport=179))[:19]],
+        ),
+        "bfd": (
+            [near / UDP(dport=3784) / bfd for near in (near4, near6)]
+            + [network / UDP(dport=4784) / bfd for network in (V4, V6)]
+            + [near / UDP(dport=3785) / b"echo" for near in (near4, v4(ttl=254), v6(hlim=254))],
+            [v4(ttl=254) / UDP(dport=3784) / bfd, v6(hlim=254) / UDP(dport=3784) / bfd, v4(ttl=253) / UDP(dport=3785)]
+            + [near4 / UDP(dport=3784) / bfd[:-1], V4 / UDP(dport=4784) / bytes(24)]
+            + [near4 / UDP(sport=3784, dport=161) / bfd, v4("224.0.0.5", ttl=255) / UDP(dport=3784) / bfd],
+        ),
+        "rip": (
+            [v4("224.0.0.9") / rip / b"\2\2\0\0", v4("255.255.255.255") / rip / b"\1\1\0\0"]
+            + [V4 / rip / b"\2\2\0\0", *(v6(to) / ripng / b"\2\1\0\0" for to in ("ff02::9", "fe80::2"))],
+            [V4 / rip / wrong for wrong in (b"\3\2\0\0", b"\2\3\0\0", b"\2\2\0")]
+            + [V4 / ports / b"\2\1\0\0" for ports in (ripng, UDP(sport=520, dport=161), UDP(sport=9, dport=520))]
+            + [v4("224.0.0.5") / rip / b"\2\2\0\0", V6 / rip / b"\2\1\0\0", V6 / ripng / b"\2\2\0\0"],
+        ),
+    }
+
+
 @functools.cache
 def frames():
     """For each rule, what it admits and what only looks like it."""
@@ -99,6 +145,7 @@ def frames():
             + [ETHER / IP(src=A4, dst=B4, flags="MF") / UDP(dport=4789)],
         ),
     }
+    table |= _routing()
     assert set(table) > set(LEGACY_KINDS)
     return {rule: ([*map(bytes, good)], [*map(bytes, bad)]) for rule, (good, bad) in table.items()}
 

@@ -271,3 +271,18 @@ def test_files_are_not_overwritten_by_surprise(operator):
     assert "--state" in operator.run("learn --observed", 1).err
     assert Path("mine.yaml").read_text() == "mine" and not Path("new.yaml").exists()
     assert policy.parse(operator.run("learn c.pcap --domain 007").out.encode(), "", 0).domain == "007"
+
+
+def test_routing_becomes_legacy_rules_that_name_the_routers(operator):
+    hellos = [link() / IP(src=one, dst="224.0.0.5", proto=89) / bytes(24) for one in (A, B)]
+    hellos.append(link() / IPv6(src="fe80::1", dst="ff02::5", nh=89) / bytes(16))
+    others = [*tcp(A, 40000, C, 179), udp(A, 50000, B, 3784), udp(B, 520, "224.0.0.9", 520), *tcp(A, 40001, B, 502)]
+    learned = Learned(operator, hellos + others)
+    senders = {kind: [*map(address_text, named)] for kind, named in learned.policy.settings.legacy_senders.items()}
+    assert senders == {"ospf": [A, B, "fe80::1"], "bgp": [A, C], "bfd": [A, B], "rip": [B]}
+    assert (learned.grants[A, B], len(learned.grants), learned.policy.groups) == ("tcp/502", 2, {})
+    assert "legacy rule ospf: these can change routes" in learned.review
+
+    write([*hellos, link() / IP(src=C, dst="224.0.0.5", proto=89) / bytes(24)])
+    said = json.loads(operator.run("learn c.pcap --policy learned.yaml --json").out)
+    assert [(one["subject"], one["cause"].partition(",")[0]) for one in said["left_out"]] == [(C, "seen in OSPF")]

@@ -14,6 +14,11 @@
  *     that from one dead node. The two are then promised only that they converge.
  *
  * With ONE_BY_ONE, each node is instead cut off at a time of its own, and all come back at once.
+ *
+ * With ROUTED, nodes 0 and 2 are the routers at the ends of the link that breaks, and node 1 lies behind node 0. The
+ * far side has a route to the controller only while each router accepts the other's hellos. ROUTED has a bit for each
+ * router that a legacy rule names. The hellos of any other travel in its sending epoch.
+ *
  * Each FAULT_ macro seeds a mistake that the search must find.
  */
 
@@ -236,6 +241,13 @@ end:	do
 
 #define MISSED(i) (excused[i] || !fresh[i])
 
+#ifdef ROUTED
+#define HEARS(from, to) ((ROUTED >> (from) & 1) || HAS(held[to], SENDING(held[from])))
+#define HAS_ROUTE (HEARS(0, 2) && HEARS(2, 0))
+#else
+#define HAS_ROUTE true
+#endif
+
 inline cut_off(n)
 {
 	cut[n] = true;
@@ -277,8 +289,12 @@ init
 #else
 	:: d_step { !cut[0] && partitions < PARTITIONS -> cut_off(0); cut_off(1); partitions++ }
 #endif
+#ifdef ROUTED
+	/* The adjacency times out on a link that works. */
+	:: d_step { !cut[0] && !HAS_ROUTE -> cut_off(0); cut_off(1) }
+#endif
 	:: d_step {
-		cut[0] || cut[1] || cut[2] ->
+		(cut[0] || cut[1] || cut[2]) && HAS_ROUTE ->
 		promised = promised && ((!excused[0] && !excused[1]) || (MISSED(0) && MISSED(1)));
 		for (j : 0 .. NODES - 1) {
 			cut[j] = false
@@ -287,6 +303,7 @@ init
 	}
 	:: timeout -> break
 	od;
+	assert(HAS_ROUTE);
 	assert(live == BUNDLE(REKEYS + 1, REKEYS + 1, REKEYS + 1) && ALL(HOLDS, live, 0));
 	ended = true
 }

@@ -2,8 +2,8 @@
 
 import re
 
-from hopper.bundle import CUSTOM_KINDS, LEGACY_KINDS, MAX_LEGACY_SENDERS, UNLIMITED
-from hopper.policy import values
+from hopper.bundle import CUSTOM_KINDS, LEGACY_KINDS, MAX_LEGACY_SENDERS, ROUTING_KINDS, UNLIMITED
+from hopper.policy import routing, values
 from hopper.policy.addresses import ip_address, is_mac, mac_address
 from hopper.policy.document import Mapping, Node
 from hopper.policy.ethernet import IP_TYPES, ether_type
@@ -39,7 +39,10 @@ def read_legacy(
             kind = _kind(fields["kind"])
             if kind in rates:
                 raise Problem(item.line, f"legacy rule {kind!r} is repeated; remove one")
-            rates[kind] = _rate(fields["rate"]) if "rate" in fields else DEFAULT_RATE
+            if kind in ROUTING_KINDS and "from" not in fields:
+                advice = f"name the routers, like {{kind: {kind}, from: [router-a, router-b]}}"
+                raise Problem(item.line, f"legacy rule {kind!r} would let anyone change routes; {advice}")
+            rates[kind] = _rate(fields["rate"]) if "rate" in fields else routing.DEFAULT_RATES.get(kind, DEFAULT_RATE)
             if "from" in fields:
                 senders[kind] = _senders(fields["from"], inventory, nodes)
     order = [*(kind for kind in LEGACY_KINDS if kind in rates), *sorted(rates.keys() - LEGACY_KINDS.keys())]

@@ -4,7 +4,7 @@ import os
 import time
 from dataclasses import replace
 
-from hopper.policy import document, encryption, legacy, stage_settings, values
+from hopper.policy import document, encryption, legacy, routing, stage_settings, values
 from hopper.policy.controller import read_controller
 from hopper.policy.delegates import check_devices, read_delegates, warn_of_neighbours
 from hopper.policy.document import Node
@@ -88,6 +88,8 @@ def _read(source: bytes, now: float, additions: bytes, log: Log) -> Policy:
     settings = replace(settings, legacy=rates, legacy_senders=senders)
     with log:
         legacy.check_room(settings, line_of("legacy", "links"))
+    holders = routing.holders(senders, inventory.hosts.values(), addresses, forwarders)
+    settings = replace(settings, legacy_holders=holders)
     groups = read_groups(top.get("multicast"), inventory, settings, log)
     catalogue = Catalogue(top.get("services"), log)
     rules = read_rules(top.get("flows"), inventory, catalogue, log)
@@ -121,6 +123,8 @@ def _read(source: bytes, now: float, additions: bytes, log: Log) -> Policy:
 
     encrypted = encryption.encrypted_part(rules, grants, log)
     _warn_of_unresolvable(inventory.hosts, settings, line_of("legacy", "hosts"), log)
+    routing.warn_of_flows(rules, settings, forwarders, log)
+    routing.warn_of_link_local_senders(settings, line_of("legacy"), log)
     warn_of_neighbours(inventory.hosts.values(), delegates, log)
     stage_settings.warn_of_lax_forwarders(levels, inventory.hosts, forwarders, log)
     return Policy(

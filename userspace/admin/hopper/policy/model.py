@@ -161,7 +161,10 @@ class Rule:
 
 @dataclass(frozen=True)
 class Settings:
-    """What holds for the whole domain. `legacy` maps a kind of untagged traffic to its rate."""
+    """What holds for the whole domain. `legacy` maps a kind of untagged traffic to its rate.
+
+    `legacy_holders` has the nodes that get a rule, for the kinds that not all of them get.
+    """
 
     parameters: Parameters
     distribution: Distribution
@@ -170,6 +173,7 @@ class Settings:
     controller: Controller | None = None
     legacy_senders: dict[str, list[bytes]] = field(default_factory=dict)
     links: list[SiteLink] = field(default_factory=list)
+    legacy_holders: dict[str, list[str]] = field(default_factory=dict)
 
     def links_of(self, node: str) -> list[tuple[SiteLink, int]]:
         """Each link that ends at the node, and which end that is."""
@@ -178,6 +182,9 @@ class Settings:
     def legacy_of(self, node: str) -> tuple[dict[str, int], dict[str, list[bytes]]]:
         """The rates and senders of a node's rules: the policy's, and those that let its links' far ends in."""
         rates, senders = dict(self.legacy), dict(self.legacy_senders)
+        for kind, holders in self.legacy_holders.items():
+            if node not in holders:
+                del rates[kind], senders[kind]
         for link, at in self.links_of(node):
             kind = f"udp/{link.port}"
             rates[kind], senders[kind] = UNLIMITED, sorted({*senders.get(kind, ()), link.ends[1 - at].address})

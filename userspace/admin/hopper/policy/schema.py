@@ -140,7 +140,7 @@ _LEGACY = _fields(
     rate=_about(
         "Packets a second from each sender.", _either({"type": "integer", "minimum": 1}, _choice(["unlimited"]))
     ),
-    from_=_about("The only senders: names or addresses.", _some()),
+    from_=_about("The only senders: names or addresses. The rules for routing need it.", _some()),
 )
 _TEST = _fields("from", "to", "expect", from_=_FROM, to=_TO, services=_SERVICES, expect=_choice(["allow", "deny"]))
 _CRYPTO = _fields(

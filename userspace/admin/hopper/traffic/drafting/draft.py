@@ -68,9 +68,14 @@ class Legacy(NamedTuple):
     rate: int = 0
     review: Sequence[str] = ()
     place: str = ""
+    senders: Sequence[str] = ()
 
     def __str__(self) -> str:
         return f"legacy rule {self.kind}"
+
+    def spelled(self) -> str:
+        more = [f"rate: {self.rate}"] * bool(self.rate) + [f"from: {listed(self.senders)}"] * bool(self.senders)
+        return f"{{kind: {self.kind}, {', '.join(more)}}}" if more else self.kind
 
 
 Item = Proposal | Legacy
@@ -218,10 +223,7 @@ class Draft:
             entry = Entry(f"{scalar(party.name)}: {{{', '.join(fields)}}}", _marks(self.doubts(party)))
             sections["hosts" if party.members is None else "multicast"].append(entry)
         sections["flows"] = [Entry(_flow(flow, words), _marks(flow.review)) for flow in flows]
-        sections["legacy"] = [
-            Entry(f"{{kind: {one.kind}, rate: {one.rate}}}" if one.rate else one.kind, _marks(one.review))
-            for one in rules
-        ]
+        sections["legacy"] = [Entry(one.spelled(), _marks(one.review)) for one in rules]
         given = {rule.kind for rule in rules} | set(self.base.settings.legacy if self.base else ())
         sections["legacy"] += [Entry(kind) for kind in self._implied(parties) if kind not in given]
         return sections

@@ -1,7 +1,9 @@
 """Decides which uses become flows, which of those need a second look, and which are left out."""
 
 from collections import Counter, defaultdict
+from itertools import filterfalse
 
+from hopper.policy import routing
 from hopper.policy.channels import Run, pack
 from hopper.policy.legacy import DEFAULT_RATE
 from hopper.policy.services import ANY_PORT_REPLY, NO_REPLY, SAME_PORT_REPLY
@@ -26,6 +28,7 @@ _FAILURES = {
     uses.ABANDONED: "broken off before any data",
 }
 _OPEN_DHCP = "anyone can answer as a server; name the servers under 'from', or take it out if addresses are fixed"
+_ROUTERS = "these can change routes; check that each is a router"
 _CHANGING = "the port seems to be drawn anew each time; fix it on the server, or permit {}/any"
 
 
@@ -49,6 +52,9 @@ class Judge:
         draft, traffic = self._draft, self._traffic
         draft.hints |= {Run(protocol, 0, port, port): name for (protocol, port), name in traffic.names.items()}
         kept = [target for target, use in traffic.uses.items() if self._keeps(target, use)]
+        routed = [one for one in kept if one[2:] in routing.KINDS and not traffic.uses[one].encrypted]
+        self._admit_routing(routed)
+        kept = list(filterfalse(set(routed).__contains__, kept))
         kept.sort(key=lambda target: -traffic.uses[target].packets)
         if excess := traffic.lost + len(kept[MAX_FLOWS:]):
             draft.leave_out("", f"about {excess:,} rarely used flows", "too many; split the capture by network")
@@ -75,6 +81,20 @@ class Judge:
             else:
                 draft.admit(Legacy(kind, review=[_OPEN_DHCP] * (kind == "dhcp")))
         self._report()
+
+    def _admit_routing(self, targets: list[Target]) -> None:
+        """As flows, these could cut a site off at a rekey. Both ends are routers, unless one is a group."""
+        draft, routers = self._draft, defaultdict[str, set[bytes]](set)
+        for target in targets:
+            routers[routing.KINDS[target[2:]]].update(filterfalse(self._is_group, target[:2]))
+        for kind, addresses in sorted(routers.items()):
+            named = draft.base.settings.legacy_senders.get(kind, []) if draft.base else []
+            absent = [address_text(one) for one in sorted(addresses.difference(named))]
+            if not named:
+                draft.admit(Legacy(kind, review=[_ROUTERS], senders=absent))
+            elif absent:
+                advice = "add to its 'from' if that is right, unless it has their MAC addresses"
+                draft.leave_out("", names(absent), f"seen in {kind.upper()}, which has a legacy rule; {advice}")
 
     def _report(self) -> None:
         for client, count in self._traffic.forgotten.items():
