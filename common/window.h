@@ -45,7 +45,7 @@ HOPPER_INLINE enum hopper_arrival hopper_window_offer(struct hopper_window *wind
 		*seen |= bit;
 		return HOPPER_FRESH;
 	}
-	if (word != newest && sequence - window->head > HOPPER_WINDOW_LEN) {
+	if (word != newest && sequence - window->head >= HOPPER_WINDOW_LEN) {
 		/* What a jump skips is no hole: it may have come before a power cut, or through another delegate. */
 		memset(window->seen, 0, sizeof(window->seen));
 		window->seen[(word + 1) % HOPPER_WINDOW_WORDS] = bit | (bit - 1);

@@ -75,8 +75,8 @@ def judge(wire, numbers):
 def test_a_lossy_flow_forgets_its_oldest_holes_and_an_epoch_takes_its_own_along(wiring):
     wire = wiring()
     wire.load()
-    # Each leaves 63 words with holes. A window has room for 1,280.
-    arrived = range(1, 30 * 4032, 4032)
+    # Each leaves 62 words with holes. A window has room for 1,280.
+    arrived = range(1, 30 * 3968, 3968)
     assert judge(wire, arrived) == {"passed": 30}
     newest, oldest = [one + 1 for one in arrived[-19:]], [one + 1 for one in arrived[:7]]
     assert judge(wire, newest) == {"passed": 19}
