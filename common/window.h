@@ -37,6 +37,11 @@ HOPPER_INLINE enum hopper_arrival hopper_window_offer(struct hopper_window *wind
 	u64 word = sequence / 64, bit = 1ull << sequence % 64, newest = window->head / 64;
 	u64 *seen = &window->seen[word % HOPPER_WINDOW_WORDS];
 
+	if (word == newest && sequence > window->head) {
+		window->head = sequence;
+		*seen |= bit;
+		return HOPPER_FRESH;
+	}
 	if (sequence <= window->head) {
 		if (newest - word >= HOPPER_WINDOW_WORDS)
 			return HOPPER_BEHIND;
@@ -45,11 +50,11 @@ HOPPER_INLINE enum hopper_arrival hopper_window_offer(struct hopper_window *wind
 		*seen |= bit;
 		return HOPPER_FRESH;
 	}
-	if (word != newest && sequence - window->head >= HOPPER_WINDOW_LEN) {
+	if (sequence - window->head >= HOPPER_WINDOW_LEN) {
 		/* What a jump skips is no hole: it may have come before a power cut, or through another delegate. */
 		memset(window->seen, 0, sizeof(window->seen));
 		window->seen[(word + 1) % HOPPER_WINDOW_WORDS] = bit | (bit - 1);
-	} else if (word != newest) {
+	} else {
 		u64 next = newest + 1, *oldest = &window->seen[next % HOPPER_WINDOW_WORDS];
 
 		left->word = next - HOPPER_WINDOW_WORDS;

@@ -91,7 +91,7 @@ COMMON = {
     "common/window.h": [
         ("a number that was seen", "if (*seen & bit)", "if (0)"),
         ("a number behind the ring", "newest - word >= HOPPER_WINDOW_WORDS", OFF),
-        ("a jump leaves no holes", "sequence - window->head >= HOPPER_WINDOW_LEN", OFF),
+        ("a jump leaves no holes", "sequence - window->head >= HOPPER_WINDOW_LEN", "sequence - window->head >> 20"),
         ("nor does the rest of its oldest word", "= bit | (bit - 1);", "= 0;"),
         ("what was seen is no hole", "? ~*oldest :", "? ~0ull :"),
         ("a number older than the window", "window->head - sequence >= HOPPER_WINDOW_LEN", OFF),
