@@ -20,19 +20,9 @@ struct __attribute__((preserve_static_offset)) __sk_buff;
 #include "endpoint/receive.h"
 #include "endpoint/secrets.h"
 #include "endpoint/send.h"
+#include "endpoint/stamps.h"
 
-/* Where a packet comes from travels in its tc_index, and through the veth pair also the place of its port. */
-enum origin {
-	FORWARDED = 0x4800,
-	FROM_DEVICE = 0x4820, /* and from that device's own addresses */
-	FROM_INSIDE = 0x4840, /* but not to be tagged */
-	FROM_OUTSIDE = 0x4860, /* and checked */
-	LET_THROUGH = 0x4880, /* but it would have been dropped at `enforce` */
-	FROM_HERE = 0x48a0,
-	DECRYPTED = 0x48c0, /* from outside, where it must not go again as it is */
-};
-
-enum { PLACE_MASK = HOPPER_MAX_PORTS - 1, CHECKED_MARK = 0x484f5050 };
+enum { CHECKED_MARK = 0x484f5050 };
 
 /* Other filters still get their turn. */
 #define GO_ON TC_ACT_UNSPEC
@@ -62,12 +52,6 @@ HOPPER_INLINE const struct hopper_port *port_of(const struct hopper_endpoint *en
 	return place < HOPPER_MAX_PORTS ? &endpoint->ports[at_most(place, PLACE_MASK)] : NULL;
 }
 
-HOPPER_INLINE bool is_stamped(const struct __sk_buff *skb)
-{
-	return skb->tc_index == FROM_DEVICE || skb->tc_index == FROM_INSIDE || skb->tc_index == FROM_OUTSIDE ||
-	       skb->tc_index == LET_THROUGH || skb->tc_index == DECRYPTED;
-}
-
 SEC("tc")
 int hopper_enter(struct __sk_buff *skb)
 {
@@ -80,7 +64,7 @@ int hopper_enter(struct __sk_buff *skb)
 	read_frame(skb, work);
 	read_origin(work, skb->ifindex);
 	claim = judge_claim(work, config, port);
-	skb->tc_index = claim == CLAIM_PROVEN ? FROM_DEVICE : FROM_INSIDE;
+	stamp(skb, config, claim == CLAIM_PROVEN ? FROM_DEVICE : FROM_INSIDE);
 	if (claim == CLAIM_PROVEN)
 		return GO_ON;
 	if (claim == CLAIM_NONE)
@@ -96,6 +80,7 @@ SEC("tc")
 int hopper_divert(struct __sk_buff *skb)
 {
 	const struct hopper_endpoint *endpoint = only_value(&hopper_endpoint);
+	u32 origin = stamp_of(skb) ?: skb->ingress_ifindex ? FORWARDED : FROM_HERE;
 	int place;
 
 	if (!endpoint)
@@ -105,8 +90,17 @@ int hopper_divert(struct __sk_buff *skb)
 	place = place_of(endpoint, skb->ifindex);
 	if (place < 0)
 		return TC_ACT_SHOT;
-	skb->tc_index = (is_stamped(skb) ? skb->tc_index : skb->ingress_ifindex ? FORWARDED : FROM_HERE) | place;
+	unstamp(skb);
+	skb->tc_index = origin | place;
 	return bpf_redirect(endpoint->veth_in, 0);
+}
+
+/* On the veth pair. No other program gets a turn here, since its verdict would overwrite the stamp. */
+SEC("tc")
+int hopper_carry(struct __sk_buff *skb)
+{
+	skb->tc_classid = skb->tc_index;
+	return TC_ACT_OK;
 }
 
 HOPPER_OUTLINE int is_control(struct work *work)
@@ -178,6 +172,9 @@ int hopper_tag(struct __sk_buff *skb)
 								NULL;
 	stage = stage_of(endpoint, config, owner);
 	/* The route to a device can lead back outside, as when the inside link is down. */
+	if (origin == FORWARDED && !owner && endpoint->has_decrypted &&
+	    owner_of(work, config, flow->family, flow->receiver))
+		origin = DECRYPTED;
 	if (forwarded && !owner)
 		return origin == DECRYPTED ? refuse(work, config, HOPPER_NO_FLOW, HOPPER_ENFORCE) :
 					     bpf_redirect(work->ifindex, 0);
@@ -200,9 +197,9 @@ int hopper_tag(struct __sk_buff *skb)
 	return refuse(work, config, verdict, stage);
 }
 
-HOPPER_INLINE int deliver(struct __sk_buff *skb, u32 verdict, bool goes_on)
+HOPPER_INLINE int deliver(struct __sk_buff *skb, const struct hopper_config *config, u32 verdict, bool goes_on)
 {
-	skb->tc_index = hopper_is_drop(verdict) ? LET_THROUGH : FROM_OUTSIDE;
+	stamp(skb, config, hopper_is_drop(verdict) ? LET_THROUGH : FROM_OUTSIDE);
 	return goes_on ? GO_ON : TC_ACT_SHOT;
 }
 
@@ -238,11 +235,11 @@ HOPPER_OUTLINE int take_as_it_is(struct __sk_buff *skb, struct work *work, const
 	if (!work || !endpoint || !config)
 		return TC_ACT_SHOT;
 	if (verdict == HOPPER_MALFORMED)
-		return deliver(skb, verdict, settle(verdict, work->stage, NULL, 0));
+		return deliver(skb, config, verdict, settle(verdict, work->stage, NULL, 0));
 	if (verdict == HOPPER_UNTAGGED && work->stage != HOPPER_ENFORCE && (work->is_ours || is_opaque(work)) &&
 	    guards_pieces(endpoint, config) && !keep_apart(skb, work, false))
 		work->stage = HOPPER_ENFORCE;
-	return deliver(skb, verdict, settle_plain(work, verdict, work->stage, skb->ifindex));
+	return deliver(skb, config, verdict, settle_plain(work, verdict, work->stage, skb->ifindex));
 }
 
 /* For a tagged packet of a data epoch that has been judged. */
@@ -262,7 +259,7 @@ HOPPER_OUTLINE int take_stripped(struct __sk_buff *skb, struct work *work, struc
 	if (work->packet.in_pieces && (passed ? hopper_is_sealed(work->params.suite) : guards_pieces(endpoint, config)))
 		mark_piece(work);
 	if ((passed || (stage != HOPPER_ENFORCE && work->is_ours)) && strip(skb, work, config, work->mtu))
-		return deliver(skb, verdict, settle(HOPPER_NO_ROOM, HOPPER_ENFORCE, flow, skb->ifindex));
+		return deliver(skb, config, verdict, settle(HOPPER_NO_ROOM, HOPPER_ENFORCE, flow, skb->ifindex));
 	/* A frame can hold an IP fragment. */
 	if (flow->family == HOPPER_ETHERNET && (passed ? decrypted : stage != HOPPER_ENFORCE && work->is_ours) &&
 	    guards_pieces(endpoint, config) && !keep_content_apart(skb, work, decrypted))
@@ -270,7 +267,7 @@ HOPPER_OUTLINE int take_stripped(struct __sk_buff *skb, struct work *work, struc
 	if (!settle(duplicate ? HOPPER_REPLAY : verdict, stage, duplicate ? NULL : flow, skb->ifindex))
 		return TC_ACT_SHOT;
 	if (flow->family != HOPPER_ETHERNET || !work->is_ours || config->summary.is_delegate) {
-		skb->tc_index = decrypted ? DECRYPTED : passed ? FROM_OUTSIDE : LET_THROUGH;
+		stamp(skb, config, decrypted ? DECRYPTED : passed ? FROM_OUTSIDE : LET_THROUGH);
 		return GO_ON;
 	}
 	/* Only by coming in again does the frame reach the sockets of its own EtherType. */
@@ -286,7 +283,7 @@ int hopper_check(struct __sk_buff *skb)
 	const struct hopper_flow *flow = &work->packet.flow;
 	int verdict;
 
-	skb->tc_index = 0;
+	unstamp(skb);
 	/* The machine's own copy of what it has sent to a group. */
 	if (skb->pkt_type == PACKET_LOOPBACK)
 		return GO_ON;
@@ -309,7 +306,7 @@ int hopper_check(struct __sk_buff *skb)
 												      TC_ACT_SHOT;
 	}
 	if (load_message(skb, work))
-		return deliver(skb, verdict, settle(HOPPER_NO_ROOM, HOPPER_ENFORCE, flow, skb->ifindex));
+		return deliver(skb, config, verdict, settle(HOPPER_NO_ROOM, HOPPER_ENFORCE, flow, skb->ifindex));
 	verdict = check_packet(work, config);
 	if (verdict == HOPPER_NO_KEY && config->forwards)
 		return GO_ON;
@@ -323,18 +320,17 @@ int hopper_guard(struct __sk_buff *skb)
 	struct hopper_endpoint *endpoint = only_value(&hopper_endpoint);
 	const struct hopper_config *config = endpoint ? config_of(endpoint) : NULL;
 	const struct hopper_port *port;
-	u32 stamp, stage;
+	u32 origin = stamp_of(skb), stage;
 
 	if (!endpoint || !config)
 		return TC_ACT_SHOT;
-	stamp = is_stamped(skb) ? skb->tc_index : 0;
-	skb->tc_index = 0;
-	if (stamp != LET_THROUGH && (stamp || !skb->ingress_ifindex))
+	unstamp(skb);
+	if (origin != LET_THROUGH && (origin || !skb->ingress_ifindex))
 		return GO_ON;
 	/* What is let through for a lax device, such as a broadcast, must not reach a neighbour that enforces. */
 	port = port_of(endpoint, skb->ifindex);
 	stage = stage_now(endpoint, port ? port->stage : HOPPER_ENFORCE);
-	if (stamp)
+	if (origin)
 		return stage == HOPPER_ENFORCE ? TC_ACT_SHOT : GO_ON;
 	return settle(HOPPER_UNTAGGED, stage, NULL, 0) ? GO_ON : TC_ACT_SHOT;
 }
@@ -349,7 +345,11 @@ int hopper_shield(struct __sk_buff *skb)
 	const struct hopper_entry *owner;
 	const struct hopper_flow *flow;
 
-	if (!endpoint || !config || !work || is_stamped(skb) || skb->pkt_type == PACKET_LOOPBACK)
+	if (!endpoint || !config || !work || stamp_of(skb) || skb->pkt_type == PACKET_LOOPBACK)
+		return GO_ON;
+	/* So that a mark which a firewall restores to it counts for nothing. */
+	skb->tc_index = FORWARDED;
+	if (!config->summary.address_count)
 		return GO_ON;
 	read_frame(skb, work);
 	hopper_parse_plain(&work->head, &work->link, &work->packet);

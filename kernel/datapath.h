@@ -42,6 +42,10 @@ struct hopper_outbound {
 
 int hopper_filter_start(struct hopper_node *node);
 void hopper_filter_stop(struct hopper_node *node);
+bool hopper_is_protected(const struct hopper_keyring *keyring, const struct net_device *dev);
+/* A hook that keeps our connections out of nftables' flowtables, and the removal of those that are in one already. */
+unsigned int hopper_bar_offload(void *node, struct sk_buff *skb, const struct nf_hook_state *state);
+void hopper_end_offloads(struct net *net);
 /* Both do nothing if it is so already. */
 int hopper_ethernet_start(struct hopper_node *node);
 void hopper_ethernet_stop(struct hopper_node *node);

@@ -46,8 +46,19 @@ static bool device_holds(const struct net_device *dev, u8 family, const u8 *addr
 	return false;
 }
 
-static bool is_protected(const struct hopper_keyring *keyring, const struct net_device *dev)
+static int is_named(struct net_device *dev, struct netdev_nested_priv *keyring)
 {
+	return hopper_keyring_names(keyring->data, dev->name);
+}
+
+/* The IP layer sees a named port's packets at the bridge, bond or VLAN device above it. */
+bool hopper_is_protected(const struct hopper_keyring *keyring, const struct net_device *dev)
+{
+	struct netdev_nested_priv named = { .data = (void *)keyring };
+
+	if (keyring->interfaces.count && (hopper_keyring_names(keyring, dev->name) ||
+					  netdev_walk_all_lower_dev_rcu((struct net_device *)dev, is_named, &named)))
+		return true;
 	for (u32 i = 0; i < keyring->summary.address_count; i++)
 		if (device_holds(dev, keyring->addresses[i].family, keyring->addresses[i].bytes))
 			return true;
@@ -114,7 +125,7 @@ static unsigned int ip_in(void *node, struct sk_buff *skb, const struct nf_hook_
 	 */
 	to_us = is_to_us(&context, skb);
 	in_our_name = !to_us && is_from_us(&context, skb);
-	if (!to_us && !in_our_name && !is_protected(context.keyring, state->in))
+	if (!to_us && !in_our_name && !hopper_is_protected(context.keyring, state->in))
 		return NF_ACCEPT;
 
 	hopper_read_view(&context, skb, false, &view);
@@ -168,7 +179,7 @@ static unsigned int forward(const struct hopper_context *context, const struct s
 		return NF_ACCEPT;
 	hopper_read_addresses(&flow, context->family, skb_network_header(skb));
 	if (is_to_us(context, skb) ||
-	    (hopper_keyring_is_member(context->keyring, &flow) && is_protected(context->keyring, context->dev)))
+	    (hopper_keyring_is_member(context->keyring, &flow) && hopper_is_protected(context->keyring, context->dev)))
 		return hopper_drop(context, HOPPER_NO_FLOW, NULL);
 	return NF_ACCEPT;
 }
@@ -182,7 +193,7 @@ static unsigned int ip_out(void *node, struct sk_buff *skb, const struct nf_hook
 	if (is_internal(state->out) || is_loop_copy(skb, state))
 		return NF_ACCEPT;
 	/* What we forward for others is not ours to tag, unless NAT has given it our address. */
-	if (!is_from_us(&context, skb) && (skb->skb_iif || !is_protected(context.keyring, state->out)))
+	if (!is_from_us(&context, skb) && (skb->skb_iif || !hopper_is_protected(context.keyring, state->out)))
 		return skb->skb_iif ? forward(&context, skb) : NF_ACCEPT;
 
 	verdict = hopper_choose_flow(&context, skb, &out);
@@ -216,7 +227,7 @@ static unsigned int arp_in_or_out(void *node, struct sk_buff *skb, const struct 
 	struct hopper_packet packet;
 	struct hopper_view view;
 
-	if (!is_protected(context.keyring, context.dev))
+	if (!hopper_is_protected(context.keyring, context.dev))
 		return NF_ACCEPT;
 	hopper_read_view(&context, skb, context.dev->type == ARPHRD_ETHER, &view);
 	if (state->in)
@@ -234,6 +245,8 @@ static const struct nf_hook_ops hooks[HOPPER_HOOKS] = {
 	{ .hook = ip_in, .pf = NFPROTO_IPV6, .hooknum = NF_INET_PRE_ROUTING, .priority = NF_IP_PRI_FIRST + 1 },
 	{ .hook = ip_out, .pf = NFPROTO_IPV4, .hooknum = NF_INET_POST_ROUTING, .priority = NF_IP_PRI_LAST },
 	{ .hook = ip_out, .pf = NFPROTO_IPV6, .hooknum = NF_INET_POST_ROUTING, .priority = NF_IP_PRI_LAST },
+	{ .hook = hopper_bar_offload, .pf = NFPROTO_IPV4, .hooknum = NF_INET_FORWARD, .priority = NF_IP_PRI_FIRST },
+	{ .hook = hopper_bar_offload, .pf = NFPROTO_IPV6, .hooknum = NF_INET_FORWARD, .priority = NF_IP_PRI_FIRST },
 	{ .hook = arp_in_or_out, .pf = NFPROTO_ARP, .hooknum = NF_ARP_IN, .priority = NF_IP_PRI_FIRST },
 	{ .hook = arp_in_or_out, .pf = NFPROTO_ARP, .hooknum = NF_ARP_OUT, .priority = NF_IP_PRI_LAST },
 };

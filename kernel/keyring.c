@@ -52,7 +52,8 @@ static int index_records(struct hopper_index *index, struct hopper_records recor
 		return -ENOMEM;
 	for (; index->count < count; index->count++)
 		index->entries[index->count].record = hopper_records_next(&records, type);
-	sort(index->entries, count, sizeof(*index->entries), compare, NULL);
+	if (compare)
+		sort(index->entries, count, sizeof(*index->entries), compare, NULL);
 	return 0;
 }
 
@@ -83,6 +84,33 @@ bool hopper_keyring_has_address(const struct hopper_keyring *keyring, u8 family,
 		if (hopper_address_is(&keyring->addresses[i], family, address))
 			return true;
 	return false;
+}
+
+/* A star at the end of a name stands for any rest. */
+bool hopper_keyring_names(const struct hopper_keyring *keyring, const char *interface)
+{
+	for (u32 i = 0; i < keyring->interfaces.count; i++) {
+		const char *name = (const char *)keyring->interfaces.entries[i].record;
+		u32 len = hopper_record_len(keyring->interfaces.entries[i].record),
+		    exact = len - (name[len - 1] == '*');
+
+		if (!strncmp(name, interface, exact) && (exact < len || !interface[len]))
+			return true;
+	}
+	return false;
+}
+
+bool hopper_keyring_guards_alike(const struct hopper_keyring *old, const struct hopper_keyring *new)
+{
+	if (old->interfaces.count != new->interfaces.count)
+		return false;
+	for (u32 i = 0; i < old->interfaces.count; i++) {
+		const u8 *was = old->interfaces.entries[i].record, *is = new->interfaces.entries[i].record;
+
+		if (hopper_record_len(was) != hopper_record_len(is) || memcmp(was, is, hopper_record_len(is)))
+			return false;
+	}
+	return !memcmp(old->addresses, new->addresses, sizeof(old->addresses));
 }
 
 bool hopper_keyring_has_secrets(const struct hopper_keyring *keyring, const struct hopper_flow *flow)
@@ -207,6 +235,7 @@ struct hopper_keyring *hopper_keyring_create(u8 *bytes, size_t len, const char *
 	keyring->legacy_senders = bundle.legacy_senders;
 	read_addresses(keyring, bundle.settings);
 	err = index_records(&keyring->unready, bundle.settings, HOPPER_RECORD_UNREADY, compare_addresses);
+	err = err ?: index_records(&keyring->interfaces, bundle.settings, HOPPER_RECORD_PROTECTED, NULL);
 	if (err)
 		goto err_destroy;
 	for (u32 i = 0; i < keyring->summary.epoch_count; i++) {
@@ -236,6 +265,7 @@ void hopper_keyring_destroy(struct hopper_keyring *keyring)
 		kvfree(epoch->revoked.entries);
 	}
 	kvfree(keyring->unready.entries);
+	kvfree(keyring->interfaces.entries);
 	kvfree_sensitive(keyring->bytes, keyring->len);
 	kfree(keyring);
 }

@@ -37,6 +37,7 @@ struct hopper_keyring {
 	struct hopper_address addresses[HOPPER_MAX_ADDRESSES];
 	struct hopper_address source; /* of its control flow */
 	struct hopper_index unready;
+	struct hopper_index interfaces; /* in no order */
 	const struct hopper_legacy_senders *legacy_senders;
 	u32 encrypted_flows;
 	u8 longest_tag;
@@ -54,6 +55,9 @@ struct hopper_keyring *hopper_keyring_create(u8 *bytes, size_t len, const char *
 void hopper_keyring_destroy(struct hopper_keyring *keyring);
 
 bool hopper_keyring_has_address(const struct hopper_keyring *keyring, u8 family, const u8 *address);
+bool hopper_keyring_names(const struct hopper_keyring *keyring, const char *interface);
+/* Whether they have the same addresses, and name the same interfaces. */
+bool hopper_keyring_guards_alike(const struct hopper_keyring *old, const struct hopper_keyring *new);
 const struct hopper_entry *hopper_index_find(const struct hopper_index *index, const struct hopper_flow *flow);
 /* Whether this host sends on an encrypted flow between the same addresses. */
 bool hopper_keyring_has_secrets(const struct hopper_keyring *keyring, const struct hopper_flow *flow);

@@ -218,6 +218,8 @@ int hopper_node_load(struct net *net, struct hopper_keyring *keyring, const stru
 			hopper_ethernet_stop(node);
 		synchronize_net();
 		prune_sequences(node, keyring);
+		if (!hopper_keyring_guards_alike(old, keyring))
+			hopper_end_offloads(net);
 		detach_inbound(old, keyring);
 		hopper_keyring_destroy(old);
 		return 0;
@@ -226,6 +228,7 @@ int hopper_node_load(struct net *net, struct hopper_keyring *keyring, const stru
 	if (err)
 		goto err_undo;
 	rcu_assign_pointer(*slot_of(net), node);
+	hopper_end_offloads(net);
 	return 0;
 
 err_undo:

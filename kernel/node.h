@@ -11,7 +11,7 @@
 #include "netlink.h"
 #include "requests.h"
 
-enum { HOPPER_HOOKS = 6 };
+enum { HOPPER_HOOKS = 8 };
 
 struct hopper_lease {
 	u64 start;

@@ -9,7 +9,7 @@ from bench.verifier import Rig
 from bench.workloads import MTU, RECEIVER, ROOTS, SEALED, SENDER, SUITES, plain_frame, router_bundle
 from hopper import bundle, layer
 from hopper.protocol import ENCRYPTED, REPLY, TCP, Flow, Parameters, flow_keys, receiver_keys
-from lab import bpf
+from lab import bpf, hooks
 from lab.machine import Node
 
 BURST = 500
@@ -68,7 +68,7 @@ class _Line:
         self.nodes["switch"].attach("west")
         self._wire = self.nodes["source"].tap("east", 0)
         self._programs = {
-            part: [self._machine.call(bpf.program_named, self.nodes[name].key, one) for one in programs]
+            part: [self._machine.call(hooks.program_named, self.nodes[name].key, one) for one in programs]
             for part, (name, programs) in PARTS.items()
         }
 

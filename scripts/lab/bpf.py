@@ -3,11 +3,10 @@
 import contextlib
 import ctypes
 import os
-import re
 import socket
 from collections.abc import Iterator
 
-from lab.agent import inside, run
+from lab.agent import inside
 
 COUNTERS = b"/sys/fs/bpf/tc/globals/hopper_counters"
 ROUTER = b"/sys/fs/bpf/tc/globals/hopper_router"
@@ -99,7 +98,7 @@ def judge_on(cpu: int, node: str, interface: str, frames: list[bytes]) -> list[t
         os.sched_setaffinity(0, allowed)
 
 
-def _facts(descriptor: int) -> dict[str, str]:
+def facts_of(descriptor: int) -> dict[str, str]:
     with open(f"/proc/self/fdinfo/{descriptor}") as file:
         return {name: value.strip() for name, _, value in (line.partition(":") for line in file)}
 
@@ -107,7 +106,7 @@ def _facts(descriptor: int) -> dict[str, str]:
 def verified_instructions(node: str, interface: str) -> int:
     """How many the kernel's verifier had to walk."""
     with attached_program(node, interface) as program:
-        return int(_facts(program)["verified_insns"])
+        return int(facts_of(program)["verified_insns"])
 
 
 def router_memory(node: str) -> bytes:
@@ -117,34 +116,13 @@ def router_memory(node: str) -> bytes:
         outer = check(libbpf.bpf_obj_get(ROUTER))
     check(libbpf.bpf_map_lookup_elem(outer, bytes(4), ctypes.byref(identifier)))
     inner = check(libbpf.bpf_map_get_fd_by_id(identifier))
-    value = ctypes.create_string_buffer(int(_facts(inner)["value_size"]))
+    value = ctypes.create_string_buffer(int(facts_of(inner)["value_size"]))
     check(libbpf.bpf_map_lookup_elem(inner, bytes(4), value))
     os.close(inner)
     os.close(outer)
     return value.raw
 
 
-def _program_ids(node: str) -> dict[str, int]:
-    """Of each program that is attached in a node, by name."""
-    filters = 'for way in ingress egress; do tc -j filter show dev "${path##*/}" $way 2>&1 || true; done'
-    listing = run(node, f"ip -d -j link; for path in /proc/sys/net/ipv4/conf/*; do {filters}; done")[1]
-    return {name: int(number) for number, name in re.findall(r'"id":(\d+),"name":"(hopper_\w+)"', listing)}
-
-
-def endpoint_instructions(node: str) -> int:
-    """The most that the verifier had to walk for one of the endpoint's programs."""
-    counts = []
-    for identifier in _program_ids(node).values():
-        program = check(libbpf.bpf_prog_get_fd_by_id(identifier))
-        counts.append(int(_facts(program)["verified_insns"]))
-        os.close(program)
-    return max(counts)
-
-
-def program_named(node: str, name: str) -> int:
-    return check(libbpf.bpf_prog_get_fd_by_id(_program_ids(node)[name]))
-
-
 def run_times(programs: list[int]) -> list[tuple[int, int]]:
     """Each program's nanoseconds and runs, while the kernel was keeping count."""
-    return [(int(facts["run_time_ns"]), int(facts["run_cnt"])) for facts in map(_facts, programs)]
+    return [(int(facts["run_time_ns"]), int(facts["run_cnt"])) for facts in map(facts_of, programs)]

@@ -170,11 +170,6 @@ def test_what_is_spared_for_one_device_does_not_reach_a_neighbour_that_enforces(
     assert (sinks[0].receive_all(1), sinks[1].receive_all()) == ([b"all"], [])
 
 
-def test_an_ingress_qdisc_in_the_way_is_named(cell):
-    cell.nodes["cell"].run("tc qdisc add dev to-plc ingress")
-    assert "to-plc: it has an ingress qdisc" in cell.nodes["cell"].load(cell.domain.bundle("cell"))
-
-
 def test_a_missing_port_is_named(native, tmp_path):
     assert "this delegate's inside port" in native.node("cell").load(Domain(tmp_path, CELL).bundle("cell"))
 

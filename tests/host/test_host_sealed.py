@@ -10,7 +10,7 @@ from scapy.layers.l2 import Ether
 
 from hopper import layer
 from hopper.protocol import ENCRYPTED, REPLY, Flow, Parameters
-from lab import bpf
+from lab import hooks
 from support import (
     A4,
     A6,
@@ -85,7 +85,7 @@ def test_the_portable_endpoint_fits_debians_kernels(booted, series):
     secret = tagged(udp(), SEALED, ENCRYPTED, epoch=6)
     frames = [tagged(udp()), flipped(tagged(udp()), -1), secret, flipped(secret, -1)]
     assert wire.judge(frames) == {"passed": 2, "bad_tag": 1, "bad_seal": 1}
-    assert 0 < machine.call(bpf.endpoint_instructions, wire.host.key) < HALF_THE_BUDGET
+    assert 0 < machine.call(hooks.endpoint_instructions, wire.host.key) < HALF_THE_BUDGET
 
 
 @on_each_crypto
@@ -177,7 +177,7 @@ def test_every_length_arrives(wiring):
         assert sorted(arrived) == sorted(frame[header_at(frame) + 8 :] for frame in originals)
     if (shown := wire.host.show()["host"])["datapath"] == "bpf":
         assert shown["drivers"] == ("tuned" if wire.options else "portable")
-        assert 0 < wire.host.machine.call(bpf.endpoint_instructions, wire.host.key) < HALF_THE_BUDGET
+        assert 0 < wire.host.machine.call(hooks.endpoint_instructions, wire.host.key) < HALF_THE_BUDGET
 
 
 @everywhere

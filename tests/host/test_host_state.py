@@ -89,13 +89,23 @@ def test_the_last_lease_is_used_and_then_numbers_start_again(wire):
 
 
 @in_one_guest
-def test_no_keys_are_loaded_where_the_lease_cannot_be_stored(wire):
-    wire.host.write("/var/lib/good", encode(epoch(addresses=[B4])))
-    wire.host.run("mkdir /var/lib/hopper; mount -t tmpfs -o ro none /var/lib/hopper")
-    status, message = wire.host.attempt("hopperctl load /var/lib/good")
-    assert status == 1
-    assert "Read-only file system" in message
-    assert wire.host.show()["host"] is None
+@pytest.mark.parametrize("spoil", ["cat /dev/zero >filler || true", "mount -o remount,ro ."], ids=["full", "read-only"])
+def test_a_host_that_boots_with_a_failed_disk_checks_and_sends_as_a_new_instance(wire, spoil):
+    wire.host.run("mkdir /var/lib/hopper; mount -t tmpfs -o size=64k none /var/lib/hopper")
+    wire.load(flows=[FLOW])
+    stored = send(wire)[0]
+    unload = "cp -a /var/lib/hopper /var/lib/copy; hopperctl unload --state /var/lib/copy; rm -r /var/lib/copy"
+    wire.host.run(f"{unload}; cd /var/lib/hopper; {spoil}")
+    for _ in range(2):
+        daemon = wire.host.start("hopperd --metrics off", ready="loaded")
+        assert "sends as the new instance" in wire.host.finish(daemon, 9)[1]
+        instance, sequence = send(wire)
+        # The top bits tell the two delegates of a pair apart.
+        assert (instance != stored, instance >> 10) == (True, stored >> 10)
+        assert wire.judge([udp(), tagged(udp())]) == {"untagged": 1, "passed": 1}
+        wire.load(flows=[FLOW])
+        assert send(wire) == (instance, sequence + 1)
+        wire.host.run(unload)
 
 
 @pytest.mark.parametrize(

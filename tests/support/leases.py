@@ -4,7 +4,7 @@ import json
 import socket
 import struct
 
-from lab import ROOT, agent
+from lab import ROOT, agent, hooks
 from lab.machine import Socket
 from support import store_lease
 
@@ -46,8 +46,7 @@ def use_up_lease(node):
     def ask(command):
         return json.loads(node.run(command))
 
-    filters = [one for way in ("ingress", "egress") for one in ask(f"tc -j filter show dev hopper1 {way}")]
-    (program,) = (one["options"]["prog"]["id"] for one in filters if "options" in one)
+    (program,) = node.machine.call(hooks.programs, node.key, "hopper1", "ingress")
     maps = ask(f"bpftool -j prog show id {program}")["map_ids"]
     (sent,) = (one for one in maps if ask(f"bpftool -j map show id {one}")["name"] == "hopper_sent")
     used = " ".join(map(str, struct.pack("Q", LEASE)))

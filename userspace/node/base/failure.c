@@ -7,6 +7,7 @@
 #include "base/failure.h"
 
 static char cause[FAILURE_SIZE];
+static bool is_muted;
 
 void failure_tell(int error, const char *format, ...)
 {
@@ -20,7 +21,8 @@ void failure_tell(int error, const char *format, ...)
 	len = strlen(text);
 	if (error)
 		snprintf(text + len, sizeof(text) - len, ": %s", strerror(error));
-	warnx("%s", text);
+	if (!is_muted)
+		warnx("%s", text);
 	if (!cause[0])
 		strcpy(cause, text);
 }
@@ -33,6 +35,11 @@ void failure_forget(void)
 const char *failure_cause(void)
 {
 	return cause;
+}
+
+void failure_mute(bool muted)
+{
+	is_muted = muted;
 }
 
 void *grow(void *array, size_t count, size_t size)

@@ -5,6 +5,7 @@
 
 #include <err.h>
 #include <errno.h>
+#include <stdbool.h>
 #include <stddef.h>
 
 enum { FAILURE_SIZE = 1024 };
@@ -16,6 +17,8 @@ void failure_tell(int error, const char *format, ...) __attribute__((format(prin
 void failure_forget(void);
 /* The first failure since then, which is the cause of any others. */
 const char *failure_cause(void);
+/* For work that is repeated all the time: failures are kept as the cause, and not printed. */
+void failure_mute(bool muted);
 /* reallocarray() for one more element. It ends the program if there is no memory. */
 void *grow(void *array, size_t count, size_t size);
 

@@ -85,14 +85,14 @@ const struct link *link_by_name(const struct links *links, const char *name)
 	return NULL;
 }
 
-bool link_is_named(const struct link *link, struct hopper_records settings, enum hopper_record_type type)
+bool name_is_listed(const char *name, struct hopper_records settings, enum hopper_record_type type)
 {
 	char pattern[HOPPER_MAX_PATTERN + 1];
 	const u8 *record;
 
 	while ((record = hopper_records_next(&settings, type))) {
 		snprintf(pattern, sizeof(pattern), "%.*s", (int)hopper_record_len(record), record);
-		if (!fnmatch(pattern, link->name, 0))
+		if (!fnmatch(pattern, name, 0))
 			return true;
 	}
 	return false;

@@ -36,7 +36,12 @@ int list_links(struct links *links);
 const struct link *link_by_index(const struct links *links, u32 index);
 const struct link *link_by_name(const struct links *links, const char *name);
 /* Whether one of the bundle's patterns of this type matches it. */
-bool link_is_named(const struct link *link, struct hopper_records settings, enum hopper_record_type type);
+bool name_is_listed(const char *name, struct hopper_records settings, enum hopper_record_type type);
+
+static inline bool link_is_named(const struct link *link, struct hopper_records settings, enum hopper_record_type type)
+{
+	return name_is_listed(link->name, settings, type);
+}
 
 static inline bool link_is(const struct link *link, const char *kind)
 {

@@ -11,8 +11,8 @@ static u8 incoming[MESSAGE_SIZE] __attribute__((aligned(8)));
 
 int rtnl_open(void)
 {
-	const u32 groups =
-		RTMGRP_LINK | RTMGRP_IPV4_IFADDR | RTMGRP_IPV6_IFADDR | RTMGRP_IPV4_ROUTE | RTMGRP_IPV6_ROUTE;
+	const u32 groups = RTMGRP_LINK | RTMGRP_IPV4_IFADDR | RTMGRP_IPV6_IFADDR | RTMGRP_IPV4_ROUTE |
+			   RTMGRP_IPV6_ROUTE | RTMGRP_NEIGH | RTMGRP_TC;
 
 	generic = genl_open();
 	requests = mnl_socket_open2(NETLINK_ROUTE, SOCK_CLOEXEC);
@@ -22,23 +22,40 @@ int rtnl_open(void)
 	return mnl_socket_get_fd(news);
 }
 
-/* A routing protocol's routes come and go all the time, and have gateways. */
-static bool matters(const struct nlmsghdr *message)
+static u32 news_in(const struct nlmsghdr *message)
 {
-	return (message->nlmsg_type != RTM_NEWROUTE && message->nlmsg_type != RTM_DELROUTE) ||
-	       !rtnl_attribute(message, sizeof(struct rtmsg), RTA_GATEWAY);
+	const struct ndmsg *neighbour = mnl_nlmsg_get_payload(message);
+
+	switch (message->nlmsg_type) {
+	case RTM_NEWROUTE:
+	case RTM_DELROUTE:
+		/* A routing protocol's routes come and go all the time, and have gateways. */
+		return rtnl_attribute(message, sizeof(struct rtmsg), RTA_GATEWAY) ? 0 : NEWS_OF_NEIGHBOURS;
+	case RTM_NEWNEIGH:
+	case RTM_DELNEIGH:
+		/* So do the entries that ARP and a bridge learn. Ours say who made them. */
+		return neighbour->ndm_family != AF_BRIDGE && rtnl_attribute(message, sizeof(*neighbour), NDA_PROTOCOL) ?
+			       NEWS_OF_NEIGHBOURS :
+			       0;
+	case RTM_NEWLINK:
+	case RTM_DELLINK:
+	case RTM_NEWADDR:
+	case RTM_DELADDR:
+		return NEWS_OF_ALL;
+	}
+	return NEWS_OF_HOOKS;
 }
 
-bool rtnl_changed(void)
+u32 rtnl_read_news(void)
 {
-	bool changed = false;
+	u32 changed = 0;
 	int len;
 
 	while ((len = mnl_socket_recvfrom(news, incoming, sizeof(incoming))) > 0)
 		for (struct nlmsghdr *one = (void *)incoming; mnl_nlmsg_ok(one, len); one = mnl_nlmsg_next(one, &len))
-			changed |= matters(one);
+			changed |= news_in(one);
 	/* Any other error means that news was lost. */
-	return changed || errno != EAGAIN;
+	return errno == EAGAIN ? changed : NEWS_OF_ALL;
 }
 
 void *rtnl_begin(struct rtnl_request *request, u16 type, u16 flags, size_t size)

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
-/* The kernel's routing netlink: requests, and news of links, addresses and routes. */
+/* The kernel's routing netlink: requests, and news of links, addresses, routes, neighbours and filters. */
 #ifndef HOPPER_RTNL_H
 #define HOPPER_RTNL_H
 
@@ -17,12 +17,13 @@ struct rtnl_kind {
 	struct nlattr *info, *data;
 };
 
+enum { NEWS_OF_HOOKS = 1, NEWS_OF_NEIGHBOURS = 2, NEWS_OF_ALL = 3 };
 enum { RTNL_CREATE = NLM_F_ACK | NLM_F_CREATE | NLM_F_EXCL };
 
 /* Returns a descriptor that is readable when there is news. */
 int rtnl_open(void);
-/* Reads the news. Returns whether an interface, or what is on its link, may have changed. */
-bool rtnl_changed(void);
+/* Returns what may have changed. */
+u32 rtnl_read_news(void);
 
 /* Returns the zeroed header of `size` bytes that follows netlink's. */
 void *rtnl_begin(struct rtnl_request *request, u16 type, u16 flags, size_t size);

@@ -95,7 +95,13 @@ void store_open(struct store *store, const char *path)
 	}
 	if (created)
 		sync_parent(store->folder);
-	flock(store->folder, LOCK_EX);
+	store_lock(store);
+}
+
+void store_lock(const struct store *store)
+{
+	if (store->folder >= 0)
+		flock(store->folder, LOCK_EX);
 }
 
 void store_peek(struct store *store, const char *path)

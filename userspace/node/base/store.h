@@ -35,6 +35,8 @@ int buffer_read(struct buffer *buffer, int folder, const char *path);
 void store_open(struct store *store, const char *path);
 /* For reading one file at a time: it neither creates the folder nor waits for its lock. */
 void store_peek(struct store *store, const char *path);
+/* Waits for the lock of a folder that was only peeked at. */
+void store_lock(const struct store *store);
 void store_close(struct store *store);
 /* All or nothing, on the disk when it returns, mode 0600. */
 int store_write(const struct store *store, const char *name, const u8 *bytes, size_t len);

@@ -101,7 +101,7 @@ int bypass(u32 seconds)
 	int result = node_open(&node, NULL) ?: set_deadline(&node, seconds);
 
 	if (!result && seconds)
-		warnx("warning: this node drops nothing for the next %s", duration_text(seconds));
+		warnx("warning: this node lets failed packets through for the next %s", duration_text(seconds));
 	node_close(&node);
 	return result;
 }

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
-/* The local way out: for a while, this node drops nothing. The kernel holds the deadline, so it needs no daemon. */
+/* The local way out: for a while, this node lets failed packets through. The kernel holds the deadline. */
 #ifndef HOPPER_BYPASS_H
 #define HOPPER_BYPASS_H
 

@@ -12,6 +12,7 @@ enum { OUR_PROTOCOL = 72 };
 struct entry {
 	struct hopper_neighbour neighbour;
 	u32 ifindex;
+	bool is_ours;
 	bool is_wanted;
 	bool is_permanent;
 };
@@ -29,6 +30,28 @@ static int by_place(const void *a, const void *b)
 		       (left->ifindex > right->ifindex) - (left->ifindex < right->ifindex);
 }
 
+static void add_entry(struct entries *entries, const struct entry *entry)
+{
+	entries->all = grow(entries->all, entries->count, sizeof(*entry));
+	entries->all[entries->count++] = *entry;
+}
+
+static void sort_entries(struct entries *entries)
+{
+	if (entries->count)
+		qsort(entries->all, entries->count, sizeof(*entries->all), by_place);
+}
+
+static struct entry *find_entry(const struct entries *entries, const struct entry *wanted)
+{
+	return entries->count ? bsearch(wanted, entries->all, entries->count, sizeof(*wanted), by_place) : NULL;
+}
+
+static bool serves(const struct entry *found, const struct entry *wanted)
+{
+	return found && found->is_permanent && !memcmp(&found->neighbour, &wanted->neighbour, sizeof(found->neighbour));
+}
+
 static int take_entry(const struct nlmsghdr *message, void *into)
 {
 	const struct ndmsg *header = mnl_nlmsg_get_payload(message);
@@ -39,15 +62,15 @@ static int take_entry(const struct nlmsghdr *message, void *into)
 	u8 family = header->ndm_family == AF_INET ? HOPPER_IPV4 : HOPPER_IPV6;
 	struct entries *entries = into;
 
-	if (!protocol || mnl_attr_get_u8(protocol) != OUR_PROTOCOL || !address ||
+	entry.is_ours = protocol && mnl_attr_get_u8(protocol) == OUR_PROTOCOL;
+	if (!(entry.is_ours || entry.is_permanent) || header->ndm_family == AF_BRIDGE || !address ||
 	    mnl_attr_get_payload_len(address) != hopper_address_len(family))
 		return MNL_CB_OK;
 	entry.neighbour.address.family = family;
 	memcpy(entry.neighbour.address.bytes, mnl_attr_get_payload(address), hopper_address_len(family));
 	if (mac && mnl_attr_get_payload_len(mac) == sizeof(entry.neighbour.mac))
 		memcpy(entry.neighbour.mac, mnl_attr_get_payload(mac), sizeof(entry.neighbour.mac));
-	entries->all = grow(entries->all, entries->count, sizeof(entry));
-	entries->all[entries->count++] = entry;
+	add_entry(entries, &entry);
 	return MNL_CB_OK;
 }
 
@@ -97,33 +120,84 @@ static int change(const struct entry *entry, bool add)
 			  address_text(address->family, address->bytes));
 }
 
-int neighbours_sync(struct hopper_records settings)
+static int list_entries(struct entries *entries)
 {
-	struct entries ours = { grow(NULL, 0, sizeof(*ours.all)), 0 };
 	struct rtnl_request request;
-	const u8 *record;
-	int result = 0;
+	int result;
 
 	rtnl_begin(&request, RTM_GETNEIGH, NLM_F_DUMP, sizeof(struct ndmsg));
-	if (rtnl_ask(&request, take_entry, &ours))
-		result = fail_errno("cannot list the neighbours");
-	qsort(ours.all, ours.count, sizeof(*ours.all), by_place);
-	while ((record = hopper_records_next(&settings, HOPPER_RECORD_NEIGHBOUR))) {
-		struct entry wanted = {}, *found;
+	result = rtnl_ask(&request, take_entry, entries) ? fail_errno("cannot list the neighbours") : 0;
+	sort_entries(entries);
+	return result;
+}
 
-		memcpy(&wanted.neighbour, record, sizeof(wanted.neighbour));
-		wanted.ifindex = find_link(&wanted.neighbour.address);
-		if (!wanted.ifindex)
-			continue;
-		found = bsearch(&wanted, ours.all, ours.count, sizeof(wanted), by_place);
+/* The next of the settings' neighbours that is on-link. */
+static bool next_wanted(struct hopper_records *settings, struct entry *wanted)
+{
+	const u8 *record;
+
+	*wanted = (struct entry){ .is_permanent = true };
+	while (!wanted->ifindex && (record = hopper_records_next(settings, HOPPER_RECORD_NEIGHBOUR))) {
+		memcpy(&wanted->neighbour, record, sizeof(wanted->neighbour));
+		wanted->ifindex = find_link(&wanted->neighbour.address);
+	}
+	return wanted->ifindex;
+}
+
+#define text_of(entry) address_text((entry)->neighbour.address.family, (entry)->neighbour.address.bytes)
+
+int neighbours_sync(struct hopper_records settings)
+{
+	static struct entries before;
+	struct entries present = {}, now = {};
+	struct entry wanted, lost = {};
+	int result = list_entries(&present);
+	u32 lost_count = 0;
+
+	while (next_wanted(&settings, &wanted)) {
+		struct entry *found = find_entry(&present, &wanted);
+
 		if (found)
 			found->is_wanted = true;
-		if (!found || !found->is_permanent || memcmp(&found->neighbour, record, sizeof(found->neighbour)))
-			result |= change(&wanted, true);
+		if (!serves(found, &wanted) || !found->is_ours) {
+			if (change(&wanted, true)) {
+				result = -1;
+				continue;
+			}
+			if (!serves(found, &wanted) && serves(find_entry(&before, &wanted), &wanted) && !lost_count++)
+				lost = wanted;
+		}
+		add_entry(&now, &wanted);
 	}
-	for (size_t i = 0; i < ours.count; i++)
-		if (!ours.all[i].is_wanted)
-			result |= change(&ours.all[i], false);
-	free(ours.all);
+	for (size_t i = 0; i < present.count; i++)
+		if (present.all[i].is_ours && !present.all[i].is_wanted)
+			result |= change(&present.all[i], false);
+	if (lost_count)
+		repair_tell(lost.ifindex, "%u of our neighbour entries had been removed or changed, such as %s",
+			    lost_count, text_of(&lost));
+	sort_entries(&now);
+	free(before.all);
+	before = now;
+	free(present.all);
+	return result;
+}
+
+int neighbours_survey(struct hopper_records settings, struct faults *faults)
+{
+	struct entries present = {};
+	struct entry wanted, lost = {};
+	int result = list_entries(&present);
+	u32 lost_count = 0;
+
+	while (!result && next_wanted(&settings, &wanted))
+		if (!serves(find_entry(&present, &wanted), &wanted) && !lost_count++)
+			lost = wanted;
+	if (lost_count)
+		fault_add(
+			faults, FAULT_CUT, START_DAEMON,
+			"the permanent entries of %u of the bundle's neighbours are missing, such as %s, and ARP may not "
+			"ask for them",
+			lost_count, text_of(&lost));
+	free(present.all);
 	return result;
 }

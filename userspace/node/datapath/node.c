@@ -140,8 +140,9 @@ static int install(struct node *node, const struct store *store, const struct he
 }
 
 /* `node` is as it was before the load. */
-static void warn_if_unprotected(const struct node *node, const struct hopper_summary *summary, bool by_hand)
+static void warn_if_unprotected(const struct node *node, const struct hopper_bundle *bundle, bool by_hand)
 {
+	const struct hopper_summary *summary = &bundle->summary;
 	struct interface_names before, after;
 	struct host host;
 
@@ -149,7 +150,8 @@ static void warn_if_unprotected(const struct node *node, const struct hopper_sum
 		warnx("warning: the XDP object is attached to no interface yet, so nothing is checked%s",
 		      node->xdp.mounted ? "; under 'ip netns exec' pins do not last, so load again after attaching" :
 					  "");
-	if (!host_open(&host, NULL) && !host_interfaces(&node->host, &before) && !host_interfaces(&host, &after)) {
+	if (!host_open(&host, NULL) && !host_interfaces(&node->host, (struct hopper_records){}, &before) &&
+	    !host_interfaces(&host, bundle->settings, &after)) {
 		if (hopper_is_host(summary) && !after.count)
 			warnx("warning: no interface holds an address of \"%s\" yet", summary->node);
 		for (u32 i = 0; i < before.count; i++)
@@ -170,7 +172,7 @@ int node_load(const struct store *store, const struct held *held, const struct l
 		result = may_replace(load, &node, store, summary);
 	result = result ?: install(&node, store, held, load);
 	if (!result)
-		warn_if_unprotected(&node, summary, load->mode != LOAD_UNATTENDED);
+		warn_if_unprotected(&node, &held->bundle, load->mode != LOAD_UNATTENDED);
 	node_close(&node);
 	return result;
 }

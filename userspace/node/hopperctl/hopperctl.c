@@ -6,6 +6,7 @@
 
 #include "datapath/bypass.h"
 #include "datapath/loader.h"
+#include "datapath/survey.h"
 #include "hopperctl/doctor/doctor.h"
 #include "hopperctl/drop_list.h"
 #include "hopperctl/show.h"
@@ -20,7 +21,7 @@ static const char usage[] =
 	"  show [--json]                 what is in force, and the counters\n"
 	"  drops [--follow] [--json]     the flows that were dropped, and why; --follow prints new ones as they come\n"
 	"  doctor [--for TIME] [--json]  look for faults and say how to mend them; it watches drops for TIME (1s)\n"
-	"  bypass --for TIME             drop nothing for a while, such as 90s, 30m or 1h30m; at most 7d\n"
+	"  bypass --for TIME             let failed packets through, such as for 90s, 30m or 1h30m; at most 7d\n"
 	"  bypass --off                  end that\n"
 	"  save                          store a host's replay windows, as hopperd does\n"
 	"  unload                        forget keys and enrolment: a router passes nothing, a host is unprotected\n"
@@ -52,6 +53,28 @@ struct request {
 
 #define misuse(format, ...) errx(EXIT_USAGE, format "; see 'hopperctl --help'", ##__VA_ARGS__)
 
+/* A port may yet appear, and a forwarder's verifier is attached afterwards. An open port that is there is a failure. */
+static int confirm_protection(const struct held *held)
+{
+	struct survey survey = {};
+	struct node node;
+	int result = node_open(&node, NULL);
+
+	node.forwards = false;
+	result = result ?: survey_take(&survey, &node, held->bundle.settings);
+	for (const struct fault *fault = survey.faults.all; fault < survey.faults.all + survey.faults.count; fault++) {
+		if (fault->kind != FAULT_UNPLACED)
+			result = fail("%s", fault->text);
+		else if (node.host.summary.is_delegate)
+			warnx("warning: %s", fault->text);
+	}
+	if (result)
+		warnx("the keys are loaded and stored, but they do not protect this node yet");
+	survey_close(&survey);
+	node_close(&node);
+	return result;
+}
+
 static int run_load(const struct request *request)
 {
 	struct held held;
@@ -62,6 +85,8 @@ static int run_load(const struct request *request)
 			     &held);
 	if (result > 0)
 		warnx("already enrolled with %s; delete it, since it holds this node's first key", request->file);
+	if (result >= 0)
+		result = confirm_protection(&held);
 	held_wipe(&held);
 	return result;
 }

@@ -6,12 +6,13 @@
 #include "base/json.h"
 #include "base/reasons.h"
 #include "datapath/bypass.h"
+#include "datapath/survey.h"
 #include "hopperctl/show.h"
 
 struct status {
 	struct node node;
 	const struct hopper_summary *summary; /* null without keys */
-	struct interface_names protected;
+	struct survey survey;
 	u64 counters[HOPPER_VERDICT_COUNT];
 	u64 would_drop[HOPPER_VERDICT_COUNT];
 	u32 bypass_left; /* seconds */
@@ -108,7 +109,7 @@ static void print_host(const struct status *status)
 	if (host->drivers[0])
 		printf("  %s: %s\n", host->backend->crypto_label, host->drivers);
 	if (summary->stage != HOPPER_ENFORCE)
-		printf("  stage: %s, so nothing that arrives is dropped\n", stage_name(summary->stage));
+		printf("  stage: %s, so packets that fail a check are let through\n", stage_name(summary->stage));
 	if (host->encrypted_flows)
 		printf("  encrypted flows that it sends on, in all epochs: %u\n", host->encrypted_flows);
 	if (summary->unready_count)
@@ -117,17 +118,18 @@ static void print_host(const struct status *status)
 		printf("  addresses of devices: %u\n", summary->device_count);
 	for (u32 i = 0; i < host->summary.address_count; i++)
 		printf("  address: %s\n", address_text(host->addresses[i].family, host->addresses[i].bytes));
-	for (u32 i = 0; i < status->protected.count; i++)
-		printf("  interface: %s\n", status->protected.names[i]);
-	if (!status->protected.count && summary->address_count)
-		puts("  no interface holds these addresses");
+	for (u32 i = 0; i < status->survey.protected.count; i++)
+		printf("  interface: %s\n", status->survey.protected.names[i]);
+	if (!status->survey.protected.count)
+		puts("  no interface is protected");
 }
 
 static void print_forwarder(const struct node *node)
 {
 	printf("\nforwarder:%s\n", node->forwards ? "" : " no keys, so it passes nothing");
 	if (node->forwarder.transit_stage != HOPPER_ENFORCE)
-		printf("  stage: %s, so nothing is dropped\n", stage_name(node->forwarder.transit_stage));
+		printf("  stage: %s, so packets that fail a check are let through\n",
+		       stage_name(node->forwarder.transit_stage));
 	if (node->forwarder.limits_replays)
 		puts("  replay: limit");
 	if (node->xdp.outdated)
@@ -159,11 +161,15 @@ static void print_drops(const char *title, const u64 *counters, bool even_if_non
 
 static void print_text(const struct status *status)
 {
+	const struct faults *faults = &status->survey.faults;
 	const struct node *node = &status->node;
 
 	if (status->bypass_left)
-		printf("BYPASSED: nothing is dropped for another %s; 'hopperctl bypass --off' ends it\n\n",
+		printf("BYPASSED: failed packets are let through for another %s; 'hopperctl bypass --off' ends it\n\n",
 		       duration_text(status->bypass_left));
+	for (const struct fault *fault = faults->all; fault < faults->all + faults->count; fault++)
+		printf("%s: %s\n%s", fault->kind == FAULT_CUT ? "CUT OFF" : "OPEN", fault->text,
+		       fault + 1 == faults->all + faults->count ? "\n" : "");
 	if (status->summary)
 		print_keys(status);
 	else
@@ -263,6 +269,15 @@ static json_t *drops_json(const u64 *counters)
 	return drops;
 }
 
+static json_t *faults_json(const struct faults *faults)
+{
+	json_t *list = json_array();
+
+	for (u32 i = 0; i < faults->count; i++)
+		json_array_append_new(list, json_text(faults->all[i].text));
+	return list;
+}
+
 static void print_json(const struct status *status)
 {
 	const struct hopper_summary *keys = status->summary, *summary = keys ?: &(struct hopper_summary){};
@@ -281,8 +296,10 @@ static void print_json(const struct status *status)
 	json_object_set_new(all, "trial", status->on_trial ? json_integer(status->trial_left) : json_null());
 	json_object_set_new(all, "controllers", controllers_json(summary->controllers.by_family));
 	json_object_set_new(all, "bypass", status->bypass_left ? json_integer(status->bypass_left) : json_null());
+	json_object_set_new(all, "open", json_boolean(survey_is_open(&status->survey)));
+	json_object_set_new(all, "faults", faults_json(&status->survey.faults));
 	json_object_set_new(all, "host",
-			    node->host.has_keys ? host_json(&node->host, &status->protected) : json_null());
+			    node->host.has_keys ? host_json(&node->host, &status->survey.protected) : json_null());
 	json_object_set_new(all, "forwarder", forwards ? forwarder_json(&node->forwarder, &node->xdp) : json_null());
 	json_object_set_new(all, "passed", json_integer(status->counters[HOPPER_PASSED]));
 	json_object_set_new(all, "admitted", json_integer(status->counters[HOPPER_LEGACY]));
@@ -317,12 +334,13 @@ int show(const char *state, bool json)
 
 	result = result ?: node_counters(node, status.counters, status.would_drop);
 	result = result ?: bypass_left(node, &status.bypass_left);
-	result = result ?: host_interfaces(&node->host, &status.protected);
+	result = result ?: survey_take_stored(&status.survey, node, state);
 	status.summary = node_summary(node);
 	if (!result && status.summary)
 		read_state(&status, state);
 	if (!result)
 		(json ? print_json : print_text)(&status);
+	survey_close(&status.survey);
 	node_close(node);
 	return result;
 }

@@ -2,9 +2,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/param.h>
-#include <syslog.h>
 
 #include "base/address.h"
+#include "base/faults.h"
 #include "base/reasons.h"
 #include "datapath/bypass.h"
 #include "hopperd/alarms.h"
@@ -28,7 +28,10 @@ static int rank(const struct hopper_drop *drop)
 							[HOPPER_REPLAY] = 2,
 							[HOPPER_NO_FLOW] = 1 };
 
-	/* What was would_drop comes just after its kind. */
+	/* After the alarms, which must come first. */
+	if (drop->verdict == HOPPER_REPAIRED)
+		return 2 * ranks[HOPPER_WRONG_PORT] + 1;
+	/* What was let through comes just after its kind. */
 	return 2 * ranks[drop->verdict & ~HOPPER_WOULD_DROP] + !(drop->verdict & HOPPER_WOULD_DROP);
 }
 
@@ -74,6 +77,13 @@ void alarms_add(struct alarms *alarms, const struct hopper_flow *flow, enum hopp
 {
 	alarms->own[verdict]++;
 	take_sample(alarms, &(struct hopper_drop){ *flow, ifindex, verdict, 1 });
+}
+
+void alarms_add_repair(struct alarms *alarms, u32 ifindex)
+{
+	alarms->repairs++;
+	backlog_add(&alarms->for_controller,
+		    &(struct hopper_drop){ .ifindex = ifindex, .verdict = HOPPER_REPAIRED, .count = 1 });
 }
 
 static void take_totals(struct alarms *alarms, u64 *totals)
@@ -172,10 +182,7 @@ static void log_alarm(const struct hopper_reported_drop *drop)
 			 flow->protocol, hopper_get_be(16, flow->port));
 	else
 		snprintf(line, sizeof(line), "%s: %u of other flows", verdict_names[drop->verdict], drop->count);
-	syslog(LOG_DAEMON | LOG_WARNING, "%s", line);
-	/* The journal takes both, and would have it twice. */
-	if (!getenv("JOURNAL_STREAM"))
-		warnx("%s", line);
+	alarm_log(line);
 }
 
 void alarms_tell(struct alarms *alarms, struct hopper_client *client, u64 now)

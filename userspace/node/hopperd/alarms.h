@@ -27,6 +27,7 @@ struct alarms {
 	u64 counters[HOPPER_VERDICT_COUNT]; /* the kernel's and our own */
 	u64 would_drop[HOPPER_VERDICT_COUNT];
 	u64 own[HOPPER_VERDICT_COUNT];
+	u64 repairs;
 	struct backlog for_controller;
 	struct backlog for_syslog;
 };
@@ -35,6 +36,7 @@ struct alarms {
 void alarms_collect(struct alarms *alarms);
 /* For a control packet that hopperd itself has dropped. */
 void alarms_add(struct alarms *alarms, const struct hopper_flow *flow, enum hopper_verdict verdict, u32 ifindex);
+void alarms_add_repair(struct alarms *alarms, u32 ifindex);
 /* Tells whoever is due. `client` is null on a node that is not enrolled. */
 void alarms_tell(struct alarms *alarms, struct hopper_client *client, u64 now);
 

@@ -6,10 +6,10 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/rtnl.h"
+#include "datapath/bpf/finder.h"
 #include "datapath/forwarder/xdp_object.h"
 #include "datapath/host/endpoint_maps.h"
-#include "datapath/host/ports.h"
-#include "datapath/neighbours.h"
 #include "hopperd/daemon.h"
 #include "hopperd/service.h"
 
@@ -19,28 +19,7 @@ const char *daemon_problem(const struct daemon *daemon)
 		return "this node has become a forwarder: restart hopperd, so that it can attach the verifier";
 	if (daemon->object_problem[0])
 		return daemon->object_problem;
-	if (daemon->attachments.problem[0])
-		return daemon->attachments.problem;
-	if (daemon->site_links.problem[0])
-		return daemon->site_links.problem;
-	return daemon->neighbour_problem[0] ? daemon->neighbour_problem : NULL;
-}
-
-void daemon_check_network(struct daemon *daemon)
-{
-	char before[FAILURE_SIZE];
-
-	snprintf(before, sizeof(before), "%s", daemon_problem(daemon) ?: "");
-	site_links_sync(&daemon->site_links);
-	/* A router that was unloaded stays closed. */
-	if (daemon->has_bundle)
-		attach_sync(&daemon->attachments, hopper_is_forwarder(&daemon->summary), daemon_settings(daemon));
-	failure_forget();
-	ports_sync(daemon_settings(daemon), false);
-	neighbours_sync(daemon_settings(daemon));
-	strcpy(daemon->neighbour_problem, failure_cause());
-	if (daemon->enrolled && strcmp(before, daemon_problem(daemon) ?: ""))
-		hopper_client_changed(&daemon->client);
+	return daemon->guard.problem[0] ? daemon->guard.problem : NULL;
 }
 
 static u32 checksum_of(const struct held *held)
@@ -65,7 +44,7 @@ void daemon_adopt(struct daemon *daemon, struct held *held)
 	held_wipe(held);
 	if (!forwarded && hopper_is_forwarder(&daemon->summary) && objects_access == ACCESS_NONE)
 		warnx("%s", daemon_problem(daemon));
-	daemon_check_network(daemon);
+	guard_hear(daemon, NEWS_OF_ALL);
 	if (daemon->enrolled)
 		hopper_client_changed(&daemon->client);
 }
@@ -202,6 +181,9 @@ int daemon_start(struct daemon *daemon)
 	struct held held;
 	bool forwards;
 
+	if (finder_start())
+		return -1;
+	guard_start(daemon);
 	daemon->watch = -1;
 	daemon->watcher = inotify_init1(IN_NONBLOCK | IN_CLOEXEC);
 	/* A small kernel may lack inotify, and a busy one have none left. That must not leave the node open. */
@@ -227,11 +209,14 @@ int daemon_start(struct daemon *daemon)
 	alarms_collect(&daemon->alarms);
 	daemon_adopt(daemon, &held);
 	follow_identity(daemon);
+	guard_round(daemon);
+	if (!forwards && !endpoint.state)
+		finder_stop();
 	if (service_drop_privileges(forwards || endpoint.state))
 		return -1;
 	/* libbpf has read all of the kernel's types. */
 	malloc_trim(0);
 	warnx("loaded %s", name);
-	service_ready();
+	guard_say_ready(daemon);
 	return 0;
 }

@@ -1,5 +1,7 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
-/* What hopperd knows, and its work: daemon.c keeps the machine in step with the bundle, follow.c with the controller.
+/*
+ * What hopperd knows, and its work: daemon.c loads the bundle, guard.c keeps the machine in step with it, and follow.c
+ * talks with the controller.
  */
 #ifndef HOPPER_DAEMON_H
 #define HOPPER_DAEMON_H
@@ -10,6 +12,20 @@
 #include "hopperd/countdown.h"
 #include "hopperd/transport.h"
 #include "links/site_links.h"
+
+/* Times are in milliseconds after boot. */
+struct guard {
+	u64 due;
+	u64 last;
+	u64 reload_at; /* not before */
+	u32 checksum_seen; /* of the bundle in force at the last round */
+	bool neighbours_are_due;
+	bool is_open;
+	bool has_open_port;
+	bool owes_ready; /* the service manager waits for it */
+	char problem[FAILURE_SIZE];
+	char neighbour_problem[FAILURE_SIZE];
+};
 
 struct daemon {
 	const char *state;
@@ -31,7 +47,7 @@ struct daemon {
 	struct site_links site_links;
 	struct alarms alarms;
 	char object_problem[FAILURE_SIZE];
-	char neighbour_problem[FAILURE_SIZE];
+	struct guard guard;
 
 	bool enrolled; /* and so the client runs */
 	struct transport transport;
@@ -56,10 +72,18 @@ void daemon_adopt(struct daemon *daemon, struct held *held);
 void daemon_reload(struct daemon *daemon, const char *path);
 /* Notices what hopperctl has done. */
 void daemon_check_state(struct daemon *daemon);
-/* Brings interfaces and neighbours in line. */
-void daemon_check_network(struct daemon *daemon);
 /* What needs the operator, or null. */
 const char *daemon_problem(const struct daemon *daemon);
+
+void guard_start(struct daemon *daemon);
+/* Brings the next round forward. `news` is as rtnl_read_news() gives it. */
+void guard_hear(struct daemon *daemon, u32 news);
+/* Puts back whatever is missing, and looks at the result. */
+void guard_round(struct daemon *daemon);
+/* Does a round if one is due. */
+void guard_tick(struct daemon *daemon);
+/* Tells the service manager, once, as soon as no interface is open that could be protected. */
+void guard_say_ready(struct daemon *daemon);
 
 /* Starts, replaces or stops the client, to match the stored identity. */
 void follow_identity(struct daemon *daemon);

@@ -55,6 +55,7 @@ static const char *install(struct hopper_client *client, u8 *bundle, size_t *len
 	if (loader_accept(daemon->state, bundle, *len, trial_seconds, &held))
 		return strcpy(daemon->refusal, failure_cause());
 	daemon_adopt(daemon, &held);
+	guard_round(daemon);
 	warnx("loaded serial %" PRIu64 " from the controller%s", daemon->summary.serial,
 	      trial_seconds ? ", on trial" : "");
 	return NULL;
@@ -75,6 +76,7 @@ static void fill_report(struct hopper_client *client, struct hopper_report *repo
 	report->room.storage = HOPPER_BUNDLE_MAX;
 	report->room.entries = report->by_bpf ? CONFIG_HOPPER_BPF_ENTRIES : 0;
 	report->problem = daemon_problem(daemon);
+	report->is_open = daemon->guard.is_open;
 	report->on_trial = daemon->trial_end;
 	report->note = hopper_records_next(&settings, HOPPER_RECORD_NOTE);
 	report->note_len = report->note ? hopper_record_len(report->note) : 0;

@@ -75,8 +75,6 @@ static int keep_time(struct daemon *daemon)
 		if (daemon->trial_end && now / 1000 >= daemon->trial_end)
 			daemon_reload(daemon, NULL);
 		countdown_tick(daemon);
-		if (site_links_are_troubled(&daemon->site_links))
-			daemon_check_network(daemon);
 		alarms_collect(&daemon->alarms);
 		alarms_tell(&daemon->alarms, daemon->enrolled ? &daemon->client : NULL, now);
 	}
@@ -85,10 +83,11 @@ static int keep_time(struct daemon *daemon)
 			daemon_reload(daemon, NULL);
 		next_save = now + SAVE_INTERVAL;
 	}
+	guard_tick(daemon);
 	now = boot_time();
 	next = daemon->enrolled ? hopper_client_tick(&daemon->client, now) : next_tick;
 	links_next = site_links_tick(&daemon->site_links, now);
-	return MAX(MIN(MIN(next, links_next), next_tick), now) - now;
+	return MAX(MIN(MIN(next, links_next), MIN(next_tick, daemon->guard.due)), now) - now;
 }
 
 static void answer_doctor(const struct daemon *daemon, int listener)
@@ -127,8 +126,8 @@ static int run(struct daemon *daemon, struct http *http)
 			continue;
 		if (sources[STATE].revents)
 			daemon_check_state(daemon);
-		if (sources[NETWORK].revents && rtnl_changed())
-			daemon_check_network(daemon);
+		if (sources[NETWORK].revents)
+			guard_hear(daemon, rtnl_read_news());
 		if (sources[KEY_FRAMES].revents)
 			site_links_receive(&daemon->site_links);
 		for (int which = CONTROL_IPV4; which <= CONTROL_IPV6; which++)

@@ -98,6 +98,8 @@ void metrics_write(FILE *page, const void *subject)
 		write_bundle(page, daemon);
 	write_one(page, "bypassed", daemon->alarms.bypassed, "Whether a bypass lets everything through.");
 	write_one(page, "problem", !!follow_problem(daemon), "Whether hopperd has a problem: run hopperctl doctor.");
+	write_one(page, "open", daemon->guard.is_open, "Whether frames can get past this node's checks.");
+	write_one(page, "repairs_total", daemon->alarms.repairs, "Changes by other programs that hopperd has undone.");
 	write_one(page, "enrolled", daemon->enrolled, "Whether the node follows a controller.");
 	if (daemon->enrolled) {
 		write_one(page, "controller_up", follow_is_answered(daemon), "Whether the controller answers.");

@@ -31,9 +31,8 @@ int service_drop_privileges(bool keep_bpf)
 	return syscall(SYS_capset, &header, sets) ? fail_errno("cannot drop privileges") : 0;
 }
 
-void service_ready(void)
+void service_notify(const char *message)
 {
-	static const char message[] = "READY=1";
 	struct sockaddr_un address = { .sun_family = AF_UNIX };
 	const char *path = getenv("NOTIFY_SOCKET");
 	size_t len = path ? strlen(path) : 0;

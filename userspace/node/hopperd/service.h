@@ -8,6 +8,6 @@
 /* Keeps CAP_NET_ADMIN and, if asked, CAP_BPF. Nothing can bring the others back. */
 int service_drop_privileges(bool keep_bpf);
 /* Tells the service manager, if NOTIFY_SOCKET names one. */
-void service_ready(void);
+void service_notify(const char *message);
 
 #endif

@@ -97,16 +97,6 @@ static bool describe_problem(const struct site_links *links, const struct site_l
 			address_text(remote->family, remote->bytes));
 }
 
-bool site_links_are_troubled(const struct site_links *links)
-{
-	char problem[FAILURE_SIZE];
-
-	for (const struct site_link *link = links->first; link; link = link->next)
-		if (describe_problem(links, link, problem))
-			return true;
-	return links->problem[0];
-}
-
 /* Returns whether it removed any. */
 static bool remove_unwanted(const struct site_links *links, const struct links *interfaces)
 {

@@ -18,8 +18,6 @@ void site_links_open(struct site_links *links);
 void site_links_configure(struct site_links *links, const struct hopper_bundle *bundle);
 /* Builds, adopts and removes devices, and renews `problem`. */
 void site_links_sync(struct site_links *links);
-/* Whether to sync again although no interface has changed. */
-bool site_links_are_troubled(const struct site_links *links);
 void site_links_receive(struct site_links *links);
 /* Does what is due, and returns when more is. */
 u64 site_links_tick(struct site_links *links, u64 now);

@@ -8,8 +8,9 @@
 #include <stdlib.h>
 
 #include "base/address.h"
-#include "base/port_filter.h"
+#include "base/faults.h"
 #include "base/rtnl.h"
+#include "links/gate.h"
 #include "links/tunnel.h"
 
 /* A tunnel's name is this, and the link's identifier in eight hex digits. */
@@ -179,6 +180,12 @@ static int add_inner_address(u32 ifindex, const struct hopper_site_link *record)
 	return rtnl_ask(&request, NULL, NULL) && errno != EEXIST ? -1 : 0;
 }
 
+/* MACsec leaves plain frames to the device below it, and so to the stack. */
+static int close_gate(u32 ifindex)
+{
+	return gate_allow_only(ifindex, ETH_P_MACSEC, TUNNEL_KEY_ETHERTYPE);
+}
+
 static const char *build(struct tunnel *tunnel, const char *name, const struct hopper_site_link *record)
 {
 	char alias[ALIAS_SIZE];
@@ -187,8 +194,7 @@ static const char *build(struct tunnel *tunnel, const char *name, const struct h
 		return "create the tunnel";
 	tunnel->ifindex = if_nametoindex(name);
 	forgo_link_local_address(tunnel->ifindex);
-	/* MACsec leaves plain frames to the device below it, and so to the stack. */
-	if (port_filter_allow_only(tunnel->ifindex, ETH_P_MACSEC, TUNNEL_KEY_ETHERTYPE))
+	if (close_gate(tunnel->ifindex))
 		return "filter the tunnel";
 	if (macsec_create(&tunnel->macsec, record->name, tunnel->ifindex))
 		return "create the MACsec device";
@@ -235,6 +241,11 @@ const char *tunnel_sync(struct tunnel *tunnel, const struct links *links, const 
 		return "take its name from another interface";
 	} else if ((step = build_or_undo(tunnel, record))) {
 		return step;
+	}
+	if (lower && !gate_is_in_place(lower->index)) {
+		if (close_gate(lower->index))
+			return "filter the tunnel";
+		repair_tell(lower->index, "the filter on the tunnel %s had been removed or overtaken", lower->name);
 	}
 	if (bring_up(tunnel->ifindex, lower, mtu + MACSEC_OVERHEAD, IFF_NOARP))
 		return "bring the tunnel up";

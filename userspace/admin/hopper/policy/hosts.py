@@ -1,6 +1,7 @@
 """Hosts, and the groups and zones that they form."""
 
 import ipaddress
+import re
 from collections.abc import Collection
 
 from hopper.bundle import MAX_ADDRESSES, MAX_PROTECTED
@@ -37,6 +38,8 @@ def _read_interfaces(node: Node, what: str, is_device: bool) -> tuple[str, ...]:
     names = tuple(dict.fromkeys(map(interface_name, values.words(node))))
     if not 1 <= len(names) <= MAX_PROTECTED:
         raise Problem(node.line, f"{what} has {len(names)} interfaces; give it 1 to {MAX_PROTECTED}, or leave them out")
+    if odd := next((name for name in names if re.search(r"[*?[\\]", name.removesuffix("*"))), None):
+        raise Problem(node.line, f"{what} has the interface {quote(odd)}; give a name, or its start and a star: 'en*'")
     if "lo" in names:
         raise Problem(node.line, f"{what} names 'lo', whose traffic never leaves the machine; remove it")
     return names

@@ -5,12 +5,12 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "base/port_filter.h"
 #include "base/rtnl.h"
 #include "datapath/forwarder/attach.h"
 #include "datapath/forwarder/coverage.h"
 #include "datapath/forwarder/offloads.h"
 #include "datapath/forwarder/xdp.h"
+#include "links/gate.h"
 
 /* Larger frames may not fit in one of the driver's buffers. */
 enum { LARGEST_PLAIN_MTU = 3000 };
@@ -43,7 +43,7 @@ int attach_upgrade(const struct attachments *attachments)
 		else if (!error)
 			warnx("replaced the verifier on %s", link->name);
 		/* An earlier hopperd may have died in move_to_generic(). */
-		port_filter_unblock(link->index);
+		gate_unblock(link->index);
 		close(old);
 	}
 	free(links.all);
@@ -82,7 +82,7 @@ static int move_to_generic(const struct attachments *attachments, const struct l
 {
 	int error;
 
-	if (port_filter_block(link->index))
+	if (gate_block(link->index))
 		return -errno;
 	error = replace(link, present, -1);
 	if (!error) {
@@ -90,7 +90,7 @@ static int move_to_generic(const struct attachments *attachments, const struct l
 		if (error)
 			return error;
 	}
-	port_filter_unblock(link->index);
+	gate_unblock(link->index);
 	return error;
 }
 
@@ -103,16 +103,47 @@ static int enlarge(const struct attachments *attachments, const struct link *lin
 	return error && link->attached == XDP_ATTACHED_DRV ? move_to_generic(attachments, link, present) : error;
 }
 
+static bool has_verifier(const struct link *link)
+{
+	bool frags;
+	int program = link->program_id ? xdp_open_program(link->program_id, &frags) : -1;
+
+	/* If we cannot tell, it is better left alone. */
+	if (program < 0)
+		return link->program_id && errno == ECHILD;
+	close(program);
+	return true;
+}
+
+/* We take back a place that was ours, but never one that another program had first. */
+static int take_place(const struct attachments *attachments, const struct link *link, bool was_ours)
+{
+	u32 mode = link->attached == XDP_ATTACHED_SKB ? XDP_FLAGS_SKB_MODE : XDP_FLAGS_DRV_MODE;
+	bool is_vacant = link->attached == XDP_ATTACHED_NONE;
+	int error = is_vacant ? 0 : bpf_xdp_detach(link->index, mode, NULL);
+
+	error = error ?: attach_first(attachments, link);
+	if (error)
+		return error;
+	gate_unblock(link->index);
+	xdp_note_place(link->index, true);
+	if (was_ours)
+		repair_tell(link->index, "the verifier on %s had been %s", link->name,
+			    is_vacant ? "removed" : "replaced by another program");
+	return 0;
+}
+
 /* Writes the reason into `problem` if it fails. */
 static void protect(const struct attachments *attachments, const struct link *link, char *problem)
 {
 	int present = program_on(attachments, link), error = 0;
 	const char *offload = offloads_turn_off(link->name);
+	bool was_ours = xdp_place_was_ours(link->index);
 
-	if (link->attached == XDP_ATTACHED_NONE) {
-		error = attach_first(attachments, link);
-		if (!error)
-			port_filter_unblock(link->index);
+	if (present >= 0 && !was_ours)
+		xdp_note_place(link->index, true);
+	if (link->attached == XDP_ATTACHED_NONE || (present < 0 && was_ours && !has_verifier(link))) {
+		error = take_place(attachments, link, was_ours);
 	} else if (present == attachments->programs[PROGRAM_PLAIN] && link->mtu > LARGEST_PLAIN_MTU) {
 		error = enlarge(attachments, link, present);
 	} else if (present < 0 && !problem[0]) {
@@ -138,6 +169,7 @@ static void release(const struct attachments *attachments, const struct link *li
 {
 	int present = program_on(attachments, link), error;
 
+	xdp_note_place(link->index, false);
 	if (present < 0)
 		return;
 	error = replace(link, present, -1);
@@ -168,14 +200,45 @@ void attach_sync(struct attachments *attachments, bool forwards, struct hopper_r
 			release(attachments, link);
 		}
 	}
-	if (forwards && !problem[0])
-		coverage_find_hole(&links, plan, problem);
 	free(plan);
-	if (problem[0] && strcmp(problem, attachments->problem))
-		warnx("%s", problem);
 	strcpy(attachments->problem, problem);
 	free(attachments->ours);
 	attachments->ours = ours;
 	attachments->count = count;
 	free(links.all);
+}
+
+static void add_bare_port(const struct link *link, struct faults *faults)
+{
+	char path[PATH_MAX], plain[PATH_MAX], fix[2 * PATH_MAX];
+
+	objects_find(path, "hopper.bpf.o");
+	snprintf(fix, sizeof(fix), "ip link set dev %s xdp obj %s sec xdp%s", link->name, realpath(path, plain) ?: path,
+		 link->mtu > LARGEST_PLAIN_MTU ? ".frags" : "");
+	fault_add(faults, FAULT_OPEN, fix,
+		  "%s has no verifier, so what enters there is not checked; if that is meant, leave it out of this "
+		  "forwarder's 'interfaces' in the policy",
+		  link->name);
+}
+
+void attach_survey(const struct links *links, struct hopper_records settings, struct faults *faults)
+{
+	enum cover *plan = settings.next ? coverage_plan(links, settings) : NULL;
+	u32 before = faults->count, verified = 0;
+	char hole[FAILURE_SIZE] = "";
+
+	for_each_link(link, links) {
+		if (has_verifier(link))
+			verified++;
+		else if (plan && plan[link - links->all] == COVER_CHECKED && link->flags & IFF_UP)
+			add_bare_port(link, faults);
+	}
+	if (plan)
+		coverage_find_hole(links, plan, hole);
+	if (hole[0])
+		fault_add(faults, FAULT_OPEN, NULL, "%s", hole);
+	if (!verified && faults->count == before)
+		fault_add(faults, FAULT_UNPLACED, "correct this forwarder's 'interfaces' in the policy",
+			  "the verifier is on no interface, so nothing is checked");
+	free(plan);
 }

@@ -11,6 +11,7 @@
 #include <unistd.h>
 
 #include "router.h"
+#include "datapath/bpf/finder.h"
 #include "datapath/forwarder/xdp.h"
 
 #define BPF_FS "/sys/fs/bpf"
@@ -71,7 +72,7 @@ static bool is_ours(const struct bpf_prog_info *info)
 
 int xdp_open_program(u32 id, bool *frags)
 {
-	int program = bpf_prog_get_fd_by_id(id);
+	int program = finder_open(id);
 	struct bpf_prog_info info;
 
 	if (program < 0)
@@ -82,6 +83,7 @@ int xdp_open_program(u32 id, bool *frags)
 		return program;
 	}
 	close(program);
+	errno = ENOENT;
 	return -1;
 }
 
@@ -223,6 +225,30 @@ int xdp_pin(int fd, const char *name)
 	}
 	snprintf(path, sizeof(path), IP_PINS "/%s", name);
 	return bpf_obj_pin(fd, path) ? fail_errno("cannot create %s", path) : 0;
+}
+
+static const char *place_path(char path[PIN_SIZE], u32 ifindex)
+{
+	snprintf(path, PIN_SIZE, IP_PINS "/hopper_on_%u", ifindex);
+	return path;
+}
+
+/* A link is the one kind of plain file that this file system takes. */
+void xdp_note_place(u32 ifindex, bool is_ours)
+{
+	char path[PIN_SIZE];
+
+	if (!is_ours)
+		unlink(place_path(path, ifindex));
+	else
+		(void)!symlink(".", place_path(path, ifindex));
+}
+
+bool xdp_place_was_ours(u32 ifindex)
+{
+	char path[PIN_SIZE];
+
+	return !access(place_path(path, ifindex), F_OK);
 }
 
 static int create_map(struct xdp *xdp, enum xdp_map kind, enum bpf_map_type type, u32 value_size,

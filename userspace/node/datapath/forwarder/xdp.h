@@ -44,6 +44,10 @@ int xdp_open_program(u32 id, bool *frags);
 int xdp_prepare_pins(struct xdp *xdp);
 /* Pins a map there, in place of any of that name. */
 int xdp_pin(int fd, const char *name);
+/* Notes beside the pins that an interface has, or no longer needs, the verifier. That outlasts hopperd, but not a boot.
+ */
+void xdp_note_place(u32 ifindex, bool is_ours);
+bool xdp_place_was_ours(u32 ifindex);
 int xdp_create_maps(struct xdp *xdp);
 /* An empty array for one struct hopper_router. */
 int xdp_create_router(void);

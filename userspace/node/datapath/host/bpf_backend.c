@@ -52,7 +52,7 @@ static int endpoint_load(struct host *host UNUSED, const struct buffer *file, co
 		return fail("%s", error);
 	if (endpoint_load_object() || endpoint_keys_replace(&bundle, lease, heads))
 		return -1;
-	/* A port may yet appear, so the keys are in force whatever this says. */
+	/* The keys are in force whatever this says. A survey tells what is still open. */
 	ports_sync(bundle.settings, true);
 	if (first)
 		warnx("%s BPF, with %s crypto",

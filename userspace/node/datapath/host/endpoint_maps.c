@@ -1,10 +1,13 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 #include <bpf/bpf.h>
 #include <bpf/libbpf.h>
+#include <stdlib.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
 #include "base/failure.h"
+#include "base/tc.h"
+#include "datapath/bpf/finder.h"
 #include "datapath/bpf/objects.h"
 #include "datapath/host/endpoint_maps.h"
 #include "datapath/host/veth.h"
@@ -19,7 +22,7 @@ static const char *const map_names[ENDPOINT_MAPS] = {
 };
 static const char *const program_names[ENDPOINT_PROGRAMS] = { "hopper_enter",  "hopper_guard",	"hopper_check",
 							      "hopper_divert", "hopper_shield", "hopper_conceal",
-							      "hopper_tag" };
+							      "hopper_carry",  "hopper_tag" };
 
 /* Looking programs up, and loading them, take capabilities that hopperd drops. */
 static bool is_privileged(void)
@@ -53,20 +56,84 @@ static void adopt_map(int map)
 	close(map);
 }
 
-void endpoint_find(void)
+struct attached {
+	enum endpoint_program kind;
+	u32 map_ids[MAX_PROGRAM_MAPS];
+	u32 map_count;
+	bool tuned;
+};
+
+/* Sets errno, to ENOENT for a program that is no endpoint's. */
+static int look_up(u32 id, struct attached *found)
 {
-	u32 map_ids[MAX_PROGRAM_MAPS], id = endpoint.maps[MAP_STATE] || !is_privileged() ? 0 : veth_program_id();
-	struct bpf_prog_info info = { .nr_map_ids = MAX_PROGRAM_MAPS, .map_ids = (uintptr_t)map_ids };
-	int program = id ? bpf_prog_get_fd_by_id(id) : -1;
+	struct bpf_prog_info info = { .nr_map_ids = MAX_PROGRAM_MAPS, .map_ids = (uintptr_t)found->map_ids };
+	int program = finder_open(id);
 	u32 len = sizeof(info);
 
 	if (program < 0)
-		return;
-	if (!bpf_obj_get_info_by_fd(program, &info, &len))
-		for (u32 i = 0; i < info.nr_map_ids && i < MAX_PROGRAM_MAPS; i++)
-			adopt_map(bpf_map_get_fd_by_id(map_ids[i]));
-	endpoint.tuned = objects_calls_kfuncs(program);
+		return -1;
+	bpf_obj_get_info_by_fd(program, &info, &len);
+	for (found->kind = 0; found->kind < ENDPOINT_PROGRAMS && strcmp(info.name, program_names[found->kind]);)
+		found->kind++;
+	found->map_count = info.nr_map_ids < MAX_PROGRAM_MAPS ? info.nr_map_ids : MAX_PROGRAM_MAPS;
+	found->tuned = !endpoint.state && objects_calls_kfuncs(program);
 	close(program);
+	errno = ENOENT;
+	return found->kind == NO_PROGRAM ? -1 : 0;
+}
+
+enum kinship endpoint_kinship(u32 id, enum endpoint_program kind)
+{
+	struct attached found;
+	u32 state;
+
+	for (enum endpoint_program own = 0; id && own < ENDPOINT_PROGRAMS; own++)
+		if (endpoint.ids[own] == id)
+			return own == kind ? KINSHIP_SAME : KINSHIP_OTHER;
+	if (!id || look_up(id, &found))
+		return !id || errno == ENOENT ? KINSHIP_NONE : KINSHIP_UNKNOWN;
+	state = objects_map_info(endpoint.maps[MAP_STATE]).id;
+	for (u32 i = 0; found.kind == kind && i < found.map_count; i++)
+		if (found.map_ids[i] == state)
+			return KINSHIP_SAME;
+	return KINSHIP_OTHER;
+}
+
+static bool find_on(const struct link *link, struct attached *found)
+{
+	struct tc_list list;
+
+	for (enum direction direction = INGRESS; link && direction <= EGRESS; direction++)
+		for (u32 i = 0, count = tc_read(link->index, direction, &list) ? 0 : list.count; i < count; i++)
+			if (!look_up(list.all[i].program_id, found))
+				return true;
+	return false;
+}
+
+/* In release 0.1.0 only the program on the veth pair holds every map. */
+static bool find_attached(struct attached *found)
+{
+	struct links links;
+	bool is_found;
+
+	if (list_links(&links))
+		return false;
+	is_found = find_on(link_by_name(&links, VETH_OUT), found);
+	for_each_link(link, &links)
+		is_found = is_found || find_on(link, found);
+	free(links.all);
+	return is_found;
+}
+
+void endpoint_find(void)
+{
+	struct attached found;
+
+	if (endpoint.maps[MAP_STATE] || !is_privileged() || !find_attached(&found))
+		return;
+	for (u32 i = 0; i < found.map_count; i++)
+		adopt_map(bpf_map_get_fd_by_id(found.map_ids[i]));
+	endpoint.tuned = found.tuned;
 	endpoint.state = map_state(endpoint.maps[MAP_STATE]);
 	if (endpoint.state && endpoint.state->format != HOPPER_ENDPOINT_FORMAT)
 		unmap_state();
@@ -101,11 +168,13 @@ static int take(const struct bpf_object *object, const char *path)
 		endpoint.programs[i] = objects_take_program(object, path, program_names[i]);
 		if (endpoint.programs[i] < 0)
 			return -1;
+		endpoint.ids[i] = objects_program_info(endpoint.programs[i]).id;
 	}
 	for (int kind = 0; kind < ENDPOINT_MAPS; kind++) {
 		endpoint.maps[kind] = objects_keep(bpf_object__find_map_fd_by_name(object, map_names[kind]));
-		if (bpf_prog_bind_map(endpoint.programs[HOOK_TAG], endpoint.maps[kind], NULL))
-			return fail_errno("cannot keep the map %s", map_names[kind]);
+		for (int i = 0; i < ENDPOINT_PROGRAMS; i++)
+			if (bpf_prog_bind_map(endpoint.programs[i], endpoint.maps[kind], NULL))
+				return fail_errno("cannot keep the map %s", map_names[kind]);
 	}
 	endpoint.state = map_state(endpoint.maps[MAP_STATE]);
 	if (!endpoint.state)

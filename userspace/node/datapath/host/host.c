@@ -7,6 +7,7 @@
 #include <sys/param.h>
 #include <sys/random.h>
 
+#include "base/interfaces.h"
 #include "datapath/host/host.h"
 
 #define LEASE_LEN (1ull << 44)
@@ -49,6 +50,7 @@ struct chance {
 	u64 first;
 	u64 skipped;
 	u16 instance;
+	u16 other_instance;
 };
 
 /*
@@ -65,14 +67,25 @@ static void become_new_instance(struct lease *lease, const struct chance *chance
 	lease->start = MAX(lease->start, chance->first % (NEW_INSTANCES_END - LEASE_LEN));
 }
 
+/* The disk may say that this instance has numbers left which it is about to use, so another takes its place. */
+static void leave_stored_instance(struct lease *lease, const struct host *host, const struct chance *chance)
+{
+	u16 mask = (1 << RANDOM_INSTANCE_BITS) - 1;
+
+	lease->instance ^= 1 + chance->other_instance % mask;
+	lease->start = MAX(host->has_keys ? host->lease_end + 1 : 0, chance->first % (NEW_INSTANCES_END - LEASE_LEN));
+	lease->end = lease->start + LEASE_LEN;
+	lease->start += chance->skipped % (LEASE_LEN / 2);
+}
+
 /*
  * Stores where the backend's numbers will end, before it can use them. Returns 1 with a new lease, or 0 if the one in
- * force will do.
+ * force will do. A disk that fails must not leave the host without keys.
  */
 static int take_lease(const struct host *host, const struct store *store, const struct hopper_summary *summary,
 		      const struct hopper_identity *enrols, struct lease *lease)
 {
-	bool renews = enrols || host_needs_lease(host), is_new = enrols;
+	bool renews = enrols || host_needs_lease(host), is_new = enrols, is_readable;
 	u8 record[LEASE_RECORD_LEN];
 	struct buffer stored;
 	struct chance chance;
@@ -80,8 +93,7 @@ static int take_lease(const struct host *host, const struct store *store, const 
 	*lease = (struct lease){};
 	if (getrandom(&chance, sizeof(chance), 0) != sizeof(chance))
 		return fail_errno("cannot draw a random number");
-	if (store_read_record(store, summary, &lease_kind, &stored) < 0)
-		return -1;
+	is_readable = store_read_record(store, summary, &lease_kind, &stored) >= 0;
 	if (stored.len == sizeof(record))
 		*lease = (struct lease){ .instance = hopper_get_be(16, stored.bytes),
 					 .start = hopper_get_be(64, stored.bytes + 2) };
@@ -90,7 +102,7 @@ static int take_lease(const struct host *host, const struct store *store, const 
 	if (host->has_keys) {
 		lease->instance = host->instance;
 		lease->start = MAX(lease->start, host->lease_end);
-		renews &= lease->start <= UINT64_MAX - LEASE_LEN;
+		renews &= lease->start < UINT64_MAX - LEASE_LEN;
 	} else if (!lease->start || lease->start > UINT64_MAX - LEASE_LEN) {
 		/* No lease, or no numbers left: become a new instance. */
 		is_new = true;
@@ -105,8 +117,11 @@ static int take_lease(const struct host *host, const struct store *store, const 
 
 	hopper_put_be(16, record, lease->instance);
 	hopper_put_be(64, record + 2, lease->end);
-	if (store_write_record(store, summary, &lease_kind, record, sizeof(record)))
-		return fail("a host must store its sequence lease before it sends");
+	if ((!is_readable || store_write_record(store, summary, &lease_kind, record, sizeof(record))) && renews) {
+		leave_stored_instance(lease, host, &chance);
+		warnx("warning: the sequence lease cannot be stored, so this host sends as the new instance %u",
+		      lease->instance);
+	}
 	return renews;
 }
 
@@ -117,8 +132,10 @@ int host_load(struct host *host, const struct store *store, const struct buffer 
 	struct lease lease;
 	int result = take_lease(host, store, summary, enrols, &lease);
 
-	if (result < 0 || store_read_record(store, summary, &heads_kind, &heads) < 0)
+	if (result < 0)
 		return -1;
+	if (store_read_record(store, summary, &heads_kind, &heads) < 0)
+		warnx("warning: packets of the live epochs could be replayed once");
 	result = host->backend->load(host, file, result ? &lease : NULL, &heads, force);
 	buffer_wipe(&heads);
 	return result;
@@ -162,21 +179,28 @@ bool interface_is_among(const struct interface_names *names, const char *name)
 	return false;
 }
 
-int host_holders(const struct hopper_address *addresses, u32 count, bool with_macs, struct interface_names *found)
+void interface_add(struct interface_names *names, const char *name)
+{
+	if (names->count < HOPPER_MAX_ADDRESSES && !interface_is_among(names, name))
+		snprintf(names->names[names->count++], IF_NAMESIZE, "%s", name);
+}
+
+int host_holders(const struct hopper_address *addresses, u32 count, bool with_macs, struct hopper_records settings,
+		 struct interface_names *found)
 {
 	struct ifaddrs *all;
 
 	found->count = 0;
 	if (getifaddrs(&all))
 		return fail_errno("cannot list the interfaces");
-	for (struct ifaddrs *one = all; one && found->count < HOPPER_MAX_ADDRESSES; one = one->ifa_next) {
-		char *name = found->names[found->count];
+	for (struct ifaddrs *one = all; one; one = one->ifa_next) {
+		char name[IF_NAMESIZE];
 
-		if (!is_ours(addresses, count, with_macs, one->ifa_addr))
-			continue;
 		/* An IPv4 address may carry a label such as eth0:1. */
-		snprintf(name, IF_NAMESIZE, "%.*s", (int)strcspn(one->ifa_name, ":"), one->ifa_name);
-		found->count += !interface_is_among(found, name);
+		snprintf(name, sizeof(name), "%.*s", (int)strcspn(one->ifa_name, ":"), one->ifa_name);
+		if (is_ours(addresses, count, with_macs, one->ifa_addr) ||
+		    (!(one->ifa_flags & IFF_LOOPBACK) && name_is_listed(name, settings, HOPPER_RECORD_PROTECTED)))
+			interface_add(found, name);
 	}
 	freeifaddrs(all);
 	return 0;

@@ -22,12 +22,15 @@ int host_load(struct host *host, const struct store *store, const struct buffer 
 int host_save_heads(struct host *host, const struct store *store);
 bool host_needs_lease(const struct host *host);
 bool interface_is_among(const struct interface_names *names, const char *name);
-/* The interfaces that hold one of these addresses. */
-int host_holders(const struct hopper_address *addresses, u32 count, bool with_macs, struct interface_names *found);
+void interface_add(struct interface_names *names, const char *name);
+/* The interfaces that hold one of these addresses, or that a host's settings name. */
+int host_holders(const struct hopper_address *addresses, u32 count, bool with_macs, struct hopper_records settings,
+		 struct interface_names *found);
 
-static inline int host_interfaces(const struct host *host, struct interface_names *found)
+static inline int host_interfaces(const struct host *host, struct hopper_records settings,
+				  struct interface_names *found)
 {
-	return host_holders(host->addresses, host->summary.address_count, true, found);
+	return host_holders(host->addresses, host->summary.address_count, true, settings, found);
 }
 
 #endif

@@ -3,66 +3,28 @@
 #include <stdlib.h>
 #include <sys/param.h>
 
-#include "base/interfaces.h"
-#include "datapath/host/endpoint_maps.h"
-#include "datapath/host/host.h"
+#include "datapath/host/hooks.h"
 #include "datapath/host/ports.h"
+#include "datapath/host/port_roles.h"
 #include "datapath/host/veth.h"
 
-enum role { NO_ROLE, INSIDE, OUTSIDE };
+/* An obstacle at egress takes the ingress hook along when it goes. */
+#define for_each_direction(direction) for (int direction = EGRESS; direction >= INGRESS; direction--)
 
-/* A VLAN device, or a bridge's port, has the MAC address of the interface that really holds it. */
-static bool holds_address(const struct hopper_config *config, const struct interface_names *holders,
-			  const struct link *link)
+static const char *const direction_names[] = { "ingress", "egress" };
+
+/* The hooks that the last pass left in place, each as twice its interface's index, plus its direction. */
+static struct places {
+	u32 *all;
+	u32 count;
+} held;
+
+static u32 *find_held(u32 ifindex, enum direction direction)
 {
-	for (u32 i = 0; !link->master && !link_is(link, "vlan") && i < config->summary.address_count; i++)
-		if (config->addresses[i].family == HOPPER_ETHERNET && !memcmp(config->addresses[i].bytes, link->mac, 6))
-			return true;
-	return interface_is_among(holders, link->name);
-}
-
-static enum role role_of(struct hopper_records settings, const struct interface_names *holders,
-			 const struct links *links, const struct link *link)
-{
-	const struct hopper_config *config = endpoint_config();
-	const struct link *lower = link_is(link, "vlan") ? link_by_index(links, link->lower) : NULL;
-
-	if (link->index == endpoint.state->veth_in || link->index == endpoint.state->veth_out)
-		return NO_ROLE;
-	/* Its frames pass the programs below it, and must not be judged twice. */
-	if (lower && role_of(settings, holders, links, lower) != NO_ROLE)
-		return NO_ROLE;
-	if (!config->summary.is_delegate)
-		return holds_address(config, holders, link) ? OUTSIDE : NO_ROLE;
-	return link_is_named(link, settings, HOPPER_RECORD_OUTSIDE) ? OUTSIDE :
-	       link_is_named(link, settings, HOPPER_RECORD_INSIDE)  ? INSIDE :
-								      NO_ROLE;
-}
-
-static struct hopper_port *place_of(u32 ifindex)
-{
-	for (int place = 0; place < HOPPER_MAX_PORTS; place++)
-		if (endpoint.state->ports[place].ifindex == ifindex)
-			return &endpoint.state->ports[place];
+	for (u32 i = 0; i < held.count; i++)
+		if (held.all[i] == 2 * ifindex + direction)
+			return &held.all[i];
 	return NULL;
-}
-
-/* Frames that never reach the programs would cross unchecked. */
-static int check_hazards(const struct links *links, const struct link *link, enum role role)
-{
-	const struct link *master = link_by_index(links, link->master);
-
-	if (!endpoint_config()->summary.is_delegate)
-		return 0;
-	if (role == OUTSIDE && link_is(link, "bridge"))
-		return fail("%s is a bridge, which forwards among its ports unchecked: make one of them the outside",
-			    link->name);
-	if (link_is(master, "bond"))
-		return fail("%s is in the bond %s, whose other ports go unchecked: name the bond", link->name,
-			    master->name);
-	if (link->has_switch_id && link_is(master, "bridge"))
-		return fail("%s is a port of a switch chip, which bridges in hardware and unchecked", link->name);
-	return 0;
 }
 
 static void describe_devices(struct hopper_port *port, struct hopper_records settings)
@@ -82,109 +44,226 @@ static void describe_devices(struct hopper_port *port, struct hopper_records set
 	port->stage = used ? stage : endpoint_config()->laxest;
 }
 
-/* An `ingress` qdisc takes the place of the one that we need, and would put both programs in one hook. */
-static int attach_both(const struct link *link, enum endpoint_program inward, enum endpoint_program outward)
+static int take_place(struct hopper_records settings, const struct link *link, enum role role)
 {
-	if (!hook_attach(link->index, INGRESS, endpoint.programs[inward])) {
-		if (hook_program_id(link->index, EGRESS) == hook_program_id(link->index, INGRESS))
-			return fail("cannot protect %s: it has an ingress qdisc, so make that a clsact one",
-				    link->name);
-		if (!hook_attach(link->index, EGRESS, endpoint.programs[outward]))
-			return 0;
-	}
-	return errno == ENODEV ? 0 : fail_errno("cannot attach the endpoint to %s", link->name);
-}
-
-static int protect(struct hopper_records settings, const struct link *link, enum role role)
-{
-	struct hopper_port *port = place_of(link->index) ?: place_of(0);
-	u32 inward, outward;
+	struct hopper_port *port = port_place(link->index) ?: port_place(0);
 
 	if (!port)
 		return fail("cannot protect %s: an endpoint has at most %d ports", link->name, HOPPER_MAX_PORTS);
 	port->mtu = link->mtu;
 	memcpy(port->name.text, link->name, sizeof(port->name.text));
 	describe_devices(port, settings);
-	inward = hook_program_id(link->index, INGRESS);
-	outward = hook_program_id(link->index, EGRESS);
-	if (!endpoint.is_new && port->ifindex && port->outside == (role == OUTSIDE) && inward && outward &&
-	    inward != outward)
-		return 0;
 	port->outside = role == OUTSIDE;
 	__atomic_store_n(&port->ifindex, link->index, __ATOMIC_RELEASE);
-	return port->outside ? attach_both(link, HOOK_CHECK, HOOK_DIVERT) : attach_both(link, HOOK_ENTER, HOOK_GUARD);
+	return 0;
 }
 
-static int shield(const struct link *link)
+static int read_hook(struct hook *hook, const struct link *link, enum role role, enum direction direction)
 {
-	const struct hopper_endpoint *state = endpoint.state;
-	const struct hopper_config *config = endpoint_config();
+	if (!hook_read(hook, link->index, direction, role_programs[role][direction]))
+		return 0;
+	if (errno == ECHILD)
+		return fail(
+			"cannot tell our programs from others, since hopperd's second process has ended: restart it");
+	/* It has gone since we listed it. */
+	return errno == ENODEV ? 1 : fail_errno("cannot read the programs on %s", link->name);
+}
 
-	if (link->index == state->veth_in || link->index == state->veth_out || place_of(link->index))
-		return 0;
-	if (config->encrypted_flows && link->is_port && (endpoint.is_new || !hook_program_id(link->index, EGRESS)))
-		return attach_both(link, HOOK_SHIELD, HOOK_CONCEAL);
-	if (!config->summary.address_count || (!endpoint.is_new && hook_program_id(link->index, INGRESS)))
-		return 0;
-	if (hook_attach(link->index, INGRESS, endpoint.programs[HOOK_SHIELD]) && errno != ENODEV)
-		return fail_errno("cannot shield this node's addresses on %s", link->name);
+/* We take back a place that was ours, but never one that another program had first. */
+static int attach(const struct link *link, enum role role, bool was_port, struct places *now)
+{
+	struct hook hook;
+
+	for_each_direction(direction)
+	{
+		bool was_ours = was_port || find_held(link->index, direction);
+		int result;
+
+		if (role_programs[role][direction] == NO_PROGRAM)
+			continue;
+		result = read_hook(&hook, link, role, direction);
+		if (result)
+			return MIN(result, 0);
+		if (hook.obstacle && !was_ours && role != VETH_NEAR && role != VETH_FAR)
+			return -1;
+		if ((hook.state != HOOK_IN_PLACE || endpoint.is_new) && hook_mend(&hook))
+			return errno == ENODEV ? 0 : fail_errno("cannot attach the endpoint to %s", link->name);
+		if (was_ours && hook.state >= HOOK_BEHIND)
+			repair_tell(link->index, "our %s program on %s %s", direction_names[direction], link->name,
+				    hook.state == HOOK_BEHIND ? "was no longer the first" : "had been removed");
+		now->all = grow(now->all, now->count, sizeof(*now->all));
+		now->all[now->count++] = 2 * link->index + direction;
+	}
 	return 0;
 }
 
 static void release_port(struct hopper_port *port)
 {
-	if (port->ifindex)
-		hook_detach(port->ifindex);
+	for_each_direction(direction)
+	{
+		u32 *place = find_held(port->ifindex, direction);
+
+		hook_clear(port->ifindex, direction);
+		if (place)
+			*place = 0;
+	}
 	port->ifindex = 0;
 }
 
-static int prepare_veth(void)
+static int sync_link(const struct roles *roles, const struct link *link, bool release, struct places *now)
 {
-	if (veth_prepare(&endpoint.state->veth_in, &endpoint.state->veth_out))
+	enum role role = role_of(roles, link);
+	bool was_port = port_place(link->index);
+
+	for_each_direction(direction) if (release && role_programs[role][direction] == NO_PROGRAM)
+		hook_clear(link->index, direction);
+	if (is_port(role) && take_place(roles->settings, link, role))
 		return -1;
-	if ((endpoint.is_new || !veth_program_id()) &&
-	    hook_attach(endpoint.state->veth_out, INGRESS, endpoint.programs[HOOK_TAG]))
-		return fail_errno("cannot attach the endpoint to " VETH_OUT);
-	return 0;
+	if (!attach(link, role, was_port, now))
+		return 0;
+	/* With one program of the two, it would be cut off and still open. */
+	if (is_port(role) && !was_port)
+		release_port(port_place(link->index));
+	return -1;
+}
+
+static int sync_veth(struct roles *roles)
+{
+	struct hopper_endpoint *state = endpoint.state;
+	const char *flaw = veth_flaw(&roles->links, state->veth_in, state->veth_out);
+	bool was_ours = state->veth_in;
+
+	if (!flaw)
+		return 0;
+	if (veth_prepare(&roles->links, &state->veth_in, &state->veth_out))
+		return -1;
+	if (was_ours)
+		repair_tell(state->veth_in, "the veth pair " VETH_IN " %s", flaw);
+	free(roles->links.all);
+	if (!list_links(&roles->links))
+		return 0;
+	roles->links = (struct links){};
+	return -1;
+}
+
+static int sync_all(struct roles *roles, bool release)
+{
+	struct places now = {};
+	int result = 0;
+
+	for (struct hopper_port *port = endpoint.state->ports; port < endpoint.state->ports + HOPPER_MAX_PORTS;
+	     port++) {
+		const struct link *link = link_by_index(&roles->links, port->ifindex);
+
+		if (!link)
+			port->ifindex = 0;
+		else if (release ? !roles_ask_for(roles, link) : roles_cover(roles, link))
+			release_port(port);
+	}
+	/* The veth pair must be able to tag before any port sends a packet there. */
+	for (int is_veth = 1; is_veth >= 0; is_veth--)
+		for_each_link(link, &roles->links)
+			if (is_veth ==
+			    (link->index == endpoint.state->veth_in || link->index == endpoint.state->veth_out))
+				result |= sync_link(roles, link, release, &now);
+	free(held.all);
+	held = now;
+	endpoint.is_new = false;
+	return result;
 }
 
 int ports_sync(struct hopper_records settings, bool release)
 {
-	const struct hopper_config *config = endpoint_config();
-	u32 counts[OUTSIDE + 1] = {};
-	struct interface_names holders;
-	struct links links;
-	int result = 0;
+	struct roles roles;
+	int result;
 
-	if (!config || endpoint.programs[HOOK_TAG] <= 0)
+	if (!endpoint_config() || endpoint.programs[HOOK_TAG] <= 0)
 		return 0;
-	if (prepare_veth() || host_holders(config->addresses, config->summary.address_count, false, &holders) ||
-	    list_links(&links))
+	if (roles_read(&roles, settings))
 		return -1;
-	for (struct hopper_port *port = endpoint.state->ports; port < endpoint.state->ports + HOPPER_MAX_PORTS;
-	     port++) {
-		const struct link *link = link_by_index(&links, port->ifindex);
-
-		if (!link || (release && role_of(settings, &holders, &links, link) == NO_ROLE))
-			release_port(port);
-	}
-	for_each_link(link, &links) {
-		enum role role = role_of(settings, &holders, &links, link);
-
-		counts[role]++;
-		result |= role == NO_ROLE		? shield(link) :
-			  protect(settings, link, role) ?:
-							  check_hazards(&links, link, role);
-	}
-	endpoint.is_new = false;
-	for (u32 i = 0; !config->summary.is_delegate && i < holders.count; i++)
-		if (!link_by_name(&links, holders.names[i]) && strcmp(holders.names[i], "lo"))
-			result = fail("%s is not Ethernet, so only the module can protect it", holders.names[i]);
-	free(links.all);
-	if (config->summary.is_delegate && (!counts[INSIDE] || !counts[OUTSIDE]))
-		return fail("no interface has the name of this delegate's %s port",
-			    counts[INSIDE] ? "outside" : "inside");
+	/* Without the pair the ports send nothing, but they still check. */
+	result = sync_veth(&roles);
+	if (roles.links.all)
+		result |= sync_all(&roles, release);
+	free(roles.links.all);
 	return result;
+}
+
+static void add_hook_fault(const struct hook *hook, const struct link *link, enum fault_kind kind,
+			   struct faults *faults)
+{
+	const char *direction = direction_names[hook->direction];
+	char fix[sizeof(faults->all->fix)];
+
+	if (hook->obstacle == INGRESS_QDISC) {
+		snprintf(fix, sizeof(fix), "tc qdisc del dev %s ingress", link->name);
+		fault_add(faults, kind, fix, "cannot protect %s: it has an ingress qdisc, so make that a clsact one",
+			  link->name);
+	} else if (hook->obstacle == PRIORITY_TAKEN) {
+		snprintf(fix, sizeof(fix), "tc filter del dev %s %s pref 1", link->name, direction);
+		fault_add(faults, kind, fix,
+			  "cannot protect %s: another %s filter has priority 1, so give that a higher number",
+			  link->name, direction);
+	} else {
+		fault_add(faults, kind, START_DAEMON, "HOPPER's %s program on %s %s, so %s", direction, link->name,
+			  hook->state == HOOK_ABSENT ? "is missing" :
+			  hook->state == HOOK_BEHIND ? "runs after another program" :
+						       "is not the one of these keys",
+			  kind == FAULT_OPEN ? "frames pass there unchecked" : "nothing is tagged");
+	}
+}
+
+/* Returns whether its programs are in place. */
+static bool survey_link(const struct link *link, enum role role, struct faults *faults)
+{
+	bool is_veth = role == VETH_NEAR || role == VETH_FAR;
+	struct hook hook;
+
+	for (int direction = INGRESS; direction <= EGRESS; direction++) {
+		int result;
+
+		if (role_programs[role][direction] == NO_PROGRAM)
+			continue;
+		failure_forget();
+		result = read_hook(&hook, link, role, direction);
+		if (result < 0)
+			fault_add(faults, FAULT_OPEN, "systemctl restart hopperd", "%s", failure_cause());
+		if (result)
+			return false;
+		/* That program only keeps others off the hook. */
+		if (hook.state == HOOK_IN_PLACE || (role == VETH_NEAR && !hook.list.count && !hook.list.is_taken))
+			continue;
+		add_hook_fault(&hook, link, is_veth ? FAULT_CUT : FAULT_OPEN, faults);
+		return false;
+	}
+	return true;
+}
+
+int ports_survey(struct hopper_records settings, struct interface_names *protected, struct faults *faults)
+{
+	struct roles roles;
+	const char *flaw;
+
+	protected->count = 0;
+	if (roles_read(&roles, settings))
+		return -1;
+	flaw = veth_flaw(&roles.links, endpoint.state->veth_in, endpoint.state->veth_out);
+	if (flaw)
+		fault_add(faults, FAULT_CUT, START_DAEMON, "the veth pair " VETH_IN " %s, so packets cannot be tagged",
+			  flaw);
+	for_each_link(link, &roles.links) {
+		enum role role = role_of(&roles, link);
+		bool is_needed = is_port(role) || link->flags & IFF_UP;
+
+		/* A delegate's guard closes the way to its devices, with or without a shield. */
+		if (role == SHIELDED && !endpoint_config()->summary.address_count)
+			is_needed = false;
+		if (is_needed && survey_link(link, role, faults) && is_port(role))
+			interface_add(protected, link->name);
+	}
+	roles_find_faults(&roles, faults);
+	free(roles.links.all);
+	return 0;
 }
 
 void ports_release_all(void)
@@ -193,9 +272,10 @@ void ports_release_all(void)
 
 	if (!list_links(&links)) {
 		for_each_link(link, &links)
-			hook_detach(link->index);
+			for_each_direction(direction) hook_clear(link->index, direction);
 		free(links.all);
 	}
+	veth_remove(endpoint.state->veth_in);
 	memset(endpoint.state->ports, 0, sizeof(endpoint.state->ports));
-	veth_remove();
+	endpoint.state->veth_in = endpoint.state->veth_out = 0;
 }

@@ -1,75 +1,12 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
-#include <bpf/libbpf.h>
 #include <linux/ethtool.h>
 #include <linux/veth.h>
-#include <net/if.h>
-#include <stdlib.h>
 
 #include "base/failure.h"
-#include "base/interfaces.h"
 #include "base/rtnl.h"
 #include "datapath/host/veth.h"
 
-enum { HANDLE = 0x484f, PRIORITY = 1, LARGEST_MTU = 65535 };
-
-static struct bpf_tc_hook hook_of(u32 ifindex, enum direction direction)
-{
-	LIBBPF_OPTS(bpf_tc_hook, hook, .ifindex = ifindex,
-		    .attach_point = direction == INGRESS ? BPF_TC_INGRESS : BPF_TC_EGRESS);
-
-	/* An absent filter is an answer here, and libbpf would print the kernel's complaint. */
-	libbpf_set_print(NULL);
-	return hook;
-}
-
-u32 hook_program_id(u32 ifindex, enum direction direction)
-{
-	LIBBPF_OPTS(bpf_tc_opts, filter, .handle = HANDLE, .priority = PRIORITY);
-	struct bpf_tc_hook hook = hook_of(ifindex, direction);
-
-	return ifindex && !bpf_tc_query(&hook, &filter) ? filter.prog_id : 0;
-}
-
-int hook_attach(u32 ifindex, enum direction direction, int program)
-{
-	LIBBPF_OPTS(bpf_tc_opts, filter, .handle = HANDLE, .priority = PRIORITY, .prog_fd = program,
-		    .flags = BPF_TC_F_REPLACE);
-	struct bpf_tc_hook hook = hook_of(ifindex, direction);
-
-	if (bpf_tc_hook_create(&hook) && errno != EEXIST)
-		return -1;
-	return bpf_tc_attach(&hook, &filter) ? -1 : 0;
-}
-
-void hook_detach(u32 ifindex)
-{
-	for (enum direction direction = INGRESS; direction <= EGRESS; direction++) {
-		LIBBPF_OPTS(bpf_tc_opts, filter, .handle = HANDLE, .priority = PRIORITY);
-		struct bpf_tc_hook hook = hook_of(ifindex, direction);
-
-		bpf_tc_detach(&hook, &filter);
-	}
-}
-
-/* if_nametoindex() would have the kernel run modprobe for a name that is absent. */
-static u32 index_of(const char *name)
-{
-	const struct link *link;
-	struct links links;
-	u32 index;
-
-	if (list_links(&links))
-		return 0;
-	link = link_by_name(&links, name);
-	index = link ? link->index : 0;
-	free(links.all);
-	return index;
-}
-
-u32 veth_program_id(void)
-{
-	return hook_program_id(index_of(VETH_OUT), INGRESS);
-}
+enum { LARGEST_MTU = 65535 };
 
 static int create_pair(void)
 {
@@ -116,39 +53,69 @@ static int refuse_unfinished_checksums(void)
 	return link_ethtool(VETH_IN, &(struct ethtool_value){ .cmd = ETHTOOL_STXCSUM });
 }
 
+static bool finishes_checksums(void)
+{
+	struct ethtool_value offload = { .cmd = ETHTOOL_GTXCSUM };
+
+	return !link_ethtool(VETH_IN, &offload) && !offload.data;
+}
+
+static bool is_pair(const struct link *near, const struct link *far)
+{
+	return link_is(near, "veth") && far && near->lower == far->index;
+}
+
 static bool is_ready(const struct link *link)
 {
-	return link && link->flags & IFF_UP && link->mtu == LARGEST_MTU;
+	return link->flags & IFF_UP && link->mtu == LARGEST_MTU;
 }
 
-int veth_prepare(u32 *in, u32 *out)
+const char *veth_flaw(const struct links *links, u32 in, u32 out)
 {
-	const struct link *near, *far;
-	struct links links;
-	bool exists, ready, foreign;
+	const struct link *near = link_by_name(links, VETH_IN), *far = link_by_name(links, VETH_OUT);
 
-	if (list_links(&links))
-		return -1;
-	near = link_by_name(&links, VETH_IN);
-	far = link_by_name(&links, VETH_OUT);
-	exists = near || far;
-	foreign = exists && (!link_is(near, "veth") || !far || near->lower != far->index);
-	ready = is_ready(near) && is_ready(far);
-	free(links.all);
-	if (foreign)
-		return fail("the endpoint needs the interface names " VETH_IN " and " VETH_OUT ", and one is taken");
-	if ((!exists && create_pair()) || refuse_unfinished_checksums())
-		return fail_errno("cannot set up the veth pair " VETH_IN);
-	*in = index_of(VETH_IN);
-	*out = index_of(VETH_OUT);
-	/* The sending end goes last: one that comes up with no carrier drops packets for a while after it gets one. */
-	return !ready && (bring_up(*out) || bring_up(*in)) ? fail_errno("cannot bring " VETH_IN " up") : 0;
+	if (!is_pair(near, far) || near->index != in || far->index != out)
+		return "has been removed or renamed";
+	if (!is_ready(near) || !is_ready(far))
+		return "is down, or has another MTU";
+	if (far->attached != XDP_ATTACHED_NONE)
+		return "has an XDP program";
+	return finishes_checksums() ? NULL : "has its checksum offload on";
 }
 
-void veth_remove(void)
+void veth_remove(u32 end)
 {
 	struct rtnl_request request;
 
-	rtnl_begin_link(&request, RTM_DELLINK, index_of(VETH_IN));
+	rtnl_begin_link(&request, RTM_DELLINK, end);
 	rtnl_ask(&request, NULL, NULL);
+}
+
+/* Ends of ours that have been renamed, parted or given an XDP program make way for a new pair. */
+static int make_pair(const struct links *links, u32 in, u32 out)
+{
+	const struct link *near = link_by_name(links, VETH_IN), *far = link_by_name(links, VETH_OUT);
+
+	if (is_pair(near, far) && far->attached == XDP_ATTACHED_NONE)
+		return 0;
+	if (is_pair(near, far))
+		in = near->index;
+	else if ((near && near->index != in) || (far && far->index != out))
+		return fail("the endpoint needs the interface names " VETH_IN " and " VETH_OUT ", and one is taken");
+	for_each_link(link, links)
+		if (link_is(link, "veth") && (link->index == in || link->index == out))
+			veth_remove(link->index);
+	return create_pair() ? fail_errno("cannot set up the veth pair " VETH_IN) : 0;
+}
+
+int veth_prepare(const struct links *links, u32 *in, u32 *out)
+{
+	if (make_pair(links, *in, *out))
+		return -1;
+	*in = if_nametoindex(VETH_IN);
+	*out = if_nametoindex(VETH_OUT);
+	if (refuse_unfinished_checksums())
+		return fail_errno("cannot set up the veth pair " VETH_IN);
+	/* The sending end goes last: one that comes up with no carrier drops packets for a while after it gets one. */
+	return bring_up(*out) || bring_up(*in) ? fail_errno("cannot bring " VETH_IN " up") : 0;
 }

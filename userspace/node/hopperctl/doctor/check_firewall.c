@@ -71,7 +71,7 @@ static bool is_controller(const struct exam *exam, const struct hopper_controlle
 	if (controller) {
 		address.family = controller->family;
 		memcpy(address.bytes, controller->address, sizeof(address.bytes));
-		return !host_holders(&address, 1, false, &holders) && holders.count;
+		return !host_holders(&address, 1, false, (struct hopper_records){}, &holders) && holders.count;
 	}
 	sockets = exam->summary ? NULL : capture_file("/proc/net/raw", NULL);
 	found = sockets && strstr(sockets, text_of(":%04X ", HOPPER_IP_PROTOCOL));

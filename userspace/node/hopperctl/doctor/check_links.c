@@ -2,6 +2,7 @@
 /* The interfaces: which of them carry tagged packets, and what would stop those. */
 #include <bpf/bpf.h>
 #include <fnmatch.h>
+#include <ifaddrs.h>
 #include <inttypes.h>
 #include <linux/if_link.h>
 #include <stdlib.h>
@@ -11,9 +12,10 @@
 #include "datapath/bpf/objects.h"
 #include "datapath/forwarder/coverage.h"
 #include "datapath/forwarder/offloads.h"
+#include "datapath/neighbours.h"
 #include "hopperctl/doctor/doctor.h"
 
-enum { DEFAULT_MTU = 1500, MAX_DEPTH = 8, LARGEST_PLAIN_MTU = 3000 };
+enum { DEFAULT_MTU = 1500, MAX_DEPTH = 8 };
 
 /* Containers and virtual machines bring NAT and drop rules of their own, which are no fault. */
 static bool is_for_guests(const struct link *link)
@@ -54,7 +56,7 @@ void survey_links(struct exam *exam)
 	struct interface_names holders = {};
 	enum cover *plan = plan_of(exam);
 
-	host_interfaces(&exam->node.host, &holders);
+	host_interfaces(&exam->node.host, exam->stored.bundle.settings, &holders);
 	exam->uses = grow(NULL, links->count, sizeof(*exam->uses));
 	for (u32 i = 0; i < links->count; i++)
 		exam->uses[i] =
@@ -82,60 +84,86 @@ static const char *names_of(const struct exam *exam, u8 use)
 	return names;
 }
 
-static const char *attach_command(const struct link *link)
+static void tell_faults(struct exam *exam, const struct faults *faults)
 {
-	char path[PATH_MAX], plain[PATH_MAX];
-
-	objects_find(path, "hopper.bpf.o");
-	return text_of("ip link set dev %s xdp obj %s sec xdp%s", link->name, realpath(path, plain) ?: path,
-		       link->mtu > LARGEST_PLAIN_MTU ? ".frags" : "");
+	for (const struct fault *fault = faults->all; fault < faults->all + faults->count; fault++)
+		finding(exam, PROBLEM, fault->fix[0] ? fault->fix : NULL, "%s", fault->text);
 }
 
-static void check_forwarder_ports(struct exam *exam)
+/* A named interface that is not there may be a slip of the pen, which leaves the real one open. */
+static void check_named(struct exam *exam)
 {
-	enum cover *plan = plan_of(exam);
-	char hole[FAILURE_SIZE] = "";
+	struct hopper_records settings = exam->stored.bundle.settings;
+	const struct interface_names *protected = &exam->survey.protected;
+	const u8 *record;
 
-	for_each_link(link, &exam->links)
-		if ((use_of(exam, link) & (USE_PLANNED | USE_VERIFIED)) == USE_PLANNED)
-			finding(exam, link->flags & IFF_UP ? PROBLEM : WARNING, attach_command(link),
-				"%s has no verifier, so what enters there is not checked; if that is meant, "
-				"leave it out of this forwarder's 'interfaces' in the policy",
-				link->name);
-	if (plan)
-		coverage_find_hole(&exam->links, plan, hole);
-	if (hole[0])
-		finding(exam, PROBLEM, NULL, "%s", hole);
-	if (nothing_found(exam) && !exam->node.xdp.interface_count)
-		finding(exam, PROBLEM, "correct this forwarder's 'interfaces' in the policy",
-			"the verifier is on no interface, so nothing is checked");
-	free(plan);
+	while ((record = hopper_records_next(&settings, HOPPER_RECORD_PROTECTED))) {
+		const char *pattern = text_of("%.*s", (int)hopper_record_len(record), record);
+		bool is_there = false;
+
+		for (u32 i = 0; i < protected->count; i++)
+			is_there |= !fnmatch(pattern, protected->names[i], 0);
+		for_each_link(link, &exam->links)
+			is_there |= !fnmatch(pattern, link->name, 0);
+		if (!is_there)
+			finding(exam, WARNING, "correct this host's 'interfaces' in the policy",
+				"the policy names the interface %s, and this machine has none of that name", pattern);
+	}
+}
+
+static void check_unshielded(struct exam *exam)
+{
+	struct ifaddrs *all;
+
+	if (exam->node.host.backend != &bpf_backend || !exam->node.host.summary.address_count || getifaddrs(&all))
+		return;
+	for (const struct ifaddrs *one = all; one; one = one->ifa_next)
+		if ((!one->ifa_addr || one->ifa_addr->sa_family == AF_PACKET) &&
+		    (one->ifa_flags & (IFF_UP | IFF_LOOPBACK)) == IFF_UP && !link_by_name(&exam->links, one->ifa_name))
+			finding(exam, WARNING, "use the module, or a firewall on that interface",
+				"%s is not Ethernet, so BPF cannot keep untagged packets for this host's addresses out there",
+				one->ifa_name);
+	freeifaddrs(all);
 }
 
 void check_interfaces(struct exam *exam)
 {
-	const struct host *host = &exam->node.host;
 	const char *verified = names_of(exam, USE_VERIFIED), *outside = names_of(exam, USE_OUTSIDE);
-	struct interface_names holders = {};
+	const struct interface_names *protected = &exam->survey.protected;
 
-	if (exam->node.forwards)
-		check_forwarder_ports(exam);
-	host_interfaces(host, &holders);
-	if (host->summary.address_count && !holders.count)
-		finding(exam, PROBLEM,
-			"give an interface an address that 'hopperctl show' lists, or correct the policy",
-			"no interface holds an address of this host, so none is protected");
-	if (host->summary.is_delegate && (!outside || !names_of(exam, USE_INSIDE)))
-		finding(exam, PROBLEM, "correct 'inside' and 'outside' in the policy, or systemctl restart hopperd",
-			"this delegate has no %s port", outside ? "inside" : "outside");
+	tell_faults(exam, &exam->survey.faults);
+	for_each_link(link, &exam->links)
+		if ((use_of(exam, link) & (USE_PLANNED | USE_VERIFIED)) == USE_PLANNED && !(link->flags & IFF_UP))
+			finding(exam, WARNING, START_DAEMON,
+				"%s is down and has no verifier, so it would come up unchecked", link->name);
+	check_named(exam);
+	check_unshielded(exam);
 	if (!nothing_found(exam))
 		return;
 	if (verified)
 		finding(exam, OK, NULL, "the verifier is on %s", verified);
-	if (outside || holders.count)
-		finding(exam, OK, NULL, "packets are tagged and checked on %s", outside ?: holders.names[0]);
+	if (protected->count)
+		finding(exam, OK, NULL, "packets are tagged and checked on %s", outside ?: protected->names[0]);
 	if (nothing_found(exam))
 		finding(exam, OK, NULL, "none is protected yet");
+}
+
+void check_neighbours(struct exam *exam)
+{
+	struct faults faults = {};
+
+	failure_forget();
+	if (exam->summary && neighbours_survey(exam->stored.bundle.settings, &faults))
+		finding(exam, WARNING, NULL, "%s", failure_cause());
+	tell_faults(exam, &faults);
+	free(faults.all);
+	if (nothing_found(exam))
+		finding(exam, OK, NULL, "no entry that the bundle asks for is missing");
+}
+
+void check_bridges(struct exam *exam)
+{
+	finding(exam, OK, NULL, "none");
 }
 
 static const char *program_name(u32 id)

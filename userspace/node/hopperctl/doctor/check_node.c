@@ -12,8 +12,6 @@
 #include "datapath/samples.h"
 #include "hopperctl/doctor/doctor.h"
 
-#define START_DAEMON "systemctl enable --now hopperd"
-
 void check_keys(struct exam *exam)
 {
 	const struct hopper_summary *summary = exam->summary;
@@ -72,7 +70,7 @@ void check_bypass(struct exam *exam)
 	u32 seconds;
 
 	if (!bypass_left(&exam->node, &seconds) && seconds)
-		finding(exam, WARNING, "hopperctl bypass --off", "nothing is dropped for another %s",
+		finding(exam, WARNING, "hopperctl bypass --off", "failed packets are let through for another %s",
 			duration_text(seconds));
 	else
 		finding(exam, OK, NULL, "off");

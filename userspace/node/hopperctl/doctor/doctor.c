@@ -20,6 +20,8 @@ static const struct check {
 	{ "state", check_state },
 	{ "bypass", check_bypass },
 	{ "interfaces", check_interfaces },
+	{ "neighbours", check_neighbours },
+	{ "bridges", check_bridges },
 	{ "xdp", check_xdp },
 	{ "offloads", check_offloads },
 	{ "mtu", check_mtu },
@@ -125,6 +127,8 @@ static void begin(struct exam *exam)
 		exam->links = (struct links){};
 		finding(exam, PROBLEM, NULL, "%s", failure_cause());
 	}
+	if (survey_take(&exam->survey, &exam->node, exam->stored.bundle.settings))
+		finding(exam, PROBLEM, NULL, "%s", failure_cause());
 	survey_links(exam);
 }
 
@@ -146,6 +150,7 @@ int doctor(const char *state, u32 seconds, bool json)
 		printf("\n%u problem%s, %u warning%s\n", found[PROBLEM], found[PROBLEM] == 1 ? "" : "s", found[WARNING],
 		       found[WARNING] == 1 ? "" : "s");
 	held_wipe(&exam.stored);
+	survey_close(&exam.survey);
 	node_close(&exam.node);
 	free(exam.links.all);
 	free(exam.uses);

@@ -5,7 +5,7 @@
 
 #include "base/interfaces.h"
 #include "base/json.h"
-#include "datapath/node.h"
+#include "datapath/survey.h"
 
 enum grade { OK, WARNING, PROBLEM };
 
@@ -27,6 +27,7 @@ struct exam {
 	const struct hopper_summary *summary; /* null without keys */
 	struct held stored; /* the bundle that the state folder has for this node, if any */
 	bool enrolled;
+	struct survey survey;
 	struct links links;
 	u8 *uses; /* one for each link */
 	u64 counters[HOPPER_VERDICT_COUNT];
@@ -64,6 +65,8 @@ void check_next_kernel(struct exam *exam);
 /* Fills in `uses`. */
 void survey_links(struct exam *exam);
 void check_interfaces(struct exam *exam);
+void check_neighbours(struct exam *exam);
+void check_bridges(struct exam *exam);
 void check_xdp(struct exam *exam);
 void check_offloads(struct exam *exam);
 void check_mtu(struct exam *exam);

@@ -1,0 +1,116 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "base/tc.h"
+#include "datapath/bpf/finder.h"
+#include "datapath/forwarder/attach.h"
+#include "datapath/host/ports.h"
+#include "datapath/neighbours.h"
+#include "datapath/survey.h"
+#include "links/gate.h"
+#include "links/tunnel.h"
+
+static int survey_host(struct survey *survey, const struct host *host, struct hopper_records settings)
+{
+	u32 before = survey->faults.count;
+
+	if (host->backend == &bpf_backend ? ports_survey(settings, &survey->protected, &survey->faults) :
+					    host_interfaces(host, settings, &survey->protected))
+		return -1;
+	for (u32 i = before; i < survey->faults.count; i++)
+		if (survey->faults.all[i].kind != FAULT_CUT)
+			return 0;
+	if (survey->protected.count)
+		return 0;
+	if (hopper_records_next(&settings, HOPPER_RECORD_PROTECTED))
+		fault_add(
+			&survey->faults, FAULT_UNPLACED, "correct this host's 'interfaces' in the policy",
+			"no interface holds an address of this host or is among its 'interfaces', so none is protected");
+	else
+		fault_add(
+			&survey->faults, FAULT_UNPLACED,
+			"give an interface an address that 'hopperctl show' lists, or name this host's 'interfaces' in "
+			"the policy",
+			"no interface holds an address of this host, so none is protected");
+	return 0;
+}
+
+/* The gate is a filter, and cannot go before it. */
+static bool has_foreign_tcx(u32 ifindex)
+{
+	struct tc_list list;
+
+	if (tc_read(ifindex, INGRESS, &list))
+		return false;
+	for (u32 i = 0; i < list.count && list.all[i].by_tcx; i++) {
+		int program = finder_open(list.all[i].program_id);
+
+		if (program < 0)
+			return true;
+		close(program);
+	}
+	return false;
+}
+
+static void survey_tunnels(const struct links *links, struct faults *faults)
+{
+	for_each_link(link, links) {
+		if (!is_tunnel(link) || !(link->flags & IFF_UP))
+			continue;
+		if (!gate_is_in_place(link->index))
+			fault_add(faults, FAULT_OPEN, START_DAEMON,
+				  "the tunnel %s lacks its filter, so frames can enter there without MACsec",
+				  link->name);
+		else if (has_foreign_tcx(link->index))
+			fault_add(faults, FAULT_OPEN, "have that program leave the tunnel alone",
+				  "another program runs before the filter of the tunnel %s, and can let frames past it",
+				  link->name);
+	}
+}
+
+int survey_take(struct survey *survey, const struct node *node, struct hopper_records settings)
+{
+	struct links links;
+
+	*survey = (struct survey){};
+	if (node->host.has_keys && survey_host(survey, &node->host, settings))
+		return -1;
+	if (node->forwards) {
+		if (list_links(&links))
+			return -1;
+		attach_survey(&links, settings, &survey->faults);
+		survey_tunnels(&links, &survey->faults);
+		free(links.all);
+	}
+	return 0;
+}
+
+int survey_take_stored(struct survey *survey, const struct node *node, const char *state)
+{
+	const struct hopper_summary *summary = node_summary(node);
+	struct hopper_records settings = {};
+	enum hopper_succession succession;
+	struct held stored;
+	struct store store;
+	int result;
+
+	store_peek(&store, state);
+	if (state_read_current(&store, &stored) && summary) {
+		succession = hopper_bundle_succession(summary, &stored.bundle.summary);
+		if (succession == HOPPER_SUCCEEDS || succession == HOPPER_OLDER)
+			settings = stored.bundle.settings;
+	}
+	store_close(&store);
+	result = survey_take(survey, node, settings) ?: neighbours_survey(settings, &survey->faults);
+	if (stored.file.len && !summary && !node->xdp.interface_count)
+		fault_add(&survey->faults, FAULT_OPEN, START_DAEMON, "the keys in %s are not in the kernel", state);
+	held_wipe(&stored);
+	return result;
+}
+
+void survey_close(struct survey *survey)
+{
+	free(survey->faults.all);
+	*survey = (struct survey){};
+}
