@@ -58,3 +58,29 @@ def test_noise_pushes_no_flow_out_and_gets_none(operator, monkeypatch):
     assert "+  - arp" in said["diff"] and "legacy rule dhcp" in [one["subject"] for one in said["review"]]
     causes = " ".join(one["cause"] for one in said["left_out"])
     assert "never answered" in causes and "seems to be the client's" in causes
+
+
+def test_a_handshake_shows_a_server_above_its_clients_port(operator):
+    operator.apply(POLICY)
+    with State(Path("state")).transaction() as opened:
+        domain = opened.require()
+    table = alarms.Alarms([], print)
+
+    def report(flow, packets):
+        table.add(domain, "node", Drop(flow, "untagged", packets, "", True), 0)
+
+    # ADS, and the data connection of active FTP. After the handshake, nodes report the client's lower port.
+    for client, source, server, port in ((SCADA, 40000, PLC, 48898), (PLC, 20, LAPTOP, 51326)):
+        report(Flow(server, client, TCP, port, 0), 1)
+        report(Flow(client, server, TCP, port, REPLY), 1)
+        report(Flow(server, client, TCP, source, REPLY), 20)
+        report(Flow(client, server, TCP, source, 0), 20)
+    # UDP behind hop-by-hop options is no MLD.
+    report(Flow(ip_address("ff02::16").packed, ip_address("fe80::1").packed, 0, UDP, 0), 1)
+    with closing(State(Path("state")).report_writer()) as writer:
+        writer.write([], {"sightings": table.sightings()})
+
+    said = operator.json("learn --observed")
+    flows = [line.partition(", reason")[0] for line in said["diff"].split("\n") if "from:" in line]
+    assert flows == ["+  - {from: scada, to: plc, services: [ads]"]
+    assert "mld" not in said["diff"] and not any("broken off" in one["cause"] for one in said["left_out"])

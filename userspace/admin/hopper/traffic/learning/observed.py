@@ -1,6 +1,7 @@
 """Reads uses from the samples that nodes below `enforce` report.
 
-A sample has one port, the lower of the packet's two, and is marked as a reply if that was the source.
+A sample has one port, and is marked as a reply if that was the source. It is the server's in TCP's handshake, and
+otherwise the lower of the packet's two.
 """
 
 from collections import Counter
@@ -9,6 +10,7 @@ from collections.abc import Iterable
 from hopper.policy import channels
 from hopper.policy.channels import NONE, Run
 from hopper.protocol import FORBIDDEN_PROTOCOLS, REPLY, TCP, UDP, Flow, is_group
+from hopper.state import samples
 from hopper.state.reports import Sighting
 from hopper.traffic.drafting.draft import Draft
 from hopper.traffic.drafting.known import is_fixed
@@ -17,6 +19,7 @@ from hopper.traffic.learning.uses import ICMP_REQUESTS, Target, Traffic, Use, le
 
 # The fewest that a TCP client sends on a connection which works. A refused one gets as many answers as it tries.
 _HANDSHAKE = 3
+_FTP_DATA = 20
 
 
 def traffic_of(sightings: Iterable[Sighting], draft: Draft) -> Traffic:
@@ -32,7 +35,7 @@ def traffic_of(sightings: Iterable[Sighting], draft: Draft) -> Traffic:
         receiver, sender, protocol, port, flags = flow
         if len(receiver) == 4 and receiver[3] == 255 and protocol == UDP and receiver not in draft.owners:
             traffic.broadcasts.add(receiver)
-        if len(receiver) == 16 and not protocol and is_group(receiver):
+        if samples.legacy_kind(flow) == "mld":
             traffic.legacy["mld"] = 1
         elif len(receiver) != 6 and protocol in FORBIDDEN_PROTOCOLS:
             traffic.unfit[f"no flow can carry IP protocol {protocol}"] += count
@@ -45,11 +48,24 @@ def traffic_of(sightings: Iterable[Sighting], draft: Draft) -> Traffic:
         else:
             asked[Target(sender, receiver, protocol, port)] += count
 
-    for target in asked.keys() | answered.keys():
+    lowest = _lowest_client_ports(packets)
+    carried = {one for one in asked.keys() & answered.keys() if one.port > lowest.get(one[:3], one.port)}
+    ftp_data = {Target(one.server, one.client, TCP, _FTP_DATA) for one in carried}
+    for target in (asked.keys() | answered.keys()) - ftp_data:
         is_sure = target.protocol not in (TCP, UDP) or is_fixed(*target[2:]) or is_group(target.server)
-        outcome = _outcome(target, asked[target], answered[target])
+        outcome = uses.ANSWERED if target in carried else _outcome(target, asked[target], answered[target])
         traffic.add(target, Use(outcome, asked[target] + answered[target], guess="" if is_sure else uses.LOWER_PORT))
     return traffic
+
+
+def _lowest_client_ports(flows: Iterable[Flow]) -> dict[tuple[bytes, bytes, int], int]:
+    """By client, server and TCP. A connection to a higher port goes on under such a one after its handshake."""
+    lowest: dict[tuple[bytes, bytes, int], int] = {}
+    for flow in flows:
+        if flow.protocol == TCP and (flow.port == _FTP_DATA or not is_fixed(TCP, flow.port)):
+            key = (flow.sender, flow.receiver, TCP) if flow.flags & REPLY else (flow.receiver, flow.sender, TCP)
+            lowest[key] = min(flow.port, lowest.get(key, flow.port))
+    return lowest
 
 
 def _has_higher_port(draft: Draft, flow: Flow) -> bool:
