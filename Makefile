@@ -122,7 +122,7 @@ build/module/$(KERNEL)/hopper.ko: $(wildcard kernel/*) $(COMMON)
 
 include packaging/install.mk
 
-build/kernels/%/release:
+build/kernels/%/release: scripts/fetch-kernel
 	@scripts/fetch-kernel $* $(@D)
 
 build/kernels/debug/release: $(wildcard scripts/debug-kernel/*)
@@ -232,8 +232,8 @@ test-mutants: lab
 
 soak: NEEDS = build/kernels/6.12/module/hopper.ko
 soak: lab
-	$(AS_ROOT) env HOPPER_SOAK_SECONDS=$(DURATION) $(VENV)/bin/python -B -m pytest -s tests/plant/test_soak.py tests/host/test_host_edges.py \
-		-k 'soak or scan' $(PYTEST)
+	$(AS_ROOT) env HOPPER_SOAK_SECONDS=$(DURATION) $(VENV)/bin/python -B -m pytest -s tests/plant/test_soak.py \
+		tests/node/test_meddling_at_random.py tests/host/test_host_edges.py -k 'soak or at_random or scan' $(PYTEST)
 
 fuzz: NEEDS = $(FUZZERS) build/kernels/debug/module/hopper.ko
 fuzz: lab

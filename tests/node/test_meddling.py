@@ -220,7 +220,8 @@ def test_named_interfaces_are_protected_whatever_address_they_hold(hosting, name
     wire.install(elsewhere, protected=[name, "eth"])
     status = wire.host.show()
     assert (wire.judge([udp()]), status["open"], status["host"]["interfaces"]) == ({"untagged": 1}, False, ["eth0"])
-    assert "names the interface eth," in doctor(wire.host)["interfaces"]["message"]
+    said = wire.host.attempt("hopperctl doctor --for 0s")[1]
+    assert "names the interface eth," in said and "so it has no flows" in said
     wire.host.ip("address flush dev eth0", f"link add br0 address {B_MAC} up type bridge", "link set eth0 master br0")
     wire.host.ip(f"address add {B4}/24 dev br0")
     assert wait_until(lambda: wire.judge([udp()]) == {"untagged": 1}, 10) and sink.receive_all() == []

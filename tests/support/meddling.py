@@ -1,5 +1,7 @@
 """What other programs on a machine do to its interfaces."""
 
+import contextlib
+
 from lab import hooks
 
 STRANGER = "/sys/fs/bpf/stranger"
@@ -31,18 +33,20 @@ class Meddler:
 
     def remove_programs(self, port, direction):
         """By whichever way they are attached."""
-        self._call(hooks.tcx_clear, port, direction)
+        with contextlib.suppress(OSError):
+            self._call(hooks.tcx_clear, port, direction)
         self.remove_filters(port, direction)
 
     def add_filter(self, port, direction, priority):
         program = f"bpf da pinned {STRANGER}_tc"
         self._try(f"tc qdisc add dev {port} clsact", f"tc filter add dev {port} {direction} pref {priority} {program}")
 
-    def add_program(self, port, direction, first, verdict=hooks.TC_OK):
-        if self.has_tcx:
-            self._call(hooks.tcx_attach, port, direction, verdict, first)
-        else:
-            self.add_filter(port, direction, 1 if first else 200)
+    def add_program(self, port, direction, first):
+        if not self.has_tcx:
+            return self.add_filter(port, direction, 1 if first else 200)
+        # The hook may be full, or its interface gone.
+        with contextlib.suppress(OSError):
+            self._call(hooks.tcx_attach, port, direction, hooks.TC_OK, first)
 
     def take_priority(self, port, direction):
         self._try(

@@ -10,6 +10,7 @@ enum fault_kind {
 	FAULT_OPEN, /* frames get past the checks on an interface that is there */
 	FAULT_UNPLACED, /* the interface that is to be protected is not there, or not yet */
 	FAULT_CUT, /* permitted traffic is lost */
+	FAULT_UNADDRESSED, /* the host is protected, but has none of its addresses, or not yet */
 };
 
 struct fault {
@@ -31,6 +32,11 @@ void fault_add(struct faults *faults, enum fault_kind kind, const char *fix, con
 	__attribute__((format(printf, 4, 5)));
 /* Null if there is none. */
 const struct fault *fault_gravest(const struct faults *faults);
+
+static inline bool fault_opens(const struct fault *fault)
+{
+	return fault && fault->kind < FAULT_CUT;
+}
 
 /* Logs that something of ours, which another program had changed, is back in place. */
 void repair_tell(u32 ifindex, const char *format, ...) __attribute__((format(printf, 2, 3)));

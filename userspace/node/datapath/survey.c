@@ -13,26 +13,20 @@
 
 static int survey_host(struct survey *survey, const struct host *host, struct hopper_records settings)
 {
-	u32 before = survey->faults.count;
+	const char *fix = "give an interface an address that 'hopperctl show' lists, or correct the policy";
+	struct interface_names holders;
 
-	if (host->backend == &bpf_backend ? ports_survey(settings, &survey->protected, &survey->faults) :
-					    host_interfaces(host, settings, &survey->protected))
+	if (host_interfaces(host, (struct hopper_records){}, &holders) ||
+	    (host->backend == &bpf_backend ? ports_survey(settings, &survey->protected, &survey->faults) :
+					     host_interfaces(host, settings, &survey->protected)))
 		return -1;
-	for (u32 i = before; i < survey->faults.count; i++)
-		if (survey->faults.all[i].kind != FAULT_CUT)
-			return 0;
-	if (survey->protected.count)
+	if (survey_is_open(survey) || !host->summary.address_count)
 		return 0;
-	if (hopper_records_next(&settings, HOPPER_RECORD_PROTECTED))
-		fault_add(
-			&survey->faults, FAULT_UNPLACED, "correct this host's 'interfaces' in the policy",
-			"no interface holds an address of this host or is among its 'interfaces', so none is protected");
-	else
-		fault_add(
-			&survey->faults, FAULT_UNPLACED,
-			"give an interface an address that 'hopperctl show' lists, or name this host's 'interfaces' in "
-			"the policy",
-			"no interface holds an address of this host, so none is protected");
+	if (!survey->protected.count)
+		fault_add(&survey->faults, FAULT_UNPLACED, fix, "no interface holds an address of this host%s, so none is protected",
+			  hopper_records_next(&settings, HOPPER_RECORD_PROTECTED) ? " or is among its 'interfaces'" : "");
+	else if (!holders.count)
+		fault_add(&survey->faults, FAULT_UNADDRESSED, fix, "no interface holds an address of this host, so it has no flows");
 	return 0;
 }
 

@@ -20,9 +20,7 @@ int survey_take_stored(struct survey *survey, const struct node *node, const cha
 
 static inline bool survey_is_open(const struct survey *survey)
 {
-	const struct fault *gravest = fault_gravest(&survey->faults);
-
-	return gravest && gravest->kind != FAULT_CUT;
+	return fault_opens(fault_gravest(&survey->faults));
 }
 
 #endif

@@ -63,7 +63,7 @@ static int confirm_protection(const struct held *held)
 	node.forwards = false;
 	result = result ?: survey_take(&survey, &node, held->bundle.settings);
 	for (const struct fault *fault = survey.faults.all; fault < survey.faults.all + survey.faults.count; fault++) {
-		if (fault->kind != FAULT_UNPLACED)
+		if (fault->kind == FAULT_OPEN || fault->kind == FAULT_CUT)
 			result = fail("%s", fault->text);
 		else if (node.host.summary.is_delegate)
 			warnx("warning: %s", fault->text);

@@ -168,7 +168,7 @@ static void print_text(const struct status *status)
 		printf("BYPASSED: failed packets are let through for another %s; 'hopperctl bypass --off' ends it\n\n",
 		       duration_text(status->bypass_left));
 	for (const struct fault *fault = faults->all; fault < faults->all + faults->count; fault++)
-		printf("%s: %s\n%s", fault->kind == FAULT_CUT ? "CUT OFF" : "OPEN", fault->text,
+		printf("%s: %s\n%s", fault_opens(fault) ? "OPEN" : "CUT OFF", fault->text,
 		       fault + 1 == faults->all + faults->count ? "\n" : "");
 	if (status->summary)
 		print_keys(status);

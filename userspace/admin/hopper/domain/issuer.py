@@ -180,7 +180,7 @@ class Issuer:
 
     def _legacy(self, node: str) -> tuple[dict[str, int], dict[str, list[bytes]]]:
         rates, senders = self.domain.settings.legacy_of(node)
-        for kind in self.domain.settings.legacy_senders if self._shut_out else ():
+        for kind in senders.keys() & self.domain.settings.legacy_senders.keys() if self._shut_out else ():
             senders[kind] = [address for address in senders[kind] if address not in self._shut_out]
             # With no senders listed, the rule would admit everyone.
             if not senders[kind]:

@@ -216,8 +216,8 @@ static void add_hook_fault(const struct hook *hook, const struct link *link, enu
 /* Returns whether its programs are in place. */
 static bool survey_link(const struct link *link, enum role role, struct faults *faults)
 {
-	bool is_veth = role == VETH_NEAR || role == VETH_FAR;
-	struct hook hook;
+	bool is_veth = role == VETH_NEAR || role == VETH_FAR, is_sound = true;
+	struct hook hook, faulty;
 
 	for (int direction = INGRESS; direction <= EGRESS; direction++) {
 		int result;
@@ -233,10 +233,14 @@ static bool survey_link(const struct link *link, enum role role, struct faults *
 		/* That program only keeps others off the hook. */
 		if (hook.state == HOOK_IN_PLACE || (role == VETH_NEAR && !hook.list.count && !hook.list.is_taken))
 			continue;
-		add_hook_fault(&hook, link, is_veth ? FAULT_CUT : FAULT_OPEN, faults);
-		return false;
+		/* An obstacle in one hook explains why the other is empty too. */
+		if (is_sound || (hook.obstacle && !faulty.obstacle))
+			faulty = hook;
+		is_sound = false;
 	}
-	return true;
+	if (!is_sound)
+		add_hook_fault(&faulty, link, is_veth ? FAULT_CUT : FAULT_OPEN, faults);
+	return is_sound;
 }
 
 int ports_survey(struct hopper_records settings, struct interface_names *protected, struct faults *faults)

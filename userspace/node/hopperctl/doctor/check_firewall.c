@@ -265,3 +265,29 @@ void check_nat(struct exam *exam)
 {
 	examine(exam, true, "no rule rewrites tagged packets");
 }
+
+/* The module then takes what a bridge only passes on for packets that have come to the host. */
+void check_bridges(struct exam *exam)
+{
+	const struct host *host = &exam->node.host;
+	bool calls = starts_with("/proc/sys/net/bridge/bridge-nf-call-iptables", "1") ||
+		     starts_with("/proc/sys/net/bridge/bridge-nf-call-ip6tables", "1");
+
+	for_each_link(bridge, &exam->links) {
+		u32 ports = 0;
+
+		if (!calls || !host->has_keys || host->backend != &module_backend || !link_is(bridge, "bridge") ||
+		    !(use_of(exam, bridge) & USE_OUTSIDE))
+			continue;
+		for_each_link(port, &exam->links)
+			ports += port->master == bridge->index;
+		if (ports > 1)
+			finding(exam, exam->node.forwards ? WARNING : PROBLEM,
+				"cd /proc/sys/net/bridge && echo 0 | tee bridge-nf-call-iptables bridge-nf-call-ip6tables",
+				"br_netfilter shows the module what %s passes between its ports, so %s", bridge->name,
+				exam->node.forwards ? "this host's multicast groups lose their tags there" :
+						      "packets for other machines are dropped there");
+	}
+	if (nothing_found(exam))
+		finding(exam, OK, NULL, "br_netfilter is not in the way");
+}

@@ -161,11 +161,6 @@ void check_neighbours(struct exam *exam)
 		finding(exam, OK, NULL, "no entry that the bundle asks for is missing");
 }
 
-void check_bridges(struct exam *exam)
-{
-	finding(exam, OK, NULL, "none");
-}
-
 static const char *program_name(u32 id)
 {
 	int program = bpf_prog_get_fd_by_id(id);

@@ -66,13 +66,13 @@ void check_next_kernel(struct exam *exam);
 void survey_links(struct exam *exam);
 void check_interfaces(struct exam *exam);
 void check_neighbours(struct exam *exam);
-void check_bridges(struct exam *exam);
 void check_xdp(struct exam *exam);
 void check_offloads(struct exam *exam);
 void check_mtu(struct exam *exam);
 
 void check_firewall(struct exam *exam);
 void check_nat(struct exam *exam);
+void check_bridges(struct exam *exam);
 
 void check_keys(struct exam *exam);
 void check_state(struct exam *exam);
