@@ -1,5 +1,6 @@
 """A host beside the kernel's other networking: flowtables, VRF, ipvlan and br_netfilter."""
 
+import contextlib
 import itertools
 import socket
 
@@ -8,7 +9,7 @@ from scapy.layers.inet import IP, UDP
 from scapy.layers.l2 import Ether
 
 from lab import agent
-from lab.machine import Socket
+from lab.machine import CommandError, Socket
 from support import A4, A_MAC, B4, B_MAC, ETHER, SERIES, flow, tagged, udp
 from support.doctor import mend, problems
 from support.hopperd import start
@@ -95,8 +96,12 @@ def test_a_container_on_an_ipvlan_is_a_host_of_its_own(wire, mode):
     parent.ip("address add 192.0.2.3/24 dev eth0", f"neighbour add {A4} lladdr {A_MAC} dev eth0")
     inner.ip("link set dev own up", f"address add {B4}/24 dev own", f"neighbour add {A4} lladdr {A_MAC} dev own")
     wire.keeper, wire.addresses = inner, [B4]
-    wire.load(flows=FLOWS)
-    assert_sound(wire, inner)
+    if mode != "l3s":
+        wire.load(flows=FLOWS)
+        return assert_sound(wire, inner)
+    with contextlib.suppress(CommandError):
+        wire.load(flows=FLOWS)
+    assert inner.show()["open"] and "mode l3s" in problems(inner)["interfaces"]["message"]
 
 
 @pytest.mark.parametrize("mode", ["l2", "l3", "l3s"])
@@ -105,8 +110,12 @@ def test_an_address_on_an_ipvlan_of_the_host_itself(wire, mode):
         *("address flush dev eth0", f"link add link eth0 name own up type ipvlan mode {mode}"),
         *(f"address add {B4}/24 dev own", f"neighbour add {A4} lladdr {A_MAC} dev own"),
     )
-    wire.load(flows=FLOWS)
-    assert_sound(wire)
+    if mode == "l2":
+        wire.load(flows=FLOWS)
+        return assert_sound(wire)
+    with contextlib.suppress(CommandError):
+        wire.load(flows=FLOWS)
+    assert "own is an ipvlan" in problems(wire.host)["interfaces"]["message"]
 
 
 def test_br_netfilter(wire):

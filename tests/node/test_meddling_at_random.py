@@ -30,6 +30,12 @@ class Subject:
     def __init__(self, node, ports, tap, sink):
         self.node, self.ports, self.tap, self.sink = node, ports, tap, sink
         self.meddler, self.numbers, self.daemon = Meddler(node), itertools.count(1), None
+        self.history = []
+
+    def meddle(self, chance):
+        harm, *arguments = chance.choice(self.harms(chance))
+        self.history.append((harm.__name__, *arguments))
+        harm(*arguments)
 
     def look(self):
         """Whether an untagged packet gets in, and whether permitted ones get through."""
@@ -44,6 +50,14 @@ class Subject:
 
     def sends(self):
         return True
+
+    def strip(self):
+        """The first harm, which is sure to open it."""
+        self.history.append(("strip",))
+        for port in self.ports:
+            self.meddler.remove_xdp(port)
+            for direction in hooks.DIRECTIONS:
+                self.meddler.remove_programs(port, direction)
 
     def flap(self, port):
         self.node.ip(f"link set dev {port} down", f"link set dev {port} up")
@@ -79,7 +93,8 @@ class Endpoint(Subject):
 class Host(Endpoint):
     def move(self, address):
         """As a DHCP client would. The test then gives the host its own address back."""
-        self.node.ip("address flush dev eth0", f"address add {address}/24 dev eth0", f"address add {B4}/24 dev eth0")
+        for held in (address, B4):
+            self.node.ip("address flush dev eth0", f"address add {held}/24 dev eth0")
 
     def forget_neighbour(self):
         self.node.attempt(f"ip neighbour del {A4} dev eth0")
@@ -110,16 +125,18 @@ def settle(subject, since):
         is_open, carries = subject.look()
         streak = streak + 1 if carries and not is_open else 0
         last_open = time.monotonic() if is_open else last_open
-        assert time.monotonic() < deadline, (is_open, carries, subject.node.output_of(subject.daemon)[-1500:])
+        assert time.monotonic() < deadline, f"open: {is_open}, after {subject.history[-5:]}"
     return last_open - since if last_open else 0
 
 
 def without_hopperd(subject, chance):
     """Returns whether the node was open."""
     subject.node.finish(subject.daemon, signal.SIGKILL)
-    for _ in range(chance.randrange(4)):
-        harm, *arguments = chance.choice(subject.harms(chance))
-        harm(*arguments)
+    if subject.history:
+        for _ in range(chance.randrange(4)):
+            subject.meddle(chance)
+    else:
+        subject.strip()
     if is_open := subject.look()[0]:
         assert subject.node.attempt("hopperctl doctor --for 0s")[0] == 1
         assert subject.node.show()["open"]
@@ -137,16 +154,15 @@ def test_no_opening_lasts(request, booted, kind):
         subject.daemon = start(subject.node, options="--bpf")
         end, done, longest = time.monotonic() + min(SECONDS / 4, 300), collections.Counter(), 0
         while time.monotonic() < end if SECONDS else done.total() < SHORT_STEPS:
-            if chance.random() < 0.12:
+            if chance.random() < 0.12 or not done:
                 done["open without hopperd" if without_hopperd(subject, chance) else "kills"] += 1
                 settle(subject, 0)
                 continue
-            harm, *arguments = chance.choice(subject.harms(chance))
-            harm(*arguments)
+            subject.meddle(chance)
             opening = settle(subject, time.monotonic())
             done["openings" if opening else "harms"] += 1
             longest = max(longest, opening)
         print(f"\n{series} {kind}: {dict(done)}; the longest opening was {longest:.2f} s")
         # Times under emulation mean nothing.
         assert longest < 1 or series or not SECONDS
-        assert done["openings"] + done["open without hopperd"]
+        assert done["open without hopperd"]

@@ -44,6 +44,13 @@ def test_only_forwarders_and_the_nodes_of_its_senders_get_a_rule(operator):
         assert [node for node in nodes if Type.ROUTING not in state.require().features(node)] == ["plain", "other"]
 
 
+def test_a_revoked_router_leaves_the_rule(operator):
+    operator.apply(POLICY.format(rules=OSPF, flows=""))
+    operator.json("revoke", "r2")
+    assert operator.bundle("r1").legacy_senders == {"ospf": [bytes([10, 0, 5, 1])]}
+    assert operator.bundle("plain").legacy_senders == {}
+
+
 @pytest.mark.parametrize("kind", ROUTING_KINDS)
 def test_a_rule_must_name_its_senders(operator, kind):
     for rule in (kind, f"{{kind: {kind}, rate: 5}}"):

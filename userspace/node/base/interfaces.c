@@ -31,6 +31,7 @@ static int take_link(const struct nlmsghdr *message, void *into)
 {
 	const struct ifinfomsg *info = mnl_nlmsg_get_payload(message);
 	const struct nlattr *xdp = attribute_of(message, IFLA_XDP), *mac = attribute_of(message, IFLA_ADDRESS);
+	const struct nlattr *kind = attribute_of(message, IFLA_LINKINFO), *mode;
 	const struct nlattr *attached = rtnl_nested(xdp, IFLA_XDP_ATTACHED);
 	struct link link = {
 		.index = info->ifi_index,
@@ -48,7 +49,9 @@ static int take_link(const struct nlmsghdr *message, void *into)
 		return MNL_CB_OK;
 	copy_text(link.name, sizeof(link.name), attribute_of(message, IFLA_IFNAME));
 	copy_text(link.alias, sizeof(link.alias), attribute_of(message, IFLA_IFALIAS));
-	copy_text(link.kind, sizeof(link.kind), rtnl_nested(attribute_of(message, IFLA_LINKINFO), IFLA_INFO_KIND));
+	copy_text(link.kind, sizeof(link.kind), rtnl_nested(kind, IFLA_INFO_KIND));
+	mode = link_is(&link, "ipvlan") ? rtnl_nested(rtnl_nested(kind, IFLA_INFO_DATA), IFLA_IPVLAN_MODE) : NULL;
+	link.ipvlan_mode = mode ? mnl_attr_get_u16(mode) : IPVLAN_MODE_L2;
 	if (mac && mnl_attr_get_payload_len(mac) == sizeof(link.mac))
 		memcpy(link.mac, mnl_attr_get_payload(mac), sizeof(link.mac));
 	link.is_port = !link.kind[0] || link_is(&link, "veth") || link_is(&link, "tun") || link_is(&link, "dsa");

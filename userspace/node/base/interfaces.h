@@ -21,6 +21,7 @@ struct link {
 	u8 attached; /* XDP_ATTACHED_* */
 	bool is_port; /* frames enter the machine here, and not through an interface below */
 	bool has_switch_id;
+	u16 ipvlan_mode; /* IPVLAN_MODE_* */
 };
 
 struct links {

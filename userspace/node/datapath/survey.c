@@ -1,4 +1,5 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
+#include <linux/if_link.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -11,6 +12,29 @@
 #include "links/gate.h"
 #include "links/tunnel.h"
 
+/* In l3 a packet leaves twice, if the parent is here too. In l3s one comes in by the parent's hooks alone. */
+static int survey_ipvlans(struct survey *survey)
+{
+	struct links links;
+
+	if (list_links(&links))
+		return -1;
+	for_each_link(link, &links) {
+		if (link->ipvlan_mode == IPVLAN_MODE_L2 || !interface_is_among(&survey->protected, link->name))
+			continue;
+		if (link->lower)
+			fault_add(
+				&survey->faults, FAULT_CUT, "make it anew, with 'mode l2'",
+				"%s is an ipvlan that routes through its parent, where our tagged packets are dropped",
+				link->name);
+		else if (link->ipvlan_mode == IPVLAN_MODE_L3S)
+			fault_add(&survey->faults, FAULT_OPEN, "make it anew, with 'mode l2' or 'mode l3'",
+				  "%s is an ipvlan in mode l3s, whose packets come in past every hook", link->name);
+	}
+	free(links.all);
+	return 0;
+}
+
 static int survey_host(struct survey *survey, const struct host *host, struct hopper_records settings)
 {
 	const char *fix = "give an interface an address that 'hopperctl show' lists, or correct the policy";
@@ -18,15 +42,19 @@ static int survey_host(struct survey *survey, const struct host *host, struct ho
 
 	if (host_interfaces(host, (struct hopper_records){}, &holders) ||
 	    (host->backend == &bpf_backend ? ports_survey(settings, &survey->protected, &survey->faults) :
-					     host_interfaces(host, settings, &survey->protected)))
+					     host_interfaces(host, settings, &survey->protected)) ||
+	    survey_ipvlans(survey))
 		return -1;
 	if (survey_is_open(survey) || !host->summary.address_count)
 		return 0;
 	if (!survey->protected.count)
-		fault_add(&survey->faults, FAULT_UNPLACED, fix, "no interface holds an address of this host%s, so none is protected",
-			  hopper_records_next(&settings, HOPPER_RECORD_PROTECTED) ? " or is among its 'interfaces'" : "");
+		fault_add(&survey->faults, FAULT_UNPLACED, fix,
+			  "no interface holds an address of this host%s, so none is protected",
+			  hopper_records_next(&settings, HOPPER_RECORD_PROTECTED) ? " or is among its 'interfaces'" :
+										    "");
 	else if (!holders.count)
-		fault_add(&survey->faults, FAULT_UNADDRESSED, fix, "no interface holds an address of this host, so it has no flows");
+		fault_add(&survey->faults, FAULT_UNADDRESSED, fix,
+			  "no interface holds an address of this host, so it has no flows");
 	return 0;
 }
 

@@ -70,11 +70,6 @@ def _unready(state: State) -> list[str]:
     return [f"{what}: {prose.names(names)}" for what, names in found.items() if names]
 
 
-def silent_nodes(state: State, domain: Domain) -> set[str]:
-    with state.transaction() as opened:
-        return {row.name for row in survey(opened, domain, state.reports()) if row.state == SILENT}
-
-
 def await_nodes(state: State, seconds: float) -> Domain:
     """Until a state with no rekey or change of stage under way has reached every node that the controller waits for."""
     deadline, version, settled = time.monotonic() + seconds, None, None

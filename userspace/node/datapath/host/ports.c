@@ -217,7 +217,7 @@ static void add_hook_fault(const struct hook *hook, const struct link *link, enu
 static bool survey_link(const struct link *link, enum role role, struct faults *faults)
 {
 	bool is_veth = role == VETH_NEAR || role == VETH_FAR, is_sound = true;
-	struct hook hook, faulty;
+	struct hook hook, faulty = {};
 
 	for (int direction = INGRESS; direction <= EGRESS; direction++) {
 		int result;
