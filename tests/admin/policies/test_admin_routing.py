@@ -46,7 +46,7 @@ def test_only_forwarders_and_the_nodes_of_its_senders_get_a_rule(operator):
 
 def test_a_revoked_router_leaves_the_rule(operator):
     operator.apply(POLICY.format(rules=OSPF, flows=""))
-    operator.json("revoke", "r2")
+    operator.json("revoke r2")
     assert operator.bundle("r1").legacy_senders == {"ospf": [bytes([10, 0, 5, 1])]}
     assert operator.bundle("plain").legacy_senders == {}
 
