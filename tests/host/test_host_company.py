@@ -5,14 +5,13 @@ import itertools
 import socket
 
 import pytest
-from scapy.layers.inet import IP, UDP
+from scapy.layers.inet import IP
 from scapy.layers.l2 import Ether
 
 from lab import agent
 from lab.machine import CommandError, Socket
-from support import A4, A_MAC, B4, B_MAC, ETHER, SERIES, flow, tagged, udp
+from support import A4, A_MAC, B4, B_MAC, SERIES, flow, tagged, udp
 from support.doctor import mend, problems
-from support.hopperd import start
 from support.topology import Wire, without_ipv6
 
 FLOWS = [flow(B4, A4, 17, 9)]
