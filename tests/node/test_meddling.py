@@ -227,6 +227,16 @@ def test_named_interfaces_are_protected_whatever_address_they_hold(hosting, name
     assert wait_until(lambda: wire.judge([udp()]) == {"untagged": 1}, 10) and sink.receive_all() == []
 
 
+def test_a_pattern_that_matches_many_interfaces_leaves_none_of_them_out(native):
+    wire = Wire(native)
+    ports = [f"link add lan{number} master lan type veth peer name guest{number}" for number in range(70)]
+    wire.host.ip("link add lan type bridge", *ports, "link add lanlast type veth peer name guest")
+    wire.install(epoch(addresses=[B4], flows=FLOWS), protected=["lan*"])
+    assert (set(wire.host.show()["host"]["interfaces"]), Probe(wire).is_sound()) == ({"eth0", "lan", "lanlast"}, True)
+    wire.host.ip("tuntap add dev lantunnel mode tun")
+    assert "lantunnel is not Ethernet" in problems(wire.host)["interfaces"]["message"]
+
+
 def test_a_mark_opens_no_third_port(native):
     cell, other = Cell(native), without_ipv6(native.node("other"))
     cell.keeper.connect("third", other, "eth0", "master bridge")

@@ -11,9 +11,11 @@ const enum endpoint_program role_programs[NO_ROLE + 1][2] = {
 int roles_read(struct roles *roles, struct hopper_records settings)
 {
 	const struct hopper_config *config = endpoint_config();
+	/* Patterns can match more interfaces than the list holds, so is_protected() looks at those. */
+	const struct hopper_records no_patterns = {};
 
 	roles->settings = settings;
-	return host_holders(config->addresses, config->summary.address_count, false, settings, &roles->holders) ?:
+	return host_holders(config->addresses, config->summary.address_count, false, no_patterns, &roles->holders) ?:
 		       list_links(&roles->links);
 }
 
@@ -38,13 +40,18 @@ static bool holds_mac(const struct links *links, const struct link *link)
 	return false;
 }
 
+static bool is_protected(const struct roles *roles, const char *name)
+{
+	return interface_is_among(&roles->holders, name) ||
+	       name_is_listed(name, roles->settings, HOPPER_RECORD_PROTECTED);
+}
+
 static enum role named_role(const struct roles *roles, const struct link *link)
 {
 	if (link->index == endpoint.state->veth_in || link->index == endpoint.state->veth_out)
 		return NO_ROLE;
 	if (!endpoint_config()->summary.is_delegate)
-		return holds_mac(&roles->links, link) || interface_is_among(&roles->holders, link->name) ? OUTSIDE :
-													   NO_ROLE;
+		return holds_mac(&roles->links, link) || is_protected(roles, link->name) ? OUTSIDE : NO_ROLE;
 	return link_is_named(link, roles->settings, HOPPER_RECORD_OUTSIDE) ? OUTSIDE :
 	       link_is_named(link, roles->settings, HOPPER_RECORD_INSIDE)  ? INSIDE :
 									     NO_ROLE;
@@ -132,12 +139,23 @@ static void find_delegate_faults(const struct roles *roles, struct faults *fault
 			  counts[INSIDE] ? "outside" : "inside");
 }
 
+static void find_host_faults(const struct roles *roles, struct faults *faults)
+{
+	struct if_nameindex *all = if_nameindex();
+
+	for (const struct if_nameindex *one = all; one && one->if_name; one++)
+		if (is_protected(roles, one->if_name) && !link_by_name(&roles->links, one->if_name) &&
+		    strcmp(one->if_name, "lo"))
+			fault_add(faults, FAULT_OPEN, NULL, "%s is not Ethernet, so only the module can protect it",
+				  one->if_name);
+	if (all)
+		if_freenameindex(all);
+}
+
 void roles_find_faults(const struct roles *roles, struct faults *faults)
 {
 	if (endpoint_config()->summary.is_delegate)
-		return find_delegate_faults(roles, faults);
-	for (u32 i = 0; i < roles->holders.count; i++)
-		if (!link_by_name(&roles->links, roles->holders.names[i]) && strcmp(roles->holders.names[i], "lo"))
-			fault_add(faults, FAULT_OPEN, NULL, "%s is not Ethernet, so only the module can protect it",
-				  roles->holders.names[i]);
+		find_delegate_faults(roles, faults);
+	else
+		find_host_faults(roles, faults);
 }
