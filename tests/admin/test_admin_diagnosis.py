@@ -197,6 +197,11 @@ def test_routing_is_allowed_by_its_legacy_rule_from_the_senders_named(site, kind
     assert [one["names"] for one in exceptions if "change routes" in one["text"]] == [["10.0.0.1"]]
 
 
+def test_routers_can_be_asked_about_in_a_domain_with_no_controller(operator):
+    operator.apply(POLICY.replace("controller: admin\n", "").replace("[arp]", "[arp, {kind: ospf, from: [r1, r2]}]"))
+    assert "by the legacy rule 'ospf'" in operator.run("why r1 r2 ip/ospf --state state").out
+
+
 def expiring(site):
     return POLICY + f"  - {{from: scada, to: plc, services: [tcp/22], expires: {date.fromtimestamp(site.now + DAY)}}}\n"
 

@@ -137,6 +137,7 @@ def _read(source: bytes, now: float, additions: bytes, log: Log) -> Policy:
         hosts=inventory.hosts,
         forwarders={name: forwarder.class_name for name, forwarder in forwarders.items()},
         profiles=connections,
+        node_addresses=addresses,
         groups=groups,
         levels=levels,
         catalogue=catalogue,

@@ -208,6 +208,7 @@ class Policy:
     hosts: dict[str, Host]
     forwarders: dict[str, str]
     profiles: dict[str, Profile]
+    node_addresses: dict[str, list[bytes]]  # of forwarders and delegates
     groups: dict[bytes, Group]
     levels: Levels
     catalogue: Catalogue

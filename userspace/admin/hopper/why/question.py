@@ -101,8 +101,8 @@ def _routing_kind(services: tuple[Service, ...]) -> str | None:
 
 
 def _router(policy: Policy, word: str) -> Side | None:
-    for name, profile in policy.profiles.items():
-        addresses = dict.fromkeys(filter(None, (profile.source, *(one.address for one in profile.attachments))))
+    for name, given in policy.node_addresses.items():
+        addresses = dict.fromkeys(address for address in given if len(address) != 6)
         meant = tuple(address for address in addresses if word in (name, address_text(address)))
         if meant and name not in policy.hosts:
             return Side(name, (Host(name, 0, meant),), router=True)
