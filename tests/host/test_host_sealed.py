@@ -184,8 +184,10 @@ def test_every_length_arrives(wiring):
 def test_every_length_leaves(wiring):
     wire = wiring(is_b=False, mtu=9000)
     raw = {at: wire.host.socket(at, socket.SOCK_RAW, protocol=socket.IPPROTO_RAW) for at in (A4, A6)}
-    count_from(wire.host, 1, 1)
     for flags in (0, ENCRYPTED):
+        # In BPF, a flow that is added later counts on from the highest number so far.
+        wire.host.attempt("hopperctl unload")
+        count_from(wire.host, 1, 1)
         ends = [(A4, B4), (A6, B6), (A4, sealed.GROUP)]
         wire.load(SEALED, flows=[flow(*pair, 17, 5683, flags) for pair in ends], mtu=9000)
         for (ours, peer), (originals, frames) in zip(ends, sealed.every_length(flags), strict=True):

@@ -75,7 +75,7 @@ print("ready"); print(l.recv(999))'""",
     assert "1h30m" in wire.host.run("SUDO_USER=ada hopperctl bypass --for 90m")
     assert "bypass for 1h30m, by ada at 2" in wire.host.finish(syslog)[1]
     wire.load(flows=FLOWS, serial=2)
-    assert wire.host.run("hopperctl show").startswith("BYPASSED: nothing is dropped for another 1h")
+    assert wire.host.run("hopperctl show").startswith("BYPASSED: failed packets are let through for another 1h")
     assert wire.judge([udp()]) == {"spared untagged": 1}
     assert [send(wire, 40000), send(wire, 40001, to=162)] == [253, 17]
     wire.host.run("hopperctl bypass --for 1s")

@@ -81,7 +81,7 @@ def test_a_forwarders_ports(native):
     node.run("ethtool -K near rxvlan off rx-vlan-stag-hw-parse off")
     assert "far takes VLAN tags off" in mend(node, "offloads", "warning")
     node.run("hopperctl bypass --for 1h")
-    assert "nothing is dropped" in mend(node, "bypass", "warning")
+    assert "let through" in mend(node, "bypass", "warning")
     node.load(encode(HELD, serial=2, interfaces=["near"]))
     assert "enter it unchecked at far" in problems(node)["interfaces"]["message"]
 

@@ -68,16 +68,22 @@ static bool look(struct daemon *daemon, struct survey *survey)
 {
 	struct node node;
 	bool lacks = false;
+	int failed;
 
 	*survey = (struct survey){};
 	if (!daemon->has_bundle)
 		return false;
-	if (!node_open(&node, NULL)) {
+	failure_forget();
+	failed = node_open(&node, NULL);
+	if (!failed) {
 		lacks = lacks_keys(daemon, &node);
 		/* Without the privilege to look at the keys, it goes by the bundle. */
 		node.forwards = hopper_is_forwarder(&daemon->summary);
-		survey_take(survey, &node, daemon_settings(daemon));
+		failed = survey_take(survey, &node, daemon_settings(daemon));
 	}
+	if (failed)
+		fault_add(&survey->faults, FAULT_OPEN, NULL, "cannot tell whether this node is protected: %s",
+			  failure_cause());
 	node_close(&node);
 	if (lacks)
 		fault_add(&survey->faults, FAULT_OPEN, NULL,
