@@ -16,7 +16,6 @@ from typing import Any, BinaryIO
 
 NEW_NETWORK = 0x40000000
 NEW_MOUNTS = 0x00020000
-OWN_ROOT = 0x00000200
 BIND = 0x1000
 
 # Commands that need no shell, which takes as long to start as they do.
@@ -157,8 +156,6 @@ def close_socket(handle: int) -> None:
 
 
 def serve() -> None:
-    # A guest's first process shares its root with the kernel's threads, and setns refuses such a one.
-    _check(_libc.unshare(OWN_ROOT))
     _nodes[""] = _namespaces("self")
     with open(0, "rb") as requests, open(1, "wb") as answers:
         while requests.peek(1):
