@@ -28,6 +28,9 @@ export PATH := $(PATH):/usr/sbin:/sbin
 
 RELEASE := $(shell sed -n 's/^__version__ = "\(.*\)"/\1/p' userspace/admin/hopper/__init__.py)
 SERIES := 6.1 6.12
+# Debian 13's kernels, which need its compilers.
+NEWER := newest rt rt-6.12 arm64 armhf
+TOOLS := build/tools/unpacked
 # Release 0.1.0, from which the tests upgrade.
 RELEASED_COMMIT := e218e4c3bd0085d01e36616bd96bb6c95f7af4df
 VENV := build/venv
@@ -122,13 +125,18 @@ build/module/$(KERNEL)/hopper.ko: $(wildcard kernel/*) $(COMMON)
 
 include packaging/install.mk
 
+$(TOOLS): scripts/fetch-tools
+	@scripts/fetch-tools $(@D)
+
+$(NEWER:%=build/kernels/%/release): | $(TOOLS)
 build/kernels/%/release: scripts/fetch-kernel
 	@scripts/fetch-kernel $* $(@D)
 
-build/kernels/debug/release: $(wildcard scripts/debug-kernel/*)
+build/kernels/debug/release build/kernels/plain/release: build/kernels/%/release: $(addprefix scripts/debug-kernel/,build config %)
 	@scripts/install-packages debug
-	@scripts/debug-kernel/build $(@D)
+	@scripts/debug-kernel/build $* $(@D)
 
+$(NEWER:%=build/kernels/%/module/hopper.ko): private export PATH := $(abspath build/tools/usr/bin):$(PATH)
 build/kernels/debug/module/hopper.ko: private KBUILD_OPTIONS = KCOV_INSTRUMENT=y
 build/kernels/%/module/hopper.ko: build/kernels/%/release $(wildcard kernel/*) $(COMMON)
 	$(call kbuild,$(<D)/headers,$(@D),$(KBUILD_OPTIONS))
