@@ -214,11 +214,31 @@ static void read_addresses(struct hopper_keyring *keyring, struct hopper_records
 		memcpy(&keyring->source, source, sizeof(keyring->source));
 }
 
+static int index_bundle(struct hopper_keyring *keyring, const struct hopper_bundle *bundle)
+{
+	int err;
+
+	keyring->summary = bundle->summary;
+	keyring->encrypted_flows = bundle->encrypted_flows;
+	keyring->legacy_senders = bundle->legacy_senders;
+	read_addresses(keyring, bundle->settings);
+	err = index_records(&keyring->unready, bundle->settings, HOPPER_RECORD_UNREADY, compare_addresses);
+	err = err ?: index_records(&keyring->interfaces, bundle->settings, HOPPER_RECORD_PROTECTED, NULL);
+	for (u32 i = 0; !err && i < keyring->summary.epoch_count; i++) {
+		const struct hopper_epoch_summary *summary = &keyring->summary.epochs[i];
+
+		keyring->longest_tag = max(keyring->longest_tag, summary->params.tag_len);
+		err = index_epoch(&keyring->epochs[!summary->sends], summary, bundle->records[i],
+				  bundle->encrypted_flows);
+	}
+	return err;
+}
+
 struct hopper_keyring *hopper_keyring_create(u8 *bytes, size_t len, const char **error)
 {
 	struct hopper_keyring *keyring = kzalloc(sizeof(*keyring), GFP_KERNEL);
-	struct hopper_bundle bundle;
-	int err = -EBADMSG;
+	struct hopper_bundle *bundle;
+	int err = -ENOMEM;
 
 	if (!keyring) {
 		kvfree_sensitive(bytes, len);
@@ -226,27 +246,15 @@ struct hopper_keyring *hopper_keyring_create(u8 *bytes, size_t len, const char *
 	}
 	keyring->bytes = bytes;
 	keyring->len = len;
-	*error = hopper_bundle_parse(&bundle, bytes, len);
-	if (*error)
+	/* It is larger than a stack frame may be on a 32-bit machine. */
+	bundle = kmalloc(sizeof(*bundle), GFP_KERNEL);
+	if (!bundle)
 		goto err_destroy;
-
-	keyring->summary = bundle.summary;
-	keyring->encrypted_flows = bundle.encrypted_flows;
-	keyring->legacy_senders = bundle.legacy_senders;
-	read_addresses(keyring, bundle.settings);
-	err = index_records(&keyring->unready, bundle.settings, HOPPER_RECORD_UNREADY, compare_addresses);
-	err = err ?: index_records(&keyring->interfaces, bundle.settings, HOPPER_RECORD_PROTECTED, NULL);
+	*error = hopper_bundle_parse(bundle, bytes, len);
+	err = *error ? -EBADMSG : index_bundle(keyring, bundle);
+	kfree(bundle);
 	if (err)
 		goto err_destroy;
-	for (u32 i = 0; i < keyring->summary.epoch_count; i++) {
-		const struct hopper_epoch_summary *summary = &keyring->summary.epochs[i];
-
-		keyring->longest_tag = max(keyring->longest_tag, summary->params.tag_len);
-		err = index_epoch(&keyring->epochs[!summary->sends], summary, bundle.records[i],
-				  bundle.encrypted_flows);
-		if (err)
-			goto err_destroy;
-	}
 	return keyring;
 
 err_destroy:
