@@ -9,6 +9,7 @@
 # make test-packages  the packages, in guests made with debootstrap
 # make test-upgrade  an upgrade from the last release, with its module in a guest too
 # make test-debug the module's tests on a kernel with KASAN, UBSAN, lockdep and kmemleak
+# make test-platforms  the datapath's tests on the newest kernel, with real-time priorities, and on ARM
 # make test-mutants  takes each check out in turn, and expects a test to fail
 # make soak       traffic, forgeries, rekeys and restarts, for DURATION seconds
 # make fuzz       every fuzzer, side by side, for DURATION seconds
@@ -31,6 +32,9 @@ SERIES := 6.1 6.12
 # Debian 13's kernels, which need its compilers.
 NEWER := newest rt rt-6.12 arm64 armhf
 TOOLS := build/tools/unpacked
+TOOLS_PATH := $(abspath build/tools/usr/bin):$(PATH)
+# What `make test-platforms` runs: the tests with its marker, and the datapath's tests on each of these kernels.
+PLATFORMS ?= marked rt arm64 newest armhf
 # Release 0.1.0, from which the tests upgrade.
 RELEASED_COMMIT := e218e4c3bd0085d01e36616bd96bb6c95f7af4df
 VENV := build/venv
@@ -58,7 +62,7 @@ CORTEX_M := build/tests/cortex-m.elf build/tests/cortex-m-minimal.elf build/test
 FUZZERS := $(addprefix build/fuzz/,packet packet-coverage message bundle channel netlink)
 AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo)
 
-.PHONY: always all node module deps lab demo test test-firmware test-packages test-upgrade test-debug test-mutants soak fuzz bench lint format menuconfig clean
+.PHONY: userland-arm64 userland-armhf always all node module deps lab demo test test-firmware test-packages test-upgrade test-debug test-platforms test-mutants soak fuzz bench lint format menuconfig clean
 .DELETE_ON_ERROR:
 .SECONDARY:
 
@@ -128,7 +132,10 @@ include packaging/install.mk
 $(TOOLS): scripts/fetch-tools
 	@scripts/fetch-tools $(@D)
 
-$(NEWER:%=build/kernels/%/release): | $(TOOLS)
+$(NEWER:%=build/kernels/%/release) $(NEWER:%=build/headers/%/release): | $(TOOLS)
+build/headers/%/release: scripts/fetch-kernel
+	@scripts/fetch-kernel --headers $* $(@D)
+
 build/kernels/%/release: scripts/fetch-kernel
 	@scripts/fetch-kernel $* $(@D)
 
@@ -136,13 +143,30 @@ build/kernels/debug/release build/kernels/plain/release: build/kernels/%/release
 	@scripts/install-packages debug
 	@scripts/debug-kernel/build $* $(@D)
 
-$(NEWER:%=build/kernels/%/module/hopper.ko): private export PATH := $(abspath build/tools/usr/bin):$(PATH)
+build/headers/%/compiled $(NEWER:%=build/kernels/%/module/hopper.ko): private export PATH := $(TOOLS_PATH)
+build/kernels/arm64-6.1/module/hopper.ko: private KBUILD_OPTIONS = CROSS_COMPILE=aarch64-linux-gnu-
 build/kernels/debug/module/hopper.ko: private KBUILD_OPTIONS = KCOV_INSTRUMENT=y
 build/kernels/%/module/hopper.ko: build/kernels/%/release $(wildcard kernel/*) $(COMMON)
 	$(call kbuild,$(<D)/headers,$(@D),$(KBUILD_OPTIONS))
 	scripts/add-btf $@ $(<D)/vmlinuz
 	install -D -m 644 -t $(<D)/lib/modules/$$(cat $<)/updates $@
 	depmod -b $(<D) $$(cat $<)
+
+# Only to see that it compiles, links and has no warning. Debug information would take a third longer.
+build/headers/%/compiled: build/headers/%/release $(wildcard kernel/*) $(COMMON)
+	$(call kbuild,$(<D)/headers,$(@D)/module,KCFLAGS='-Werror -g0' CONFIG_DEBUG_INFO_BTF_MODULES=)
+	@touch $@
+
+build/%/root/unpacked: scripts/fetch-userland
+	@scripts/fetch-userland $* $(@D)
+
+# The programs for a guest of another architecture: this Makefile again, in a folder of links.
+userland-arm64: TARGET = aarch64-linux-gnu
+userland-armhf: TARGET = arm-linux-gnueabihf
+userland-arm64 userland-armhf: userland-%: build/%/root/unpacked $(TOOLS)
+	@ln -srft build/$* Makefile Kconfig bpf common packaging tests userspace && ln -sf ../../.config build/$*
+	@PATH='$(TOOLS_PATH)' $(MAKE) -s -C build/$* build/bin/hopperd build/bin/hopperctl \
+		build/tests/no-chance.so CC='$(TARGET)-gcc-14 --sysroot=root -Broot/usr/lib/gcc/$(TARGET)/14 -Werror'
 
 # Its Python runs in our environment. Without the commit, as in a shallow clone, the tests that need it are skipped.
 build/released/build/bin/hopper:
@@ -215,6 +239,7 @@ demo: lab
 
 test: NEEDS = build/tests/core.so $(CORTEX_M) $(FUZZERS) $(BENCH_PARTS) installable $(SERIES:%=build/kernels/%/module/hopper.ko)
 test: NEEDS += build/tests/no-chance.so build/released/build/bin/hopper
+test: NEEDS += build/kernels/rt/module/hopper.ko $(patsubst %,build/headers/%/compiled,newest arm64 armhf)
 test: lab
 	$(AS_ROOT) $(VENV)/bin/python -B -m pytest -n 2 --dist loadgroup $(PYTEST)
 
@@ -233,6 +258,27 @@ test-upgrade: lab
 test-debug: NEEDS = build/tests/no-chance.so build/kernels/debug/module/hopper.ko
 test-debug: lab
 	$(AS_ROOT) env HOPPER_KERNELS=debug $(VENV)/bin/python -B -m pytest -m guest $(PYTEST)
+
+# Two at a time, each in a run of its own, since many tests take only the last of HOPPER_KERNELS.
+test-platforms: NEEDS = build/tests/no-chance.so userland-arm64 userland-armhf
+test-platforms: NEEDS += $(patsubst %,build/kernels/%/module/hopper.ko,$(SERIES) $(NEWER) arm64-6.1 plain)
+test-platforms:
+	@scripts/install-packages platforms debug
+	@$(MAKE) -s lab NEEDS='$(NEEDS)'
+	@$(MAKE) -s -k -j2 --output-sync $(addprefix test-on-,$(PLATFORMS))
+
+test-on-marked:
+	$(AS_ROOT) env HOPPER_PLATFORMS=1 $(VENV)/bin/python -B -m pytest -m platforms $(PYTEST)
+
+test-on-armhf:
+	$(AS_ROOT) env HOPPER_KERNELS=armhf $(VENV)/bin/python -B -m pytest -m guest -k 'not kfuncs' \
+		@tests/platforms/module.txt $(PYTEST)
+
+test-on-%:
+	$(AS_ROOT) env HOPPER_KERNELS=$* $(VENV)/bin/python -B -m pytest -m guest \
+		@tests/platforms/router.txt @tests/platforms/module.txt $(PYTEST)
+	$(AS_ROOT) env HOPPER_NATIVE=$* $(VENV)/bin/python -B -m pytest -m 'not guest' \
+		@tests/platforms/without-module.txt $(PYTEST)
 
 test-mutants: NEEDS = build/kernels/6.12/release
 test-mutants: lab

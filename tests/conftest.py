@@ -6,10 +6,13 @@ import pytest
 
 from lab import boot
 from support import B4, SEALED, SERIES, Router, epoch, kernels
+from support.priorities import competing
 from support.topology import Cell, Wire
 
 # These start first, so that the short ones are left to even the workers out.
 LONGEST = [*reversed(SERIES), "test_no_loss", "test_controller", "test_links", "test_bench", "test_models"]
+# A guest of this kernel, without the module, takes the place of the running kernel.
+STAND_IN = os.environ.get("HOPPER_NATIVE")
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -29,6 +32,11 @@ def pytest_collection_modifyitems(items):
     items.sort(key=places.get)
 
 
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("platforms") and not os.environ.get("HOPPER_PLATFORMS"):
+        pytest.skip("needs the kernels of `make test-platforms`")
+
+
 @pytest.fixture(scope="session")
 def session_stack():
     with contextlib.ExitStack() as stack:
@@ -37,6 +45,10 @@ def session_stack():
 
 @pytest.fixture(scope="session")
 def native_machine(session_stack):
+    if STAND_IN:
+        machine = session_stack.enter_context(kernels.checking(STAND_IN, "modprobe.blacklist=hopper"))
+        session_stack.enter_context(competing(machine))
+        return machine
     if os.geteuid():
         pytest.skip("XDP on this kernel needs root")
     return session_stack.enter_context(boot.native())
@@ -49,12 +61,16 @@ def booted(session_stack):
     @functools.cache
     def boot_once(series):
         machine = session_stack.enter_context(kernels.checking(series))
+        if boot.architecture_of(series) == "armhf":
+            machine.root.run("modprobe hopper")
+            return machine, {}
         routers = {"portable": Router(machine), "endpoint": Wire(machine)}
         routers["endpoint"].install(
             epoch(addresses=[B4]), epoch(SEALED, 6, send=False, addresses=[B4]), options="--bpf"
         )
         machine.root.run("modprobe hopper")
         routers["tuned"] = Router(machine)
+        session_stack.enter_context(competing(machine))
         return machine, routers
 
     return boot_once
@@ -76,7 +92,7 @@ def guest(request, booted):
 def machine_for(request, booted, name):
     if name != "bpf":
         return booted(name)[0]
-    if os.path.exists("/sys/module/hopper"):
+    if not STAND_IN and os.path.exists("/sys/module/hopper"):
         pytest.skip("this kernel has the module, so hosts would not fall back on BPF")
     return request.getfixturevalue("native_machine")
 

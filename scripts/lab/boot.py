@@ -9,6 +9,7 @@ import subprocess
 import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from lab import PATH, ROOT
 from lab.machine import Machine, Node
@@ -17,10 +18,24 @@ _AGENT = ["/usr/bin/env", "-i", f"PATH={PATH}", f"PYTHONPATH={ROOT}/scripts", "/
 _AGENT += ["from lab.agent import serve; serve()"]
 _BOOT_MODULES = ["virtio_pci", "virtio_console", "9pnet_virtio", "9p", "overlay"]
 
-# QEMU is slow at five levels of page tables, at `rep movsb` and at saving wide registers.
-_CPU = "max,la57=off,erms=off,fsrm=off,xsave=off,avx=off,avx2=off"
-# At random addresses, each program's code would be translated anew at every start. ACPI takes seconds to route an IRQ.
-_OPTIONS = "console=ttyS0 loglevel=5 panic=-1 oops=panic mitigations=off cryptomgr.notests norandmaps acpi=noirq"
+
+class _Board(NamedTuple):
+    emulator: str
+    options: str
+
+
+_BOARDS = {
+    # QEMU is slow at five levels of page tables, at `rep movsb` and at saving wide registers.
+    # ACPI takes seconds to route an IRQ.
+    "amd64": _Board(
+        "qemu-system-x86_64 -cpu max,la57=off,erms=off,fsrm=off,xsave=off,avx=off,avx2=off", "console=ttyS0 acpi=noirq"
+    ),
+    "arm64": _Board("qemu-system-aarch64 -machine virt -cpu cortex-a72", "console=ttyAMA0"),
+    # Debian's kernel cannot reach a PCI bus above 4 GB.
+    "armhf": _Board("qemu-system-arm -machine virt,highmem=off -cpu cortex-a15", "console=ttyAMA0"),
+}
+# At random addresses, each program's code would be translated anew at every start.
+_OPTIONS = "loglevel=5 panic=-1 oops=panic mitigations=off cryptomgr.notests norandmaps"
 
 # Any oops, warning or damaged allocation ends the guest, and with it the test.
 # The caches that are left out hold only processes' memory maps and files, and take most of the time to start a program.
@@ -39,14 +54,30 @@ def native() -> Iterator[Machine]:
         yield machine
 
 
+def architecture_of(series: str) -> str:
+    """Debian's name for it."""
+    return next((name for name in _BOARDS if series.startswith(name)), "amd64")
+
+
+def _replacements(tree: Path) -> dict[Path, Path]:
+    """The folders of this machine in whose place a guest sees others."""
+    folders = {}
+    if (architecture := architecture_of(tree.name)) != "amd64":
+        foreign = Path(ROOT, "build", architecture)
+        folders[Path("/usr")] = foreign / "root/usr"
+        folders |= {Path(ROOT, name): foreign / name for name in ("build/bin", "build/tests")}
+    return folders | {Path("/usr/lib/modules"): tree / "lib/modules"}
+
+
 def _make_initramfs(tree: Path, folder: Path) -> Path:
+    replacements = _replacements(tree)
     contents = folder / "initramfs"
     (contents / "bin").mkdir(parents=True)
     (contents / "modules").mkdir()
-    shutil.copy("/bin/busybox", contents / "bin")
+    shutil.copy(replacements.get(Path("/usr"), Path("/")) / "bin/busybox", contents / "bin")
     shutil.copyfile(Path(__file__).with_name("guest-init"), contents / "init")
     (contents / "init").chmod(0o755)
-    (contents / "kernel-tree").write_text(str(tree))
+    (contents / "replacements").write_text("".join(f"{old}\n{new}\n" for old, new in replacements.items()))
     (contents / "agent").write_text(shlex.join(_AGENT))
 
     release = (tree / "release").read_text().strip()
@@ -74,16 +105,22 @@ def guest(
     Its only network cards, eth0 and up, lead to the TAP devices `taps` of the native node `beside`.
     """
     tree = Path(ROOT, "build/kernels", series)
+    board = _BOARDS[architecture_of(series)]
     ours, theirs = socket.socketpair()
     with tempfile.TemporaryDirectory() as name, ours:
         console = Path(name, "console")
         command = shlex.split(
-            f"qemu-system-x86_64 -nodefaults -display none -no-reboot -accel tcg -cpu {_CPU} -m 1536"
+            f"{board.emulator} -nodefaults -display none -no-reboot -accel tcg -m 1536"
             " -virtfs local,path=/,mount_tag=outer,security_model=none,readonly=on,multidevs=remap"
             f" -chardev socket,id=agent,fd={theirs.fileno()} -device virtio-serial -device virtserialport,chardev=agent"
         )
         command += ["-smp", str(cpus), "-serial", f"file:{console}", "-kernel", str(tree / "vmlinuz"), *qemu]
-        command += ["-initrd", str(_make_initramfs(tree, Path(name))), "-append", f"{_OPTIONS} {options}"]
+        command += [
+            "-initrd",
+            str(_make_initramfs(tree, Path(name))),
+            "-append",
+            f"{board.options} {_OPTIONS} {options}",
+        ]
         for tap in taps:
             command += ["-netdev", f"tap,id={tap},ifname={tap},script=no,downscript=no"]
             command += ["-device", f"virtio-net-pci,netdev={tap},romfile="]

@@ -89,6 +89,8 @@ def test_every_length(hosting, suite):
 
 @in_guests
 def test_the_crypto_api_stands_in_for_the_aesni_routine(hosting, wire):
+    if hosting.root.run("uname -m") != "x86_64\n":
+        pytest.skip("only x86-64 has that routine")
     hosting.root.write("/sys/module/hopper/parameters/aesni", b"0")
     try:
         frames = [tagged(udp()), tagged(udp(V6)), flipped(tagged(udp()), -1)]
