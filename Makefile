@@ -247,7 +247,7 @@ test-firmware: lab
 	@test -f "$(HOPPER_FIRMWARE)" || { echo "Set HOPPER_FIRMWARE to an image of the sensor: see docs/firmware.md"; exit 1; }
 	@$(AS_ROOT) env HOPPER_FIRMWARE="$(abspath $(HOPPER_FIRMWARE))" $(VENV)/bin/python -B -m pytest tests/firmware $(PYTEST)
 
-test-packages: deb $(VENV)/tools
+test-packages: deb build/released-deb $(VENV)/tools
 	@scripts/install-packages guests
 	$(AS_ROOT) env HOPPER_PACKAGES="$(abspath build/deb)" $(VENV)/bin/python -B -m pytest -xv tests/packages $(PYTEST)
 

@@ -91,3 +91,9 @@ deb:
 	cd build/deb/source && env -u MAKEFLAGS -u MAKELEVEL dpkg-buildpackage --build=binary --no-sign
 	rm -rf build/deb/source
 	@ls build/deb/*.deb
+
+# The last release's packages, built by its own Makefile.
+build/released-deb:
+	rm -rf $@.new && mkdir -p $@.new && git archive $(RELEASED_COMMIT) | tar -xC $@.new
+	$(MAKE) -C $@.new deb
+	mv $@.new/build/deb $@ && rm -rf $@.new

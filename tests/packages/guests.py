@@ -19,7 +19,8 @@ from lab.boot import _CPU
 HERE = Path(__file__).parent
 WORK = Path(ROOT, "build/packages")
 BASE = WORK / "base"
-PATIENCE = 400
+# Seconds. DKMS builds the module in a guest once.
+PATIENCE = 1800
 STARTED = time.time()
 
 # The tests' only way in. No network reaches it.
@@ -69,7 +70,7 @@ def disk(packages, command):
         WORK.mkdir(parents=True, exist_ok=True)
         subprocess.run([HERE / "make-root", BASE], check=True)
     debs = [deb for pattern in re.findall(r"\./(\S+\.deb)", command) for deb in packages.glob(pattern)]
-    folder = WORK / "+".join(deb.name.partition("_")[0] for deb in debs)
+    folder = WORK / "+".join(deb.name.rpartition("_")[0] for deb in debs)
     facts = f"{command} {_SHELL} {_MASKED} {made.stat().st_mtime}".encode()
     digest = hashlib.sha256(b"".join([facts, *(deb.read_bytes() for deb in debs)])).hexdigest()
     if not (folder / digest).exists():
@@ -79,6 +80,10 @@ def disk(packages, command):
             (root / "etc/apt/apt.conf.d/unattended").write_text(_APT)
             (root / "etc/systemd/system/shell.service").write_text(_SHELL)
             (folder / "install.log").write_text(in_root(root, f"apt-get update; {command}; apt-get clean"))
+            # It would take a guest a minute.
+            in_root(root, "apt-cache gencaches")
+            for name in ("vmlinuz", "initrd.img"):
+                shutil.copy(root / os.readlink(root / name), folder / name)
             in_root(root, f"systemctl enable shell systemd-networkd; systemctl mask {_MASKED}")
             subprocess.run(["/sbin/mke2fs", "-q", "-t", "ext4", "-d", root, folder / "disk", "3G"], check=True)
         (folder / digest).touch()
@@ -86,12 +91,15 @@ def disk(packages, command):
 
 
 class Guest:
-    """Its only network cards are the sockets in `cables`, which lead to other guests."""
+    """Its only network cards are the sockets in `cables`, which lead to other guests. It can mount `inbox`."""
 
     def __init__(self, name, folder, cables):
         self.name, self.folder, self._cables, self._emulator = name, folder, cables, None
         self._disk = WORK / f"{name}.qcow2"
         self.console = WORK / f"{name}.console"
+        self.inbox = WORK / f"{name}.inbox"
+        shutil.rmtree(self.inbox, ignore_errors=True)
+        self.inbox.mkdir()
         create = ["qemu-img", "create", "-qf", "qcow2", "-F", "raw", "-b", folder / "disk", self._disk]
         subprocess.run(create, check=True)
 
@@ -102,7 +110,8 @@ class Guest:
         command = shlex.split(f"qemu-system-x86_64 -nodefaults -display none -no-reboot -accel tcg -cpu {_CPU} -m 768")
         command += ["-chardev", f"socket,id=shell,fd={theirs.fileno()}", "-device", "virtio-serial"]
         command += ["-device", "virtserialport,chardev=shell,name=shell", "-serial", f"file:{self.console}"]
-        command += ["-kernel", BASE / os.readlink(BASE / "vmlinuz"), "-initrd", BASE / os.readlink(BASE / "initrd.img")]
+        command += ["-kernel", self.folder / "vmlinuz", "-initrd", self.folder / "initrd.img"]
+        command += ["-virtfs", f"local,path={self.inbox},mount_tag=inbox,security_model=none,readonly=on"]
         command += ["-append", f"{_OPTIONS} systemd.hostname={self.name}"]
         command += ["-drive", f"file={self._disk},if=virtio,cache=unsafe"]
         for number, (cable, mac) in enumerate(self._cables):

@@ -1,39 +1,26 @@
-"""The packages in HOPPER_PACKAGES, by the commands of the manual. The tests share one plant, and go in order.
+"""The packages in HOPPER_PACKAGES, by the commands of the manual. The tests share one plant, and go in order."""
 
-admin 10.0.1.5 ──┐
-                 ├── br0 router eth2 ── plc 10.0.2.21
-scada 10.0.1.10 ─┘
-"""
-
-import os
 import re
-import socket
 import subprocess
-from contextlib import ExitStack
-from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
-from guests import BASE, WORK, Guest, disk, in_root, overlay
-
-from lab import ROOT
-
-PACKAGES = Path(os.environ.get("HOPPER_PACKAGES", ""))
-pytestmark = pytest.mark.skipif(
-    "HOPPER_PACKAGES" not in os.environ, reason="the packages take minutes to test: run 'make test-packages'"
+from guests import BASE, WORK, disk, in_root, overlay
+from tutorial import (
+    PACKAGES,
+    POLICY,
+    STATE,
+    assert_enforced,
+    commands,
+    installed,
+    losing_no_ping,
+    needs_the_packages,
+    reaches,
+    restarting,
+    set_up,
 )
 
-MANUAL = "".join(Path(ROOT, "docs", page).read_text() for page in ("tutorial.md", "install.md"))
-POLICY = re.search(r"```yaml\n(.*?)```", MANUAL, re.DOTALL)[1]
-STATE = "--state /var/lib/hopper-domain"
-SECTIONS = {"admin": "The controller", "router": "A router", "plc": "A host", "scada": "A host with no module"}
-ADDRESSES = {"admin": "10.0.1.5", "scada": "10.0.1.10", "plc": "10.0.2.21"}
-ROUTER = {
-    "br0.netdev": "[NetDev]\nName=br0\nKind=bridge\nMACAddress=02:00:00:00:01:01\n",
-    "br0.network": "[Match]\nName=br0\n[Network]\nAddress=10.0.1.1/24\nIPForward=ipv4\n",
-    "ports.network": "[Match]\nName=eth0 eth1\n[Network]\nBridge=br0\n",
-    "eth2.network": "[Match]\nName=eth2\n[Network]\nAddress=10.0.2.1/24\n",
-}
+pytestmark = needs_the_packages
+
 # Another suite, and links of both kinds to a site that never answers.
 WIDER = POLICY.replace("forwarders:\n", "forwarders:\n  far: {class: far, address: 10.0.9.2}\n") + (
     "links:\n"
@@ -44,50 +31,10 @@ WIDER = POLICY.replace("forwarders:\n", "forwarders:\n  far: {class: far, addres
 WIDER = WIDER.replace("siphash-chacha20", "speck-blake3")
 
 
-def commands(heading):
-    section = re.search(rf"^#+ {heading}\n(.*?)^#", MANUAL, re.MULTILINE | re.DOTALL)[1]
-    return re.findall(r"^    (\S.*)", section, re.MULTILINE)
-
-
-def reaches(guest, name, seconds=60):
-    return guest.attempt(f"timeout {seconds} sh -c 'until ping -c 1 -W 2 {ADDRESSES[name]}; do sleep 1; done'")[0] == 0
-
-
-def assert_enforced(plant):
-    assert reaches(plant.scada, "plc")
-    assert not reaches(plant.plc, "scada", 4)
-    host, bare, router = (guest.json("hopperctl show") for guest in (plant.plc, plant.scada, plant.router))
-    assert host["host"]["datapath"] == "module" and host["passed"]
-    assert bare["host"]["datapath"] == "bpf" and bare["passed"]
-    assert router["passed"]
-    paths = plant.router.run("hopperctl show")
-    assert all(re.search(rf"eth{number}\W+tuned", paths) for number in range(3)), paths
-
-
 @pytest.fixture(scope="module")
 def plant():
-    disks = {name: disk(PACKAGES, commands(heading)[0]) for name, heading in SECTIONS.items()}
-    with ExitStack() as stack:
-        cables = {name: [] for name in SECTIONS}
-        for number, name in enumerate(ADDRESSES):
-            for side, (owner, end) in enumerate(zip((name, "router"), socket.socketpair(), strict=True)):
-                cables[owner].append((stack.enter_context(end), f"02:00:00:00:1{side}:0{number}"))
-        guests = {name: Guest(name, disks[name], cables[name]) for name in SECTIONS}
-        for guest in guests.values():
-            stack.callback(guest.cut_power)
-            guest.start()
-        for name, guest in guests.items():
-            guest.wait_until_up()
-            files = ROUTER
-            if address := ADDRESSES.get(name):
-                settings = f"Address={address}/24\nGateway={address.rpartition('.')[0]}.1\n"
-                files = {"eth0.network": f"[Match]\nName=eth0\n[Network]\n{settings}"}
-            for file, text in files.items():
-                guest.write(f"/etc/systemd/network/{file}", text.encode())
-            guest.run("systemctl restart systemd-networkd")
-        for guest in guests.values():
-            guest.run("systemctl is-system-running --wait")
-        yield SimpleNamespace(**guests, nodes=[guests[name] for name in ("router", "plc", "scada")])
+    with installed(PACKAGES) as plant:
+        yield plant
 
 
 def test_lintian_has_no_complaint():
@@ -111,13 +58,7 @@ def test_dkms_has_built_and_signed_the_module(plant):
 
 
 def test_the_manual_sets_up_a_plant(plant):
-    plant.admin.write("plant.yaml", POLICY.encode())
-    for guest in (plant.admin, *plant.nodes):
-        if guest is not plant.admin:
-            guest.write(f"{guest.name}.enrolment", plant.admin.read(f"enrolments/{guest.name}.enrolment"))
-        for command in commands(SECTIONS[guest.name])[1:]:
-            guest.run(command)
-    print(plant.admin.run(*commands("Checking")))
+    set_up(plant, POLICY)
     assert_enforced(plant)
     before = plant.router.json("hopperctl show")["dropped"]["untagged"]
     assert not reaches(plant.admin, "plc", 4)
@@ -141,6 +82,15 @@ def test_the_sandboxes_let_operators_look_in(plant):
         print(guest.attempt("hopperctl doctor")[1])
 
 
+def test_hopperd_guards_its_hooks_from_inside_the_sandbox(plant):
+    assert "hopper" not in plant.scada.run("tc filter show dev eth0 ingress"), "this kernel has tcx"
+    before = plant.router.run("systemctl show -P MainPID hopperd")
+    plant.router.run("ip link set dev eth2 xdpdrv off; ip link set dev eth2 xdpgeneric off")
+    plant.router.run("timeout 60 sh -c 'until ip -d link show dev eth2 | grep hopper_xdp; do sleep 1; done'")
+    assert plant.router.run("systemctl show -P MainPID hopperd") == before
+    assert_enforced(plant)
+
+
 def test_the_other_suite_and_site_links_work(plant):
     plant.admin.write("plant.yaml", WIDER.encode())
     plant.admin.run(f"hopper apply plant.yaml --wait 3m {STATE}; hopper rekey --control --wait 3m {STATE}")
@@ -151,17 +101,11 @@ def test_the_other_suite_and_site_links_work(plant):
     assert_enforced(plant)
 
 
-def test_an_upgrade_loses_no_packet(plant):
-    plant.scada.run(f"ping -n -i 0.05 {ADDRESSES['plc']} >pings 2>&1 & echo $! >pinger")
-    for guest in (plant.admin, *plant.nodes):
-        package, unit = ("admin", "hopper-controller") if guest is plant.admin else ("node", "hopperd")
-        before = guest.run(f"systemctl show -P MainPID {unit}")
-        guest.run(f"dpkg -i hopper-{package}_*.deb; systemctl is-active {unit}")
-        assert guest.run(f"systemctl show -P MainPID {unit}") != before
-    output = plant.scada.run("sleep 3; kill $(cat pinger); cat pings")
-    answered = sorted(map(int, re.findall(r"bytes from .* icmp_seq=(\d+)", output)))
-    print(f"{len(answered)} pings during the upgrade")
-    assert len(answered) > 100 and answered == list(range(1, len(answered) + 1))
+def test_the_next_upgrade_loses_no_packet(plant):
+    with losing_no_ping(plant):
+        for guest in (plant.admin, *plant.nodes):
+            with restarting(guest):
+                guest.run(f"dpkg -i hopper-{'admin' if guest is plant.admin else 'node'}_*.deb")
     assert_enforced(plant)
 
 
@@ -197,8 +141,11 @@ def test_removing_leaves_the_network_working(plant):
         "systemctl stop hopperd; ip neighbour replace 10.0.2.21 dev eth2 lladdr 2:0:0:0:0:9 proto 72 nud permanent;"
         "tc qdisc add dev eth2 clsact; tc filter add dev eth2 ingress pref 1 handle 0x6a7e bpf da bytecode '1,6 0 0 2'"
     )
+    assert plant.scada.run("grep -c bpf_prog_.*_hopper_ /proc/kallsyms") != "0"
     for guest in plant.nodes:
         assert "still in the kernel" not in guest.run(purge)
+        # `ip` and `tc` do not show what is attached by tcx.
+        guest.run("timeout 60 sh -c 'while grep -m 1 bpf_prog_.*_hopper_ /proc/kallsyms; do sleep 1; done'")
         assert re.findall(".*(?:hopper|xdp|macsec).*", guest.run("ip -d link")) == []
         assert guest.run("find /sys/fs/bpf /var/lib /usr/sbin -name '*hopper*'") == ""
         assert guest.attempt("systemctl is-active hopperd")[1] == "inactive"
