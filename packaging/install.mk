@@ -14,6 +14,9 @@ DATA := install -D -m 644
 MANUAL := build/manual/hopper.1
 SCHEMA := build/policy.schema.json
 SOURCES := Makefile Kconfig $(wildcard .config) LICENSE LICENSES bpf common debian docs examples kernel packaging scripts userspace
+# Empty on another distribution.
+DEBIAN_SUITE := $(shell . /etc/os-release 2>/dev/null && test "$$ID" = debian && echo "$$VERSION_CODENAME")
+SYSROOT := build/sysroots/$(DEBIAN_SUITE)-arm64
 
 # $(call fill,template,target,mode)
 define fill
@@ -21,7 +24,7 @@ define fill
 		packaging/$1.in | install -D -m $3 /dev/stdin $2
 endef
 
-.PHONY: installable install install-node install-admin install-module install-dkms uninstall deb
+.PHONY: installable install install-node install-admin install-module install-dkms uninstall deb deb-native deb-arm64
 
 installable: node build/libblake3.so $(SCHEMA) $(MANUAL)
 
@@ -83,14 +86,30 @@ uninstall:
 		$(addprefix $(DESTDIR)$(ZSH_DIR)/,_hopper _hopperctl) $(DESTDIR)$(WIRESHARK_DIR)/hopper.lua $(MODULE_DIR)/hopper.ko
 	rm -rf $(DESTDIR)$(PYTHON_DIR)/hopper $(addprefix $(TO)/,lib/hopper share/hopper share/doc/hopper-node share/doc/hopper-admin)
 
-# debhelper writes all over its tree, so it gets a copy.
-deb:
+# $(call package,folder,command): debhelper writes all over its tree, so it gets a copy.
+define package
+	rm -rf $1/source $1/hopper[-_]* && mkdir -p $1/source
+	tar -c --exclude=__pycache__ --exclude='*.egg-info' $(SOURCES) | tar -x -C $1/source
+	cd $1/source && env -u MAKEFLAGS -u MAKELEVEL $2 --build=binary --no-sign
+	rm -rf $1/source
+endef
+
+deb: deb-native $(if $(and $(DEBIAN_SUITE),$(filter x86_64,$(shell uname -m))),deb-arm64)
+	@find build/deb -name '*.deb' | sort
+
+deb-native:
 	@scripts/install-packages build deb
-	rm -rf build/deb && mkdir -p build/deb/source
-	tar -c --exclude=__pycache__ --exclude='*.egg-info' $(SOURCES) | tar -x -C build/deb/source
-	cd build/deb/source && env -u MAKEFLAGS -u MAKELEVEL dpkg-buildpackage --build=binary --no-sign
-	rm -rf build/deb/source
-	@ls build/deb/*.deb
+	$(call package,build/deb,dpkg-buildpackage)
+
+# dpkg would look for the build dependencies among its own arm64 packages.
+deb-arm64: $(SYSROOT)/DEBIAN/shlibs
+	@scripts/install-packages build deb cross
+	$(call package,build/deb/arm64,SYSROOT=$(abspath $(SYSROOT)) DEB_BUILD_OPTIONS=nocheck \
+		dpkg-buildpackage --host-arch=arm64 --no-check-builddeps)
+
+$(SYSROOT)/DEBIAN/shlibs: packaging/make-sysroot
+	@test -n "$(DEBIAN_SUITE)" || { echo "Cross-building needs Debian: run 'make deb' on an arm64 machine"; exit 1; }
+	@$< $(DEBIAN_SUITE) arm64 $(SYSROOT)
 
 # The last release's packages, built by its own Makefile.
 build/released-deb:

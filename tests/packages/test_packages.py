@@ -38,7 +38,7 @@ def plant():
 
 
 def test_lintian_has_no_complaint():
-    done = subprocess.run(["lintian", "--fail-on", "error,warning", *PACKAGES.glob("*.deb")], capture_output=True)
+    done = subprocess.run(["lintian", "--fail-on", "error,warning", *PACKAGES.rglob("*.deb")], capture_output=True)
     assert done.returncode == 0, done.stdout.decode()
 
 
