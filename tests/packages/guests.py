@@ -95,9 +95,9 @@ class Guest:
 
     def __init__(self, name, folder, cables):
         self.name, self.folder, self._cables, self._emulator = name, folder, cables, None
-        self._disk = WORK / f"{name}.qcow2"
-        self.console = WORK / f"{name}.console"
-        self.inbox = WORK / f"{name}.inbox"
+        self._disk = folder / f"{name}.qcow2"
+        self.console = folder / f"{name}.console"
+        self.inbox = folder / f"{name}.inbox"
         shutil.rmtree(self.inbox, ignore_errors=True)
         self.inbox.mkdir()
         create = ["qemu-img", "create", "-qf", "qcow2", "-F", "raw", "-b", folder / "disk", self._disk]

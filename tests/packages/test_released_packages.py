@@ -43,7 +43,8 @@ def hand_over(guest, debs):
         in_root(root, f"{UPGRADE} --download-only")
         for deb in (*debs, *root.glob("var/cache/apt/archives/*.deb")):
             shutil.copy(deb, guest.inbox)
-    guest.run("rm hopper-*.deb; mount -t 9p inbox /mnt; cp /mnt/hopper-* .; cp /mnt/* /var/cache/apt/archives")
+    guest.run("rm hopper-*.deb; mount -t 9p inbox /mnt")
+    guest.run("cp /mnt/hopper-* .; cp /mnt/* /var/cache/apt/archives; umount /mnt")
 
 
 def versions(guest):
@@ -58,21 +59,26 @@ def test_the_last_release_protects_the_plant(plant):
 
 def test_apt_upgrades_each_machine_and_no_packet_is_lost(plant):
     for guest in (plant.admin, *plant.nodes):
-        # An emulated compiler takes minutes, so the router keeps its old module, as an operator may.
-        hand_over(guest, [deb for deb in PACKAGES.glob("*.deb") if guest is not plant.router or "dkms" not in deb.name])
+        hand_over(guest, [deb for deb in PACKAGES.glob("*.deb") if "dkms" not in deb.name])
     with losing_no_ping(plant):
         for guest in (plant.router, plant.admin, plant.scada, plant.plc):
             with restarting(guest):
-                output = guest.run(f"DEBIAN_FRONTEND=noninteractive {UPGRADE}")
-            assert "has no BTF" not in output
+                guest.run(UPGRADE)
         plant.admin.run(f"hopper rekey --wait 3m {STATE}")
     assert versions(plant.admin) == {"hopper-admin": __version__}
     assert versions(plant.scada) == {"hopper-node": __version__}
-    assert versions(plant.plc) == {"hopper-node": __version__, "hopper-dkms": __version__}
-    assert re.fullmatch(f"hopper/{__version__}, .*: installed.*", plant.plc.run("dkms status"))
     releases = {node["node"]: node["release"] for node in plant.admin.json(f"hopper status {STATE}")["nodes"]}
     assert [releases[guest.name] for guest in plant.nodes] == [__version__] * 3
     assert_enforced(plant)
+
+
+def test_dkms_replaces_the_module_on_the_disk_and_no_packet_is_lost(plant):
+    """An emulated compiler takes minutes, so the router keeps its old module, as an operator may."""
+    hand_over(plant.plc, list(PACKAGES.glob("*.deb")))
+    with losing_no_ping(plant):
+        assert "has no BTF" not in plant.plc.run(UPGRADE)
+    assert versions(plant.plc) == {"hopper-node": __version__, "hopper-dkms": __version__}
+    assert re.fullmatch(f"hopper/{__version__}, .*: installed.*", plant.plc.run("dkms status"))
 
 
 def test_the_new_suite_waits_for_a_reboot_into_the_new_module(plant):

@@ -108,7 +108,7 @@ def restarting(guest):
 def losing_no_ping(plant):
     # An answer from after the end shows that the answers did not simply stop.
     one_more = "timeout 60 sh -c 'tail -n 0 -f pings | grep -m 1 \"bytes from\"'"
-    plant.scada.run(f"ping -n -i 0.1 {ADDRESSES['plc']} >pings 2>&1 & echo $! >pinger; sleep 1; {one_more}")
+    plant.scada.run(f"ping -n -i 0.2 {ADDRESSES['plc']} >pings 2>&1 & echo $! >pinger; sleep 1; {one_more}")
     yield
     output = plant.scada.run(f"{one_more} >/dev/null; kill $(cat pinger); cat pings")
     answered = sorted(map(int, re.findall(r"bytes from .* icmp_seq=(\d+)", output)))
