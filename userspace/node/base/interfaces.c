@@ -3,6 +3,7 @@
 #include <linux/sockios.h>
 #include <net/if.h>
 #include <net/if_arp.h>
+#include <linux/if.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/ioctl.h>
@@ -37,6 +38,8 @@ static int take_link(const struct nlmsghdr *message, void *into)
 		.index = info->ifi_index,
 		.flags = info->ifi_flags,
 		.mtu = u32_of(attribute_of(message, IFLA_MTU)),
+		.max_mtu = u32_of(attribute_of(message, IFLA_MAX_MTU)),
+		.has_carrier = info->ifi_flags & IFF_LOWER_UP,
 		.master = u32_of(attribute_of(message, IFLA_MASTER)),
 		.lower = attribute_of(message, IFLA_LINK_NETNSID) ? 0 : u32_of(attribute_of(message, IFLA_LINK)),
 		.program_id = u32_of(rtnl_nested(xdp, IFLA_XDP_PROG_ID)),

@@ -15,11 +15,13 @@ struct link {
 	u32 index;
 	u32 flags; /* IFF_* */
 	u32 mtu;
+	u32 max_mtu; /* or 0 */
 	u32 master; /* the bridge or bond that it is in, or 0 */
 	u32 lower; /* the interface that it is stacked on, or a veth's peer; 0 if that is in another namespace */
 	u32 program_id;
 	u8 attached; /* XDP_ATTACHED_* */
 	bool is_port; /* frames enter the machine here, and not through an interface below */
+	bool has_carrier; /* it is up, and so is the link */
 	bool has_switch_id;
 	u16 ipvlan_mode; /* IPVLAN_MODE_* */
 };

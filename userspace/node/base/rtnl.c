@@ -158,6 +158,9 @@ int genl_begin(struct rtnl_request *request, const char *family, u8 version, u8 
 {
 	u16 number = 0;
 
+	generic = generic ?: genl_open();
+	if (!generic)
+		return -1;
 	if (genl_find_family(generic, family, &number)) {
 		errno = errno == ENOENT ? EOPNOTSUPP : errno;
 		return -1;
@@ -166,9 +169,14 @@ int genl_begin(struct rtnl_request *request, const char *family, u8 version, u8 
 	return 0;
 }
 
+int genl_ask_for(struct rtnl_request *request, mnl_cb_t take, void *into)
+{
+	return netlink_ask(generic, &request->message, take, into);
+}
+
 int genl_ask(struct rtnl_request *request)
 {
-	return netlink_ask(generic, &request->message, NULL, NULL);
+	return genl_ask_for(request, NULL, NULL);
 }
 
 static const struct nlattr *find(const void *start, size_t len, u16 type)

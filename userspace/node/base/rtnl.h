@@ -38,9 +38,10 @@ int rtnl_ask(struct rtnl_request *request, mnl_cb_t take, void *into);
 const struct nlattr *rtnl_attribute(const struct nlmsghdr *message, size_t size, u16 type);
 const struct nlattr *rtnl_nested(const struct nlattr *nest, u16 type);
 
-/* Commands to a family of generic netlink, whose module is loaded if need be. Both set errno and say nothing. */
+/* Commands to a family of generic netlink, whose module is loaded if need be. They set errno and say nothing. */
 int genl_begin(struct rtnl_request *request, const char *family, u8 version, u8 command);
 int genl_ask(struct rtnl_request *request);
+int genl_ask_for(struct rtnl_request *request, mnl_cb_t take, void *into);
 /* The same in parts, for a caller with a socket and larger messages of its own. */
 struct mnl_socket *genl_open(void);
 int genl_find_family(struct mnl_socket *socket, const char *name, u16 *number);

@@ -47,14 +47,15 @@ static bool kind_is(const struct nlmsghdr *message, const char *kind)
 static int take_filter(const struct nlmsghdr *message, void *into)
 {
 	const struct tcmsg *header = mnl_nlmsg_get_payload(message);
-	const struct nlattr *id = rtnl_nested(rtnl_attribute(message, sizeof(*header), TCA_OPTIONS), TCA_BPF_ID);
+	const struct nlattr *options = rtnl_attribute(message, sizeof(*header), TCA_OPTIONS);
+	const struct nlattr *id = rtnl_nested(options, TCA_BPF_ID), *len = rtnl_nested(options, TCA_BPF_OPS_LEN);
 	bool is_like_ours = kind_is(message, "bpf") && TC_H_MIN(header->tcm_info) == htons(ETH_P_ALL);
 	struct tc_list *list = into;
 
 	list->is_taken |= !is_like_ours;
 	if (is_like_ours && header->tcm_handle && list->count < TC_LIST_LEN)
-		list->all[list->count++] =
-			(struct tc_entry){ id ? mnl_attr_get_u32(id) : 0, header->tcm_handle, false };
+		list->all[list->count++] = (struct tc_entry){ id ? mnl_attr_get_u32(id) : 0, header->tcm_handle, false,
+							      len ? mnl_attr_get_u16(len) : 0 };
 	return MNL_CB_OK;
 }
 

@@ -19,6 +19,7 @@ struct tc_entry {
 	u32 program_id;
 	u32 handle;
 	bool by_tcx;
+	u16 code_len; /* the instructions of a classic filter */
 };
 
 /* What runs before any filter of the second priority, in that order. */

@@ -6,6 +6,7 @@
 #include "base/json.h"
 #include "base/reasons.h"
 #include "datapath/bypass.h"
+#include "datapath/forwarder/modes.h"
 #include "datapath/survey.h"
 #include "hopperctl/show.h"
 
@@ -47,6 +48,11 @@ static const char *stage_name(u8 stage)
 static const char *path_name(const struct xdp_interface *interface)
 {
 	return interface->tuned ? "tuned" : "portable";
+}
+
+static const char *mode_name(const struct xdp_interface *interface)
+{
+	return mode_names[interface->is_generic ? MODE_GENERIC : MODE_NATIVE];
 }
 
 static void print_epochs(const char *kind, const struct hopper_epoch_summary *epochs, u32 count)
@@ -139,8 +145,9 @@ static void print_forwarder(const struct node *node)
 	for (u32 i = 0; i < node->xdp.interface_count; i++) {
 		const struct xdp_interface *interface = &node->xdp.interfaces[i];
 
-		printf("  interface: %s, %s crypto%s\n", interface->name, path_name(interface),
-		       node->host.socket && !interface->tuned ? " (attach it again to try the module's)" : "");
+		printf("  interface: %s, %s crypto%s, %s mode%s\n", interface->name, path_name(interface),
+		       node->host.socket && !interface->tuned ? " (attach it again to try the module's)" : "",
+		       mode_name(interface), interface->has_frags ? " with xdp.frags" : "");
 	}
 	if (!node->xdp.interface_count)
 		puts("  attached to no interface, so nothing is checked");
@@ -253,7 +260,8 @@ static json_t *forwarder_json(const struct hopper_summary *summary, const struct
 
 	for (const struct xdp_interface *one = xdp->interfaces; one < xdp->interfaces + xdp->interface_count; one++)
 		json_array_append_new(interfaces,
-				      json_pack("{so ss}", "name", json_text(one->name), "crypto", path_name(one)));
+				      json_pack("{so ss ss sb}", "name", json_text(one->name), "crypto", path_name(one),
+						"mode", mode_name(one), "frags", one->has_frags));
 	return json_pack("{ss ss si so}", "stage", stage_name(summary->transit_stage), "replay",
 			 summary->limits_replays ? "limit" : "off", "exempt", summary->exempt_count, "interfaces",
 			 interfaces);

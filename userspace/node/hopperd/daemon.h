@@ -31,6 +31,7 @@ struct daemon {
 	const char *state;
 	const char *bundle_path; /* or null */
 	const char *object_path; /* or null */
+	struct wishes wishes;
 
 	/* Of the bundle in force. Its data keys are in the kernel and on the disk, and not here. */
 	bool has_bundle;

@@ -51,7 +51,7 @@ static void mend(struct daemon *daemon)
 	site_links_sync(&daemon->site_links);
 	/* A router that was unloaded stays closed. */
 	if (daemon->has_bundle)
-		attach_sync(&daemon->attachments, hopper_is_forwarder(&daemon->summary), daemon_settings(daemon));
+		attach_sync(&daemon->attachments, &daemon->wishes, &daemon->summary, daemon_settings(daemon));
 	if (guard->neighbours_are_due || guard->neighbour_problem[0]) {
 		failure_forget();
 		neighbours_sync(daemon_settings(daemon));

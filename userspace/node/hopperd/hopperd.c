@@ -32,20 +32,26 @@ enum source {
 };
 
 static const char usage[] =
-	"Usage: hopperd [--bundle FILE] [--bpf] [--metrics ADDRESS:PORT] [--object FILE] [--state DIR]\n"
+	"Usage: hopperd [--bundle FILE] [--bpf] [--metrics ADDRESS:PORT] [--object FILE] [--state DIR] [--xdp MODE]\n"
 	"\n"
 	"  --bundle FILE           load this bundle or enrolment, and again on SIGHUP; otherwise the last good bundle\n"
 	"  --bpf                   on a host, tag in BPF even if the module could be loaded\n"
 	"  --metrics ADDRESS:PORT  where to serve Prometheus metrics, or off (" DEFAULT_METRICS ")\n"
 	"  --object FILE           the XDP object for a router or bridge (the one installed with this program)\n"
 	"  --state DIR             where this node keeps its files (" DEFAULT_STATE ")\n"
+	"  --xdp MODE              auto, native or generic, for a router's ports; 'lan*=generic' is for some of them\n"
 	"  --help, --version\n";
 
 static const struct option options[] = {
-	{ "bundle", required_argument, NULL, 'b' }, { "metrics", required_argument, NULL, 'm' },
-	{ "object", required_argument, NULL, 'o' }, { "state", required_argument, NULL, 's' },
-	{ "help", no_argument, NULL, 'h' },	    { "version", no_argument, NULL, 'V' },
-	{ "bpf", no_argument, NULL, 'B' },	    {},
+	{ "bundle", required_argument, NULL, 'b' },
+	{ "metrics", required_argument, NULL, 'm' },
+	{ "object", required_argument, NULL, 'o' },
+	{ "state", required_argument, NULL, 's' },
+	{ "help", no_argument, NULL, 'h' },
+	{ "version", no_argument, NULL, 'V' },
+	{ "bpf", no_argument, NULL, 'B' },
+	{ "xdp", required_argument, NULL, 'x' },
+	{},
 };
 
 static int open_signals(void)
@@ -157,11 +163,14 @@ int main(int argc, char **argv)
 			errx(EXIT_USAGE, "cannot read the options; see 'hopperd --help'");
 		if (option == 'h' || option == 'V')
 			return fputs(option == 'h' ? usage : "hopperd " HOPPER_RELEASE "\n", stdout) < 0;
+		if (option == 'x' && !wishes_add(&daemon.wishes, optarg))
+			errx(EXIT_USAGE,
+			     "--xdp takes auto, native or generic, or one of them after PATTERN=, not \"%s\"", optarg);
 		if (option == 'B')
 			bpf_backend_preferred = true;
 		else if (option == 'm')
 			metrics = optarg;
-		else
+		else if (option != 'x')
 			*(option == 'b' ? &daemon.bundle_path :
 			  option == 'o' ? &daemon.object_path :
 					  &daemon.state) = optarg;

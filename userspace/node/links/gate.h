@@ -11,6 +11,14 @@ int gate_allow_only(u32 ifindex, u16 first, u16 second);
 bool gate_is_in_place(u32 ifindex);
 /* Lets nothing in, until gate_unblock(). */
 int gate_block(u32 ifindex);
+bool gate_blocks(u32 ifindex);
 void gate_unblock(u32 ifindex);
+
+/* Drops the frames that have more VLAN tags than the verifier looks behind. It takes the place of gate_block(). */
+int gate_limit_vlans(u32 ifindex);
+bool gate_limits_vlans(u32 ifindex);
+void gate_unlimit_vlans(u32 ifindex);
+/* Whether no other program's filter rules ours out. */
+bool gate_has_room(u32 ifindex);
 
 #endif

@@ -18,6 +18,14 @@
 
 enum { PREFIX_LEN = sizeof(PREFIX) - 1, ALIAS_SIZE = 32, OUTER_TTL = 64 };
 
+u32 tunnel_outer_mtu(const struct hopper_site_link *record)
+{
+	enum { UDP_AND_TUNNEL = 16, VLAN_TAG = 4 };
+	u32 frame = ETH_HLEN + MACSEC_OVERHEAD + hopper_get_be(16, record->mtu) + (record->bridge[0] ? VLAN_TAG : 0);
+
+	return hopper_ip_header_len(record->local.family) + UDP_AND_TUNNEL + frame;
+}
+
 bool is_tunnel(const struct link *link)
 {
 	return link && !strncmp(link->name, PREFIX, PREFIX_LEN) &&

@@ -20,6 +20,8 @@ bool is_tunnel(const struct link *link);
 bool is_on_tunnel(const struct links *links, const struct link *link);
 /* The tunnel that was built in full from this record, whatever its MTU was, or null. */
 const struct link *tunnel_find(const struct links *links, const struct hopper_site_link *record);
+/* The MTU that it takes of the foreign network. */
+u32 tunnel_outer_mtu(const struct hopper_site_link *record);
 /* Adopts or builds the devices, and brings them in line. Returns null, or the step that failed and set errno. */
 const char *tunnel_sync(struct tunnel *tunnel, const struct links *links, const struct hopper_site_link *record);
 /* Takes the MACsec device and its keys with it. */

@@ -6,13 +6,19 @@
 #include "base/faults.h"
 #include "base/interfaces.h"
 #include "base/store.h"
+#include "datapath/forwarder/modes.h"
 
 enum program { PROGRAM_PLAIN, PROGRAM_FRAGS, PROGRAMS };
+
+struct asked_port {
+	u32 index;
+	struct card card;
+};
 
 struct attachments {
 	int programs[PROGRAMS];
 	u32 ids[PROGRAMS]; /* 0 until the object is loaded */
-	u32 *ours; /* the interfaces that the bundle has asked for; one that was attached by hand stays so */
+	struct asked_port *ours; /* those that the bundle has asked for; one that was attached by hand stays so */
 	u32 count;
 	char problem[FAILURE_SIZE]; /* the first thing that could not be done, or empty */
 };
@@ -20,7 +26,8 @@ struct attachments {
 /* Puts these programs in place of earlier ones of HOPPER's, each at one instant. Needs CAP_SYS_ADMIN. */
 int attach_upgrade(const struct attachments *attachments);
 /* Attaches where the settings ask for it, and detaches where they no longer do. */
-void attach_sync(struct attachments *attachments, bool forwards, struct hopper_records settings);
+void attach_sync(struct attachments *attachments, const struct wishes *wishes, const struct hopper_summary *summary,
+		 struct hopper_records settings);
 /* Changes nothing. With empty `settings`, it asks only that some interface has the verifier. */
 void attach_survey(const struct links *links, struct hopper_records settings, struct faults *faults);
 

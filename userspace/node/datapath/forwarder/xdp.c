@@ -2,6 +2,7 @@
 #include <bpf/bpf.h>
 #include <bpf/libbpf.h>
 #include <errno.h>
+#include <linux/if_link.h>
 #include <linux/magic.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -87,7 +88,7 @@ int xdp_open_program(u32 id, bool *frags)
 	return -1;
 }
 
-static int adopt_program(struct xdp *xdp, const char *interface, u32 id)
+static int adopt_program(struct xdp *xdp, const char *interface, u32 id, bool is_generic)
 {
 	u32 map_ids[MAX_PROGRAM_MAPS];
 	struct bpf_prog_info info = { .nr_map_ids = MAX_PROGRAM_MAPS, .map_ids = (uintptr_t)map_ids };
@@ -97,7 +98,9 @@ static int adopt_program(struct xdp *xdp, const char *interface, u32 id)
 	if (program < 0)
 		return errno == ENOENT ? 0 : fail_errno("cannot open the XDP program on %s", interface);
 	if (!bpf_obj_get_info_by_fd(program, &info, &len) && is_ours(&info)) {
-		struct xdp_interface found = { .tuned = objects_calls_kfuncs(program) };
+		struct xdp_interface found = { .tuned = objects_calls_kfuncs(program),
+					       .is_generic = is_generic,
+					       .has_frags = strcmp(info.name, PROGRAM_PREFIX) };
 		bool current = false;
 
 		snprintf(found.name, sizeof(found.name), "%s", interface);
@@ -136,10 +139,10 @@ int xdp_find_attached(struct xdp *xdp)
 	if (!all)
 		return fail_errno("cannot list the interfaces");
 	for (struct if_nameindex *one = all; !result && one->if_index; one++) {
-		u32 id = 0;
+		LIBBPF_OPTS(bpf_xdp_query_opts, found);
 
-		if (!bpf_xdp_query_id(one->if_index, 0, &id) && id)
-			result = adopt_program(xdp, one->if_name, id);
+		if (!bpf_xdp_query(one->if_index, 0, &found) && found.prog_id)
+			result = adopt_program(xdp, one->if_name, found.prog_id, found.attach_mode == XDP_ATTACHED_SKB);
 	}
 	if_freenameindex(all);
 	return result;

@@ -11,6 +11,8 @@
 struct xdp_interface {
 	char name[IF_NAMESIZE];
 	bool tuned;
+	bool is_generic;
+	bool has_frags;
 };
 
 /* Usually one. Programs that were attached under different BPF file systems each bring their own. */

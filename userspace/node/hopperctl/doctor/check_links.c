@@ -14,6 +14,7 @@
 #include "datapath/forwarder/offloads.h"
 #include "datapath/neighbours.h"
 #include "hopperctl/doctor/doctor.h"
+#include "links/gate.h"
 
 enum { DEFAULT_MTU = 1500, MAX_DEPTH = 8 };
 
@@ -199,11 +200,23 @@ void check_xdp(struct exam *exam)
 		finding(exam, OK, NULL, "no other XDP program is in the way");
 }
 
-/* A delegate's programs run after the stack's own merging, and cut such packets up again. Only LRO is beyond them. */
-static bool offload_matters(const struct exam *exam, u8 use, enum offload offload)
+/* hopperd leaves it on where it must, and then needs its filter only to enforce. */
+static bool may_strip(const struct exam *exam, const struct link *link, enum offload offload)
 {
+	struct card card = card_of(link);
+
+	if (exam->node.forwarder.transit_stage == HOPPER_ENFORCE)
+		return gate_limits_vlans(link->index);
+	return offload_restarts(link, &card, offload) || offload_is_fixed(link->name, offload);
+}
+
+/* A delegate's programs run after the stack's own merging, and cut such packets up again. Only LRO is beyond them. */
+static bool offload_matters(const struct exam *exam, const struct link *link, enum offload offload)
+{
+	u8 use = use_of(exam, link);
+
 	if (use & (USE_VERIFIED | USE_PLANNED))
-		return true;
+		return offload_merges(offload) || !may_strip(exam, link, offload);
 	return exam->node.host.summary.is_delegate && use & (USE_INSIDE | USE_OUTSIDE) && offload == OFFLOAD_LRO;
 }
 
@@ -211,19 +224,26 @@ void check_offloads(struct exam *exam)
 {
 	for_each_link(link, &exam->links) {
 		const char *names = "", *settings = "";
-		bool merges = false;
+		bool merges = false, restarts = false, is_fixed = false;
 
 		for (int offload = 0; offload < OFFLOADS; offload++) {
-			if (!offload_matters(exam, use_of(exam, link), offload) || !offload_is_on(link->name, offload))
+			struct card card;
+
+			if (!offload_is_on(link->name, offload) || !offload_matters(exam, link, offload))
 				continue;
+			card = card_of(link);
 			names = text_of("%s%s%s", names, names[0] ? ", " : "", offload_names[offload]);
 			settings = text_of("%s %s off", settings, offload_names[offload]);
-			merges |= offload == OFFLOAD_LRO || offload == OFFLOAD_GRO;
+			merges |= offload_merges(offload);
+			restarts |= offload_restarts(link, &card, offload);
+			is_fixed |= offload_is_fixed(link->name, offload);
 		}
 		if (names[0])
-			finding(exam, merges ? PROBLEM : WARNING, text_of("ethtool -K %s%s", link->name, settings),
-				"%s %s before they are checked (%s)", link->name,
-				merges ? "merges frames" : "takes VLAN tags off frames", names);
+			finding(exam, merges ? PROBLEM : WARNING,
+				is_fixed && !merges ? START_DAEMON : text_of("ethtool -K %s%s", link->name, settings),
+				"%s %s before they are checked (%s)%s", link->name,
+				merges ? "merges frames" : "takes VLAN tags off frames", names,
+				restarts ? "; turning that off restarts the port" : "");
 	}
 	if (nothing_found(exam))
 		finding(exam, OK, NULL, "none is in the way");

@@ -23,6 +23,7 @@ static const struct check {
 	{ "neighbours", check_neighbours },
 	{ "bridges", check_bridges },
 	{ "xdp", check_xdp },
+	{ "cards", check_cards },
 	{ "offloads", check_offloads },
 	{ "mtu", check_mtu },
 	{ "firewall", check_firewall },

@@ -69,6 +69,7 @@ void check_neighbours(struct exam *exam);
 void check_xdp(struct exam *exam);
 void check_offloads(struct exam *exam);
 void check_mtu(struct exam *exam);
+void check_cards(struct exam *exam);
 
 void check_firewall(struct exam *exam);
 void check_nat(struct exam *exam);
