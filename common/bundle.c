@@ -2,6 +2,8 @@
 #include "bundle.h"
 
 static const char bad_record[] = "damaged: a record is not valid";
+static const char other_numbers[] = "it is for other numbers than this build's IP protocol " HOPPER_IP_PROTOCOL_TEXT
+				    " and EtherType " HOPPER_ETHERTYPE_TEXT;
 
 u32 hopper_crc32(const u8 *bytes, size_t len)
 {
@@ -249,6 +251,12 @@ static const char *read_setting(struct hopper_bundle *bundle, u32 type, const u8
 	case HOPPER_RECORD_REPLAY_LIMIT:
 		summary->limits_replays = true;
 		return len ? bad_record : NULL;
+	case HOPPER_RECORD_NUMBERS:
+		if (len != 3)
+			return bad_record;
+		return value[0] == HOPPER_IP_PROTOCOL && hopper_get_be(16, value + 1) == HOPPER_ETHERTYPE ?
+			       NULL :
+			       other_numbers;
 	case HOPPER_RECORD_NOTE:
 		return len <= HOPPER_MAX_NOTE ? NULL : bad_record;
 	}
@@ -384,6 +392,8 @@ static const char *read_records(struct hopper_bundle *bundle, const u8 *at, cons
 			return error;
 		section->end = at;
 	}
+	if (!HOPPER_HAS_DEFAULT_NUMBERS && !(bundle->needs.records >> HOPPER_RECORD_NUMBERS & 1))
+		return other_numbers;
 	return is_complete(summary) ? NULL : "damaged: a record is missing";
 }
 

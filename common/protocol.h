@@ -3,15 +3,13 @@
 #ifndef HOPPER_PROTOCOL_H
 #define HOPPER_PROTOCOL_H
 
-#include "platform.h"
+#include "numbers.h"
 
 /* The Python package has the same. */
 #define HOPPER_RELEASE "0.2.0"
 
 enum {
 	HOPPER_VERSION = 1,
-	HOPPER_IP_PROTOCOL = 253,
-	HOPPER_ETHERTYPE = 0x88b5,
 	HOPPER_HEADER_LEN = 16,
 	HOPPER_FRAGMENT_LEN = 8,
 	HOPPER_KEY_LEN = 16,

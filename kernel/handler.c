@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
-/* Protocol 253 in the IP stack: ICMP errors about tagged packets, and tagged packets that filter.c did not take. */
+/* Our protocol in the IP stack: ICMP errors about tagged packets, and tagged packets that filter.c did not take. */
 #include <linux/icmp.h>
 #include <net/ip6_route.h>
 #include <net/protocol.h>

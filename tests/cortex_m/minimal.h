@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
 /* A sensor on a bundle file: IPv4, one suite, one port and the smallest tables. */
 #define CONFIG_HOPPER_AES_SHA256 1
+#define CONFIG_HOPPER_IP_PROTOCOL 253
+#define CONFIG_HOPPER_ETHERTYPE 0x88b5
 #define CONFIG_HOPPER_BUNDLE_ROOM 1024
 #define CONFIG_HOPPER_MACS 10
 #define CONFIG_HOPPER_SENDERS 1

@@ -112,6 +112,10 @@ def test_a_refused_file_leaves_the_keys_in_force(board):
     assert (live(board), board.settings) == ([5], before)
 
 
+def test_a_bundle_for_other_numbers_is_refused(board):
+    assert "for other numbers" in board.take_file(encode(epoch(addresses=[B4]), numbers=(254, 0x88B5)))
+
+
 def test_it_says_that_it_reads_all_but_what_delegates_links_and_replay_limits_need(board):
     unread = {"DEVICE", "INSIDE", "OUTSIDE", "LINK", "LINK_KEY", "REPLAY_LIMIT", "PROTECTED"}
     assert board.abilities() == [{number for name, number in RECORDS.items() if name not in unread}, {1, 2, 3}]

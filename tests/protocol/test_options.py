@@ -1,14 +1,10 @@
 """Builds with parts left out by Kconfig."""
 
-import shutil
-import subprocess
-from pathlib import Path
-
 import pytest
 
 from hopper.protocol import ENCRYPTED, Parameters
-from lab import ROOT
 from support import ALL_SUITES, B4, V6, Router, encode, epoch, tagged, udp
+from support.builds import build_node
 from support.topology import Wire
 
 
@@ -21,12 +17,8 @@ from support.topology import Wire
     ],
 )
 def test_a_build_with_one_suite_works_and_refuses_what_it_lacks(native, tmp_path, kept, also_off, ipv6):
-    for name in ("Makefile", "Kconfig", "common", "bpf", "packaging", "userspace"):
-        source = Path(ROOT, name)
-        (shutil.copytree if source.is_dir() else shutil.copy)(source, tmp_path / name)
     off = [suite.upper().replace("-", "_") for suite in ALL_SUITES if suite != kept] + also_off
-    (tmp_path / ".config").write_text("".join(f"# CONFIG_HOPPER_{option} is not set\n" for option in off))
-    subprocess.run(["make", "-sj2", "CFLAGS=-O0", "node"], cwd=tmp_path, check=True)
+    build_node(tmp_path, "".join(f"# CONFIG_HOPPER_{option} is not set\n" for option in off))
 
     router, parameters = Router(native), Parameters(kept)
     router.node.run(f"ip -force link set dev plain xdp obj {tmp_path}/build/bpf/hopper.bpf.o sec xdp")

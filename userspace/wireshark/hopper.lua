@@ -2,7 +2,7 @@
 -- Shows the HOPPER header, and hands what follows to the dissector that the untagged packet would have had.
 -- It has no keys, and checks no tag. An encrypted payload stays as it is.
 
-local IP_PROTOCOL, ETHER_TYPE = 253, 0x88b5
+local DEFAULT_IP_PROTOCOL, DEFAULT_ETHER_TYPE = 253, 0x88b5
 local HEADER_SIZE, PIECE_SIZE, VERSION = 16, 8, 1
 local FRAGMENT, FIRST_CONTROL_EPOCH = 44, 128
 local PATIENCE = 30
@@ -40,6 +40,9 @@ hopper.fields, hopper.experts = field, { malformed }
 hopper.prefs.tags = Pref.enum("Tags", GUESS, "Whether tags start with the seal of siphash-chacha20", {
 	{ 1, "guess", GUESS }, { 2, "sealed", SEALED }, { 3, "unsealed", UNSEALED },
 }, false)
+hopper.prefs.ip_protocol = Pref.uint("IP protocol", DEFAULT_IP_PROTOCOL, "The nodes' HOPPER_IP_PROTOCOL")
+hopper.prefs.ethertype = Pref.string("EtherType", string.format("0x%04x", DEFAULT_ETHER_TYPE),
+	"The nodes' HOPPER_ETHERTYPE")
 
 local by_protocol, by_ether_type = DissectorTable.get("ip.proto"), DissectorTable.get("ethertype")
 local data, llc = Dissector.get("data"), Dissector.get("llc")
@@ -180,5 +183,18 @@ function hopper.dissector(buffer, pinfo, root)
 	return buffer:len()
 end
 
-by_protocol:add(IP_PROTOCOL, hopper)
-by_ether_type:add(ETHER_TYPE, hopper)
+local ip_protocol, ether_type = DEFAULT_IP_PROTOCOL, DEFAULT_ETHER_TYPE
+by_protocol:add(ip_protocol, hopper)
+by_ether_type:add(ether_type, hopper)
+
+function hopper.prefs_changed()
+	local protocol, kind = hopper.prefs.ip_protocol, tonumber(hopper.prefs.ethertype)
+	if protocol < 148 or protocol > 254 or not kind or kind < 0x0600 or kind > 0xfffe then
+		return report_failure("HOPPER needs an IP protocol from 148 to 254, and an EtherType from 0x0600 to 0xfffe")
+	end
+	by_protocol:remove(ip_protocol, hopper)
+	by_ether_type:remove(ether_type, hopper)
+	ip_protocol, ether_type = protocol, kind
+	by_protocol:add(ip_protocol, hopper)
+	by_ether_type:add(ether_type, hopper)
+end

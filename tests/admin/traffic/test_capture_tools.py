@@ -52,6 +52,14 @@ def untag(capsys, source):
         return json.loads(capsys.readouterr().out), list(reader)
 
 
+def test_tshark_takes_other_numbers(tmp_path):
+    in_ip, in_ethernet = tagged(udp(dport=7)), tagged_frame(bytes(ETHER)[:12] + GOOSE[16:])
+    others = [in_ip[:23] + bytes([200]) + in_ip[24:], in_ethernet[:12] + b"\x88\xb7" + in_ethernet[14:]]
+    path = write(tmp_path / "capture", [in_ip, in_ethernet, *others])
+    options = ["-o", "hopper.ip_protocol:200", "-o", "hopper.ethertype:0x88b7"]
+    assert tshark(path, "hopper.port", options=options) == [[""], [""], ["7"], [str(0x88B8)]]
+
+
 def test_tshark_decodes_what_is_inside(tmp_path):
     large = udp(V6, bytes(3000), dport=6000)
     frames = [

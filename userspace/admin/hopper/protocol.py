@@ -8,10 +8,10 @@ from hashlib import sha256
 from typing import NamedTuple
 
 from hopper.suites import SEALED_SUITE, SUITES
+from hopper.util import numbers
 
 VERSION = 1
-IP_PROTOCOL = 253
-ETHER_TYPE = 0x88B5
+IP_PROTOCOL, ETHER_TYPE = numbers.configured()
 # Version and flags, epoch, next protocol, tag length, port, instance, sequence number.
 HEADER = struct.Struct(">BBBBHHQ")
 HEADER_SIZE = HEADER.size

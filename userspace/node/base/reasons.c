@@ -11,7 +11,8 @@ const char *const verdict_names[] = { HOPPER_VERDICTS(HOPPER_AS_NAME) };
 
 const char *const usual_causes[HOPPER_VERDICT_COUNT] = {
 	[HOPPER_UNTAGGED] = "the sender has no keys, or the policy lacks a legacy rule",
-	[HOPPER_MALFORMED] = "a device on the path fragments packets or adds IP options",
+	[HOPPER_MALFORMED] = "a device on the path fragments packets or adds IP options, or another protocol uses "
+			     "HOPPER's numbers",
 	[HOPPER_UNKNOWN_EPOCH] = "a stale epoch: the sender or this node missed a rekey, or this node has no keys",
 	[HOPPER_NO_KEY] = "the destination is not in this node's bundle",
 	[HOPPER_WRONG_PORT] = "a port was changed on the path, or a sender tries its keys on another service",

@@ -7,9 +7,10 @@
 
 /* A later type of record stays out until the firmware does what it says. */
 const struct hopper_abilities hopper_firmware_abilities = {
-	.records = (HOPPER_RECORDS_UP_TO(HOPPER_RECORD_NETWORK) | RECORD(ROUTING)) &
-		   ~OF_DELEGATES_AND_LINKS & ~(HOPPER_HAS(FORWARDER) ? 0 : RECORD(ROOT_KEY)) &
-		   ~(HOPPER_SEALED_SUITES ? 0 : RECORD(NETWORK)),
+	.records =
+		(HOPPER_RECORDS_UP_TO(HOPPER_RECORD_NETWORK) | RECORD(ROUTING) | RECORD(NUMBERS)) &
+		~OF_DELEGATES_AND_LINKS & ~(HOPPER_HAS(FORWARDER) ? 0 : RECORD(ROOT_KEY)) &
+		~(HOPPER_SEALED_SUITES ? 0 : RECORD(NETWORK)),
 	.suites = HOPPER_BUILT_SUITES,
 };
 

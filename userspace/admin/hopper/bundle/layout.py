@@ -49,6 +49,7 @@ DEVICE = struct.Struct(">17sB6s16s")
 LINK = struct.Struct(">16sBBIHH17s17s16s17sB")
 GROUP = struct.Struct(">17sI")
 LINK_KEY = struct.Struct(f">I{LINK_KEY_SIZE}s")
+NUMBERS = struct.Struct(">BH")
 ISSUED = struct.Struct(">Q")
 EXPIRY = struct.Struct(f">QH?{FLOW.size}s")
 CRC_SIZE = 4
@@ -94,6 +95,7 @@ class Type(IntEnum):
     REPLAY_LIMIT = 29
     PROTECTED = 30
     ROUTING = 31
+    NUMBERS = 32
     NOTE = 0x8001
     ROUTER = 0x8002
     ISSUED = 0x8003

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from hopper.protocol import Flow, FreeBits, Parameters
+from hopper.protocol import ETHER_TYPE, IP_PROTOCOL, Flow, FreeBits, Parameters
 
 
 @dataclass
@@ -72,7 +72,8 @@ class Bundle:
     default to those of the data epochs' receivers that are not devices. `controllers` maps an address to its port.
     `kept` maps the number of an epoch that the node fills in from the bundle in force to whether it is for sending.
     `routers` maps an address to the length of its network's prefix. `protected` names a host's interfaces.
-    `issued` is when it was written, on the clock of its `expiries`.
+    `issued` is when it was written, on the clock of its `expiries`. `numbers` are the IP protocol number and the
+    EtherType that the node must be built with.
     """
 
     domain: str
@@ -105,6 +106,7 @@ class Bundle:
     protected: list[str] = field(default_factory=list)
     issued: int = 0
     expiries: list[Expiry] = field(default_factory=list)
+    numbers: tuple[int, int] = IP_PROTOCOL, ETHER_TYPE
 
     def __post_init__(self) -> None:
         if self.addresses is None:

@@ -10,6 +10,7 @@ from hopper.bundle.layout import BundleError, Type, require, unpack_address, unp
 from hopper.bundle.model import Bundle, BundleEpoch, Device, Expiry, Link
 from hopper.protocol import ENCRYPTED, KEY_SIZE, Flow, FreeBits, Parameters, cut, is_group
 from hopper.suites import SUITES
+from hopper.util import numbers
 
 _KNOWN_TYPES = frozenset(Type)
 _KEY_TYPES = (Type.ROOT_KEY, Type.RECEIVER, Type.FLOW, Type.REVOKED, Type.GROUP, Type.LINK_KEY, Type.NETWORK)
@@ -28,7 +29,7 @@ def decode(data: bytes) -> Bundle:
         zlib.crc32(data[: -layout.CRC_SIZE]).to_bytes(layout.CRC_SIZE) == data[-layout.CRC_SIZE :],
         "damaged bundle: wrong checksum",
     )
-    bundle = Bundle("", domain_id, "", serial, 0, {}, [])
+    bundle = Bundle("", domain_id, "", serial, 0, {}, [], numbers=numbers.DEFAULTS)
     legacy: dict[Type, list[bytes]] = defaultdict(list)
     try:
         require(zero == 0, "reserved bytes are set")
@@ -103,6 +104,8 @@ def _read_setting(bundle: Bundle, kind: Type, value: bytes) -> None:
     elif kind == Type.ROUTER:
         address, length = layout.ROUTER.unpack(value)
         bundle.routers[unpack_address(address)] = length
+    elif kind == Type.NUMBERS:
+        bundle.numbers = layout.NUMBERS.unpack(value)
     elif kind == Type.NOTE:
         bundle.note = value
     elif kind == Type.ISSUED:

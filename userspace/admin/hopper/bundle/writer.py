@@ -7,6 +7,7 @@ from hopper.bundle import layout
 from hopper.bundle.layout import BundleError, Type, pack_address, pack_flow, require
 from hopper.bundle.model import Bundle, BundleEpoch, Link
 from hopper.suites import SUITES
+from hopper.util import numbers
 
 
 def encode(bundle: Bundle) -> bytes:
@@ -42,6 +43,8 @@ def _records(bundle: Bundle) -> Iterator[tuple[Type, bytes]]:
     yield Type.DOMAIN, bundle.domain.encode()
     yield Type.NODE, bundle.node.encode()
     yield Type.MTU, bundle.mtu.to_bytes(2)
+    if bundle.numbers != numbers.DEFAULTS:
+        yield Type.NUMBERS, layout.NUMBERS.pack(*bundle.numbers)
     yield from _legacy_records(bundle)
     for address in bundle.addresses or ():
         yield Type.ADDRESS, pack_address(address)

@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from hopper.cli.arguments import parser
+from hopper.util import numbers
 from hopper.util.errors import HopperError
 
 
@@ -45,6 +46,12 @@ def _run(options: dict[str, Any]) -> int:
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command and return its exit status."""
     arguments = vars(parser().parse_args(argv))
+    try:
+        # Otherwise a wrong value would first show in an import.
+        numbers.configured()
+    except HopperError as error:
+        print(f"hopper: {error}", file=sys.stderr)
+        return 2
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             # Names are Unicode, and an ASCII locale mostly means that none was set, as under cron.

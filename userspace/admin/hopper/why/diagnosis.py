@@ -6,7 +6,7 @@ from hopper.domain import Domain
 from hopper.policy import channels
 from hopper.policy.channels import NONE, Grants, Pair
 from hopper.policy.services import SAME_PORT_REPLY, openings
-from hopper.protocol import REPLY, Flow, address_text
+from hopper.protocol import IP_PROTOCOL, REPLY, Flow, address_text
 from hopper.state.reports import OUTDATED_KEY, Sighting
 from hopper.state.samples import UNTAGGED_REASONS
 from hopper.state.survey import REVOKED, SILENT, UNENROLLED, UNHEARD, UPDATING, Row
@@ -102,7 +102,8 @@ _ABSENT = {
     SILENT: (
         "silent",
         "it does not answer the controller",
-        "run 'hopperctl doctor' there and on the routers between, which finds a firewall against protocol 253",
+        "run 'hopperctl doctor' there and on the routers between, which finds a firewall against protocol "
+        f"{IP_PROTOCOL}",
     ),
 }
 
@@ -223,7 +224,7 @@ class Diagnosis:
                 continue
             meant, claimed = (source, sender) if to == receiver else (to, receiver)
             change = f"packets arrive with {address_text(claimed)} in place of {address_text(meant)}"
-            remedy = "exempt IP protocol 253 from NAT, or put the NAT on a gateway's inside"
+            remedy = f"exempt IP protocol {IP_PROTOCOL} from NAT, or put the NAT on a gateway's inside"
             if router := self._forwarder_at(claimed):
                 explanation = f"{change}: NAT on {router} rewrites them, which breaks their tags"
                 return Finding("nat", seen.node, explanation, f"on {router}, {remedy}", seen)

@@ -35,8 +35,8 @@ static const struct driver {
 	{ "@(r8169|macb|bcmgenet)", 0, NO_FRAGS, 0 },
 	{ "@(fec|am65-cpsw-nuss)", ANY_MTU, NO_FRAGS, RESTARTS_ON_ATTACH | RESTARTS_ON_REPLACE },
 	{ "@(cpsw|cpsw-switch|tun)", ANY_MTU, NO_FRAGS, 0 },
-	{ "mlx5_core", 3000, FRAGS_IF_ANNOUNCED, RESTARTS_ON_ATTACH | RESTARTS_ON_MERGING },
-	{ "virtio_net", 3000, FRAGS_IF_ANNOUNCED, 0 },
+	{ "mlx5_core", 3496, FRAGS_IF_ANNOUNCED, RESTARTS_ON_ATTACH | RESTARTS_ON_MERGING },
+	{ "virtio_net", 3506, FRAGS_IF_ANNOUNCED, 0 },
 	{ "veth", 3000, FRAGS, 0 },
 	{ "*", ETH_DATA_LEN, FRAGS_IF_ANNOUNCED, RESTARTS_ON_ATTACH },
 };

@@ -60,7 +60,7 @@ static void add_transit(const struct exam *exam, bool is_ipv6)
 							       PROBLEM };
 }
 
-/* A controller needs no keys in the kernel, and then only its raw socket for protocol 253 shows that it is here. */
+/* A controller needs no keys in the kernel, and then only its raw socket for our protocol shows that it is here. */
 static bool is_controller(const struct exam *exam, const struct hopper_controller *controller)
 {
 	struct interface_names holders = {};
@@ -258,7 +258,7 @@ static void examine(struct exam *exam, bool is_nat, const char *all_well)
 
 void check_firewall(struct exam *exam)
 {
-	examine(exam, false, "nothing was found that blocks IP protocol 253");
+	examine(exam, false, "nothing was found that blocks IP protocol " HOPPER_IP_PROTOCOL_TEXT);
 }
 
 void check_nat(struct exam *exam)

@@ -189,7 +189,10 @@ void check_drops(struct exam *exam)
 	if (!exam->seconds)
 		return finding(exam, OK, NULL, "not watched");
 	failure_forget();
-	if (read_drops(&samples, NULL, before) || sleep(exam->seconds) || read_drops(&samples, largest, after))
+	if (read_drops(&samples, NULL, before))
+		return finding(exam, WARNING, NULL, "cannot watch them: %s", failure_cause());
+	watch_wire(&exam->watch, exam->seconds);
+	if (read_drops(&samples, largest, after))
 		return finding(exam, WARNING, NULL, "cannot watch them: %s", failure_cause());
 	for (int would_drop = 0; would_drop < 2; would_drop++) {
 		for (int verdict = 0; verdict < HOPPER_VERDICT_COUNT; verdict++) {

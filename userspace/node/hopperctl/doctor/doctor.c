@@ -30,6 +30,7 @@ static const struct check {
 	{ "nat", check_nat },
 	{ "clones", check_clones },
 	{ "drops", check_drops },
+	{ "numbers", check_numbers },
 	{ "hopperd", check_daemon },
 	{ "controller", check_controller },
 	{},

@@ -6,6 +6,7 @@
 #include "base/interfaces.h"
 #include "base/json.h"
 #include "datapath/survey.h"
+#include "hopperctl/doctor/watch.h"
 
 enum grade { OK, WARNING, PROBLEM };
 
@@ -32,6 +33,7 @@ struct exam {
 	u8 *uses; /* one for each link */
 	u64 counters[HOPPER_VERDICT_COUNT];
 	u64 would_drop[HOPPER_VERDICT_COUNT];
+	struct watch watch;
 
 	json_t *json; /* the findings so far, or null to print them as text */
 	const char *check; /* the one that is running */
@@ -74,6 +76,7 @@ void check_cards(struct exam *exam);
 void check_firewall(struct exam *exam);
 void check_nat(struct exam *exam);
 void check_bridges(struct exam *exam);
+void check_numbers(struct exam *exam);
 
 void check_keys(struct exam *exam);
 void check_state(struct exam *exam);
