@@ -190,7 +190,7 @@ by_ether_type:add(ether_type, hopper)
 function hopper.prefs_changed()
 	local protocol, kind = hopper.prefs.ip_protocol, tonumber(hopper.prefs.ethertype)
 	if protocol < 148 or protocol > 254 or not kind or kind < 0x0600 or kind > 0xfffe then
-		return report_failure("HOPPER needs an IP protocol from 148 to 254, and an EtherType from 0x0600 to 0xfffe")
+		return report_failure("HOPPER needs a protocol from 148 to 254, and an EtherType from 0x0600 to 0xfffe")
 	end
 	by_protocol:remove(ip_protocol, hopper)
 	by_ether_type:remove(ether_type, hopper)
