@@ -44,7 +44,7 @@ C_OPTIONS := -std=gnu11 -Wall -Wextra -Werror=switch -fno-strict-aliasing -Icomm
 NODE_OPTIONS := $(C_OPTIONS) -D_GNU_SOURCE -Iuserspace/node
 BPF_OPTIONS = $(C_OPTIONS) -target bpf -mcpu=v3 -O2 -g -ffreestanding -fdebug-prefix-map=$(CURDIR)=. \
 	-I/usr/include/$(shell $(CC) -print-multiarch)
-OBJECTS := build/bpf/hopper.bpf.o build/bpf/endpoint.bpf.o
+OBJECTS := $(patsubst %,build/bpf/%.bpf.o,hopper endpoint hopper-portable endpoint-portable)
 FORMATS := common/bundle.c common/channel/keep.c common/channel/enrolment.c
 CHANNEL := common/channel/channel.c common/channel/client.c userspace/node/base/sodium.c
 TAGGING := common/message.c userspace/node/base/nettle.c
@@ -101,6 +101,10 @@ build/bin/hopperd: $(HOPPERD:%.c=build/objects/%.o) build/objects/node.a
 build/bpf/%.bpf.o: bpf/%.bpf.c $(wildcard bpf/*.h bpf/*/*) $(COMMON)
 	@mkdir -p $(@D)
 	$(CLANG) $(BPF_OPTIONS) -c -o $@ $<
+
+build/bpf/%-portable.bpf.o: bpf/%.bpf.c $(wildcard bpf/*.h bpf/*/*) $(COMMON)
+	@mkdir -p $(@D)
+	$(CLANG) $(BPF_OPTIONS) -DHOPPER_PORTABLE -c -o $@ $<
 
 build/bin/hopper: pyproject.toml
 	@echo "Installing the hopper package and what it needs from PyPI into $(VENV)"

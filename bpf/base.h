@@ -18,6 +18,13 @@ _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "the crypto in BPF rea
 
 enum { CHUNK_LEN = HOPPER_BLAKE3_CHUNK_BLOCKS * HOPPER_BLOCK_LEN };
 
+/* A kernel without BTF cannot tell that a global function's argument is the context. */
+#ifdef HOPPER_PORTABLE
+#define TAKES_CONTEXT static __noinline
+#else
+#define TAKES_CONTEXT HOPPER_OUTLINE
+#endif
+
 HOPPER_INLINE void *only_value(void *map)
 {
 	u32 zero = 0;

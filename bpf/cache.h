@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
-/* The keys of verified flows. Each CPU has its own table, and a flow has one place in it. */
+/*
+ * The keys of verified flows. Each CPU has its own table, and a flow has one place in it. Only the packet
+ * that has the CPU's first work space may use the table.
+ */
 #ifndef HOPPER_CACHE_H
 #define HOPPER_CACHE_H
 

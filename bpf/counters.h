@@ -4,6 +4,9 @@
 
 #include "protocol.h"
 
+/* Work spaces for each CPU of a real-time kernel; see spaces.h. */
+enum { HOPPER_SPACES = 16 };
+
 /* By verdict, with room for those of later versions. */
 struct hopper_counters {
 	u64 packets[32];

@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
 /*
  * Each suite's hash and MACs: the module's where it was loaded before this object, otherwise our own. SipHash is always
- * our own, since it needs no special instructions.
+ * our own, since it needs no special instructions. Merely to ask for the module's takes the kernel's BTF, and a JIT
+ * that can call kfuncs, so each object is also built with HOPPER_PORTABLE.
  */
 #ifndef HOPPER_CRYPTO_H
 #define HOPPER_CRYPTO_H
@@ -16,7 +17,9 @@
 #include "speck_pair.h"
 
 /* A constant by the time the verifier sees it, so the other path is cut out of the loaded program. */
-#ifndef tuned
+#ifdef HOPPER_PORTABLE
+#define tuned() false
+#elif !defined(tuned)
 #define tuned() (HOPPER_HAS(ACCELERATOR) && bpf_core_type_exists(struct hopper_span_v1))
 #endif
 

@@ -25,7 +25,7 @@ HOPPER_INLINE void hash_short_message(struct scratch *scratch, u32 suite, u64 le
 }
 
 /* Hashes the chunk of header ‖ payload that starts at `done`. Returns 1 if more follow, 0 if not, or an error. */
-HOPPER_OUTLINE int hash_chunk(struct xdp_md *context, struct scratch *scratch, u32 suite, u32 done)
+TAKES_CONTEXT int hash_chunk(struct xdp_md *context, struct scratch *scratch, u32 suite, u32 done)
 {
 	HOPPER_NONNULL(scratch);
 	u32 left = HOPPER_HEADER_LEN + scratch->span.payload_len - done;

@@ -27,14 +27,29 @@ enum { CHECKED_MARK = 0x484f5050 };
 /* Other filters still get their turn. */
 #define GO_ON TC_ACT_UNSPEC
 
+typedef int hook_body(struct __sk_buff *skb, struct work *work, struct hopper_endpoint *endpoint,
+		      struct hopper_config *config);
+
 /* Without keys, a port that has our programs passes nothing. */
-#define BEGIN()                                                               \
-	struct hopper_endpoint *endpoint = only_value(&hopper_endpoint);      \
-	struct hopper_config *config = endpoint ? config_of(endpoint) : NULL; \
-	struct work *work = only_value(&hopper_work);                         \
-                                                                              \
-	if (!endpoint || !config || !work)                                    \
-	return TC_ACT_SHOT
+HOPPER_INLINE int with_work(struct __sk_buff *skb, hook_body *body)
+{
+	struct hopper_endpoint *endpoint = only_value(&hopper_endpoint);
+	struct hopper_config *config = endpoint ? config_of(endpoint) : NULL;
+	struct work *work;
+	int action;
+
+	if (!endpoint || !config)
+		return TC_ACT_SHOT;
+	work = work_at(is_preemptible ? take_work() : 0);
+	if (!work) {
+		settle(HOPPER_NO_ROOM, HOPPER_ENFORCE, NULL, 0);
+		return TC_ACT_SHOT;
+	}
+	action = body(skb, work, endpoint, config);
+	if (is_preemptible)
+		give_back(&work->space.is_taken);
+	return action;
+}
 
 HOPPER_OUTLINE int place_of(const struct hopper_endpoint *endpoint, u32 ifindex)
 {
@@ -52,10 +67,9 @@ HOPPER_INLINE const struct hopper_port *port_of(const struct hopper_endpoint *en
 	return place < HOPPER_MAX_PORTS ? &endpoint->ports[at_most(place, PLACE_MASK)] : NULL;
 }
 
-SEC("tc")
-int hopper_enter(struct __sk_buff *skb)
+HOPPER_INLINE int enter(struct __sk_buff *skb, struct work *work, struct hopper_endpoint *endpoint,
+			struct hopper_config *config)
 {
-	BEGIN();
 	const struct hopper_port *port = port_of(endpoint, skb->ifindex);
 	int verdict = HOPPER_NO_FLOW, claim;
 
@@ -74,6 +88,12 @@ int hopper_enter(struct __sk_buff *skb)
 			    skb->ifindex) ?
 		       GO_ON :
 		       TC_ACT_SHOT;
+}
+
+SEC("tc")
+int hopper_enter(struct __sk_buff *skb)
+{
+	return with_work(skb, enter);
 }
 
 SEC("tc")
@@ -144,10 +164,9 @@ HOPPER_INLINE int send_either_way(struct __sk_buff *skb, struct work *work, cons
 	return verdict;
 }
 
-SEC("tc")
-int hopper_tag(struct __sk_buff *skb)
+HOPPER_INLINE int tag_frame(struct __sk_buff *skb, struct work *work, struct hopper_endpoint *endpoint,
+			    struct hopper_config *config)
 {
-	BEGIN();
 	const struct hopper_port *port = &endpoint->ports[at_most(skb->tc_index & PLACE_MASK, PLACE_MASK)];
 	u32 origin = skb->tc_index & ~PLACE_MASK, stage;
 	const struct hopper_flow *flow = &work->packet.flow;
@@ -197,6 +216,12 @@ int hopper_tag(struct __sk_buff *skb)
 	return refuse(work, config, verdict, stage);
 }
 
+SEC("tc")
+int hopper_tag(struct __sk_buff *skb)
+{
+	return with_work(skb, tag_frame);
+}
+
 HOPPER_INLINE int deliver(struct __sk_buff *skb, const struct hopper_config *config, u32 verdict, bool goes_on)
 {
 	stamp(skb, config, hopper_is_drop(verdict) ? LET_THROUGH : FROM_OUTSIDE);
@@ -204,8 +229,8 @@ HOPPER_INLINE int deliver(struct __sk_buff *skb, const struct hopper_config *con
 }
 
 /* Reads a frame from outside, and notes whether it is for us and at which stage. Returns the verdict so far. */
-HOPPER_OUTLINE int read_arrival(struct __sk_buff *skb, struct work *work, const struct hopper_endpoint *endpoint,
-				struct hopper_config *config)
+TAKES_CONTEXT int read_arrival(struct __sk_buff *skb, struct work *work, const struct hopper_endpoint *endpoint,
+			       struct hopper_config *config)
 {
 	if (!work || !endpoint || !config)
 		return HOPPER_MALFORMED;
@@ -229,8 +254,8 @@ HOPPER_OUTLINE int read_arrival(struct __sk_buff *skb, struct work *work, const 
 }
 
 /* For a frame that has no tag, or none that can be read. */
-HOPPER_OUTLINE int take_as_it_is(struct __sk_buff *skb, struct work *work, const struct hopper_endpoint *endpoint,
-				 const struct hopper_config *config, u32 verdict)
+TAKES_CONTEXT int take_as_it_is(struct __sk_buff *skb, struct work *work, const struct hopper_endpoint *endpoint,
+				const struct hopper_config *config, u32 verdict)
 {
 	if (!work || !endpoint || !config)
 		return TC_ACT_SHOT;
@@ -243,8 +268,8 @@ HOPPER_OUTLINE int take_as_it_is(struct __sk_buff *skb, struct work *work, const
 }
 
 /* For a tagged packet of a data epoch that has been judged. */
-HOPPER_OUTLINE int take_stripped(struct __sk_buff *skb, struct work *work, struct hopper_endpoint *endpoint,
-				 const struct hopper_config *config, u32 verdict)
+TAKES_CONTEXT int take_stripped(struct __sk_buff *skb, struct work *work, struct hopper_endpoint *endpoint,
+				const struct hopper_config *config, u32 verdict)
 {
 	if (!work || !endpoint || !config)
 		return TC_ACT_SHOT;
@@ -275,10 +300,9 @@ HOPPER_OUTLINE int take_stripped(struct __sk_buff *skb, struct work *work, struc
 	return bpf_redirect(skb->ifindex, BPF_F_INGRESS);
 }
 
-SEC("tc")
-int hopper_check(struct __sk_buff *skb)
+HOPPER_INLINE int check_frame(struct __sk_buff *skb, struct work *work, struct hopper_endpoint *endpoint,
+			      struct hopper_config *config)
 {
-	BEGIN();
 	const struct hopper_port *port = port_of(endpoint, skb->ifindex);
 	const struct hopper_flow *flow = &work->packet.flow;
 	int verdict;
@@ -313,6 +337,12 @@ int hopper_check(struct __sk_buff *skb)
 	return take_stripped(skb, work, endpoint, config, verdict);
 }
 
+SEC("tc")
+int hopper_check(struct __sk_buff *skb)
+{
+	return with_work(skb, check_frame);
+}
+
 /* So that no third port leads to the devices. It can run in any context, and so keeps off the work space. */
 SEC("tc")
 int hopper_guard(struct __sk_buff *skb)
@@ -335,22 +365,12 @@ int hopper_guard(struct __sk_buff *skb)
 	return settle(HOPPER_UNTAGGED, stage, NULL, 0) ? GO_ON : TC_ACT_SHOT;
 }
 
-/* Linux takes a packet for any of its addresses on any interface, and we would tag one that it forwards from ours. */
-SEC("tc")
-int hopper_shield(struct __sk_buff *skb)
+HOPPER_INLINE int shield(struct __sk_buff *skb, struct work *work, struct hopper_endpoint *endpoint,
+			 struct hopper_config *config)
 {
-	struct hopper_endpoint *endpoint = only_value(&hopper_endpoint);
-	struct hopper_config *config = endpoint ? config_of(endpoint) : NULL;
-	struct work *work = only_value(&hopper_work);
 	const struct hopper_entry *owner;
 	const struct hopper_flow *flow;
 
-	if (!endpoint || !config || !work || stamp_of(skb) || skb->pkt_type == PACKET_LOOPBACK)
-		return GO_ON;
-	/* So that a mark which a firewall restores to it counts for nothing. */
-	skb->tc_index = FORWARDED;
-	if (!config->summary.address_count)
-		return GO_ON;
 	read_frame(skb, work);
 	hopper_parse_plain(&work->head, &work->link, &work->packet);
 	flow = &work->packet.flow;
@@ -375,6 +395,20 @@ int hopper_shield(struct __sk_buff *skb)
 		return GO_ON;
 	settle_plain(work, HOPPER_UNTAGGED, HOPPER_ENFORCE, skb->ifindex);
 	return TC_ACT_SHOT;
+}
+
+/* Linux takes a packet for any of its addresses on any interface, and we would tag one that it forwards from ours. */
+SEC("tc")
+int hopper_shield(struct __sk_buff *skb)
+{
+	struct hopper_endpoint *endpoint = only_value(&hopper_endpoint);
+	const struct hopper_config *config = endpoint ? config_of(endpoint) : NULL;
+
+	if (!config || stamp_of(skb) || skb->pkt_type == PACKET_LOOPBACK)
+		return GO_ON;
+	/* So that a mark which a firewall restores to it counts for nothing. */
+	skb->tc_index = FORWARDED;
+	return config->summary.address_count ? with_work(skb, shield) : GO_ON;
 }
 
 /*

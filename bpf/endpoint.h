@@ -11,6 +11,8 @@
 #include "holes.h"
 #include "tag.h"
 
+#define HOPPER_PREEMPTIBLE_SECTION ".rodata.rt"
+
 enum { HOPPER_ENDPOINT_FORMAT = 1, HOPPER_MAX_PORTS = 32, HOPPER_ENDPOINT_MTU = 10240 };
 
 struct hopper_port_name {

@@ -52,7 +52,7 @@ HOPPER_INLINE u32 copy_quickly(const struct xdp_md *context, struct hopper_head 
 	return last + 8;
 }
 
-HOPPER_OUTLINE int parse_slowly(struct xdp_md *context, struct scratch *scratch, u32 len)
+TAKES_CONTEXT int parse_slowly(struct xdp_md *context, struct scratch *scratch, u32 len)
 {
 	if (!scratch || bpf_xdp_load_bytes(context, 0, scratch->head.bytes, from_one_to(len, sizeof(scratch->head))))
 		return HOPPER_UNTAGGED;

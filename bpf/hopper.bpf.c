@@ -18,6 +18,30 @@ HOPPER_OUTLINE int derive(struct scratch *scratch, const struct hopper_router_ep
 	return 0;
 }
 
+HOPPER_INLINE bool is_right(struct scratch *scratch, const struct hopper_router_epoch *epoch,
+			    const struct hopper_keys *keys)
+{
+	return macs_over(epoch->params.suite, keys, epoch->held, &scratch->covered, &scratch->macs) &&
+	       hopper_tag_matches(hopper_tag_of(&scratch->head, &scratch->packet), &epoch->params, epoch->indices,
+				  epoch->held, scratch->macs.bytes);
+}
+
+/* For a packet that has interrupted another. Each MAC takes the place of its key. */
+HOPPER_OUTLINE int check_without_cache(struct scratch *scratch, const struct hopper_router_epoch *epoch)
+{
+	if (!scratch || !epoch)
+		return HOPPER_NO_ROOM;
+	bool passes;
+
+	derive(scratch, epoch, &scratch->macs);
+	passes = is_right(scratch, epoch, &scratch->macs);
+	/* SipHash's MAC is half as long as its key. */
+	HOPPER_UNROLL
+	for (u32 at = 8; at < sizeof(scratch->macs); at += HOPPER_KEY_LEN)
+		HOPPER_UNALIGNED(u64, scratch->macs.bytes + at) = 0;
+	return passes ? HOPPER_PASSED : HOPPER_BAD_TAG;
+}
+
 HOPPER_INLINE enum hopper_verdict check_tag(struct scratch *scratch, struct hopper_router *router,
 					    const struct hopper_router_epoch *epoch)
 {
@@ -29,6 +53,8 @@ HOPPER_INLINE enum hopper_verdict check_tag(struct scratch *scratch, struct hopp
 
 	if (!hints)
 		return HOPPER_NO_ROOM;
+	if (scratch->space.number)
+		return check_without_cache(scratch, epoch);
 	place = cache_place_of(router, hints, packet);
 	keys = &place.slot->keys;
 	cached = *place.hint == place.our_hint && cache_holds(place.slot, packet);
@@ -36,9 +62,7 @@ HOPPER_INLINE enum hopper_verdict check_tag(struct scratch *scratch, struct hopp
 		keys = cache_work_space(router);
 		derive(scratch, epoch, keys);
 	}
-	if (!macs_over(epoch->params.suite, keys, epoch->held, &scratch->covered, &scratch->macs) ||
-	    !hopper_tag_matches(hopper_tag_of(&scratch->head, packet), &epoch->params, epoch->indices, epoch->held,
-				scratch->macs.bytes))
+	if (!is_right(scratch, epoch, keys))
 		return HOPPER_BAD_TAG;
 	if (!cached) {
 		*place.hint = place.our_hint;
@@ -98,8 +122,9 @@ HOPPER_OUTLINE int reject(struct scratch *scratch, struct hopper_router *router,
 		hopper_guess_flow(&scratch->packet);
 	}
 	would_drop = is_let_through(router, &scratch->packet.flow);
-	(would_drop ? counters->would_drop : counters->packets)[at_most(verdict, HOPPER_VERDICT_COUNT)]++;
-	if (scratch->packet.flow.family)
+	count_one(&(would_drop ? counters->would_drop : counters->packets)[at_most(verdict, HOPPER_VERDICT_COUNT)],
+		  scratch->space.is_taken);
+	if (scratch->packet.flow.family && !scratch->space.number)
 		hopper_drops_record(only_value(&hopper_drops), &scratch->packet.flow,
 				    verdict | (would_drop ? HOPPER_WOULD_DROP : 0), ifindex);
 	return would_drop ? XDP_PASS : XDP_DROP;
@@ -136,24 +161,46 @@ HOPPER_INLINE enum hopper_verdict judge(struct xdp_md *context, struct scratch *
 	return cover(context, scratch, epoch->params.suite) ? HOPPER_MALFORMED : check_tag(scratch, router, epoch);
 }
 
-HOPPER_INLINE int verify(struct xdp_md *context, u32 len)
+HOPPER_INLINE int act(struct xdp_md *context, struct scratch *scratch, struct hopper_router *router,
+		      struct hopper_counters *counters, u32 len)
 {
-	struct hopper_counters *counters = only_value(&hopper_counters);
-	struct scratch *scratch = only_value(&hopper_scratch);
-	void *loaded = only_value(&hopper_router);
-	struct hopper_router *router = loaded ? only_value(loaded) : NULL;
-	enum hopper_verdict verdict;
+	enum hopper_verdict verdict = judge(context, scratch, router, len);
 
-	if (!counters || !scratch)
-		return XDP_DROP;
-	verdict = judge(context, scratch, router, len);
 	if (verdict == HOPPER_PASSED && router && router->summary.limits_replays &&
 	    is_one_copy_too_many(scratch, counters->packets[HOPPER_PASSED]))
 		verdict = HOPPER_REPLAY;
 	if (verdict != HOPPER_PASSED && verdict != HOPPER_LEGACY)
 		return reject(scratch, router, counters, verdict, context->ingress_ifindex);
-	counters->packets[at_most(verdict, HOPPER_VERDICT_COUNT)]++;
+	count_one(&counters->packets[at_most(verdict, HOPPER_VERDICT_COUNT)], scratch->space.is_taken);
 	return XDP_PASS;
+}
+
+HOPPER_OUTLINE int take_scratch(void)
+{
+	return take_space(&hopper_scratch);
+}
+
+HOPPER_INLINE int verify(struct xdp_md *context, u32 len)
+{
+	struct hopper_counters *counters = only_value(&hopper_counters);
+	void *loaded = only_value(&hopper_router);
+	struct hopper_router *router = loaded ? only_value(loaded) : NULL;
+	struct scratch *scratch;
+	u32 number;
+	int action;
+
+	if (!counters)
+		return XDP_DROP;
+	number = router && !router->is_preemptible ? 0 : take_scratch();
+	scratch = bpf_map_lookup_elem(&hopper_scratch, &number);
+	if (!scratch) {
+		count_one(&counters->packets[HOPPER_NO_ROOM], true);
+		return XDP_DROP;
+	}
+	forget_values();
+	action = act(context, scratch, router, counters, len);
+	give_back(&scratch->space.is_taken);
+	return action;
 }
 
 SEC("xdp")

@@ -4,11 +4,13 @@
 
 #include "crypto.h"
 #include "router.h"
+#include "spaces.h"
 
 #define GOLDEN_RATIO 0x9e3779b97f4a7c15ull
 
-/* One packet's work space; BPF's stack is too small for it. It never holds a key. */
+/* One packet's work space. No key stays in it. */
 struct scratch {
+	struct space space;
 	struct hopper_head head;
 	u32 copied; /* of the frame, into `head` */
 	bool is_sealed;
@@ -25,7 +27,7 @@ struct scratch {
 
 struct {
 	__uint(type, BPF_MAP_TYPE_PERCPU_ARRAY);
-	__uint(max_entries, 1);
+	__uint(max_entries, HOPPER_SPACES);
 	__type(key, u32);
 	__type(value, struct scratch);
 } hopper_scratch SEC(".maps");

@@ -61,6 +61,7 @@ struct hopper_router {
 	struct hopper_summary summary;
 	struct hopper_legacy_senders legacy_senders;
 	struct hopper_exempt exempt[HOPPER_MAX_EXEMPT]; /* sorted */
+	bool is_preemptible; /* in what was padding, so that the programs of release 0.1.0 take the same map */
 	struct hopper_allowances allowances __attribute__((aligned(HOPPER_CACHE_LINE)));
 	u8 cache[HOPPER_CACHE_LEN + sizeof(struct hopper_cache_slot)] __attribute__((aligned(HOPPER_CACHE_LINE)));
 };

@@ -5,6 +5,7 @@
 #include <crypto/hash.h>
 #include <crypto/internal/cipher.h>
 #include <crypto/poly1305.h>
+#include <linux/local_lock.h>
 #include <linux/module.h>
 
 #ifdef CONFIG_X86_64
@@ -20,6 +21,8 @@ HOPPER_IMPORT_CIPHERS();
 static struct crypto_shash *sha256;
 /* A transform cannot be allocated for each key in a softirq, so each CPU has one and changes its key. */
 static DEFINE_PER_CPU(struct crypto_cipher *, ciphers);
+/* On a real-time kernel, a task with bottom halves disabled can still be preempted by another. */
+static DEFINE_PER_CPU(local_lock_t, cipher_lock) = INIT_LOCAL_LOCK(cipher_lock);
 static char drivers[2 * CRYPTO_MAX_ALG_NAME + 2];
 
 bool hopper_sha256(const struct hopper_part *parts, u32 count, u8 *digest)
@@ -69,6 +72,7 @@ static void aes_cbc(const u8 *keys, u32 count, const struct hopper_input *input,
 	struct crypto_cipher *cipher;
 
 	local_bh_disable();
+	local_lock(&cipher_lock);
 	cipher = this_cpu_read(ciphers);
 	for (; count; count--, keys += HOPPER_KEY_LEN, out += HOPPER_KEY_LEN) {
 		crypto_cipher_setkey(cipher, keys, HOPPER_KEY_LEN);
@@ -80,6 +84,7 @@ static void aes_cbc(const u8 *keys, u32 count, const struct hopper_input *input,
 	}
 	/* Otherwise the last key would outlive its epoch here. */
 	crypto_cipher_setkey(cipher, blank, sizeof(blank));
+	local_unlock(&cipher_lock);
 	local_bh_enable();
 }
 

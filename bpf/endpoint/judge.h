@@ -6,7 +6,7 @@
 #include "maps.h"
 
 /* A frame too short for its link header is left with a type that nothing admits. */
-HOPPER_OUTLINE int read_frame(struct __sk_buff *skb, struct work *work)
+TAKES_CONTEXT int read_frame(struct __sk_buff *skb, struct work *work)
 {
 	HOPPER_NONNULL(work);
 	u32 len = skb->len;
@@ -71,6 +71,18 @@ HOPPER_INLINE u8 stage_of(const struct hopper_endpoint *endpoint, const struct h
 	return stage_now(endpoint, owner ? owner->stage : config->laxest);
 }
 
+/* A packet that has interrupted another's sample gives none. */
+HOPPER_INLINE void sample(const struct hopper_flow *flow, u32 verdict, u32 ifindex)
+{
+	struct work *first = is_preemptible ? work_at(0) : NULL;
+
+	if (first && !try_to_take(&first->is_sampling))
+		return;
+	hopper_drops_record(only_value(&hopper_samples), flow, verdict, ifindex);
+	if (first)
+		give_back(&first->is_sampling);
+}
+
 /* Returns whether the frame goes on. `flow` is null where no sample is wanted. */
 HOPPER_OUTLINE int settle(u32 verdict, u32 stage, const struct hopper_flow *flow, u32 ifindex)
 {
@@ -78,10 +90,11 @@ HOPPER_OUTLINE int settle(u32 verdict, u32 stage, const struct hopper_flow *flow
 	bool fails = hopper_is_drop(verdict), would_drop = fails && stage != HOPPER_ENFORCE;
 
 	if (counters)
-		(would_drop ? counters->would_drop : counters->packets)[at_most(verdict, HOPPER_VERDICT_COUNT)]++;
+		count_one(&(would_drop ? counters->would_drop :
+					 counters->packets)[at_most(verdict, HOPPER_VERDICT_COUNT)],
+			  is_preemptible);
 	if (fails && flow && flow->family)
-		hopper_drops_record(only_value(&hopper_samples), flow, verdict | (would_drop ? HOPPER_WOULD_DROP : 0),
-				    ifindex);
+		sample(flow, verdict | (would_drop ? HOPPER_WOULD_DROP : 0), ifindex);
 	return !fails || would_drop;
 }
 

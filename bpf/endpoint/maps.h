@@ -10,6 +10,10 @@
 #include "poly1305.h"
 #include "roles.h"
 #include "secret.h"
+#include "spaces.h"
+
+/* The loader sets it, and the verifier then cuts out what is not needed. */
+const volatile bool is_preemptible SEC(HOPPER_PREEMPTIBLE_SECTION) = false;
 
 /* Places in `message`. Before the payload fit a fragment header, our header, and the rest of what a seal covers. */
 enum {
@@ -20,8 +24,10 @@ enum {
 	MESSAGE_LEN = PAYLOAD_AT + HOPPER_ENDPOINT_MTU + TRAMPLED_LEN,
 };
 
-/* One packet's work space. The hooks that use it run in softirqs, and never inside each other. */
+/* One packet's work space. The hooks that use it run in softirqs, and never call each other. */
 struct work {
+	struct space space;
+	u32 is_sampling; /* in a CPU's first: whether a packet is writing to that CPU's samples */
 	struct hopper_head head;
 	struct hopper_link link;
 	struct hopper_packet packet;
@@ -85,16 +91,28 @@ GROWING_TABLE(hopper_holes, struct hopper_inbound_key, struct hopper_locked_hole
 /* Each flow's next number, from the lease's start. Once any flow has sent, the loader adds the new ones itself. */
 GROWING_TABLE(hopper_sent, struct hopper_flow, u64);
 
+HOPPER_INLINE struct work *work_at(u32 number)
+{
+	return bpf_map_lookup_elem(&hopper_work, &number);
+}
+
+HOPPER_OUTLINE int take_work(void)
+{
+	return take_space(&hopper_work);
+}
+
+#define work_again() work_at(is_preemptible ? work->space.number : 0)
+
 /* Kernel 6.1 takes no key or value from a global function's argument, so these fetch the work space again. */
 #define look_up(map, key_field)                                                \
 	({                                                                     \
-		struct work *again = only_value(&hopper_work);                 \
+		struct work *again = work_again();                             \
 		again ? bpf_map_lookup_elem(&(map), &again->key_field) : NULL; \
 	})
 
 #define insert(map, key_field, value_field)                                                                 \
 	({                                                                                                  \
-		struct work *again = only_value(&hopper_work);                                              \
+		struct work *again = work_again();                                                          \
 		again && !bpf_map_update_elem(&(map), &again->key_field, &again->value_field, BPF_NOEXIST); \
 	})
 

@@ -74,7 +74,7 @@ HOPPER_OUTLINE int compute_macs(struct work *work, const struct hopper_keys *key
 }
 
 /* Makes the packet `front_len` bytes of work->head, and then `len` bytes from `at` in work->message. */
-HOPPER_OUTLINE int rebuild(struct __sk_buff *skb, struct work *work, u32 front_len, u32 at, u32 len)
+TAKES_CONTEXT int rebuild(struct __sk_buff *skb, struct work *work, u32 front_len, u32 at, u32 len)
 {
 	HOPPER_NONNULL(work);
 	if (bpf_skb_change_tail(skb, front_len + len, 0) ||

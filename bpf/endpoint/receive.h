@@ -196,7 +196,7 @@ HOPPER_OUTLINE int mark_piece(struct work *work)
 }
 
 /* A piece goes on as an IP fragment. */
-HOPPER_OUTLINE int strip(struct __sk_buff *skb, struct work *work, const struct hopper_config *config, u32 link_mtu)
+TAKES_CONTEXT int strip(struct __sk_buff *skb, struct work *work, const struct hopper_config *config, u32 link_mtu)
 {
 	HOPPER_NONNULL(work && config);
 	const struct hopper_packet *packet = &work->packet;

@@ -24,6 +24,25 @@ HOPPER_INLINE u32 period_now(u8 protocol)
 	return 2 + bpf_ktime_get_coarse_ns() / ((u64)hopper_reply_seconds(protocol) * HOPPER_SECOND);
 }
 
+/* It clears only the bits that were there before, since another packet may mark one as soon as the period has turned.
+ */
+HOPPER_INLINE void turn_period(u32 *held, u64 *ports, u32 period)
+{
+	u64 stale[HOPPER_BLOCK_PORTS / 64];
+	u32 old = *(volatile u32 *)held;
+
+	if (old == period)
+		return;
+	HOPPER_UNROLL
+	for (int i = 0; i < HOPPER_BLOCK_PORTS / 64; i++)
+		stale[i] = ((volatile u64 *)ports)[i];
+	if (!__sync_bool_compare_and_swap(held, old, period))
+		return;
+	HOPPER_UNROLL
+	for (int i = 0; i < HOPPER_BLOCK_PORTS / 64; i++)
+		__sync_fetch_and_and(&ports[i], ~stale[i]);
+}
+
 /* Returns 1 if it was marked already. */
 static __noinline int mark_port(const struct hopper_reply_key *key, u32 port, u32 period)
 {
@@ -36,10 +55,7 @@ static __noinline int mark_port(const struct hopper_reply_key *key, u32 port, u3
 		HOPPER_NONNULL(block);
 	}
 	ports = block->ports[period % 2];
-	if (block->periods[period % 2] != period) {
-		memset(ports, 0, sizeof(block->ports[0]));
-		block->periods[period % 2] = period;
-	}
+	turn_period(&block->periods[period % 2], ports, period);
 	ports += port % HOPPER_BLOCK_PORTS / 64;
 	if (*ports & bit)
 		return 1;

@@ -31,7 +31,7 @@ HOPPER_OUTLINE int is_secret(struct work *work, const struct hopper_config *conf
 }
 
 /* Cuts an ICMP error that is not to leave encrypted down to the least that it must quote. False if that fails. */
-HOPPER_OUTLINE int hide_quotation(struct __sk_buff *skb, struct work *work, const struct hopper_config *config)
+TAKES_CONTEXT int hide_quotation(struct __sk_buff *skb, struct work *work, const struct hopper_config *config)
 {
 	if (!work)
 		return false;
@@ -87,7 +87,7 @@ HOPPER_INLINE bool keep_ipv6_apart(struct __sk_buff *skb, u8 next, u32 at, bool 
 }
 
 /* For an untagged packet that goes on to one of our addresses. False if it might be a fragment that we cannot reach. */
-HOPPER_OUTLINE int keep_apart(struct __sk_buff *skb, struct work *work, u32 secret)
+TAKES_CONTEXT int keep_apart(struct __sk_buff *skb, struct work *work, u32 secret)
 {
 	if (!work)
 		return false;

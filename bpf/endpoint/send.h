@@ -75,7 +75,7 @@ HOPPER_INLINE struct hopper_entry *choose_flow(struct work *work, const struct h
 		       first_flow(work, config, 0);
 }
 
-HOPPER_INLINE enum hopper_verdict take_sequence(struct hopper_packet *packet, const struct hopper_config *config)
+HOPPER_INLINE enum hopper_verdict take_sequence(struct work *work, const struct hopper_config *config)
 {
 	u64 *sent = look_up(hopper_sent, packet.flow), count;
 
@@ -86,7 +86,7 @@ HOPPER_INLINE enum hopper_verdict take_sequence(struct hopper_packet *packet, co
 			return HOPPER_NO_ROOM;
 	}
 	count = __sync_fetch_and_add(sent, 1);
-	packet->sequence = config->lease_start + count;
+	work->packet.sequence = config->lease_start + count;
 	return count < config->lease_end - config->lease_start ? HOPPER_SENT : HOPPER_NO_FLOW;
 }
 
@@ -112,14 +112,14 @@ HOPPER_OUTLINE int write_header(struct work *work, const struct hopper_config *c
 {
 	if (!work || !config)
 		return HOPPER_NO_ROOM;
-	enum hopper_verdict verdict = take_sequence(&work->packet, config);
+	enum hopper_verdict verdict = take_sequence(work, config);
 
 	hopper_write_header(message_at(work, work->at), &work->packet);
 	return verdict;
 }
 
 /* work->head still starts with the outer headers. */
-HOPPER_OUTLINE int assemble(struct __sk_buff *skb, struct work *work)
+TAKES_CONTEXT int assemble(struct __sk_buff *skb, struct work *work)
 {
 	if (!work)
 		return HOPPER_NO_ROOM;
@@ -200,7 +200,7 @@ HOPPER_OUTLINE int count_sent(void)
 	struct hopper_counters *counters = only_value(&hopper_tally);
 
 	if (counters)
-		counters->packets[HOPPER_SENT]++;
+		count_one(&counters->packets[HOPPER_SENT], is_preemptible);
 	return 0;
 }
 
@@ -270,7 +270,7 @@ HOPPER_INLINE int tag_packet(struct __sk_buff *skb, struct work *work, const str
 }
 
 /* Routing must not depend on keys, nor stop for a neighbour that has yet to get the rule. So it leaves both ways. */
-HOPPER_OUTLINE int copy_routing(struct __sk_buff *skb, struct work *work, const struct hopper_config *config)
+TAKES_CONTEXT int copy_routing(struct __sk_buff *skb, struct work *work, const struct hopper_config *config)
 {
 	HOPPER_NONNULL(work && config);
 	u32 rule = hopper_rule_of(&config->summary.legacy, &work->head, &work->link);
@@ -284,8 +284,8 @@ HOPPER_OUTLINE int copy_routing(struct __sk_buff *skb, struct work *work, const 
 }
 
 /* HOPPER_SENT once it is tagged, HOPPER_PASSED if the stage has it leave as it is, or the reason to drop it. */
-HOPPER_OUTLINE int send_on_flow(struct __sk_buff *skb, struct work *work, const struct hopper_config *config, u32 stage,
-				u32 link_mtu)
+TAKES_CONTEXT int send_on_flow(struct __sk_buff *skb, struct work *work, const struct hopper_config *config, u32 stage,
+			       u32 link_mtu)
 {
 	if (!work || !config)
 		return HOPPER_NO_FLOW;

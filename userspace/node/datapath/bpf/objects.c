@@ -8,11 +8,13 @@
 #include <unistd.h>
 
 #include "base/failure.h"
+#include "datapath/bpf/kernel.h"
 #include "datapath/bpf/objects.h"
 
 enum objects_access objects_access;
 
-const char *objects_find(char path[PATH_MAX], const char *name)
+/* Where `make` leaves the file, or else where `make install` does. */
+static const char *objects_find(char path[PATH_MAX], const char *name)
 {
 	char self[PATH_MAX - 64] = "";
 	const char *folder = readlink("/proc/self/exe", self, sizeof(self) - 1) > 0 ? dirname(self) : ".";
@@ -21,6 +23,14 @@ const char *objects_find(char path[PATH_MAX], const char *name)
 	if (access(path, F_OK))
 		snprintf(path, PATH_MAX, "%s/../lib/hopper/%s", folder, name);
 	return path;
+}
+
+const char *objects_choose(char path[PATH_MAX], const char *stem)
+{
+	char name[32];
+
+	snprintf(name, sizeof(name), "%s%s.bpf.o", stem, kernel_takes_kfuncs() ? "" : "-portable");
+	return objects_find(path, name);
 }
 
 static int print_warnings(enum libbpf_print_level level, const char *format, va_list arguments)

@@ -285,7 +285,7 @@ static void add_bare_port(const struct link *link, struct faults *faults)
 {
 	char path[PATH_MAX], plain[PATH_MAX], fix[2 * PATH_MAX];
 
-	objects_find(path, "hopper.bpf.o");
+	objects_choose(path, "hopper");
 	snprintf(fix, sizeof(fix), "ip link set dev %s xdp obj %s sec xdp%s", link->name, realpath(path, plain) ?: path,
 		 link->mtu > LARGEST_PLAIN_MTU ? ".frags" : "");
 	fault_add(faults, FAULT_OPEN, fix,

@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "router.h"
+#include "datapath/bpf/kernel.h"
 #include "datapath/bpf/objects.h"
 #include "datapath/bpf/totals.h"
 #include "datapath/forwarder/forwarder.h"
@@ -120,6 +121,7 @@ int forwarder_prepare(const struct hopper_bundle *bundle)
 
 	router->format = HOPPER_ROUTER_FORMAT;
 	router->summary = *summary;
+	router->is_preemptible = kernel_is_real_time();
 	for (u32 i = 0; i < summary->epoch_count; i++)
 		fill_epoch(&router->epochs[0][i], &summary->epochs[i], bundle->records[i], false);
 	for (u32 i = 0; i < summary->control_count; i++)

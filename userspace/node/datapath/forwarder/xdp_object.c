@@ -63,7 +63,7 @@ int xdp_object_install(const char *path, const struct hopper_bundle *bundle, str
 	struct xdp old = {};
 	int keys, result;
 
-	path = path ?: objects_find(found, "hopper.bpf.o");
+	path = path ?: objects_choose(found, "hopper");
 	object = objects_open(path, "XDP");
 	if (!object)
 		return -1;

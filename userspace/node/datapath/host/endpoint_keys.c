@@ -1,11 +1,10 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 #include <bpf/bpf.h>
-#include <linux/membarrier.h>
 #include <sys/param.h>
 #include <sys/random.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
+#include "datapath/bpf/kernel.h"
 #include "datapath/host/endpoint_counts.h"
 #include "datapath/host/endpoint_keys.h"
 #include "datapath/host/endpoint_maps.h"
@@ -228,17 +227,12 @@ static void take_lease(struct hopper_config *config, const struct hopper_config 
 	config->lease_end = lease ? lease->end : old->lease_end;
 }
 
-/* Returns once every packet that began before has ended. */
-static void wait_for_packets(void)
-{
-	if (syscall(SYS_membarrier, MEMBARRIER_CMD_GLOBAL, 0, 0))
-		usleep(100000);
-}
-
 static void make_current(u32 current)
 {
 	__atomic_store_n(&endpoint.state->current, current, __ATOMIC_SEQ_CST);
-	wait_for_packets();
+	/* Then the next load prunes. */
+	if (kernel_wait_for_programs())
+		return;
 	prune(MAP_ENTRIES, true, is_current);
 	prune(MAP_INBOUND, true, is_live);
 	/* Holes go first: a window that began anew could take their numbers a second time. */
@@ -270,7 +264,8 @@ int endpoint_keys_replace(const struct hopper_bundle *bundle, const struct lease
 	/* After an unload, another process may have attached programs that have maps of their own. */
 	endpoint.is_new |= !old;
 	/* A load that was killed may have left some of the next generation, or packets that use the last. */
-	wait_for_packets();
+	if (kernel_wait_for_programs())
+		return -1;
 	prune(MAP_ENTRIES, false, is_current);
 	if (endpoint_counts_prune(&first_count))
 		return fail_errno("cannot read the flows' sequence counters");

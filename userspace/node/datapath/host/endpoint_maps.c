@@ -8,6 +8,7 @@
 #include "base/failure.h"
 #include "base/tc.h"
 #include "datapath/bpf/finder.h"
+#include "datapath/bpf/kernel.h"
 #include "datapath/bpf/objects.h"
 #include "datapath/host/endpoint_maps.h"
 #include "datapath/host/veth.h"
@@ -148,8 +149,21 @@ static bool fits(enum endpoint_map kind, const struct bpf_map *map)
 	       old.key_size == bpf_map__key_size(map) && old.value_size == bpf_map__value_size(map);
 }
 
+/* See bpf/spaces.h. The flag has a section of its own. */
+static int prepare_for_preemption(struct bpf_object *object)
+{
+	struct bpf_map *flag = bpf_object__find_map_by_name(object, HOPPER_PREEMPTIBLE_SECTION);
+	struct bpf_map *work = bpf_object__find_map_by_name(object, "hopper_work");
+	const bool is_preemptible = true;
+
+	return !flag || !work || bpf_map__set_initial_value(flag, &is_preemptible, sizeof(is_preemptible)) ||
+	       bpf_map__set_max_entries(work, HOPPER_SPACES);
+}
+
 static int load(struct bpf_object *object, const char *path)
 {
+	if (kernel_is_real_time() && prepare_for_preemption(object))
+		return fail("%s is from a release of HOPPER that is not safe on a real-time kernel", path);
 	for (int kind = 0; kind < ENDPOINT_MAPS; kind++) {
 		struct bpf_map *map = bpf_object__find_map_by_name(object, map_names[kind]);
 
@@ -195,7 +209,7 @@ int endpoint_load_object(void)
 		return 0;
 	if (!is_privileged())
 		return fail("this node now needs the BPF endpoint: restart hopperd, so that it can load that");
-	object = objects_open(objects_find(path, "endpoint.bpf.o"), "endpoint");
+	object = objects_open(objects_choose(path, "endpoint"), "endpoint");
 	result = object ? load(object, path) : -1;
 	if (!result && take(object, path)) {
 		endpoint_forget();

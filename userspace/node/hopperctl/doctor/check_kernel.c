@@ -9,6 +9,7 @@
 #include <sys/vfs.h>
 #include <unistd.h>
 
+#include "datapath/bpf/kernel.h"
 #include "hopperctl/doctor/capture.h"
 #include "hopperctl/doctor/doctor.h"
 
@@ -147,14 +148,17 @@ void check_kernel(struct exam *exam)
 	if (libbpf_probe_bpf_prog_type(BPF_PROG_TYPE_XDP, NULL) != 1)
 		finding(exam, exam->node.host.has_keys && !exam->node.forwards ? WARNING : PROBLEM, fix,
 			"the kernel takes no XDP program from us: it lacks BPF, or this is a container");
-	if (!exists("/sys/kernel/btf/vmlinux"))
-		finding(exam, WARNING, fix, "the kernel has no BTF, which the BPF objects need to use the module");
+	else if (file_has("/proc/sys/net/core/bpf_jit_enable", "0"))
+		finding(exam, WARNING, "sysctl -w net.core.bpf_jit_enable=1",
+			"the JIT is off, so BPF programs that are loaded now run many times slower");
 	if ((statfs("/sys/fs/bpf", &pins) || pins.f_type != BPF_FS_MAGIC) &&
 	    !(exists("/sys/fs/bpf") && file_has("/proc/filesystems", "\tbpf\n")))
 		finding(exam, exam->node.host.has_keys && !exam->node.forwards ? WARNING : PROBLEM, fix,
 			"no BPF file system can be mounted at /sys/fs/bpf, where a forwarder keeps its keys");
 	if (nothing_found(exam))
-		finding(exam, OK, NULL, "Linux %s, with BPF, BTF and a BPF file system", release);
+		finding(exam, OK, NULL, "Linux %s%s, with BPF%s and a BPF file system%s", release,
+			kernel_is_real_time() ? " (real-time)" : "", kernel_has_btf() ? ", BTF" : "",
+			kernel_takes_kfuncs() ? "" : "; it takes only the portable objects");
 }
 
 static void check_loaded_module(struct exam *exam, const struct module_file *file)
@@ -170,7 +174,10 @@ static void check_loaded_module(struct exam *exam, const struct module_file *fil
 			"it is loaded but not installed, so it will be missing after a reboot");
 	else if (file->differs)
 		finding(exam, WARNING, RELOAD, "the one that is loaded is another build than %s", file->path);
-	if (!has_btf && (is_portable || !exam->summary))
+	/* Nothing about the module would change that. */
+	if (!kernel_takes_kfuncs())
+		has_btf = false;
+	else if (!has_btf && (is_portable || !exam->summary))
 		finding(exam, WARNING, "install dwarves and a linux-kbuild package from 6.12 on, and build it again",
 			"it has no BTF, so BPF programs keep to their slower portable crypto");
 	else if (is_portable)
