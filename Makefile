@@ -55,8 +55,8 @@ HOPPERCTL := $(wildcard userspace/node/hopperctl/*.c userspace/node/hopperctl/*/
 NODE := $(NODE_LIBRARY) $(HOPPERD) $(HOPPERCTL)
 BENCH_BPF := $(wildcard scripts/bench/*.bpf.c)
 BENCH_C := $(filter-out $(BENCH_BPF),$(wildcard scripts/bench/*.c))
-BENCH_PARTS := build/bench/bench.so build/bench/nodes build/bench/costs $(BENCH_BPF:scripts/%.c=build/%.o)
-C_FILES := $(wildcard $(addsuffix /*.[ch],common common/channel kernel bpf bpf/endpoint userspace/node/* userspace/node/*/* packaging tests/support tests/protocol/core tests/cortex_m tests/fuzz scripts/bench scripts/bench/control))
+BENCH_PARTS := build/lab/rivals build/bench/bench.so build/bench/nodes build/bench/costs $(BENCH_BPF:scripts/%.c=build/%.o)
+C_FILES := $(wildcard $(addsuffix /*.[ch],common common/channel kernel bpf bpf/endpoint userspace/node/* userspace/node/*/* packaging tests/support tests/protocol/core tests/cortex_m tests/fuzz scripts/lab scripts/bench scripts/bench/control))
 C_FILES += $(wildcard zephyr-app/*/*.[ch] zephyr-app/*/*/*.[ch])
 CORTEX_M := build/tests/cortex-m.elf build/tests/cortex-m-minimal.elf build/tests/cortex-m-sealed.elf
 FUZZERS := $(addprefix build/fuzz/,packet packet-coverage message bundle channel netlink)
@@ -217,6 +217,10 @@ build/fuzz/netlink: tests/fuzz/netlink.c common/bundle.c
 $(FUZZERS): tests/fuzz/fuzz.h $(filter %.h,$(COMMON))
 	@mkdir -p $(@D)
 	$(CLANG) $(C_OPTIONS) -std=gnu23 -Werror -O1 -g $(SANITIZERS) -o $@ $(filter %.c,$^) -lsodium -lnettle -lmnl
+
+build/lab/rivals: scripts/lab/rivals.c
+	@mkdir -p $(@D)
+	$(CC) -D_GNU_SOURCE -Wall -Wextra -Werror $(CFLAGS) -pthread -o $@ $<
 
 build/bench/bench.so: $(BENCH_C) $(wildcard scripts/bench/*.h kernel/aesni.*) $(COMMON)
 	@mkdir -p $(@D)

@@ -5,7 +5,7 @@ import re
 import sys
 from pathlib import Path
 
-from bench import BUILT, delegate, forwarding, hosts, plots, probes, replays, tables, verifier
+from bench import BUILT, delegate, forwarding, hosts, plots, probes, real_time, replays, tables, verifier
 from bench.control import channel, report, scale
 from bench.targets import Results, compare
 from lab import boot
@@ -56,7 +56,7 @@ def main() -> None:
     parser = argparse.ArgumentParser("make bench BENCH=", description="Needs root, AES-NI and a quiet machine.")
     parser.add_argument("--rounds", type=int, default=40, help="turns that each measurement gets (40)")
     parser.add_argument("--no-hosts", action="store_true", help="leave out the instruction counts, which need a guest")
-    parser.add_argument("--only", choices=("packets", "control"), help="the packets' path, or the control plane")
+    parser.add_argument("--only", choices=("packets", "control", "real-time"), help="the packets' path, the control plane, or (only so) RT kernels")
     parser.add_argument("--nodes", type=int, default=10_000, help="hosts in the larger of the two domains (10000)")
     parser.add_argument("--output", type=Path, default=Path(BUILT, "results"), help="a folder (build/bench/results)")
     arguments = parser.parse_args()
@@ -64,13 +64,13 @@ def main() -> None:
         parser.error(f"--rounds is {arguments.rounds}; give 1 or more")
     if not 10 * scale.MIN_HOSTS <= arguments.nodes <= scale.MAX_HOSTS:
         parser.error(f"--nodes is {arguments.nodes}; give {10 * scale.MIN_HOSTS} to {scale.MAX_HOSTS}")
-    if arguments.only != "control" and "aes" not in Path("/proc/cpuinfo").read_text().split():
+    if arguments.only in (None, "packets") and "aes" not in Path("/proc/cpuinfo").read_text().split():
         parser.error("this CPU has no AES instructions")
     arguments.output.mkdir(parents=True, exist_ok=True)
 
     results: Results = {"format": 1, "machine": _describe_machine(), "rounds": arguments.rounds}
     parts, targets = [f"Machine: {results['machine']}.\n"], []
-    if arguments.only != "control":
+    if arguments.only in (None, "packets"):
         with boot.native() as machine:
             results |= measure_packets(machine, arguments.rounds)
         results["hosts"] = []
@@ -80,7 +80,11 @@ def main() -> None:
         plots.save(results, arguments.output)
         parts.append(tables.render(results))
         targets += compare(results)
-    if arguments.only != "packets":
+    if arguments.only == "real-time":
+        _say("Counting a real-time task's waits in guests")
+        results["real_time"] = real_time.measure()
+        parts.append(real_time.render(results["real_time"]))
+    if arguments.only in (None, "control"):
         # A machine of its own, since the first one's agent is pinned to a core.
         with boot.native() as machine:
             results |= measure_control(machine, arguments.nodes, arguments.rounds)
