@@ -18,7 +18,10 @@ _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "the crypto in BPF rea
 
 enum { CHUNK_LEN = HOPPER_BLAKE3_CHUNK_BLOCKS * HOPPER_BLOCK_LEN };
 
-/* A kernel without BTF cannot tell that a global function's argument is the context. */
+/*
+ * A kernel without BTF cannot tell that a global function's argument is the context. It verifies a static one anew for
+ * each way that leads to it, so the callers of these keep little in variables.
+ */
 #ifdef HOPPER_PORTABLE
 #define TAKES_CONTEXT static __noinline
 #else

@@ -24,24 +24,29 @@ HOPPER_INLINE void hash_short_message(struct scratch *scratch, u32 suite, u64 le
 	absorb_chunk(&scratch->hash, suite, scratch->chunk, len, true, len);
 }
 
-/* Hashes the chunk of header ‖ payload that starts at `done`. Returns 1 if more follow, 0 if not, or an error. */
-TAKES_CONTEXT int hash_chunk(struct xdp_md *context, struct scratch *scratch, u32 suite, u32 done)
+/* Takes scratch->chunk, which starts at `done` in header ‖ payload. Returns 1 if more follow, and otherwise 0. */
+HOPPER_OUTLINE int hash_chunk(struct scratch *scratch, u32 suite, u32 done)
 {
 	HOPPER_NONNULL(scratch);
-	u32 left = HOPPER_HEADER_LEN + scratch->span.payload_len - done;
-	u32 skip = done ? 0 : HOPPER_HEADER_LEN;
-	u64 len = at_most(left, CHUNK_LEN);
-	bool last = left <= CHUNK_LEN;
+	u32 total = HOPPER_HEADER_LEN + scratch->span.payload_len;
+	u64 len = at_most(total - done, CHUNK_LEN);
+	bool last = total - done <= CHUNK_LEN;
 
 	/* With one suite built in, the compiler would leave the argument unset, which the verifier refuses. */
 	barrier_var(suite);
-	/* The helper reads across the buffers of a jumbo frame. */
-	if (len > skip && bpf_xdp_load_bytes(context, scratch->span.payload_at + done + skip - HOPPER_HEADER_LEN,
-					     scratch->chunk + skip, from_one_to(len - skip, CHUNK_LEN)))
-		return -1;
 	pad_chunk(scratch->chunk + len);
-	absorb_chunk(&scratch->hash, suite, scratch->chunk, len, last, HOPPER_HEADER_LEN + scratch->span.payload_len);
+	absorb_chunk(&scratch->hash, suite, scratch->chunk, len, last, total);
 	return !last;
+}
+
+/* The helper reads across the buffers of a jumbo frame. Returns 0, or an error. */
+HOPPER_INLINE int load_chunk(struct xdp_md *context, struct scratch *scratch, u32 done)
+{
+	u64 len = at_most(HOPPER_HEADER_LEN + scratch->span.payload_len - done, CHUNK_LEN);
+	u32 skip = done ? 0 : HOPPER_HEADER_LEN;
+
+	return len > skip && bpf_xdp_load_bytes(context, scratch->span.payload_at + done + skip - HOPPER_HEADER_LEN,
+						scratch->chunk + skip, from_one_to(len - skip, CHUNK_LEN));
 }
 
 /* Puts the packet's digest in scratch->covered. Returns 0, or an error. */
@@ -66,7 +71,7 @@ HOPPER_INLINE int hash_packet(struct xdp_md *context, struct scratch *scratch, u
 	}
 	HOPPER_KEEP_LOOP
 	for (u32 i = 0; i < MAX_CHUNKS && more > 0; i++)
-		more = hash_chunk(context, scratch, suite, i * CHUNK_LEN);
+		more = load_chunk(context, scratch, i * CHUNK_LEN) ? -1 : hash_chunk(scratch, suite, i * CHUNK_LEN);
 	output_digest(&scratch->hash, suite, &scratch->covered.digest);
 	return more;
 }

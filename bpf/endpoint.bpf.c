@@ -17,9 +17,9 @@ struct __attribute__((preserve_static_offset)) __sk_buff;
 
 #include "endpoint/claims.h"
 #include "endpoint/judge.h"
+#include "endpoint/leave.h"
 #include "endpoint/receive.h"
 #include "endpoint/secrets.h"
-#include "endpoint/send.h"
 #include "endpoint/stamps.h"
 
 enum { CHECKED_MARK = 0x484f5050 };
@@ -121,99 +121,6 @@ int hopper_carry(struct __sk_buff *skb)
 {
 	skb->tc_classid = skb->tc_index;
 	return TC_ACT_OK;
-}
-
-HOPPER_OUTLINE int is_control(struct work *work)
-{
-	return work && hopper_parse(&work->head, &work->link, &work->packet) == HOPPER_PASSED &&
-	       hopper_is_control(work->packet.epoch);
-}
-
-/* Counts what could not be tagged, and lets it leave as it is if the stage says so. */
-HOPPER_OUTLINE int refuse(struct work *work, const struct hopper_config *config, u32 verdict, u32 stage)
-{
-	if (!work)
-		return TC_ACT_SHOT;
-	/* After `no_room` the frame may be half rewritten. */
-	if (verdict == HOPPER_NO_ROOM || hopper_is_encrypted(&work->packet.flow) ||
-	    (stage != HOPPER_ENFORCE && is_secret(work, config)))
-		stage = HOPPER_ENFORCE;
-	return settle_plain(work, verdict, stage, work->ifindex) ? bpf_redirect(work->ifindex, 0) : TC_ACT_SHOT;
-}
-
-/* Returns as send_on_flow() does. A device's IP goes in Ethernet mode if only that permits it, or encrypts it. */
-HOPPER_INLINE int send_either_way(struct __sk_buff *skb, struct work *work, const struct hopper_config *config,
-				  u32 stage, u32 mtu, bool readable, bool from_device)
-{
-	bool has_choice = from_device && work->packet.flow.family != HOPPER_ETHERNET;
-	int verdict = HOPPER_NO_FLOW;
-
-	if (has_choice && config->encrypted_flows && config->has_macs) {
-		if (is_secret_frame(work, config))
-			return send_on_flow(skb, work, config, stage, mtu);
-		hopper_parse_plain(&work->head, &work->link, &work->packet);
-	}
-	if (readable && recall_ports(&work->packet, config))
-		verdict = send_on_flow(skb, work, config, stage, mtu);
-	if (verdict != HOPPER_NO_FLOW || !has_choice || is_secret(work, config))
-		return verdict;
-	if (read_as_ethernet(work))
-		verdict = send_on_flow(skb, work, config, stage, mtu);
-	if (verdict == HOPPER_NO_FLOW)
-		hopper_parse_plain(&work->head, &work->link, &work->packet);
-	return verdict;
-}
-
-HOPPER_INLINE int tag_frame(struct __sk_buff *skb, struct work *work, struct hopper_endpoint *endpoint,
-			    struct hopper_config *config)
-{
-	const struct hopper_port *port = &endpoint->ports[at_most(skb->tc_index & PLACE_MASK, PLACE_MASK)];
-	u32 origin = skb->tc_index & ~PLACE_MASK, stage;
-	const struct hopper_flow *flow = &work->packet.flow;
-	bool forwarded = origin == FORWARDED || origin == FROM_OUTSIDE || origin == LET_THROUGH || origin == DECRYPTED;
-	int verdict, readable;
-	const struct hopper_entry *owner;
-
-	if (origin < FORWARDED || origin > DECRYPTED || skb->gso_size)
-		return TC_ACT_SHOT;
-	skb->tc_index = 0;
-	work->ifindex = port->ifindex;
-	read_frame(skb, work);
-	if (origin == FROM_HERE && is_control(work))
-		return bpf_redirect(work->ifindex, 0);
-	readable = hopper_parse_plain(&work->head, &work->link, &work->packet);
-	if (endpoint->has_decrypted && !hopper_has_ports(flow->protocol) && !hide_quotation(skb, work, config))
-		return refuse(work, config, HOPPER_NO_ROOM, HOPPER_ENFORCE);
-	if (origin == FROM_INSIDE)
-		return is_secret(work, config) ? refuse(work, config, HOPPER_NO_FLOW, HOPPER_ENFORCE) :
-						 bpf_redirect(work->ifindex, 0);
-	owner = forwarded || config->laxest != HOPPER_ENFORCE ? owner_of(work, config, flow->family, flow->sender) :
-								NULL;
-	stage = stage_of(endpoint, config, owner);
-	/* The route to a device can lead back outside, as when the inside link is down. */
-	if (origin == FORWARDED && !owner && endpoint->has_decrypted &&
-	    owner_of(work, config, flow->family, flow->receiver))
-		origin = DECRYPTED;
-	if (forwarded && !owner)
-		return origin == DECRYPTED ? refuse(work, config, HOPPER_NO_FLOW, HOPPER_ENFORCE) :
-					     bpf_redirect(work->ifindex, 0);
-	/* It is not ours to tag, unless NAT has given it our address. IPv4 refuses one that came in with that. */
-	if (owner && forwarded && (!owner->is_own || flow->family != HOPPER_IPV4))
-		return refuse(work, config, HOPPER_NO_FLOW, stage);
-
-	verdict = send_either_way(skb, work, config, stage, port->mtu, readable, origin == FROM_DEVICE);
-	/* IGMP and MLD cannot be read, and are no secret even where their group has some. */
-	if (verdict == HOPPER_NO_FLOW && !(readable && is_secret(work, config)))
-		verdict = try_legacy(work, config, origin == FROM_DEVICE ? work->ifindex : 0, verdict);
-	/* Its flow may come into the policy before `enforce` does. */
-	if (verdict == HOPPER_NO_FLOW && stage != HOPPER_ENFORCE && readable && hopper_has_ports(flow->protocol) &&
-	    recall_ports(&work->packet, config))
-		note_request(&work->packet, &config->summary.broadcasts);
-	if (verdict == HOPPER_SENT)
-		count_sent();
-	if (verdict == HOPPER_SENT || verdict == HOPPER_PASSED || verdict == HOPPER_LEGACY)
-		return bpf_redirect(work->ifindex, 0);
-	return refuse(work, config, verdict, stage);
 }
 
 SEC("tc")

@@ -52,9 +52,9 @@ HOPPER_INLINE u32 copy_quickly(const struct xdp_md *context, struct hopper_head 
 	return last + 8;
 }
 
-TAKES_CONTEXT int parse_slowly(struct xdp_md *context, struct scratch *scratch, u32 len)
+HOPPER_OUTLINE int parse_copy(struct scratch *scratch, u32 len)
 {
-	if (!scratch || bpf_xdp_load_bytes(context, 0, scratch->head.bytes, from_one_to(len, sizeof(scratch->head))))
+	if (!scratch)
 		return HOPPER_UNTAGGED;
 	scratch->copied = len < sizeof(scratch->head) ? len : sizeof(scratch->head);
 	hopper_parse_link(&scratch->head, len, &scratch->link);
@@ -75,7 +75,11 @@ HOPPER_INLINE enum hopper_verdict parse_frame(struct xdp_md *context, struct scr
 	/* Otherwise it may have read what an earlier frame has left. */
 	is_final = scratch->copied == len ||
 		   (verdict == HOPPER_PASSED && hopper_payload_at(&scratch->packet) + PAYLOAD_READ <= scratch->copied);
-	return is_final ? verdict : parse_slowly(context, scratch, len);
+	if (is_final)
+		return verdict;
+	if (bpf_xdp_load_bytes(context, 0, scratch->head.bytes, from_one_to(len, sizeof(scratch->head))))
+		return HOPPER_UNTAGGED;
+	return parse_copy(scratch, len);
 }
 
 #endif

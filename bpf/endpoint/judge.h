@@ -5,19 +5,22 @@
 
 #include "maps.h"
 
-/* A frame too short for its link header is left with a type that nothing admits. */
-TAKES_CONTEXT int read_frame(struct __sk_buff *skb, struct work *work)
+HOPPER_OUTLINE int read_link(struct work *work, u32 len, u32 had_vlan)
 {
 	HOPPER_NONNULL(work);
-	u32 len = skb->len;
-
-	if (bpf_skb_load_bytes(skb, 0, work->head.bytes, from_one_to(len, sizeof(work->head))))
-		len = 0;
 	hopper_parse_link(&work->head, len, &work->link);
 	/* The kernel has taken the outer VLAN tag off, and it counts. */
-	if (skb->vlan_present && work->link.at > 14 + 4)
+	if (had_vlan && work->link.at > 14 + 4)
 		work->link.type = HOPPER_TYPE_VLAN;
 	return 0;
+}
+
+/* A frame too short for its link header is left with a type that nothing admits. */
+HOPPER_INLINE void read_frame(struct __sk_buff *skb, struct work *work)
+{
+	long failed = bpf_skb_load_bytes(skb, 0, work->head.bytes, from_one_to(skb->len, sizeof(work->head)));
+
+	read_link(work, failed ? 0 : skb->len, skb->vlan_present);
 }
 
 HOPPER_OUTLINE int read_origin(struct work *work, u32 ifindex)

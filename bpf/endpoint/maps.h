@@ -40,8 +40,11 @@ struct work {
 	u32 at; /* of our header in `message` */
 	u32 len; /* of what follows it */
 	u32 ifindex; /* by which it leaves */
-	u32 mtu; /* of the port by which it has come */
+	u32 mtu; /* of its outside port */
+	u32 from; /* its stamp, when it leaves */
 	u8 stage;
+	bool has_choice; /* between IP and Ethernet mode */
+	bool is_readable; /* as hopper_parse_plain() has said */
 	bool is_ours; /* it has come for one of our addresses or devices, or for a group */
 	u64 trampled[TRAMPLED_LEN / 8];
 	union covered covered;

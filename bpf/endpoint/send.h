@@ -118,11 +118,10 @@ HOPPER_OUTLINE int write_header(struct work *work, const struct hopper_config *c
 	return verdict;
 }
 
-/* work->head still starts with the outer headers. */
-TAKES_CONTEXT int assemble(struct __sk_buff *skb, struct work *work)
+/* work->head still starts with the outer headers. Returns their length with our header and the tag. */
+HOPPER_OUTLINE int write_front(struct work *work)
 {
-	if (!work)
-		return HOPPER_NO_ROOM;
+	HOPPER_NONNULL(work);
 	u8 *header = message_at(work, work->at), family = work->packet.flow.family;
 	u32 front = work->link.at, added = HOPPER_HEADER_LEN + work->packet.tag_len;
 
@@ -135,8 +134,7 @@ TAKES_CONTEXT int assemble(struct __sk_buff *skb, struct work *work)
 	}
 	hopper_copy16(work->head.bytes + at_most(front, 0x3f), header);
 	place_tag(work, front + HOPPER_HEADER_LEN);
-	return rebuild(skb, work, front + added, work->at + HOPPER_HEADER_LEN, work->len) ? HOPPER_NO_ROOM :
-											    HOPPER_SENT;
+	return front + added;
 }
 
 HOPPER_OUTLINE int seal_message(struct work *work, const struct hopper_config *config, const struct hopper_keys *keys)
@@ -153,13 +151,16 @@ HOPPER_OUTLINE int seal_message(struct work *work, const struct hopper_config *c
 HOPPER_INLINE int tag_message(struct __sk_buff *skb, struct work *work, const struct hopper_config *config,
 			      const struct hopper_keys *keys)
 {
-	int verdict = write_header(work, config);
+	int verdict = write_header(work, config), front_len;
 
 	if (verdict != HOPPER_SENT)
 		return verdict;
 	if (hopper_is_sealed(work->params.suite) && seal_message(work, config, keys))
 		return HOPPER_NO_ROOM;
-	return compute_macs(work, keys, work->params.macs) ? HOPPER_NO_ROOM : assemble(skb, work);
+	if (compute_macs(work, keys, work->params.macs))
+		return HOPPER_NO_ROOM;
+	front_len = write_front(work);
+	return rebuild(skb, work, front_len, work->at + HOPPER_HEADER_LEN, work->len) ? HOPPER_NO_ROOM : HOPPER_SENT;
 }
 
 HOPPER_INLINE u8 *end_of_message(struct work *work)
@@ -245,7 +246,7 @@ HOPPER_INLINE int tag_in_pieces(struct __sk_buff *skb, struct work *work, const 
 }
 
 HOPPER_INLINE int tag_packet(struct __sk_buff *skb, struct work *work, const struct hopper_config *config,
-			     const struct hopper_keys *keys, u32 link_mtu)
+			     const struct hopper_keys *keys, u32 link_mtu, bool is_frame)
 {
 	struct hopper_packet *packet = &work->packet;
 	u32 added = HOPPER_HEADER_LEN + packet->tag_len, room,
@@ -255,7 +256,7 @@ HOPPER_INLINE int tag_packet(struct __sk_buff *skb, struct work *work, const str
 		return HOPPER_TOO_BIG;
 	work->at = PAYLOAD_AT - HOPPER_HEADER_LEN;
 	work->len = packet->payload_len;
-	if (packet->flow.family == HOPPER_ETHERNET) {
+	if (is_frame || packet->flow.family == HOPPER_ETHERNET) {
 		hopper_put_be(16, work->message + PAYLOAD_AT - 2, work->len);
 		work->at -= 2;
 		work->len += 2;
@@ -270,22 +271,24 @@ HOPPER_INLINE int tag_packet(struct __sk_buff *skb, struct work *work, const str
 }
 
 /* Routing must not depend on keys, nor stop for a neighbour that has yet to get the rule. So it leaves both ways. */
-TAKES_CONTEXT int copy_routing(struct __sk_buff *skb, struct work *work, const struct hopper_config *config)
+HOPPER_OUTLINE int needs_copy(struct work *work, const struct hopper_config *config)
 {
-	HOPPER_NONNULL(work && config);
+	if (!work || !config)
+		return false;
 	u32 rule = hopper_rule_of(&config->summary.legacy, &work->head, &work->link);
 
 	if (!hopper_is_routing(rule) || hopper_is_encrypted(&work->packet.flow))
-		return 0;
+		return false;
 	read_origin(work, 0);
-	if (hopper_rule_holds(&config->summary.legacy, &config->legacy_senders, rule, &work->origin))
-		bpf_clone_redirect(skb, work->ifindex, 0);
-	return 0;
+	return hopper_rule_holds(&config->summary.legacy, &config->legacy_senders, rule, &work->origin);
 }
 
-/* HOPPER_SENT once it is tagged, HOPPER_PASSED if the stage has it leave as it is, or the reason to drop it. */
-TAKES_CONTEXT int send_on_flow(struct __sk_buff *skb, struct work *work, const struct hopper_config *config, u32 stage,
-			       u32 link_mtu)
+/*
+ * HOPPER_SENT once it is tagged, HOPPER_PASSED if the stage has it leave as it is, or the reason to drop it. `is_frame`
+ * spares the verifier the pieces, where the caller knows that it goes in Ethernet mode.
+ */
+TAKES_CONTEXT int send_on_flow(struct __sk_buff *skb, struct work *work, const struct hopper_config *config,
+			       u32 is_frame)
 {
 	if (!work || !config)
 		return HOPPER_NO_FLOW;
@@ -298,12 +301,12 @@ TAKES_CONTEXT int send_on_flow(struct __sk_buff *skb, struct work *work, const s
 	if (hopper_is_request(packet))
 		note_request(packet, &config->summary.broadcasts);
 	if (!hopper_stage_tags(
-		    stage, &packet->flow,
+		    work->stage, &packet->flow,
 		    find_address(work, config, HOPPER_ENTRY_UNREADY, 0, packet->flow.family, packet->flow.receiver)))
 		return HOPPER_PASSED;
-	if (hopper_has_routing(&config->summary.legacy))
-		copy_routing(skb, work, config);
-	return tag_packet(skb, work, config, &entry->keys, link_mtu);
+	if (hopper_has_routing(&config->summary.legacy) && needs_copy(work, config))
+		bpf_clone_redirect(skb, work->ifindex, 0);
+	return tag_packet(skb, work, config, &entry->keys, work->mtu, is_frame);
 }
 
 #endif

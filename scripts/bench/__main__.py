@@ -56,7 +56,11 @@ def main() -> None:
     parser = argparse.ArgumentParser("make bench BENCH=", description="Needs root, AES-NI and a quiet machine.")
     parser.add_argument("--rounds", type=int, default=40, help="turns that each measurement gets (40)")
     parser.add_argument("--no-hosts", action="store_true", help="leave out the instruction counts, which need a guest")
-    parser.add_argument("--only", choices=("packets", "control", "real-time"), help="the packets' path, the control plane, or (only so) RT kernels")
+    parser.add_argument(
+        "--only",
+        choices=("packets", "control", "real-time"),
+        help="the packets' path, the control plane, or (only so) RT kernels",
+    )
     parser.add_argument("--nodes", type=int, default=10_000, help="hosts in the larger of the two domains (10000)")
     parser.add_argument("--output", type=Path, default=Path(BUILT, "results"), help="a folder (build/bench/results)")
     arguments = parser.parse_args()

@@ -19,7 +19,13 @@ def _waits(machine: Machine, what: str, rivals: Rivals) -> Iterator[dict[str, An
         wake, own_send, arrived = rivals.wait(*sizes)
         if not arrived:
             raise RuntimeError(f"nothing arrived through {what}")
-        yield {"release": machine.root.run("uname -r").strip(), "what": what, "send": send, "wake": wake, "own_send": own_send}
+        yield {
+            "release": machine.root.run("uname -r").strip(),
+            "what": what,
+            "send": send,
+            "wake": wake,
+            "own_send": own_send,
+        }
 
 
 def _protected(machine: Machine, what: str, options: str) -> Iterator[dict[str, Any]]:

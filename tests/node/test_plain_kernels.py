@@ -7,7 +7,7 @@ import pytest
 from hopper.protocol import ENCRYPTED, Parameters
 from lab import boot
 from support import A4, ALL_SUITES, B4, SEALED, SERIES, encode, epoch, flipped, flow, pieces, tagged, udp
-from support.doctor import doctor, mend
+from support.doctor import doctor
 from support.hopperd import start
 from support.topology import Cell, Wire, bridge
 
@@ -55,17 +55,18 @@ def machine(request, booted):
 
 def test_a_router(machine):
     node, near, far = bridge(machine, attach=False)
-    node.load(encode(epoch(held=[0, 1]), interfaces=["near"]))
+    node.load(encode(epoch(held=[0, 1])))
     assert "only the portable objects" in doctor(node)["kernel"]["message"]
-    assert "near has no verifier" in mend(node, "interfaces")
+    node.run(fix := doctor(node)["interfaces"]["fix"])
+    assert "hopper-portable.bpf.o" in fix
     start(node)
     for serial, suite in enumerate(ALL_SUITES, 2):
-        node.load(encode(epoch(Parameters(suite), serial, held=[0, 1]), serial=serial, interfaces=["near"]))
+        node.load(encode(epoch(Parameters(suite), serial, held=[0, 1]), serial=serial))
         honest = tagged(udp(payload=bytes(1200)), Parameters(suite), epoch=serial)
         near.send_all([udp(), flipped(honest, 45), honest])
         assert far.receive_all(1) == [honest]
     assert node.drops() == {"untagged": 3, "bad_tag": 3}
-    assert [one["crypto"] for one in node.show()["forwarder"]["interfaces"]] == ["portable"]
+    assert [one["crypto"] for one in node.show()["forwarder"]["interfaces"]] == ["portable"] * 2
 
 
 @pytest.mark.parametrize("kind", ["host", "delegate"])
@@ -78,6 +79,6 @@ def test_an_endpoint(machine, kind):
         wire.tap.send_all([udp(), *pieces(udp(payload=long), flags=flags, parameters=parameters, epoch=serial)])
         assert one.receive_all(1) == [long]
         one.sendto(long, (A4, 9))
-        sent = wire.sent(2)
-        assert len(sent) == 2 and (long[:100] in sent[0]) != bool(flags)
+        sent = wire.sent(3)
+        assert len(sent) == 3 and (long[:100] in sent[0]) != bool(flags)
     assert wire.keeper.drops()["untagged"] == 3 and wire.keeper.show()["host"]["drivers"] == "portable"
