@@ -54,7 +54,7 @@ static void open_sockets(char **namespaces)
 			err(1, "cannot enter %s", namespaces[end]);
 		for (int task = NORMAL; task <= URGENT; task++) {
 			struct sockaddr_in own = address_of(task, end), peer = address_of(task, !end);
-			int one = sockets[task][end] = socket(AF_INET, SOCK_DGRAM | SOCK_NONBLOCK, 0);
+			int one = sockets[task][end] = socket(AF_INET, SOCK_DGRAM, 0);
 
 			if (bind(one, (void *)&own, sizeof(own)) || connect(one, (void *)&peer, sizeof(peer)) ||
 			    setsockopt(one, SOL_SOCKET, SO_RCVBUFFORCE, &(int){ 1 << 24 }, sizeof(int)))
@@ -70,7 +70,7 @@ static void collect(int task)
 	ssize_t len;
 
 	for (int end = 0; end < 2; end++) {
-		while ((len = recv(sockets[task][end], bytes, sizeof(bytes), 0)) > 0) {
+		while ((len = recv(sockets[task][end], bytes, sizeof(bytes), MSG_DONTWAIT)) > 0) {
 			arrived++;
 			damaged += bytes[0] != ((len & ~1) | task) || memcmp(bytes, bytes + 1, len - 1);
 		}
@@ -89,7 +89,7 @@ static void *race(void *argument)
 		memset(bytes, (len & ~1) | task, len);
 		sent++;
 		if (send(sockets[task][end], bytes, len, 0) != len)
-			warn("cannot send");
+			err(1, "cannot send");
 		collect(task);
 		/* For about as long as the other task takes for a packet, on a machine of any speed. */
 		if (task == URGENT)
@@ -132,7 +132,7 @@ static void keep_sending(int size, int segment)
 	while (!is_over) {
 		if (send(sockets[NORMAL][0], bytes, size, 0) != size)
 			err(1, "cannot send");
-		while (recv(sockets[NORMAL][1], bytes, sizeof(bytes), 0) > 0)
+		while (recv(sockets[NORMAL][1], bytes, sizeof(bytes), MSG_DONTWAIT) > 0)
 			arrived++;
 	}
 }

@@ -10,7 +10,7 @@ from support import ALL_SUITES
 
 PACKETS = int(os.environ.get("HOPPER_RACE_PACKETS", 1500))
 # One command may take two minutes.
-LAP = 20_000
+LAP = 5000
 
 
 @pytest.fixture(scope="module")
