@@ -14,7 +14,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from lab import ROOT
-from lab.boot import _CPU
+from lab.boot import _BOARDS
 
 HERE = Path(__file__).parent
 WORK = Path(ROOT, "build/packages")
@@ -107,7 +107,7 @@ class Guest:
         ours, theirs = socket.socketpair()
         ours.settimeout(PATIENCE)
         self._socket, self._lines = ours, ours.makefile(errors="replace")
-        command = shlex.split(f"qemu-system-x86_64 -nodefaults -display none -no-reboot -accel tcg -cpu {_CPU} -m 768")
+        command = shlex.split(f"{_BOARDS['amd64'].emulator} -nodefaults -display none -no-reboot -accel tcg -m 768")
         command += ["-chardev", f"socket,id=shell,fd={theirs.fileno()}", "-device", "virtio-serial"]
         command += ["-device", "virtserialport,chardev=shell,name=shell", "-serial", f"file:{self.console}"]
         command += ["-kernel", self.folder / "vmlinuz", "-initrd", self.folder / "initrd.img"]
