@@ -2,8 +2,11 @@
 
 import gzip
 import json
+import os
 import random
+import shutil
 import subprocess
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -21,6 +24,7 @@ from support import A_MAC, B_MAC, ETHER, SEALED, V4, V6, pieces, tagged, tagged_
 READ_REGISTERS = bytes(V4 / TCP(sport=40000, dport=502, flags="PA") / bytes.fromhex("000100000006010300070002"))
 GOOSE = bytes(ETHER / Dot1Q(vlan=7, type=0x88B8) / bytes.fromhex("0001000f0000000061058003726c79"))
 SPANNING_TREE = bytes(Dot3(src=A_MAC, dst=B_MAC) / LLC() / STP())
+NOBODY = 65534
 
 
 def write(path, frames, link=1, snap=None, **options):
@@ -32,17 +36,15 @@ def write(path, frames, link=1, snap=None, **options):
 
 
 def tshark(path, *fields, options=()):
-    command = [
-        "tshark",
-        "-X",
-        f"lua_script:{ROOT}/userspace/wireshark/hopper.lua",
-        "-r",
-        path,
-        "-T",
-        "fields",
-        *options,
-    ]
-    output = subprocess.check_output([*command, *(f"-e{field}" for field in fields)], text=True)
+    """From 4.4 on, tshark runs no script for root. Another user needs copies that it can read."""
+    user = {} if os.geteuid() else {"user": NOBODY, "group": NOBODY, "extra_groups": []}
+    command = ["tshark", "-X", "lua_script:hopper.lua", "-r", path.name, "-T", "fields", *options]
+    command += [f"-e{field}" for field in fields]
+    with tempfile.TemporaryDirectory() as folder:
+        os.chmod(folder, 0o755)
+        for file in (path, Path(ROOT, "userspace/wireshark/hopper.lua")):
+            os.chmod(shutil.copy(file, folder), 0o644)
+        output = subprocess.check_output(command, text=True, cwd=folder, env={**os.environ, "HOME": folder}, **user)
     return [line.split("\t") for line in output.splitlines()]
 
 
