@@ -167,9 +167,10 @@ class ReleasedPlant(Fleet):
         return losing_nothing(self.machine, self._loads, self.drops, **options)
 
     def drops(self):
-        """But for the ICMP errors with which the controller's kernel answers while the controller is down."""
+        """But for the ICMP errors with which a kernel answers a control message while its daemon is down."""
         found = {(name, reason): count for name in NODES for reason, count in self.nodes[name].drops().items()}
-        return {place: count for place, count in found.items() if place != ("router", "untagged")}
+        errors = ("router", "untagged"), ("sensor", "no_flow")
+        return {place: count for place, count in found.items() if place not in errors}
 
     def change(self, name, released=False):
         """Installs the other release, and restarts the unit."""
