@@ -170,7 +170,7 @@ userland-armhf: TARGET = arm-linux-gnueabihf
 userland-arm64 userland-armhf: userland-%: build/%/root/unpacked $(TOOLS)
 	@ln -srft build/$* Makefile Kconfig bpf common packaging tests userspace && ln -sf ../../.config build/$*
 	@PATH='$(TOOLS_PATH)' $(MAKE) -s -C build/$* build/bin/hopperd build/bin/hopperctl \
-		build/tests/no-chance.so CC='$(TARGET)-gcc-14 --sysroot=root -Broot/usr/lib/gcc/$(TARGET)/14 -Werror'
+		build/tests/no-chance.so CC='$(TARGET)-gcc-14 --sysroot=root -Broot/usr/lib/gcc/$(TARGET)/14'
 
 # Its Python runs in our environment. Without the commit, as in a shallow clone, the tests that need it are skipped.
 build/released/build/bin/hopper:

@@ -207,7 +207,7 @@ int xdp_prepare_pins(struct xdp *xdp)
 {
 	struct statfs found;
 
-	xdp->mounted = statfs(BPF_FS, &found) || found.f_type != BPF_FS_MAGIC;
+	xdp->mounted = statfs(BPF_FS, &found) || (u32)found.f_type != BPF_FS_MAGIC;
 	if (xdp->mounted && mount("bpf", BPF_FS, "bpf", 0, "mode=700"))
 		return fail_errno("cannot mount %s", BPF_FS);
 	mkdir(BPF_FS "/tc", 0700);
