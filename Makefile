@@ -278,8 +278,9 @@ test-platforms:
 test-on-marked:
 	$(AS_ROOT) env HOPPER_PLATFORMS=1 $(VENV)/bin/python -B -m pytest -m platforms $(PYTEST)
 
+# Without the tests that also need BPF.
 test-on-armhf:
-	$(AS_ROOT) env HOPPER_KERNELS=armhf $(VENV)/bin/python -B -m pytest -m guest -k 'not kfuncs' \
+	$(AS_ROOT) env HOPPER_KERNELS=armhf $(VENV)/bin/python -B -m pytest -m guest -k 'not kfuncs and not mere_duplicates' \
 		@tests/platforms/module.txt $(PYTEST)
 
 test-on-%:

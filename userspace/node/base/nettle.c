@@ -13,8 +13,11 @@ bool hopper_aes_cbc(const u8 *keys, u32 count, const struct hopper_input *input,
 	for (; count; count--, keys += HOPPER_KEY_LEN, out += HOPPER_KEY_LEN) {
 		aes128_set_encrypt_key(&cipher, keys);
 		memset(out, 0, AES_BLOCK_SIZE);
-		for (u32 at = 0; at < input->len; at += AES_BLOCK_SIZE)
-			aes128_encrypt(&cipher, AES_BLOCK_SIZE, out, memxor(out, input->bytes + at, AES_BLOCK_SIZE));
+		for (u32 at = 0; at < input->len; at += AES_BLOCK_SIZE) {
+			/* On 32-bit ARM, memxor does not return its first argument. */
+			memxor(out, input->bytes + at, AES_BLOCK_SIZE);
+			aes128_encrypt(&cipher, AES_BLOCK_SIZE, out, out);
+		}
 	}
 	hopper_wipe(&cipher, sizeof(cipher));
 	return true;
