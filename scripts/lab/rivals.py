@@ -42,6 +42,17 @@ class Rivals:
                 epoch.flows[flow] = flow_keys(suite, roots, flow)
             node.load(bundle.encode(bundle.Bundle("lab", bytes(16), "node", number, 1500, {}, [epoch])), options)
 
+    def poll_in_threads(self) -> None:
+        """As for real cards' interrupts. Otherwise one thread of the kernel's would run every BPF program in turn.
+
+        The second cable's threads, and the one that tags in BPF, then interrupt the first cable's. It takes native XDP.
+        """
+        for node in self.nodes:
+            node.run(
+                "mkdir /var/lib/sys; mount -t sysfs none /var/lib/sys; echo 1 | tee /var/lib/sys/class/net/eth?/threaded"
+            )
+        self.nodes[0].run("for task in $(pgrep '^(napi/eth1-|backlog_napi)'); do chrt -f -p 50 $task; done")
+
     def _run(self, mode: str, *numbers: int) -> list[int]:
         near, far = self.nodes
         arguments = " ".join([mode, near.namespace, far.namespace, *map(str, numbers)])

@@ -29,9 +29,10 @@ def test_no_packet_suffers_from_another(real_time, host, crypto):
         rivals, results = Rivals(real_time), {}
         for suite in ALL_SUITES:
             rivals.load(suite, "--bpf" * (host == "bpf"), forwards=True)
-            # In native mode, each cable is polled by whichever task has sent on it.
-            for node in rivals.nodes if not results else ():
-                node.attach("eth0", "eth1", mode="xdpdrv")
+            if not results:
+                for node in rivals.nodes:
+                    node.attach("eth0", "eth1", mode="xdpdrv")
+                rivals.poll_in_threads()
             laps = [rivals.race(min(LAP, left)) for left in range(PACKETS, 0, -LAP)]
             results[suite] = [sum(column) for column in zip(*laps, strict=True)]
         print(f"\n{host}, {crypto}: sent, arrived and damaged: {results}")
