@@ -151,7 +151,7 @@ void check_kernel(struct exam *exam)
 	else if (file_has("/proc/sys/net/core/bpf_jit_enable", "0"))
 		finding(exam, WARNING, "sysctl -w net.core.bpf_jit_enable=1",
 			"the JIT is off, so BPF programs that are loaded now run many times slower");
-	if ((statfs("/sys/fs/bpf", &pins) || pins.f_type != BPF_FS_MAGIC) &&
+	if ((statfs("/sys/fs/bpf", &pins) || (u32)pins.f_type != BPF_FS_MAGIC) &&
 	    !(exists("/sys/fs/bpf") && file_has("/proc/filesystems", "\tbpf\n")))
 		finding(exam, exam->node.host.has_keys && !exam->node.forwards ? WARNING : PROBLEM, fix,
 			"no BPF file system can be mounted at /sys/fs/bpf, where a forwarder keeps its keys");
