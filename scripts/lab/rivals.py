@@ -48,9 +48,9 @@ class Rivals:
         The second cable's threads, and the one that tags in BPF, then interrupt the first cable's. It takes native XDP.
         """
         for node in self.nodes:
-            node.run(
-                "mkdir /var/lib/sys; mount -t sysfs none /var/lib/sys; echo 1 | tee /var/lib/sys/class/net/eth?/threaded"
-            )
+            node.run("mkdir /var/lib/sys; mount -t sysfs none /var/lib/sys")
+            for cable in CABLES:
+                node.write(f"/var/lib/sys/class/net/eth{cable}/threaded", b"1")
         self.nodes[0].run("for task in $(pgrep '^(napi/eth1-|backlog_napi)'); do chrt -f -p 50 $task; done")
 
     def _run(self, mode: str, *numbers: int) -> list[int]:
