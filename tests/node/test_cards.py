@@ -144,6 +144,13 @@ def test_the_operator_sets_the_mode_and_the_doctor_foretells_the_restarts(card):
         assert port.mode() == mode and port.checks()
 
 
+def test_a_veth_stays_in_native_mode_whatever_is_asked(card):
+    port = card("veth")
+    for _ in range(2):
+        port.start("--xdp generic")
+        assert port.mode() == "native" and port.checks()
+
+
 def test_native_mode_that_cannot_be_had_is_reported_and_the_port_is_checked(card):
     port = card("r8169")
     port.start("--xdp native")

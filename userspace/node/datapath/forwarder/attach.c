@@ -231,6 +231,9 @@ static void release(const struct attachments *attachments, const struct link *li
 {
 	int present = program_on(attachments, link), error;
 
+	/* A failed change of mode has left it closed. */
+	if (present < 0 && xdp_place_was_ours(link->index))
+		gate_unblock(link->index);
 	xdp_note_place(link->index, false);
 	if (present < 0)
 		return;

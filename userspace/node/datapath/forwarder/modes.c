@@ -64,11 +64,17 @@ bool mode_needs_frags(enum mode mode, const struct card *card, struct needs need
 	return needs.mtu > LARGEST_PLAIN_MTU;
 }
 
+/* Generic mode skips a frame that tc has redirected, and on a veth that may be any frame of its peer's. */
+static bool grants_generic(const struct card *card, enum mode wish)
+{
+	return wish == MODE_GENERIC && strcmp(card->driver, "veth");
+}
+
 static const char *why_not_native(const struct link *link, const struct card *card, struct needs needs, enum mode wish)
 {
 	bool is_native = link->attached == XDP_ATTACHED_DRV;
 
-	if (wish == MODE_GENERIC)
+	if (grants_generic(card, wish))
 		return "--xdp says so";
 	if (!card->has_native)
 		return "the driver has no native mode";
@@ -102,7 +108,7 @@ enum mode mode_review(const struct link *link, const struct card *card, struct n
 {
 	if (wish == MODE_NATIVE)
 		return card->has_native && link->mtu <= card_native_mtu(card) ? MODE_NATIVE : mode_of(link);
-	if (wish == MODE_GENERIC || (!(link->flags & IFF_UP) && why_not_native(link, card, needs, wish)))
+	if (grants_generic(card, wish) || (!(link->flags & IFF_UP) && why_not_native(link, card, needs, wish)))
 		return MODE_GENERIC;
 	return mode_of(link);
 }
