@@ -1,8 +1,5 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
-/*
- * The keys of verified flows. Each CPU has its own table, and a flow has one place in it. Only the packet
- * that has the CPU's first work space may use the table.
- */
+/* The keys of verified flows. Each CPU has its own table, and a flow has one place in it. */
 #ifndef HOPPER_CACHE_H
 #define HOPPER_CACHE_H
 
@@ -19,6 +16,15 @@ HOPPER_INLINE u64 cache_offset(const struct hopper_router *router, u32 in_slice)
 HOPPER_INLINE struct hopper_keys *cache_work_space(struct hopper_router *router)
 {
 	return &((struct hopper_cache_slot *)(router->cache + cache_offset(router, 0)))->keys;
+}
+
+/*
+ * On a real-time kernel, a packet takes this to use its CPU's table, or to write a sample. It lies here, in a field
+ * that the work space does not use, because programs that were loaded apart share these maps but not their work spaces.
+ */
+HOPPER_INLINE u32 *cache_flag(struct hopper_router *router)
+{
+	return (u32 *)&((struct hopper_cache_slot *)(router->cache + cache_offset(router, 0)))->epoch;
 }
 
 /*

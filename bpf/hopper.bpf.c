@@ -42,8 +42,8 @@ HOPPER_OUTLINE int check_without_cache(struct scratch *scratch, const struct hop
 	return passes ? HOPPER_PASSED : HOPPER_BAD_TAG;
 }
 
-HOPPER_INLINE enum hopper_verdict check_tag(struct scratch *scratch, struct hopper_router *router,
-					    const struct hopper_router_epoch *epoch)
+HOPPER_INLINE enum hopper_verdict check_with_cache(struct scratch *scratch, struct hopper_router *router,
+						   const struct hopper_router_epoch *epoch)
 {
 	const struct hopper_packet *packet = &scratch->packet;
 	struct hints *hints = only_value(&hopper_hints);
@@ -53,8 +53,6 @@ HOPPER_INLINE enum hopper_verdict check_tag(struct scratch *scratch, struct hopp
 
 	if (!hints)
 		return HOPPER_NO_ROOM;
-	if (scratch->space.number)
-		return check_without_cache(scratch, epoch);
 	place = cache_place_of(router, hints, packet);
 	keys = &place.slot->keys;
 	cached = *place.hint == place.our_hint && cache_holds(place.slot, packet);
@@ -69,6 +67,20 @@ HOPPER_INLINE enum hopper_verdict check_tag(struct scratch *scratch, struct hopp
 		cache_store(place.slot, packet, keys, epoch->held);
 	}
 	return HOPPER_PASSED;
+}
+
+HOPPER_INLINE enum hopper_verdict check_tag(struct scratch *scratch, struct hopper_router *router,
+					    const struct hopper_router_epoch *epoch)
+{
+	enum hopper_verdict verdict;
+
+	if (scratch->space.is_taken && !try_to_take(cache_flag(router)))
+		return check_without_cache(scratch, epoch);
+	forget_values();
+	verdict = check_with_cache(scratch, router, epoch);
+	if (scratch->space.is_taken)
+		give_back(cache_flag(router));
+	return verdict;
 }
 
 /* Fills in scratch->covered. Returns 0, or an error. */
@@ -115,6 +127,7 @@ HOPPER_OUTLINE int reject(struct scratch *scratch, struct hopper_router *router,
 {
 	if (!scratch || !counters)
 		return XDP_DROP;
+	u32 *flag = router && scratch->space.is_taken ? cache_flag(router) : NULL;
 	bool would_drop;
 
 	if (verdict == HOPPER_UNTAGGED || verdict == HOPPER_RATE_LIMITED) {
@@ -124,9 +137,12 @@ HOPPER_OUTLINE int reject(struct scratch *scratch, struct hopper_router *router,
 	would_drop = is_let_through(router, &scratch->packet.flow);
 	count_one(&(would_drop ? counters->would_drop : counters->packets)[at_most(verdict, HOPPER_VERDICT_COUNT)],
 		  scratch->space.is_taken);
-	if (scratch->packet.flow.family && !scratch->space.number)
+	if (scratch->packet.flow.family && (!flag || try_to_take(flag))) {
 		hopper_drops_record(only_value(&hopper_drops), &scratch->packet.flow,
 				    verdict | (would_drop ? HOPPER_WOULD_DROP : 0), ifindex);
+		if (flag)
+			give_back(flag);
+	}
 	return would_drop ? XDP_PASS : XDP_DROP;
 }
 

@@ -2,8 +2,8 @@
 /*
  * A normal task and a SCHED_FIFO one on one CPU, each with a cable of its own between the same two namespaces.
  *
- *   rivals race NEAR FAR PACKETS        both send both ways; prints how many were sent, arrived and were damaged
- *   rivals wait NEAR FAR SIZE SEGMENT   one sends, and the other prints its longest waits to wake, and then to send
+ *   rivals race NEAR FAR PACKETS SOURCES   both send both ways; prints how many were sent, arrived and were damaged
+ *   rivals wait NEAR FAR SIZE SEGMENT      one sends, and the other prints its longest waits to wake, and then to send
  */
 #include <arpa/inet.h>
 #include <err.h>
@@ -27,7 +27,7 @@ enum { NORMAL, URGENT, PORT = 5683, LONGEST_RACER = 200, WAKES = 2000, SECOND = 
 static int sockets[2][2];
 static atomic_long sent, arrived, damaged;
 static atomic_bool is_over;
-static long wanted, longest_wake, longest_send;
+static long wanted, sources, longest_wake, longest_send;
 
 static long now(void)
 {
@@ -53,14 +53,29 @@ static void open_sockets(char **namespaces)
 		if (setns(open(namespaces[end], O_RDONLY), CLONE_NEWNET))
 			err(1, "cannot enter %s", namespaces[end]);
 		for (int task = NORMAL; task <= URGENT; task++) {
-			struct sockaddr_in own = address_of(task, end), peer = address_of(task, !end);
+			struct sockaddr_in own = address_of(task, end);
 			int one = sockets[task][end] = socket(AF_INET, SOCK_DGRAM, 0);
 
-			if (bind(one, (void *)&own, sizeof(own)) || connect(one, (void *)&peer, sizeof(peer)) ||
+			if (bind(one, (void *)&own, sizeof(own)) ||
 			    setsockopt(one, SOL_SOCKET, SO_RCVBUFFORCE, &(int){ 1 << 24 }, sizeof(int)))
 				err(1, "cannot open a socket");
 		}
 	}
+}
+
+/* Each source address makes another flow, whose first packet fills the caches. */
+static void send_from(int task, int end, int source, void *bytes, int len)
+{
+	struct sockaddr_in peer = address_of(task, !end);
+	struct {
+		struct cmsghdr header;
+		struct in_pktinfo info;
+	} from = { { CMSG_LEN(sizeof(from.info)), IPPROTO_IP, IP_PKTINFO },
+		   { .ipi_spec_dst = address_of(task, end + 2 * source).sin_addr } };
+	struct msghdr message = { &peer, sizeof(peer), &(struct iovec){ bytes, len }, 1, &from, sizeof(from), 0 };
+
+	if (sendmsg(sockets[task][end], &message, 0) != len)
+		err(1, "cannot send");
 }
 
 /* A packet is one byte over and over: its length, and its task in the lowest bit. */
@@ -88,8 +103,7 @@ static void *race(void *argument)
 
 		memset(bytes, (len & ~1) | task, len);
 		sent++;
-		if (send(sockets[task][end], bytes, len, 0) != len)
-			err(1, "cannot send");
+		send_from(task, end, rand_r(&seed) % sources, bytes, len);
 		collect(task);
 		/* For about as long as the other task takes for a packet, on a machine of any speed. */
 		if (task == URGENT)
@@ -130,8 +144,7 @@ static void keep_sending(int size, int segment)
 	if (setsockopt(sockets[NORMAL][0], SOL_UDP, UDP_SEGMENT, &segment, sizeof(segment)))
 		err(1, "cannot segment");
 	while (!is_over) {
-		if (send(sockets[NORMAL][0], bytes, size, 0) != size)
-			err(1, "cannot send");
+		send_from(NORMAL, 0, 0, bytes, size);
 		while (recv(sockets[NORMAL][1], bytes, sizeof(bytes), MSG_DONTWAIT) > 0)
 			arrived++;
 	}
@@ -154,17 +167,18 @@ static pthread_t start_urgent(void *(*task)(void *))
 
 int main(int count, char **arguments)
 {
-	bool races = count == 5 && !strcmp(arguments[1], "race");
+	bool races = count == 6 && !strcmp(arguments[1], "race");
 	cpu_set_t first = {};
 	pthread_t urgent;
 
 	if (!races && (count != 6 || strcmp(arguments[1], "wait")))
-		errx(2, "usage: rivals race NEAR FAR PACKETS | wait NEAR FAR SIZE SEGMENT");
+		errx(2, "usage: rivals race NEAR FAR PACKETS SOURCES | wait NEAR FAR SIZE SEGMENT");
 	CPU_SET(0, &first);
 	if (sched_setaffinity(0, sizeof(first), &first) || mlockall(MCL_CURRENT | MCL_FUTURE))
 		err(1, "cannot prepare");
 	open_sockets(arguments + 2);
 	wanted = atol(arguments[4]);
+	sources = atol(arguments[5]);
 	urgent = start_urgent(races ? race : wait_and_send);
 	if (races)
 		race((void *)NORMAL);

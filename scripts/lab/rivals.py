@@ -14,7 +14,8 @@ ENDS = (1, 2)
 
 
 class Rivals:
-    def __init__(self, machine: Machine) -> None:
+    def __init__(self, machine: Machine, sources: int = 1) -> None:
+        self._sources = sources
         self.nodes = near, far = machine.node("near"), machine.node("far")
         self._epochs = itertools.count(1)
         for node in self.nodes:
@@ -24,9 +25,13 @@ class Rivals:
         for end, node in zip(ENDS, self.nodes, strict=True):
             node.ip(
                 "link set dev lo up",
-                *(f"address add 10.0.{cable}.{end}/24 dev eth{cable}" for cable in CABLES),
+                *(f"address add 10.0.{c}.{last}/24 dev eth{c}" for c, last in self._addresses(end)),
                 *(f"neighbour add 10.0.{c}.{3 - end} lladdr 02:00:00:00:0{c}:0{3 - end} dev eth{c}" for c in CABLES),
             )
+
+    def _addresses(self, end: int) -> list[tuple[int, int]]:
+        """The cable and the last byte of each."""
+        return [(cable, end + 2 * source) for cable in CABLES for source in range(self._sources)]
 
     def load(self, suite: str, options: str = "", forwards: bool = False) -> None:
         """New keys for both, with encryption if the suite has it."""
@@ -35,8 +40,8 @@ class Rivals:
         flags = ENCRYPTED if parameters.keys > parameters.macs else 0
         for end, node in zip(ENDS, self.nodes, strict=True):
             epoch = bundle.BundleEpoch(number, parameters, True, dict(enumerate(roots[:3])) if forwards else {})
-            for cable in CABLES:
-                own, peer = bytes([10, 0, cable, end]), bytes([10, 0, cable, 3 - end])
+            for cable, last in self._addresses(end):
+                own, peer = bytes([10, 0, cable, last]), bytes([10, 0, cable, 3 - end])
                 flow = Flow(peer, own, 17, PORT, flags)
                 epoch.receivers[own] = receiver_keys(suite, roots, own)
                 epoch.flows[flow] = flow_keys(suite, roots, flow)
@@ -60,7 +65,7 @@ class Rivals:
 
     def race(self, packets: int) -> list[int]:
         """How many were sent, how many arrived, and how many of those were not what had been sent."""
-        return self._run("race", packets)
+        return self._run("race", packets, self._sources)
 
     def wait(self, size: int, segment: int) -> list[int]:
         """The urgent task's longest waits to wake and to send, and how many of the other's datagrams arrived."""

@@ -20,13 +20,16 @@ def real_time():
         yield machine
 
 
-@pytest.mark.parametrize(("host", "crypto"), [("bpf", "portable"), ("bpf", "tuned"), ("module", "tuned")])
+@pytest.mark.parametrize(
+    ("host", "crypto"),
+    [pytest.param("bpf", "portable", marks=pytest.mark.platforms), ("bpf", "tuned"), ("module", "tuned")],
+)
 def test_no_packet_suffers_from_another(real_time, host, crypto):
     # The kernel's own AES, which is all that there is on ARM, keeps its key in a transform.
     if crypto == "tuned":
         real_time.root.run("modprobe hopper aesni=0")
     with real_time.scope():
-        rivals, results = Rivals(real_time), {}
+        rivals, results = Rivals(real_time, sources=30), {}
         for suite in ALL_SUITES:
             rivals.load(suite, "--bpf" * (host == "bpf"), forwards=True)
             if not results:

@@ -226,8 +226,10 @@ ENDPOINT_SENDS_SECRETS = {
     "bpf/endpoint/secrets.h": [("what cannot be read", "find_entry(work, config, HOPPER_ENTRY_PAIR, 0)", OFF)],
     "bpf/endpoint.bpf.c": [
         ("by any other interface", "!config->encrypted_flows || skb->", "1 || skb->"),
+    ],
+    "bpf/endpoint/leave.h": [
         ("no stage spares a secret", "(stage != HOPPER_ENFORCE && is_secret(work, config))", OFF),
-        ("no legacy rule for a secret", "!(readable && is_secret(work, config))", ON),
+        ("no legacy rule for a secret", "!(work->is_readable && is_secret(work, config))", ON),
         ("a false claim", "return is_secret(work, config) ?", "return 0 ?"),
         ("encrypted Ethernet mode first", "if (is_secret_frame(work, config))", "if (0)"),
     ],
@@ -238,8 +240,6 @@ ENDPOINT_KEEPS_SECRETS = {
     "bpf/endpoint.bpf.c": [
         ("bad_seal is never spared", "verdict == HOPPER_BAD_SEAL ?", "0 ?"),
         ("nor is what is encrypted", "&& hopper_is_always_dropped(flow, verdict))", "&& 0)"),
-        ("errors are cut", "if (endpoint->has_decrypted &&", "if (0 &&"),
-        ("it is not routed out", "return origin == DECRYPTED ?", "return 0 ?"),
         ("pieces are marked", "\t\tmark_piece(work);", "\t\t(void)0;"),
         ("untagged fragments are marked", "if (verdict == HOPPER_UNTAGGED && work->stage != HOPPER_ENFORCE", "if (0"),
         (
@@ -248,6 +248,10 @@ ENDPOINT_KEEPS_SECRETS = {
             "if (0 && (owner || hopper_is_to_group(",
         ),
         ("and those in frames", "!keep_content_apart(skb, work, decrypted)", OFF),
+    ],
+    "bpf/endpoint/leave.h": [
+        ("errors are cut", "if (endpoint->has_decrypted &&", "if (0 &&"),
+        ("it is not routed out", "return origin == DECRYPTED ?", "return 0 ?"),
     ],
 }
 
@@ -276,7 +280,11 @@ MODULE_SECRETS = {
 NONCES = {
     "userspace/node/datapath/host/host.c": [
         ("a start is at random", "chance.skipped % (LEASE_LEN / 2)", OFF),
-        ("a new instance is at random", "chance->first % (NEW_INSTANCES_END - LEASE_LEN)", OFF),
+        (
+            "a new instance is at random",
+            "lease->start, chance->first % (NEW_INSTANCES_END - LEASE_LEN)",
+            "lease->start, 0",
+        ),
         ("a lease is stored by its end", "record + 2, lease->end)", "record + 2, lease->start)"),
     ],
 }

@@ -41,7 +41,13 @@ def kernel_without_btf():
         yield machine
 
 
-@pytest.fixture(params=["hidden", f"{SERIES[0]}-interpreted", pytest.param("none", marks=pytest.mark.platforms)])
+# The oldest verifier takes a minute for the portable endpoint, under emulation.
+@pytest.fixture(
+    params=[
+        "hidden",
+        *(pytest.param(kind, marks=pytest.mark.platforms) for kind in (f"{SERIES[0]}-interpreted", "none")),
+    ]
+)
 def machine(request, booted):
     if request.param == "hidden":
         yield Hiding(request.getfixturevalue("native"))

@@ -12,6 +12,7 @@ from lab.domain import Domain
 from lab.fleet import CONTROLLER, Fleet
 from lab.machine import wait_until
 from support import doctor, lease_record
+from support.leases import without_chance
 from support.topology import Plant
 
 ADDRESSES = {"admin": "10.0.0.5", "scada": "10.0.1.5", "plc": "10.0.2.5"}
@@ -70,7 +71,7 @@ def blames(fleet, port):
     def found():
         return [one for one in json.loads(why(fleet, port, "--json")[1])["findings"] if one["drops"]]
 
-    assert wait_until(found, 30)
+    assert wait_until(found, 30), why(fleet, port, "--json")[1]
     finding = found()[0]
     return finding["cause"], finding["node"], finding["drops"]["reason"]
 
@@ -96,7 +97,8 @@ def test_a_clone_and_a_stale_epoch(fleet):
     scada, router = fleet.nodes["scada"], fleet.nodes["router"]
     fleet.signal("scada", signal.SIGSTOP)
     image = {name: scada.read(f"/var/lib/hopper/{name}") for name in scada.run("ls /var/lib/hopper").split()}
-    # Two machines start from one disk image, one after the other.
+    # Two machines start from one disk image, one after the other. By chance, the second could begin ahead of the first.
+    without_chance(scada)
     for _ in range(2):
         scada.run("hopperctl unload")
         for name, contents in image.items():
