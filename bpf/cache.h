@@ -24,7 +24,10 @@ HOPPER_INLINE struct hopper_keys *cache_work_space(struct hopper_router *router)
  */
 HOPPER_INLINE u32 *cache_flag(struct hopper_router *router)
 {
-	return (u32 *)&((struct hopper_cache_slot *)(router->cache + cache_offset(router, 0)))->epoch;
+	/* The mask only shows the verifier that it is aligned. */
+	u64 offset = cache_offset(router, 0) & -(u64)HOPPER_CACHE_LINE;
+
+	return (u32 *)&((struct hopper_cache_slot *)(router->cache + offset))->epoch;
 }
 
 /*

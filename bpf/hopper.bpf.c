@@ -121,13 +121,26 @@ HOPPER_OUTLINE int admit(struct scratch *scratch, struct hopper_router *router, 
 			     bpf_ktime_get_coarse_ns());
 }
 
+/* A packet that has interrupted another's use of the samples or of the cache gives none. */
+HOPPER_OUTLINE int sample(const struct scratch *scratch, struct hopper_router *router, u32 verdict, u32 ifindex)
+{
+	HOPPER_NONNULL(scratch);
+	u32 *flag = router && scratch->space.is_taken ? cache_flag(router) : NULL;
+
+	if (flag && !try_to_take(flag))
+		return 0;
+	hopper_drops_record(only_value(&hopper_drops), &scratch->packet.flow, verdict, ifindex);
+	if (flag)
+		give_back(flag);
+	return 0;
+}
+
 /* Counts a frame that has failed, and takes a sample of it. Returns XDP's action. */
 HOPPER_OUTLINE int reject(struct scratch *scratch, struct hopper_router *router, struct hopper_counters *counters,
 			  u32 verdict, u32 ifindex)
 {
 	if (!scratch || !counters)
 		return XDP_DROP;
-	u32 *flag = router && scratch->space.is_taken ? cache_flag(router) : NULL;
 	bool would_drop;
 
 	if (verdict == HOPPER_UNTAGGED || verdict == HOPPER_RATE_LIMITED) {
@@ -137,12 +150,8 @@ HOPPER_OUTLINE int reject(struct scratch *scratch, struct hopper_router *router,
 	would_drop = is_let_through(router, &scratch->packet.flow);
 	count_one(&(would_drop ? counters->would_drop : counters->packets)[at_most(verdict, HOPPER_VERDICT_COUNT)],
 		  scratch->space.is_taken);
-	if (scratch->packet.flow.family && (!flag || try_to_take(flag))) {
-		hopper_drops_record(only_value(&hopper_drops), &scratch->packet.flow,
-				    verdict | (would_drop ? HOPPER_WOULD_DROP : 0), ifindex);
-		if (flag)
-			give_back(flag);
-	}
+	if (scratch->packet.flow.family)
+		sample(scratch, router, verdict | (would_drop ? HOPPER_WOULD_DROP : 0), ifindex);
 	return would_drop ? XDP_PASS : XDP_DROP;
 }
 
