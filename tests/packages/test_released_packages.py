@@ -78,7 +78,7 @@ def test_dkms_replaces_the_module_on_the_disk_and_no_packet_is_lost(plant):
     with losing_no_ping(plant):
         assert "has no BTF" not in plant.plc.run(UPGRADE)
     assert versions(plant.plc) == {"hopper-node": __version__, "hopper-dkms": __version__}
-    assert re.fullmatch(f"hopper/{__version__}, .*: installed.*", plant.plc.run("dkms status"))
+    assert re.fullmatch(f"hopper/{__version__}, .*: installed.*", plant.plc.run("dkms status 2>/dev/null"))
 
 
 def test_the_new_suite_waits_for_a_reboot_into_the_new_module(plant):
