@@ -34,6 +34,9 @@ _BOARDS = {
     # Debian's kernel cannot reach a PCI bus above 4 GB.
     "armhf": _Board("qemu-system-arm -machine virt,highmem=off -cpu cortex-a15", "console=ttyAMA0"),
 }
+# With a thread for each CPU, QEMU 7.2 can run a stale translation of code that the kernel has patched, which then dies
+# of an `int3`. So a guest's CPUs take turns.
+_ACCELERATOR = "tcg,thread=single"
 # At random addresses, each program's code would be translated anew at every start.
 _OPTIONS = "loglevel=5 panic=-1 oops=panic mitigations=off cryptomgr.notests norandmaps"
 
@@ -110,7 +113,7 @@ def guest(
     with tempfile.TemporaryDirectory() as name, ours:
         console = Path(name, "console")
         command = shlex.split(
-            f"{board.emulator} -nodefaults -display none -no-reboot -accel tcg -m 1536"
+            f"{board.emulator} -nodefaults -display none -no-reboot -accel {_ACCELERATOR} -m 1536"
             " -virtfs local,path=/,mount_tag=outer,security_model=none,readonly=on,multidevs=remap"
             f" -chardev socket,id=agent,fd={theirs.fileno()} -device virtio-serial -device virtserialport,chardev=agent"
         )

@@ -12,7 +12,6 @@ PACKETS = int(os.environ.get("HOPPER_RACE_PACKETS", 1500))
 # One command may take two minutes.
 LAP = 5000
 SOURCES = 30
-FLOWS = 4 * SOURCES
 
 
 @pytest.fixture(scope="module")
@@ -42,15 +41,11 @@ def test_no_packet_suffers_from_another(real_time, host, crypto):
             results[suite] = [sum(column) for column in zip(*laps, strict=True)]
         print(f"\n{host}, {crypto}: sent, arrived and damaged: {results}")
         statuses = [node.show() for node in rivals.nodes]
-    # The kernel may have no entry ready for a new flow's first packet: see docs/platforms.md.
-    may_drop = {"no_room"} if host == "bpf" else set()
     for status in statuses:
         assert status["host"]["datapath"] == host
         assert [one["crypto"] for one in status["forwarder"]["interfaces"]] == [crypto] * 2
-        assert {reason for reason, count in status["dropped"].items() if count} <= may_drop
+        assert not {reason: count for reason, count in status["dropped"].items() if count}
     total, arrived, damaged = map(sum, zip(*results.values(), strict=True))
-    refused = sum(status["dropped"]["no_room"] for status in statuses)
-    assert total >= len(ALL_SUITES) * PACKETS and (arrived, damaged) == (total - refused, 0)
-    assert refused <= len(ALL_SUITES) * FLOWS
+    assert total >= len(ALL_SUITES) * PACKETS and (arrived, damaged) == (total, 0)
     # The verifier and the host each count a packet.
     assert [sum(status[name] for status in statuses) for name in ("sent", "passed")] == [total, total + arrived]

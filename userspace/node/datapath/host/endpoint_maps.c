@@ -149,6 +149,29 @@ static bool fits(enum endpoint_map kind, const struct bpf_map *map)
 	       old.key_size == bpf_map__key_size(map) && old.value_size == bpf_map__value_size(map);
 }
 
+/*
+ * Packets add to these tables. The kernel takes a new entry from a small reserve, which a real-time kernel refills in a
+ * thread that any sender of higher priority can hold up. So there the tables are smaller, and have all their memory.
+ */
+static int preallocate(struct bpf_object *object)
+{
+	static const u32 sizes[ENDPOINT_MAPS] = {
+		[MAP_INBOUND] = CONFIG_HOPPER_BPF_ENTRIES / 4,
+		[MAP_WINDOWS] = CONFIG_HOPPER_BPF_ENTRIES / 4,
+		[MAP_SENT] = CONFIG_HOPPER_BPF_ENTRIES / 2,
+		[MAP_HOLES] = CONFIG_HOPPER_BPF_ENTRIES / 64,
+	};
+
+	for (int kind = 0; kind < ENDPOINT_MAPS; kind++) {
+		struct bpf_map *map = bpf_object__find_map_by_name(object, map_names[kind]);
+
+		if (sizes[kind] &&
+		    (!map || bpf_map__set_max_entries(map, sizes[kind]) || bpf_map__set_map_flags(map, 0)))
+			return -1;
+	}
+	return 0;
+}
+
 /* See bpf/spaces.h. The flag has a section of its own. */
 static int prepare_for_preemption(struct bpf_object *object)
 {
@@ -157,7 +180,7 @@ static int prepare_for_preemption(struct bpf_object *object)
 	const bool is_preemptible = true;
 
 	return !flag || !work || bpf_map__set_initial_value(flag, &is_preemptible, sizeof(is_preemptible)) ||
-	       bpf_map__set_max_entries(work, HOPPER_SPACES);
+	       bpf_map__set_max_entries(work, HOPPER_SPACES) || preallocate(object);
 }
 
 static int load(struct bpf_object *object, const char *path)
