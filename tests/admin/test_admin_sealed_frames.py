@@ -169,7 +169,7 @@ def test_a_network_shares_keys_and_revocations_but_not_tags():
     assert verdicts(frame, epoch(SEALED, networks=[(B4, 9)])) == (None, "no_key")
     assert verdicts(frame, network) == (None, None)
     assert verdicts(flipped(frame, 33), network) == ("bad_tag", "bad_tag")
-    revoked = replace(network, revoked_networks=[(flow("192.0.2.0", "192.0.2.0", 17, 5683), (8, 4))])
+    revoked = replace(network, revoked=[flow("192.0.2.0/28", "192.0.2.0/24", 17, 5683)])
     assert verdicts(frame, revoked) == (None, "revoked")
     assert bundle.decode(encode(revoked)).epochs == [revoked]
 
@@ -218,10 +218,9 @@ def test_a_sealed_bundle():
         (epoch(flows=[flow(A4, B4, 17, 1, ENCRYPTED)]), "an encrypted flow outside"),
         (epoch(revoked_networks=[(flow(A4, B4, 17, 1), (1, 0))]), "free bits outside"),
         (epoch(SEALED, revoked_networks=[(flow(A4, B4, 17, 1), (0, 1))]), "free bits set"),
-        (epoch(SEALED, networks=[(B4, 0)]), "no free bits"),
-        (epoch(SEALED, networks=[(B_MAC, 1)]), "MAC address"),
-        (replace(epoch(SEALED), networks={(bytes(4), 32): ROOTS[:12]}), "32 free bits"),
-        (replace(epoch(), networks={(bytes(4), 8): ROOTS[:10]}), "a network outside"),
+        (epoch(SEALED, networks=[("239.0.0.0", 8)]), "a group's"),
+        (replace(epoch(SEALED), receivers={bytes(4) + bytes([32]): ROOTS[:12]}), "32 free bits"),
+        (replace(epoch(), receivers={bytes(4) + bytes([8]): ROOTS[:10]}), "a network outside"),
         (replace(epoch(SEALED), receivers={packed(B4): ROOTS[:10]}), "12 keys"),
     ],
 )

@@ -18,6 +18,7 @@ from scapy.layers.l2 import Ether
 from hopper import bundle, layer
 from hopper.bundle.layout import Type
 from hopper.protocol import HEADER_SIZE, NO_FREE_BITS, Flow, Parameters, cut, flow_keys, receiver_keys
+from hopper.util import prefixes
 from lab import ROOT, bpf
 
 VECTORS = json.loads(Path(ROOT, "tests/vectors.json").read_text())
@@ -36,7 +37,7 @@ CRASH = "cp -a /var/lib/hopper /var/lib/kept; hopperctl unload; rm -r /var/lib/h
 EPOCH = 5
 SUITES = ["aes-sha256", "speck-blake3"]
 ALL_SUITES = [*SUITES, "siphash-chacha20"]
-NEW_RECORDS = [Type.REPLAY_LIMIT, Type.PROTECTED, Type.ROUTING]
+NEW_RECORDS = [Type.REPLAY_LIMIT, Type.PROTECTED, Type.ROUTING, Type.ISOLATE, Type.UNMANAGED, Type.SHARED]
 DEFAULT = Parameters()
 SEALED = Parameters("siphash-chacha20")
 VERDICTS = re.findall(r"X\([A-Z_]+, (\w+)\)", Path(ROOT, "common/protocol.h").read_text())
@@ -49,8 +50,19 @@ V4, V6 = ETHER / IP(src=A4, dst=B4), ETHER / IPv6(src=A6, dst=B6)
 
 
 def packed(address):
+    if "/" in address:
+        return prefixes.pack(ipaddress.ip_network(address))
     is_mac = re.fullmatch(r"(\w\w:){5}\w\w", address)
     return bytes.fromhex(address.replace(":", "")) if is_mac else ipaddress.ip_address(address).packed
+
+
+def prefix(address, free_bits):
+    return prefixes.join(cut(packed(address), free_bits), free_bits)
+
+
+def with_free_bits(one, free_bits):
+    receiver, sender = map(prefixes.join, one[:2], free_bits)
+    return one._replace(receiver=receiver, sender=sender)
 
 
 def flow(sender, receiver, protocol, port, flags=0):
@@ -156,18 +168,20 @@ def epoch(
     def keys(address, free_bits=0):
         return receiver_keys(parameters.suite, roots[: parameters.keys], packed(address), free_bits=free_bits)
 
+    def flow_keys_of(one):
+        (receiver, sender), free_bits = zip(prefixes.split(one.receiver), prefixes.split(one.sender), strict=True)
+        return keys_of(parameters, one._replace(receiver=receiver, sender=sender), free_bits, roots)
+
     of_seal = range(parameters.macs, parameters.keys)
     return bundle.BundleEpoch(
         number,
         parameters,
         send,
         {index: roots[index] for index in held},
-        {packed(at): keys(at) for at in addresses},
-        {one: keys_of(parameters, one, roots=roots) for one in flows},
-        list(revoked),
+        {packed(at): keys(at) for at in addresses} | {prefix(at, bits): keys(at, bits) for at, bits in networks},
+        {one: flow_keys_of(one) for one in flows},
+        [*revoked, *(with_free_bits(*one) for one in revoked_networks)],
         groups={packed(at): {i: keys(at)[i] for i in (*indices, *of_seal)} for at, indices in (groups or {}).items()},
-        networks={(cut(packed(at), bits), bits): keys(at, bits) for at, bits in networks},
-        revoked_networks=list(revoked_networks),
     )
 
 

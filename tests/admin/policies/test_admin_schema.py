@@ -13,7 +13,7 @@ EVERY_SECTION = """\
 version: 1
 domain: plant
 x-shared: &shared {zone: dam}
-crypto: {macs: 10}
+crypto: {suite: siphash-chacha20, macs: 10}
 distribution: {scheme: manual, keys: {routers: [0, 1]}}
 controller: {host: "no", drain: 2s}
 zones: {dam: {stage: enforce}}
@@ -21,6 +21,7 @@ services: {modbus: tcp/502}
 hosts:
   "no": {address: 10.0.1.10}
   plc: {<<: *shared, addresses: [10.0.2.21], via: cell}
+networks: {office: {prefixes: [10.8.0.0/16], via: cell}}
 delegates: {cell: {inside: [eth1], outside: eth0, address: 10.0.2.2}}
 forwarders:
   near: {class: routers, interfaces: {eth0: {addresses: [10.0.1.1/24]}}}

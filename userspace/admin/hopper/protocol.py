@@ -8,7 +8,7 @@ from hashlib import sha256
 from typing import NamedTuple
 
 from hopper.suites import SEALED_SUITE, SUITES
-from hopper.util import numbers
+from hopper.util import numbers, prefixes
 
 VERSION = 1
 IP_PROTOCOL, ETHER_TYPE = numbers.configured()
@@ -100,7 +100,10 @@ class Parameters:
 
 
 class Flow(NamedTuple):
-    """What one set of flow keys permits. Addresses are packed: 4, 16 or 6 bytes."""
+    """What one set of flow keys permits. Addresses are packed: 4, 16 or 6 bytes.
+
+    In a bundle, an end may be a network's prefix: its cut address, and one more byte with the number of its free bits.
+    """
 
     receiver: bytes
     sender: bytes
@@ -117,7 +120,10 @@ def family(address: bytes) -> int:
 
 
 def address_text(address: bytes) -> str:
-    return address.hex(":") if len(address) == 6 else str(ipaddress.ip_address(address))
+    """Of a packed address or prefix."""
+    address, free_bits = prefixes.split(address)
+    text = address.hex(":") if len(address) == 6 else str(ipaddress.ip_address(address))
+    return f"{text}/{8 * len(address) - free_bits}" if free_bits else text
 
 
 def is_group(address: bytes) -> bool:

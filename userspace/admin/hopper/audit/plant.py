@@ -9,7 +9,7 @@ from hashlib import sha256
 from hopper.audit.wording import Wording
 from hopper.domain import Domain, strength
 from hopper.policy import Policy, load
-from hopper.policy.delegates import cells
+from hopper.policy.brownfield.delegates import cells
 from hopper.policy.model import Rule
 from hopper.policy.stages import ENFORCE, Levels
 from hopper.state import State

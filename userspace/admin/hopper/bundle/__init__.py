@@ -14,6 +14,7 @@ from hopper.bundle.layout import (
     MAX_NOTE,
     MAX_PROTECTED,
     MAX_SIZE,
+    MAX_UNMANAGED,
     MIN_MTU,
     ROUTING_KINDS,
     STAGES,
@@ -25,7 +26,7 @@ from hopper.bundle.layout import (
     unpack_flow,
     unpack_free_bits,
 )
-from hopper.bundle.model import Bundle, BundleEpoch, Device, Expiry, Link
+from hopper.bundle.model import Bundle, BundleEpoch, Device, Expiry, FlowRange, Link
 from hopper.bundle.reader import decode
 from hopper.bundle.writer import encode, pack_keys
 
@@ -37,6 +38,7 @@ __all__ = [
     "Device",
     "Enrolment",
     "Expiry",
+    "FlowRange",
     "KEEP_ALL",
     "LEGACY_KINDS",
     "LINK_KEY_SIZE",
@@ -49,6 +51,7 @@ __all__ = [
     "MAX_NOTE",
     "MAX_PROTECTED",
     "MAX_SIZE",
+    "MAX_UNMANAGED",
     "MIN_MTU",
     "ROUTING_KINDS",
     "STAGES",

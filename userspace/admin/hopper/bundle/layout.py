@@ -3,7 +3,8 @@
 import struct
 from enum import IntEnum
 
-from hopper.protocol import FAMILY_BY_SIZE, KEY_SIZE, NO_FREE_BITS, Flow, FreeBits, Parameters, family
+from hopper.protocol import FAMILY_BY_SIZE, KEY_SIZE, Flow, FreeBits, Parameters, family
+from hopper.util import prefixes
 from hopper.util.errors import HopperError
 
 MAGIC = b"HOPB"
@@ -15,6 +16,7 @@ MAX_NOTE = 512
 MAX_PROTECTED = 32
 MAX_LEGACY_SENDERS = 256
 MAX_EXEMPT = 4096
+MAX_UNMANAGED = 4096
 MAX_BROADCASTS = 32
 MIN_MTU = 576
 KEEP_ALL = 0
@@ -40,12 +42,13 @@ EPOCH = struct.Struct(">IBBBB")
 ROOT = struct.Struct(">B16s")
 ADDRESS = struct.Struct(">B16s")
 FLOW = struct.Struct(">BBBxHBB16s16s")
-NETWORK = struct.Struct(">17sB")
+MEMBER = struct.Struct(">17s16s")
+UNMANAGED = struct.Struct(f">{FLOW.size}sHxx")
 CONTROLLER = struct.Struct(">17sH")
 NEIGHBOUR = struct.Struct(">17s6s")
 ROUTER = struct.Struct(">17sB")
 KEEP = struct.Struct(">I?")
-DEVICE = struct.Struct(">17sB6s16s")
+PLACE = struct.Struct(">B6s16s")  # of a device, after its address
 LINK = struct.Struct(">16sBBIHH17s17s16s17sB")
 GROUP = struct.Struct(">17sI")
 LINK_KEY = struct.Struct(f">I{LINK_KEY_SIZE}s")
@@ -96,6 +99,10 @@ class Type(IntEnum):
     PROTECTED = 30
     ROUTING = 31
     NUMBERS = 32
+    ISOLATE = 33
+    MEMBER = 34
+    UNMANAGED = 35
+    SHARED = 36
     NOTE = 0x8001
     ROUTER = 0x8002
     ISSUED = 0x8003
@@ -129,9 +136,17 @@ def unpack_address(value: bytes) -> bytes:
     return _unpad(*ADDRESS.unpack(value))
 
 
-def pack_flow(flow: Flow, *, free_bits: FreeBits = NO_FREE_BITS) -> bytes:
-    receiver, sender, protocol, port, flags = flow
-    return FLOW.pack(family(receiver), flags, protocol, port, *free_bits, receiver, sender)
+def pack_prefix(prefix: bytes, fields: bytes = b"") -> bytes:
+    """A record that starts with an address. After its other `fields`, a network's has its free bits."""
+    address, free_bits = prefixes.split(prefix)
+    return prefixes.join(pack_address(address) + fields, free_bits)
+
+
+def pack_flow(flow: Flow) -> bytes:
+    (receiver, receiver_free), (sender, sender_free) = prefixes.split(flow.receiver), prefixes.split(flow.sender)
+    return FLOW.pack(
+        family(receiver), flow.flags, flow.protocol, flow.port, receiver_free, sender_free, receiver, sender
+    )
 
 
 def unpack_flow(value: bytes) -> Flow:

@@ -3,7 +3,8 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from hopper.protocol import ETHER_TYPE, IP_PROTOCOL, Flow, FreeBits, Parameters
+from hopper.protocol import ETHER_TYPE, IP_PROTOCOL, Flow, Parameters
+from hopper.util import prefixes
 
 
 @dataclass
@@ -11,8 +12,7 @@ class BundleEpoch:
     """A node's share of one epoch. `send` marks the epoch that senders use. `packed` is more records, encoded.
 
     `groups` maps a group's address to the receiver keys that the node has of it, by the index of their MAC; the seal's
-    follow as n and n + 1. `networks` maps a cut address and its free bits to receiver keys, and `revoked_networks` has
-    the revoked flows with free bits at either end.
+    follow as n and n + 1. A receiver, and either end of a flow, may be a network's prefix.
     """
 
     number: int
@@ -25,17 +25,22 @@ class BundleEpoch:
     packed: bytes = field(default=b"", repr=False)
     groups: dict[bytes, dict[int, bytes]] = field(default_factory=dict, repr=False)
     link_keys: dict[int, bytes] = field(default_factory=dict, repr=False)
-    networks: dict[tuple[bytes, int], list[bytes]] = field(default_factory=dict, repr=False)
-    revoked_networks: list[tuple[Flow, FreeBits]] = field(default_factory=list)
 
 
 class Device(NamedTuple):
-    """One address of a device behind a delegate, and the MAC address and inside port that it is held to."""
+    """One address or prefix behind a delegate, and the MAC address and inside port that it is held to."""
 
     address: bytes
     stage: str = "enforce"
     mac: bytes | None = None
     port: str = ""
+
+
+class FlowRange(NamedTuple):
+    """The flows from `first` up to another port."""
+
+    first: Flow
+    last_port: int
 
 
 class Expiry(NamedTuple):
@@ -73,7 +78,8 @@ class Bundle:
     `kept` maps the number of an epoch that the node fills in from the bundle in force to whether it is for sending.
     `routers` maps an address to the length of its network's prefix. `protected` names a host's interfaces.
     `issued` is when it was written, on the clock of its `expiries`. `numbers` are the IP protocol number and the
-    EtherType that the node must be built with.
+    EtherType that the node must be built with. `unmanaged` flows travel untagged. `shared` are its floating addresses.
+    `members` pairs a group with the inside port of a member, which is empty for any port.
     """
 
     domain: str
@@ -107,9 +113,15 @@ class Bundle:
     issued: int = 0
     expiries: list[Expiry] = field(default_factory=list)
     numbers: tuple[int, int] = IP_PROTOCOL, ETHER_TYPE
+    isolates: bool = False
+    members: list[tuple[bytes, str]] = field(default_factory=list)
+    unmanaged: list[FlowRange] = field(default_factory=list)
+    shared: list[bytes] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         if self.addresses is None:
             behind = {device.address for device in self.devices}
             receivers = dict.fromkeys(address for epoch in self.epochs for address in epoch.receivers)
-            self.addresses = [address for address in receivers if address not in behind]
+            self.addresses = [
+                address for address in receivers if address not in behind and not prefixes.split(address)[1]
+            ]

@@ -7,10 +7,10 @@ from collections.abc import Iterator
 
 from hopper.bundle import layout
 from hopper.bundle.layout import BundleError, Type, require, unpack_address, unpack_flow, unpack_free_bits
-from hopper.bundle.model import Bundle, BundleEpoch, Device, Expiry, Link
-from hopper.protocol import ENCRYPTED, KEY_SIZE, Flow, FreeBits, Parameters, cut, is_group
+from hopper.bundle.model import Bundle, BundleEpoch, Device, Expiry, FlowRange, Link
+from hopper.protocol import ENCRYPTED, KEY_SIZE, Flow, Parameters, cut, is_group
 from hopper.suites import SUITES
-from hopper.util import numbers
+from hopper.util import numbers, prefixes
 
 _KNOWN_TYPES = frozenset(Type)
 _KEY_TYPES = (Type.ROOT_KEY, Type.RECEIVER, Type.FLOW, Type.REVOKED, Type.GROUP, Type.LINK_KEY, Type.NETWORK)
@@ -112,7 +112,7 @@ def _read_setting(bundle: Bundle, kind: Type, value: bytes) -> None:
         (bundle.issued,) = layout.ISSUED.unpack(value)
     elif kind == Type.EXPIRY:
         time, last_port, is_received, flow = layout.EXPIRY.unpack(value)
-        bundle.expiries.append(Expiry(time, unpack_flow(flow), last_port, is_received))
+        bundle.expiries.append(Expiry(time, _read_flow(flow), last_port, is_received))
     elif kind == Type.REPLAY_LIMIT:
         require(not value, "a replay limit with contents")
         bundle.limits_replays = True
@@ -124,22 +124,36 @@ def _read_plant_setting(bundle: Bundle, kind: Type, value: bytes) -> None:
     if kind == Type.STAGE:
         bundle.stage, bundle.transit_stage = map(_read_stage, value)
     elif kind == Type.DEVICE:
-        address, stage, mac, port = layout.DEVICE.unpack(value)
-        device = Device(unpack_address(address), _read_stage(stage), mac if any(mac) else None, _read_padded(port))
-        bundle.devices.append(device)
+        prefix = _read_prefix(value, layout.PLACE.size)
+        stage, mac, port = layout.PLACE.unpack_from(value, layout.ADDRESS.size)
+        bundle.devices.append(Device(prefix, _read_stage(stage), mac if any(mac) else None, _read_padded(port)))
     elif kind == Type.INSIDE:
         bundle.inside.append(_read_name(value))
     elif kind == Type.OUTSIDE:
         require(bundle.outside is None, "two outside ports")
         bundle.outside = _read_name(value)
     elif kind == Type.UNREADY:
-        bundle.unready.append(unpack_address(value))
+        bundle.unready.append(_read_prefix(value))
     elif kind == Type.EXEMPT:
         require(len(bundle.exempt) < layout.MAX_EXEMPT, "too many exempt addresses")
-        bundle.exempt.append(unpack_address(value))
+        bundle.exempt.append(_read_prefix(value))
     elif kind == Type.BROADCAST:
         require(len(value) == 4 and len(bundle.broadcasts) < layout.MAX_BROADCASTS, "a broadcast address")
         bundle.broadcasts.append(value)
+    elif kind == Type.ISOLATE:
+        require(not value, "an isolation with contents")
+        bundle.isolates = True
+    elif kind == Type.MEMBER:
+        address, port = layout.MEMBER.unpack(value)
+        bundle.members.append((unpack_address(address), _read_padded(port)))
+    elif kind == Type.SHARED:
+        bundle.shared.append(unpack_address(value))
+    elif kind == Type.UNMANAGED:
+        flow, last_port = layout.UNMANAGED.unpack(value)
+        first = _read_flow(flow)
+        require(not first.flags & ENCRYPTED and first.port <= last_port, "a flow of an unmanaged host")
+        require(len(bundle.unmanaged) < layout.MAX_UNMANAGED, "too many flows of unmanaged hosts")
+        bundle.unmanaged.append(FlowRange(first, last_port))
     else:
         bundle.links.append(_read_link(value))
 
@@ -214,15 +228,11 @@ def _read_keys(epoch: BundleEpoch, kind: Type, value: bytes, is_control: bool) -
     elif kind == Type.RECEIVER:
         epoch.receivers[unpack_address(value[: layout.ADDRESS.size])] = _cut_keys(value[layout.ADDRESS.size :], count)
     elif kind == Type.NETWORK:
-        packed, bits = layout.NETWORK.unpack_from(value)
-        address = unpack_address(packed)
         require(is_sealed_data, "a network outside a sealed data epoch")
-        require(bits > 0, "a network with no free bits")
-        _check_network(address, bits)
-        epoch.networks[address, bits] = _cut_keys(value[layout.NETWORK.size :], count)
+        keys_at = layout.ADDRESS.size + 1
+        epoch.receivers[_read_prefix(value[:keys_at])] = _cut_keys(value[keys_at:], count)
     elif kind == Type.FLOW:
-        flow, free_bits = _read_flow(value[: layout.FLOW.size], is_sealed_data)
-        require(not any(free_bits), "flow keys with free bits")
+        flow = _read_keyed_flow(value[: layout.FLOW.size], is_sealed_data)
         epoch.flows[flow] = _cut_keys(value[layout.FLOW.size :], count)
     elif kind == Type.GROUP:
         address, mask = layout.GROUP.unpack_from(value)
@@ -233,26 +243,33 @@ def _read_keys(epoch: BundleEpoch, kind: Type, value: bytes, is_control: bool) -
     elif kind == Type.LINK_KEY:
         epoch.link_keys.update([layout.LINK_KEY.unpack(value)])
     else:
-        flow, free_bits = _read_flow(value, is_sealed_data)
-        if any(free_bits):
-            epoch.revoked_networks.append((flow, free_bits))
-        else:
-            epoch.revoked.append(flow)
+        epoch.revoked.append(_read_keyed_flow(value, is_sealed_data))
 
 
-def _read_flow(value: bytes, is_sealed_data: bool) -> tuple[Flow, FreeBits]:
-    flow, free_bits = unpack_flow(value), unpack_free_bits(value)
-    require(is_sealed_data or not flow.flags & ENCRYPTED, "an encrypted flow outside a sealed data epoch")
-    require(is_sealed_data or not any(free_bits), "free bits outside a sealed data epoch")
-    for address, bits in zip((flow.receiver, flow.sender), free_bits, strict=True):
-        if bits:
-            _check_network(address, bits)
-    return flow, free_bits
+def _read_keyed_flow(value: bytes, is_sealed_data: bool) -> Flow:
+    require(is_sealed_data or not unpack_flow(value).flags & ENCRYPTED, "an encrypted flow outside a sealed data epoch")
+    require(is_sealed_data or not any(unpack_free_bits(value)), "free bits outside a sealed data epoch")
+    return _read_flow(value)
 
 
-def _check_network(address: bytes, free_bits: int) -> None:
-    require(len(address) != 6 and not is_group(address), "free bits in a MAC address or a group's")
-    require(cut(address, free_bits) == address, "a network's address has free bits set")
+def _read_flow(value: bytes) -> Flow:
+    flow, (receiver, sender) = unpack_flow(value), unpack_free_bits(value)
+    return flow._replace(receiver=_prefix_of(flow.receiver, receiver), sender=_prefix_of(flow.sender, sender))
+
+
+def _read_prefix(value: bytes, fields_size: int = 0) -> bytes:
+    """Of a record that starts with an address, and may end with its free bits."""
+    rest = value[layout.ADDRESS.size + fields_size :]
+    require(len(rest) <= 1, "a record is too long")
+    require(rest != b"\0", "a network with no free bits")
+    return _prefix_of(unpack_address(value[: layout.ADDRESS.size]), int.from_bytes(rest))
+
+
+def _prefix_of(address: bytes, free_bits: int) -> bytes:
+    if free_bits:
+        require(len(address) != 6 and not is_group(address), "free bits in a MAC address or a group's")
+        require(cut(address, free_bits) == address, "a network's address has free bits set")
+    return prefixes.join(address, free_bits)
 
 
 def _cut_keys(value: bytes, count: int) -> list[bytes]:

@@ -4,10 +4,10 @@ import zlib
 from collections.abc import Iterable, Iterator
 
 from hopper.bundle import layout
-from hopper.bundle.layout import BundleError, Type, pack_address, pack_flow, require
-from hopper.bundle.model import Bundle, BundleEpoch, Link
+from hopper.bundle.layout import BundleError, Type, pack_address, pack_flow, pack_prefix, require
+from hopper.bundle.model import Bundle, BundleEpoch, FlowRange, Link
 from hopper.suites import SUITES
-from hopper.util import numbers
+from hopper.util import numbers, prefixes
 
 
 def encode(bundle: Bundle) -> bytes:
@@ -93,15 +93,27 @@ def _plant_records(bundle: Bundle) -> Iterator[tuple[Type, bytes]]:
     if any(stages := bytes(map(layout.STAGES.index, (bundle.stage, bundle.transit_stage)))):
         yield Type.STAGE, stages
     for address, stage, mac, port in bundle.devices:
-        fields = pack_address(address), layout.STAGES.index(stage), mac or b"", port.encode()
-        yield Type.DEVICE, layout.DEVICE.pack(*fields)
+        yield (
+            Type.DEVICE,
+            pack_prefix(address, layout.PLACE.pack(layout.STAGES.index(stage), mac or b"", port.encode())),
+        )
     yield from ((Type.INSIDE, pattern.encode()) for pattern in bundle.inside)
     if bundle.outside is not None:
         yield Type.OUTSIDE, bundle.outside.encode()
-    yield from ((Type.UNREADY, pack_address(address)) for address in bundle.unready)
-    yield from ((Type.EXEMPT, pack_address(address)) for address in bundle.exempt)
+    yield from ((Type.UNREADY, pack_prefix(address)) for address in bundle.unready)
+    yield from ((Type.EXEMPT, pack_prefix(address)) for address in bundle.exempt)
     yield from ((Type.BROADCAST, address) for address in bundle.broadcasts)
     yield from ((Type.LINK, _pack_link(link)) for link in bundle.links)
+    yield from [(Type.ISOLATE, b"")] * bundle.isolates
+    yield from ((Type.MEMBER, layout.MEMBER.pack(pack_address(at), port.encode())) for at, port in bundle.members)
+    yield from ((Type.SHARED, pack_address(address)) for address in bundle.shared)
+    for first, last_port in sorted(bundle.unmanaged, key=_search_order):
+        yield Type.UNMANAGED, layout.UNMANAGED.pack(pack_flow(first), last_port)
+
+
+def _search_order(flows: FlowRange) -> tuple[int | bytes, ...]:
+    number, flags, protocol, port, _, _, receiver, sender = layout.FLOW.unpack(pack_flow(flows.first))
+    return number, receiver, sender, protocol, flags, port
 
 
 def _pack_link(link: Link) -> bytes:
@@ -116,15 +128,11 @@ def _key_records(epoch: BundleEpoch) -> Iterator[tuple[Type, bytes]]:
     for index, key in sorted(epoch.root_keys.items()):
         yield Type.ROOT_KEY, layout.ROOT.pack(index, key)
     for address, keys in epoch.receivers.items():
-        yield Type.RECEIVER, pack_address(address) + b"".join(keys)
+        yield Type.NETWORK if prefixes.split(address)[1] else Type.RECEIVER, pack_prefix(address) + b"".join(keys)
     for flow, keys in epoch.flows.items():
         yield Type.FLOW, pack_flow(flow) + b"".join(keys)
     for flow in epoch.revoked:
         yield Type.REVOKED, pack_flow(flow)
-    for flow, free_bits in epoch.revoked_networks:
-        yield Type.REVOKED, pack_flow(flow, free_bits=free_bits)
-    for (address, bits), keys in epoch.networks.items():
-        yield Type.NETWORK, layout.NETWORK.pack(pack_address(address), bits) + b"".join(keys)
     of_seal = range(epoch.parameters.macs, epoch.parameters.keys)
     for address, share in epoch.groups.items():
         start = layout.GROUP.pack(pack_address(address), sum(1 << index for index in share if index not in of_seal))

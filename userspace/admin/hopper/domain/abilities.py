@@ -12,6 +12,9 @@ _FEATURES = {
     Type.REPLAY_LIMIT: "replay: limit",
     Type.PROTECTED: "a host's interfaces",
     Type.ROUTING: "legacy rules for routing",
+    Type.ISOLATE: "isolate",
+    Type.UNMANAGED: "unmanaged",
+    Type.SHARED: "shared_by",
 }
 
 

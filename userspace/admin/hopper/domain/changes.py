@@ -3,13 +3,14 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import NamedTuple
+from zlib import crc32
 
 from hopper.bundle import UNLIMITED
 from hopper.domain.model import Domain
 from hopper.keys.keyplan import MANUAL, RANDOM, Distribution
 from hopper.policy import channels
 from hopper.policy.channels import NONE, Channels
-from hopper.policy.model import SiteLink
+from hopper.policy.model import Profile, SiteLink
 from hopper.policy.stages import DOMAIN, NAMES, Levels
 from hopper.protocol import Parameters, address_text
 from hopper.util import times
@@ -17,6 +18,8 @@ from hopper.util import times
 ADD = "add"
 REMOVE = "remove"
 CHANGE = "change"
+
+_PREFIXES_SHOWN = 8
 
 
 class Change(NamedTuple):
@@ -38,6 +41,7 @@ def between(old: Domain | None, new: Domain) -> list[Change]:
         "delegate": _delegates,
         "link": _links,
         "host": _hosts,
+        "network": _networks,
         "multicast": _groups,
     }
     for kind, describe in sections.items():
@@ -54,6 +58,14 @@ def between(old: Domain | None, new: Domain) -> list[Change]:
 def describe_crypto(parameters: Parameters) -> str:
     seal = " and a seal" * parameters.sealed
     return f"{parameters.suite}, {parameters.macs} MACs of {8 * parameters.mac_bytes} bits{seal}"
+
+
+def describe_network(domain: Domain, name: str) -> str:
+    """Its prefixes as they are cut. Many are summed up, with a mark that changes with them."""
+    own = [prefix for address in domain.addresses[name] for prefix in domain.spelled(address)]
+    if len(own) <= _PREFIXES_SHOWN:
+        return ", ".join(map(address_text, own))
+    return f"{len(own):,} prefixes from {address_text(own[0])} to {address_text(own[-1])} (#{crc32(b''.join(own)):08x})"
 
 
 def _describe_distribution(distribution: Distribution) -> str:
@@ -109,6 +121,7 @@ def _delegates(domain: Domain) -> dict[str, str]:
     return {
         name: f"inside {' '.join(one.inside)}, outside {one.outside}"
         + (f", at {address_text(one.source)}" if one.source else "")
+        + ", isolating" * one.isolates
         for name, one in domain.nodes.items()
         if one.outside
     }
@@ -131,10 +144,23 @@ def _hosts(domain: Domain) -> dict[str, str]:
         yield from (f"router {address_text(one.address)}/{one.prefix_length}" for one in profile.routers)
         if profile.protected:
             yield f"on {' '.join(profile.protected)}"
+        yield from ["unmanaged"] * profile.unmanaged
         if profile.via:
-            yield f"via {' and '.join(profile.via)}{f' on {profile.port}' * bool(profile.port)}"
+            yield f"shared by {' and '.join(profile.shared_by)}" if profile.shared_by else _place(profile)
 
-    return {host: ", ".join(describe(host)) for host in domain.addresses}
+    return {host: ", ".join(describe(host)) for host in domain.addresses if not domain.profiles[host].prefixes}
+
+
+def _place(profile: Profile) -> str:
+    return f"via {' and '.join(profile.via)}{f' on {profile.port}' * bool(profile.port)}"
+
+
+def _networks(domain: Domain) -> dict[str, str]:
+    return {
+        name: f"{describe_network(domain, name)}, {_place(profile)}"
+        for name, profile in domain.profiles.items()
+        if profile.prefixes
+    }
 
 
 def _groups(domain: Domain) -> dict[str, str]:

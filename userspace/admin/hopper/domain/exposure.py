@@ -50,7 +50,9 @@ def of(domain: Domain, node: str) -> Exposure:
     epoch = next(epoch for epoch in domain.epochs if epoch.number == domain.sending)
     class_name = epoch.members.get(node)
     return Exposure(
-        addresses=[address_text(address) for host in hosts for address in domain.addresses[host]],
+        addresses=[
+            address_text(address) for host in hosts for at in domain.addresses[host] for address in domain.spelled(at)
+        ],
         reach={host: channels.describe(reach[host]) for host in sorted(reach)},
         root_keys=len(epoch.plan[class_name]) if class_name else 0,
         macs=epoch.parameters.macs,

@@ -2,22 +2,24 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 from functools import cached_property
+from itertools import product
 
-from hopper.bundle import KEEP_ALL, Bundle, BundleEpoch, Device, Expiry, Link, pack_keys
-from hopper.domain import note
+from hopper.bundle import KEEP_ALL, Bundle, BundleEpoch, Expiry, Link, pack_keys
+from hopper.domain import devices, note
 from hopper.domain.encryption import Readiness
 from hopper.domain.expiry import Expiring
 from hopper.domain.model import Domain, Epoch
 from hopper.domain.neighbours import Neighbourhood
 from hopper.domain.staging import Staging
+from hopper.domain.unmanaged import Unmanaged
 from hopper.keys.control_keys import ControlEpoch
 from hopper.policy import channels
 from hopper.policy.channels import NONE, Channels, Pair
-from hopper.policy.stages import NAMES
 from hopper.protocol import UDP, Flow, flow_keys, link_key, receiver_keys, sender_keys
+from hopper.util import prefixes
 
 
 class Issuer:
@@ -31,8 +33,7 @@ class Issuer:
             for node in domain.group_holders(domain.groups[address]):
                 self._groups.setdefault(node, []).append(address)
         self._broadcasts = sorted(address for address, group in domain.groups.items() if group.broadcast)
-        revoked = domain.revoked_nodes
-        self._shut_out = {address for address, host in domain.owners.items() if revoked and not domain.holders(host)}
+        self._shut_out = {address for host in domain.shut_out for address in domain.addresses[host]}
         self._sent = _by_address(domain.grants, 1)
         self._encrypting = {node for _, sender in domain.encrypted for node in domain.holders(domain.owners[sender])}
         self._revoked: dict[int, dict[bytes, list[Pair]]] = {}
@@ -104,9 +105,12 @@ class Issuer:
         node, expiries = bundle.node, []
         received = {*self._served(node), *self._groups.get(node, ())}
         for one in self._expiring.get(node, ()):
-            for run in channels.runs(one.channels):
-                first = Flow(one.receiver, one.sender, run.protocol, run.first, run.flags)
-                expiries.append(Expiry(math.ceil(1000 * one.time), first, run.last, one.receiver in received))
+            revokes = one.receiver in received and not self.domain.is_untagged((one.receiver, one.sender))
+            for receiver, sender, run in product(
+                self._ever(one.receiver), self._ever(one.sender), channels.runs(one.channels)
+            ):
+                first = Flow(receiver, sender, run.protocol, run.first, run.flags)
+                expiries.append(Expiry(math.ceil(1000 * one.time), first, run.last, revokes))
         return replace(bundle, issued=max(int(1000 * now), 1), expiries=expiries) if expiries else bundle
 
     def has_expiries(self, node: str) -> bool:
@@ -117,15 +121,22 @@ class Issuer:
         """By each node that sends or receives them."""
         domain, found = self.domain, defaultdict(list)
         for one in domain.expiring or ():
-            group = domain.groups.get(one.receiver)
-            receivers = domain.group_holders(group) if group else domain.holders(domain.owners[one.receiver])
-            for node in {*receivers, *domain.holders(domain.owners[one.sender])}:
+            for node in {*domain.holders_of(one.receiver), *domain.holders_of(one.sender)}:
                 found[node].append(one)
         return dict(found)
 
     @cached_property
     def _neighbourhood(self) -> Neighbourhood:
         return Neighbourhood(self.domain)
+
+    @cached_property
+    def _unmanaged(self) -> Unmanaged:
+        return Unmanaged(self.domain)
+
+    def _ever(self, address: bytes) -> list[bytes]:
+        """As it is cut now, and in each live epoch."""
+        earlier = (prefix for epoch in self.domain.epochs for prefix in epoch.spelled(address))
+        return sorted({*self.domain.spelled(address), *earlier})
 
     def _served(self, node: str) -> list[bytes]:
         """Its own addresses, and its devices'."""
@@ -155,11 +166,15 @@ class Issuer:
         domain, settings, profile = self.domain, self.domain.settings, self.domain.profiles[node]
         bundle = Bundle(domain.name, domain.identifier, node, domain.serial, settings.mtu, {}, [])
         bundle.legacy, bundle.legacy_senders = self._legacy(node)
-        bundle.addresses, bundle.interfaces = domain.addresses.get(node, []), profile.interfaces
+        bundle.addresses, bundle.interfaces = devices.own_addresses(domain, node), profile.interfaces
         bundle.protected = profile.protected
         bundle.neighbours = self._neighbourhood.of(node, bundle.addresses, enrolment)
         bundle.routers = {one.address: one.prefix_length for one in profile.routers}
-        bundle.inside, bundle.outside, bundle.devices = profile.inside, profile.outside, self._devices(node)
+        bundle.inside, bundle.outside = profile.inside, profile.outside
+        bundle.devices = devices.of(domain, self._staging, node)
+        bundle.isolates, bundle.shared = profile.isolates, devices.floating_addresses(domain, node)
+        bundle.members = devices.members(domain, node, self._groups.get(node, ())) if profile.isolates else []
+        bundle.unmanaged = self._unmanaged.of(node) if profile.admits_unmanaged else []
         bundle.broadcasts, bundle.links = self._broadcasts, self._links(node)
         bundle.stage, bundle.transit_stage = self._staging.stage(node), self._staging.transit_stage(node)
         bundle.exempt, bundle.limits_replays = self._staging.exempt(node), profile.limits_replays
@@ -186,15 +201,6 @@ class Issuer:
             if not senders[kind]:
                 del rates[kind], senders[kind]
         return rates, senders
-
-    def _devices(self, node: str) -> list[Device]:
-        """A revoked one stays listed, at `enforce` and with no keys, so that the delegate passes nothing for it."""
-        domain = self.domain
-        return [
-            Device(address, NAMES[self._staging.level(name)], domain.profiles[name].mac, domain.profiles[name].port)
-            for name in domain.devices.get(node, ())
-            for address in domain.addresses[name]
-        ]
 
     def _links(self, node: str) -> list[Link]:
         found = []
@@ -224,24 +230,35 @@ class Issuer:
 
         def keys_of(address: bytes) -> list[bytes]:
             if address not in known:
-                known[address] = receiver_keys(suite, epoch.root_keys, address)
+                cut, free_bits = prefixes.split(address)
+                known[address] = receiver_keys(suite, epoch.root_keys, cut, free_bits=free_bits)
             return known[address]
 
+        def keys_of_flow(flow: Flow) -> list[bytes]:
+            cut, free_bits = prefixes.split(flow.sender)
+            real = flow._replace(sender=cut) if free_bits else flow
+            return sender_keys(suite, keys_of(flow.receiver), real, free_bits=(0, free_bits))
+
+        def flows(pair: Pair, granted: Channels) -> Iterator[Flow]:
+            for ends in product(*map(epoch.spelled, pair)) if epoch.prefixes else [pair]:
+                yield from channels.flows(ends[0], ends[1], granted)
+
         share = self._forwarding_share(epoch, node)
-        for address in self._served(node):
-            share.receivers[address] = keys_of(address)
+        received = self._served(node)
+        for address in received:
+            share.receivers.update((prefix, keys_of(prefix)) for prefix in epoch.spelled(address))
             for pair in self._sent.get(address, ()):
                 if pair[0] not in self._shut_out:
-                    for flow in channels.flows(*pair, self._issued(epoch, pair, address in too_early)):
-                        share.flows[flow] = sender_keys(suite, keys_of(flow.receiver), flow)
+                    for flow in flows(pair, self._issued(epoch, pair, address in too_early)):
+                        share.flows[flow] = keys_of_flow(flow)
         for address in self._groups.get(node, ()):
-            if indices := epoch.shares[address].get(node):
+            if epoch.spelled(address) and (indices := epoch.shares[address].get(node)):
                 of_seal = range(epoch.parameters.macs, epoch.parameters.keys)
                 share.groups[address] = {index: keys_of(address)[index] for index in (*indices, *of_seal)}
         keep_wider = domain.narrowing and bool(domain.settings.controller)
-        for address in (*share.receivers, *share.groups):
+        for address in (*received, *share.groups):
             for pair in self._revoked_in(epoch).get(address, ()):
-                share.revoked += channels.flows(*pair, domain.refused(epoch, pair, keep_wider))
+                share.revoked += flows(pair, domain.refused(epoch, pair, keep_wider))
         return share
 
     def _revoked_in(self, epoch: Epoch) -> dict[bytes, list[Pair]]:

@@ -1,6 +1,7 @@
 """A domain's state. `transitions` changes it, and hopper.state keeps it."""
 
 import time
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -12,10 +13,12 @@ from hopper.keys.keyplan import Distribution, Plan
 from hopper.keys.subsets import Shares
 from hopper.policy import Controller, Group, Profile, Settings, channels
 from hopper.policy.channels import NONE, Channels, Grants, Pair, admits
+from hopper.policy.model import Networks
 from hopper.policy.stages import Front, Rollout
 from hopper.protocol import Flow, Parameters, family
 from hopper.util.clock import Reading
 from hopper.util.errors import HopperError, suggest
+from hopper.util.prefixes import Addresses
 
 LEARN = "learn"
 SWITCH = "switch"
@@ -33,6 +36,9 @@ class Epoch:
 
     `carriers` are the delegates that send for each device; a successor with none of them in common has to wait for
     the next epoch. `shares` say, by a group's address, which of its receiver keys each holder has ever had.
+
+    `prefixes` are those of each network's stand-in. They too never shrink, and overlap nothing else that has keys in
+    this epoch, so an address that the policy takes out of a network has to wait for the next.
     """
 
     number: int
@@ -47,6 +53,21 @@ class Epoch:
     revoked: Grants = field(default_factory=dict)
     carriers: dict[str, list[str]] = field(default_factory=dict)
     shares: dict[bytes, Shares] = field(default_factory=dict, repr=False)
+    prefixes: dict[bytes, list[bytes]] = field(default_factory=dict)
+
+    @cached_property
+    def covered(self) -> Addresses:
+        """All that is part of a network."""
+        return Addresses.of(prefix for own in self.prefixes.values() for prefix in own)
+
+    def spelled(self, address: bytes) -> list[bytes]:
+        """What has keys for one end of a grant."""
+        if address in self.prefixes:
+            return self.prefixes[address]
+        return [] if self.prefixes and self.covered.meets(address) else [address]
+
+    def ways(self, pair: Pair) -> int:
+        return len(self.spelled(pair[0])) * len(self.spelled(pair[1]))
 
 
 @dataclass(frozen=True)
@@ -109,6 +130,8 @@ class Domain:
 
     `judged_at` is the time by which the policy's flows were last found expired or not. `expiring` is None if no rule
     expires, and `meaning` is a digest; a state that release 0.1.0 has saved has none of the three.
+
+    `barred` has the addresses that revoked hosts had when they left the policy. No network takes them in.
     """
 
     name: str
@@ -140,6 +163,7 @@ class Domain:
     withheld: Grants = field(default_factory=dict)
     expiring: list[Expiring] | None = None
     meaning: bytes = b""
+    barred: dict[bytes, str] = field(default_factory=dict)
     judged_at: float = field(default=0, compare=False)
     readers: list[Reader] = field(default_factory=list, compare=False)
 
@@ -157,7 +181,22 @@ class Domain:
 
     @cached_property
     def nodes(self) -> dict[str, Profile]:
-        return {name: profile for name, profile in self.profiles.items() if not profile.via}
+        return {name: profile for name, profile in self.profiles.items() if profile.is_node}
+
+    @cached_property
+    def networks(self) -> Networks:
+        return Networks(self.owners, self.profiles, self.barred)
+
+    @cached_property
+    def unmanaged(self) -> set[bytes]:
+        """The addresses of the hosts that are."""
+        return {address for address, host in self.owners.items() if self.profiles[host].unmanaged}
+
+    @cached_property
+    def shut_out(self) -> set[str]:
+        """The hosts that are revoked, or for which only revoked nodes would send."""
+        served = (host for host in self.addresses if not self.profiles[host].unmanaged) if self.revoked_nodes else ()
+        return {host for host in served if not self.holders(host)} | self.addresses.keys() & self.revoked_nodes
 
     @cached_property
     def addresses(self) -> dict[str, list[bytes]]:
@@ -169,7 +208,7 @@ class Domain:
 
     @cached_property
     def devices(self) -> dict[str, list[str]]:
-        """Those behind each delegate that has any."""
+        """The devices and networks behind each delegate, and the floating addresses that each node holds."""
         found: dict[str, list[str]] = {}
         for name in sorted(self.profiles.keys() - self.nodes.keys()):
             for delegate in self.profiles[name].via:
@@ -229,15 +268,27 @@ class Domain:
         needed = {
             Type.REPLAY_LIMIT: profile.limits_replays,
             Type.PROTECTED: bool(profile.protected),
+            Type.ISOLATE: profile.isolates,
+            Type.UNMANAGED: profile.admits_unmanaged,
+            Type.SHARED: any(self.profiles[host].shared_by for host in self.devices.get(node, ())),
             Type.ROUTING: routes and any(kind in ROUTING_KINDS for kind in self.settings.legacy_of(node)[0]),
         }
         return {record for record, is_needed in needed.items() if is_needed}
 
     def holders(self, host: str) -> list[str]:
         """The nodes that are given a host's keys: none if it is revoked, or all its delegates are."""
-        if host in self.revoked_nodes:
+        profile = self.profiles[host]
+        if host in self.revoked_nodes or profile.unmanaged:
             return []
-        return [node for node in self.profiles[host].via or [host] if node not in self.revoked_nodes]
+        if profile.shared_by:
+            return sorted({node for half in profile.shared_by for node in self.holders(half)})
+        return [node for node in profile.via or [host] if node not in self.revoked_nodes]
+
+    def holders_of(self, address: bytes) -> Collection[str]:
+        """Of a host's address or a group's."""
+        return (
+            self.group_holders(self.groups[address]) if address in self.groups else self.holders(self.owners[address])
+        )
 
     def group_holders(self, group: Group) -> set[str]:
         return {node for member in group.members for node in self.holders(member)}
@@ -245,15 +296,29 @@ class Domain:
     def hosts_of(self, node: str) -> list[str]:
         """The hosts whose keys it holds: itself, and its devices that are not revoked."""
         devices = [name for name in self.devices.get(node, ()) if name not in self.revoked_nodes]
+        devices = [name for name in devices if self.halves(name, node) or not self.profiles[name].shared_by]
         return [node, *devices] if node in self.addresses else devices
 
+    def halves(self, floating: str, node: str) -> list[str]:
+        """The hosts for which the node holds a floating address: itself, or its devices that are not revoked."""
+        sharing = (half for half in self.profiles[floating].shared_by if half not in self.revoked_nodes)
+        return [half for half in sharing if node in (self.profiles[half].via or [half])]
+
     def name_of(self, address: bytes) -> str | None:
-        """The host or group that has it."""
-        return self.groups[address].name if address in self.groups else self.owners.get(address)
+        """The host, network or group that has it."""
+        return self.groups[address].name if address in self.groups else self.owners.get(self.networks.key_of(address))
+
+    def spelled(self, address: bytes) -> list[bytes]:
+        return self.networks.spelled(address)
+
+    def is_untagged(self, pair: Pair) -> bool:
+        return not self.unmanaged.isdisjoint(pair)
 
     def permits(self, flow: Flow) -> bool:
         """Whether the policy has it."""
-        return admits(self.grants.get((flow.receiver, flow.sender), NONE), flow)
+        return admits(
+            self.grants.get((self.networks.key_of(flow.receiver), self.networks.key_of(flow.sender)), NONE), flow
+        )
 
     def may_send(self, epoch: Epoch, address: bytes) -> bool:
         """False if the address has had another owner or delegate in this epoch, whose keys would be the very same."""
@@ -265,8 +330,9 @@ class Domain:
         return any(node in epoch.carriers[host] for node in self.holders(host))
 
     def in_force(self, epoch: Epoch, pair: Pair) -> Channels:
-        """What a (receiver, sender) pair of addresses may use in this epoch."""
-        return self.grants.get(pair, NONE) if self.may_send(epoch, pair[1]) else NONE
+        """What a (receiver, sender) pair of addresses has keys for in this epoch."""
+        has_keys = self.may_send(epoch, pair[1]) and pair[0] not in self.unmanaged
+        return self.grants.get(pair, NONE) if has_keys else NONE
 
     def encrypts_in(self, epoch: Epoch) -> bool:
         """Not if a later epoch cannot: senders would stay with this one's encrypted flows until it was retired."""
@@ -326,10 +392,11 @@ class Domain:
 
     def require_issuable(self, node: str) -> None:
         self.require_node(node)
+        if self.profiles[node].unmanaged:
+            raise HopperError(f"{node!r} is unmanaged and needs no keys; to give it some, remove 'unmanaged' and apply")
         if via := self.profiles[node].via:
-            raise HopperError(
-                f"{node!r} is behind a delegate and has no keys of its own; use {' and '.join(map(repr, via))}"
-            )
+            kind = "shared" if self.profiles[node].shared_by else "behind a delegate"
+            raise HopperError(f"{node!r} is {kind} and has no keys of its own; use {' and '.join(map(repr, via))}")
         self.require_caught_up()
         if node in self.revoked_nodes:
             raise HopperError(f"{node!r} is revoked; 'hopper replace' gives its place to a new or cleaned device")

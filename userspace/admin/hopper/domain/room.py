@@ -127,15 +127,14 @@ class Needs:
     @cached_property
     def _holders(self) -> dict[bytes, Collection[str]]:
         domain = self.domain
-        of_groups = {address: domain.group_holders(group) for address, group in domain.groups.items()}
-        return {**{address: domain.holders(host) for address, host in domain.owners.items()}, **of_groups}
+        return {address: domain.holders_of(address) for address in (*domain.owners, *domain.groups)}
 
     @cached_property
     def _received(self) -> dict[str, list[tuple[bytes, int]]]:
         found: dict[str, list[tuple[bytes, int]]] = {}
         for (receiver, sender), granted in self.domain.grants.items():
             for node in self._holders[receiver] if self._holders[sender] else ():
-                found.setdefault(node, []).append((sender, channels.count(granted)))
+                found.setdefault(node, []).extend((one, channels.count(granted)) for one in self.domain.spelled(sender))
         return found
 
     @cached_property
@@ -144,18 +143,18 @@ class Needs:
         for address, nodes in self._holders.items():
             for node in nodes:
                 found[node].groups += address in domain.groups
-                found[node].addresses += address not in domain.groups
+                found[node].addresses += 0 if address in domain.groups else len(domain.spelled(address))
         for pair, granted in domain.grants.items():
             for node in self._holders[pair[1]] if self._holders[pair[0]] else ():
-                found[node].flows += channels.count(granted)
-                found[node].encrypting_pairs += pair in domain.encrypted
+                found[node].flows += channels.count(granted) * domain.networks.ways(pair)
+                found[node].encrypting_pairs += (pair in domain.encrypted) * domain.networks.ways(pair)
         for one in domain.expiring or ():
             for node in self._holders[one.receiver]:
-                found[node].expiring += channels.count(one.channels)
+                found[node].expiring += channels.count(one.channels) * domain.networks.ways((one.receiver, one.sender))
         for epoch in domain.epochs:
             for pair in epoch.revoked:
                 for node in self._holders.get(pair[0], ()):
-                    found[node].revoked += channels.count(domain.refused(epoch, pair))
+                    found[node].revoked += channels.count(domain.refused(epoch, pair)) * epoch.ways(pair)
         return found
 
 

@@ -42,11 +42,13 @@ class Staging:
         if not self._unready:
             return []
         owners = self._domain.owners
-        return sorted({to for to, sender in pairs if to in self._unready and self.level(owners[sender]) == TAG})
+        unready = {to for to, sender in pairs if to in self._unready and self.level(owners[sender]) == TAG}
+        return sorted(prefix for address in unready for prefix in self._domain.spelled(address))
 
     @cached_property
     def _lax(self) -> list[bytes]:
-        return [address for host in sorted(self._hosts) for address in self._domain.addresses[host]]
+        addresses = (address for host in sorted(self._hosts) for address in self._domain.addresses[host])
+        return [prefix for address in addresses for prefix in self._domain.spelled(address)]
 
     @cached_property
     def _unready(self) -> set[bytes]:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from hashlib import sha256
 
 from hopper import bundle
-from hopper.domain import expiry, meaning
+from hopper.domain import expiry, meaning, unmanaged
 from hopper.domain.model import LEARN, RETIRE, SWITCH, Domain, Epoch, Trial
 from hopper.keys import control_keys, keyplan, subsets
 from hopper.keys.keyplan import Distribution, Plan
@@ -15,6 +15,7 @@ from hopper.policy import Note, Policy, PolicyError, channels
 from hopper.policy.channels import NONE, Grants
 from hopper.policy.stages import DOMAIN, Rollout
 from hopper.protocol import KEY_SIZE, Parameters
+from hopper.util.prefixes import Addresses
 
 _END_CHANGED = "a link's end changed"
 
@@ -42,6 +43,7 @@ def create(policy: Policy) -> Domain:
         expiring=expiry.schedule(policy),
         meaning=meaning.digest(policy),
     )
+    unmanaged.check_room(domain, policy)
     return replace(domain, epochs=[new_epoch(domain, 1)])
 
 
@@ -66,6 +68,7 @@ def update(old: Domain, policy: Policy, trial: Trial | None = None, rollout: Rol
         grants=policy.grants,
         encrypted=policy.encrypted,
         expiring=expiry.schedule(policy),
+        barred=_barred(old, policy),
     )
     # There is nothing to try out in a policy that changes nothing.
     new = replace(new, trial=None if new == old and not old.trial else trial)
@@ -78,7 +81,15 @@ def update(old: Domain, policy: Policy, trial: Trial | None = None, rollout: Rol
         return new
     new = _carry_over(old, replace(new, narrowing=True, withheld=_withheld(old, new)))
     _check_room_to_revoke(new, policy)
+    unmanaged.check_room(new, policy)
     return start_what_is_due(new)
+
+
+def _barred(old: Domain, policy: Policy) -> dict[bytes, str]:
+    """An address stays barred until the policy gives it to a host again."""
+    revoked = (host for host in old.revoked_nodes if host in old.addresses and not old.profiles[host].prefixes)
+    barred = old.barred | {address: host for host in revoked for address in old.addresses[host] if len(address) != 6}
+    return {address: host for address, host in barred.items() if address not in policy.owners}
 
 
 def _withheld(old: Domain, new: Domain) -> Grants:
@@ -101,7 +112,9 @@ def _carry_rollout(old: Domain, policy: Policy) -> Rollout:
     if not policy.settings.controller:
         return Rollout(policy.levels, policy.levels)
     transit = {DOMAIN, *(old.forwarders.keys() & policy.forwarders.keys())}
-    return old.rollout.toward(policy.levels, old.addresses.keys() & policy.hosts.keys(), transit)
+    staying = old.addresses.keys() & policy.hosts.keys()
+    staged = {name for name in staying if not (old.profiles[name].unmanaged or policy.hosts[name].unmanaged)}
+    return old.rollout.toward(policy.levels, staged, transit)
 
 
 def step_stages(domain: Domain) -> Domain:
@@ -226,13 +239,28 @@ def _admit(domain: Domain, epoch: Epoch) -> Epoch:
         if not holders <= shares[address].keys():
             epoch = _doubted(epoch, f"group {group.name} has no keys left for a new member")
     owners, members = owners | epoch.owners, members | epoch.members
-    return replace(epoch, owners=owners, members=members, carriers=carriers, shares=shares)
+    return _admit_networks(domain, replace(epoch, owners=owners, members=members, carriers=carriers, shares=shares))
+
+
+def _admit_networks(domain: Domain, epoch: Epoch) -> Epoch:
+    """With the prefixes that overlap nothing in it. Any other change in the cutting takes another epoch."""
+    wanted = domain.networks.prefixes
+    if not (wanted or epoch.prefixes):
+        return epoch
+    taken = Addresses([*epoch.covered, *Addresses.of([*epoch.owners, *epoch.shares])])
+    prefixes = dict(epoch.prefixes)
+    for stand_in, own in wanted.items():
+        free = [prefix for prefix in own if epoch.parameters.sealed and not taken.meets(prefix)]
+        prefixes[stand_in] = prefixes.get(stand_in, []) + free
+    epoch = replace(epoch, prefixes=prefixes)
+    is_recut = any(set(prefixes[stand_in]) != set(own) for stand_in, own in wanted.items())
+    return _doubted(epoch, "a network is cut differently") if is_recut and epoch.parameters.sealed else epoch
 
 
 def _trusted(domain: Domain) -> tuple[dict[bytes, str], dict[str, str]]:
     """The owners and forwarders that are not revoked."""
-    revoked = set(domain.revoked_nodes)
-    owners = {address: host for address, host in domain.owners.items() if not revoked or domain.holders(host)}
+    revoked, out = set(domain.revoked_nodes), domain.shut_out
+    owners = {at: host for at, host in domain.owners.items() if host not in out and at not in domain.unmanaged}
     return owners, {name: class_name for name, class_name in domain.forwarders.items() if name not in revoked}
 
 
@@ -277,6 +305,7 @@ def _departures(old: Domain, new: Domain) -> list[str]:
         "a forwarder left its class": not old.forwarders.items() <= new.forwarders.items(),
         "a device left its delegate": not places(old) <= places(new),
         "a host went behind a delegate": any(device in old.nodes for _, device in places(new)),
+        "a host became unmanaged": any(at in old.owners for at in new.unmanaged - old.unmanaged),
         "a member left its group": not members(old) <= members(new),
         "a group is no longer forgeable": not forgeable(old) <= forgeable(new),
         _END_CHANGED: not ends(old) <= ends(new),
@@ -286,7 +315,11 @@ def _departures(old: Domain, new: Domain) -> list[str]:
 
 def _revoked(old: Domain, before: Epoch, new: Domain, after: Epoch) -> Grants:
     left = {address for address in old.owners if not new.may_send(after, address)}
-    touched = [pair for pair, granted in old.grants.items() if pair[1] in left or new.grants.get(pair) != granted]
+    touched = [
+        pair
+        for pair, granted in old.grants.items()
+        if pair[1] in left or pair[0] in new.unmanaged or new.grants.get(pair) != granted
+    ]
     revoked = {}
     for pair in {*touched, *before.revoked, *old.encrypted, *new.encrypted}:
         ever_issued = channels.union(old.forms(before, pair), before.revoked.get(pair, NONE))
@@ -303,12 +336,12 @@ def _check_room_to_revoke(domain: Domain, policy: Policy) -> None:
         for pair in epoch.revoked:
             host = domain.owners.get(pair[0])
             for node in domain.holders(host) if host else holders.get(pair[0], ()):
-                revoked[node] += channels.count(domain.refused(epoch, pair))
+                revoked[node] += channels.count(domain.refused(epoch, pair)) * epoch.ways(pair)
     if not revoked:
         return
     sent: Counter[str] = Counter()
-    for (_, sender), granted in domain.grants.items():
-        sent[domain.owners[sender]] += channels.count(granted)
+    for pair, granted in domain.grants.items():
+        sent[domain.owners[pair[1]]] += channels.count(granted) * domain.networks.ways(pair)
     keys = max(domain.settings.parameters.keys, *(epoch.parameters.keys for epoch in domain.epochs))
     for node, count in revoked.items():
         hosts = domain.hosts_of(node)

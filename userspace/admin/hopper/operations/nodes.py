@@ -87,7 +87,11 @@ def revoke_node(node: str, state: State, dry_run: bool) -> Distrusted:
         known = exposure.of(old, node)
         others = [row for row in survey(opened, old, state.reports()) if row.node != node and row.installation]
         # A device never knew the control keys, so they stay and nobody can miss them.
-        stranded = [] if known.via else sorted({row.name for row in others if row.state not in (CURRENT, UPDATING)})
+        stranded = (
+            []
+            if node not in old.nodes
+            else sorted({row.name for row in others if row.state not in (CURRENT, UPDATING)})
+        )
         new = old if dry_run else _distrust(opened, old, node, note.REVOKED, state.now())
     return Distrusted(new, known, bool(old.trial) and not dry_run, stranded, {})
 
@@ -97,8 +101,9 @@ def replace_node(node: str, state: State, output: Path | None) -> Distrusted:
         old = opened.require()
         old.require_node(node)
         old.require_caught_up()
-        if output and (via := old.profiles[node].via):
-            raise HopperError(f"{node!r} is behind {via[0]!r} and has no enrolment; leave out -o")
+        if output and not (profile := old.profiles[node]).is_node:
+            kind = "unmanaged" if profile.unmanaged else "shared" if profile.shared_by else f"behind {profile.via[0]!r}"
+            raise HopperError(f"{node!r} is {kind} and has no enrolment; leave out -o")
         known = exposure.of(old, node) if node not in old.revoked_nodes else None
         new, written = _distrust(opened, old, node, note.REPLACED, state.now()), {}
         if new.settings.controller and node in new.nodes:

@@ -38,6 +38,9 @@ class Applied(NamedTuple):
 
 def check_policy(file: str) -> tuple[Policy, Strength, list[Gap]]:
     policy = load(file)
+    if any(host.unmanaged for host in policy.hosts.values()):
+        # Only a domain knows how many of their flows each node gets.
+        transitions.create(policy)
     return policy, _policy_strength(policy), Readiness.of_policy(policy).gaps(policy.encrypted)
 
 

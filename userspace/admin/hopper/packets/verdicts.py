@@ -7,6 +7,7 @@ from hopper.packets.headers import FIRST_ETHER_TYPE
 from hopper.packets.parsing import Frame, Tagged, is_tagged, need, parse, split
 from hopper.packets.tags import Envelope, free_bits_in, is_laid_out
 from hopper.protocol import DATA_EPOCHS, Parameters, cut, flow_keys, sender_keys
+from hopper.util.prefixes import join
 
 
 class _Dropped(Exception):
@@ -78,7 +79,8 @@ def receive(frame: Frame, epochs: Iterable[BundleEpoch], *, broadcasts: Collecti
 def _receive(tagged: Tagged, envelope: Envelope, epoch: BundleEpoch) -> None:
     flow, free_bits, parameters = tagged.flow, envelope.free_bits, epoch.parameters
     flow = flow._replace(receiver=cut(flow.receiver, free_bits[0]), sender=cut(flow.sender, free_bits[1]))
-    held = _receiver_keys(epoch, flow.receiver, free_bits[0])
+    keyed = flow._replace(receiver=join(flow.receiver, free_bits[0]), sender=join(flow.sender, free_bits[1]))
+    held = _receiver_keys(epoch, keyed.receiver)
     _drop_if(not held, "no_key")
     _drop_if(_is_no_frame(tagged) or (not tagged.encrypted and tagged.has_wrong_port(tagged.payload)), "wrong_port")
     keys = sender_keys(parameters.suite, list(held.values()), flow, free_bits=free_bits)
@@ -92,13 +94,11 @@ def _receive(tagged: Tagged, envelope: Envelope, epoch: BundleEpoch) -> None:
         except ValueError:
             raise _Dropped("malformed") from None
         _drop_if(tagged.has_wrong_port(plain), "wrong_port")
-    _drop_if((flow, free_bits) in epoch.revoked_networks if any(free_bits) else flow in epoch.revoked, "revoked")
+    _drop_if(keyed in epoch.revoked, "revoked")
 
 
-def _receiver_keys(epoch: BundleEpoch, address: bytes, free_bits: int) -> dict[int, bytes]:
+def _receiver_keys(epoch: BundleEpoch, address: bytes) -> dict[int, bytes]:
     """By rising index."""
-    if free_bits:
-        return dict(enumerate(epoch.networks.get((address, free_bits), ())))
     return dict(enumerate(epoch.receivers.get(address, ()))) or dict(sorted(epoch.groups.get(address, {}).items()))
 
 

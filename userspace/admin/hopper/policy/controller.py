@@ -29,6 +29,8 @@ def read_controller(node: Node | None, hosts: dict[str, Host], mtu: int, log: Lo
         raise Problem(
             node.line, f"{quote(name)} is behind a delegate, and a controller tags for itself; remove its 'via'"
         )
+    if not hosts[name].is_node:
+        raise Problem(node.line, f"{quote(name)} is unmanaged or shared, and a controller tags for itself; name a node")
     if mtu < MIN_MTU:
         raise Problem(
             node.line, f"mtu is {mtu}, and a controller's messages need {MIN_MTU}; raise it, and that of any link"

@@ -1,6 +1,9 @@
 """The policy's own `tests`, judged on the grants that the keys will be made from."""
 
+from collections.abc import Mapping
+
 from hopper.policy import channels, values
+from hopper.policy.brownfield import neighbours
 from hopper.policy.channels import NONE, Grants
 from hopper.policy.document import Node
 from hopper.policy.hosts import Inventory
@@ -48,6 +51,15 @@ class Expectation:
                     culprit = next(rule for rule in rules if any(granted_by(rule, {pair: asked})))
                     advice = f"narrow the flow on line {culprit.line}, or expect allow"
                     raise self._failure(sender, "can", receiver, f"on {channels.describe(found)}; {advice}")
+
+    def check_neighbours(self, isolates: Mapping[str, bool]) -> None:
+        """No flow is needed where nothing checks."""
+        if self._allow:
+            return
+        candidates = tuple(host for host in self._receivers if not host.is_node or host.name in isolates)
+        for sender, receiver in host_pairs(self._senders, candidates):
+            if cause := neighbours.unchecked(sender, receiver, isolates):
+                raise self._failure(sender, "can", receiver, f"on any service, since {cause}")
 
     def _failure(self, sender: Host, verb: str, receiver: Host, rest: str) -> Problem:
         return Problem(self._line, f"test failed: {quote(sender.name)} {verb} reach {quote(receiver.name)} {rest}")

@@ -1,23 +1,33 @@
-"""Hosts, and the groups and zones that they form."""
+"""Hosts and networks, and the groups and zones that they form."""
 
 import ipaddress
 import re
 from collections.abc import Collection
+from dataclasses import replace
 
 from hopper.bundle import MAX_ADDRESSES, MAX_PROTECTED
 from hopper.policy import values
 from hopper.policy.addresses import ip_address, ip_interface, mac_address
+from hopper.policy.brownfield import floating, networks
 from hopper.policy.document import Node, Scalar
 from hopper.policy.forwarders import exact_interface, interface_name
 from hopper.policy.model import Attachment, Host
 from hopper.policy.problems import Limit, Log, Problem, quote
 from hopper.policy.stage_settings import read_stage
 from hopper.util.errors import suggest
+from hopper.util.prefixes import Addresses
 
 MENTIONS = Limit(3_000_000, "mentions of hosts, counting each member of a group", "use smaller groups")
 
 _EXAMPLE = "{addresses: [10.0.1.10], zone: control}"
-_KEYS = ("addresses", "mac", "zone", "groups", "stage", "via", "port", "router", "interfaces")
+_KEYS = ("addresses", "mac", "zone", "groups", "stage", "via", "port", "router", "interfaces", "unmanaged", "shared_by")
+_NETWORK_EXAMPLE = "{prefixes: [10.8.0.0/16], via: edge}"
+_NETWORK_KEYS = ("prefixes", "except", "zone", "groups", "stage", "via", "port")
+# What a host with one of the first two cannot have, and why.
+_EXCLUDED = {
+    "unmanaged": (("via", "port", "stage", "router", "interfaces", "shared_by"), "nothing of HOPPER serves it"),
+    "shared_by": (("mac", "via", "port", "stage", "router", "interfaces"), "the hosts that share it have their own"),
+}
 _MULTICAST = "multicast group"
 
 
@@ -48,21 +58,33 @@ def _read_interfaces(node: Node, what: str, is_device: bool) -> tuple[str, ...]:
 class Inventory:
     """The hosts. Hosts, zones and both kinds of group can stand in the same places, so they share one namespace."""
 
-    def __init__(self, node: Node | None, other_nodes: Collection[str], log: Log) -> None:
+    def __init__(self, node: Node | None, of_networks: Node | None, other_nodes: Collection[str], log: Log) -> None:
         self.hosts: dict[str, Host] = {}
         self._log = log
         self._other_nodes = other_nodes
         self._owners: dict[bytes, Scalar] = {}
         self._kinds: dict[str, tuple[str, int]] = {}
+        self._halves: dict[str, Node] = {}
 
         entries = values.entries(node, "hosts", f"{{scada: {_EXAMPLE}}}")
         self._kinds.update((key.text, ("host", key.line)) for key, _ in entries)
         members: dict[str, list[Host]] = {key.text: [] for key, _ in entries}
         for key, value in entries:
             with log:
-                host = self.hosts[key.text] = self._read_host(key, value)
-                for name in filter(None, (host.name, host.zone, *host.groups)):
-                    members.setdefault(name, []).append(host)
+                self.hosts[key.text] = self._read_host(key, value)
+        # By name, so that the order in the file cannot change a stand-in.
+        listed = values.entries(of_networks, "networks", f"{{office: {_NETWORK_EXAMPLE}}}")
+        for key, value in sorted(listed, key=lambda entry: entry[0].text):
+            with log:
+                members[self._label(key, "network")] = []
+                self.hosts[key.text] = self._read_network(key, value)
+        for name, halves in self._halves.items():
+            with log:
+                shared_by = floating.read_halves(halves, name, self.hosts, self._halves)
+                self.hosts[name] = replace(self.hosts[name], shared_by=shared_by)
+        for host in self.hosts.values():
+            for name in filter(None, (host.name, host.zone, *host.groups)):
+                members.setdefault(name, []).append(host)
         self._members = {name: tuple(hosts) for name, hosts in members.items()}
 
     @property
@@ -103,6 +125,8 @@ class Inventory:
     def _advice(self, name: str) -> str:
         if name in self._other_nodes:
             return "a forwarder or delegate that sends or receives must be under hosts too"
+        if "/" in name or values.fold(name) == "internet":
+            return f"add it under networks, like 'office: {_NETWORK_EXAMPLE}', and use that name"
         if "," in name:
             return "list several names in brackets, like [hmi, scada]"
         try:
@@ -117,20 +141,69 @@ class Inventory:
         mistakes = len(log.errors)
         fields = values.fields(node, log, what, _EXAMPLE, _KEYS)
         items = values.words(fields.get("addresses"))
-        if not items and len(log.errors) == mistakes and not ("mac" in fields and "via" in fields):
+        unmanaged = "unmanaged" in fields and values.flag(fields["unmanaged"], "unmanaged")
+        if not unmanaged:
+            fields.pop("unmanaged", None)
+        for word, (excluded, reason) in _EXCLUDED.items():
+            if word in fields and (other := next((other for other in excluded if other in fields), None)):
+                raise Problem(key.line, f"{what} has both {word!r} and {other!r}, but {reason}; remove one")
+        if not items and len(log.errors) == mistakes and not ("mac" in fields and ("via" in fields or unmanaged)):
             log.error(key.line, f"{what} has no 'addresses'; write it like {_EXAMPLE}, or give it a 'mac' and a 'via'")
         if len(items) > MAX_ADDRESSES:
             log.error(key.line, f"{what} has {len(items)} addresses; give it 1 to {MAX_ADDRESSES}")
 
-        addresses, groups, mac, zone = [], [], None, None
+        addresses, mac = [], None
         for item in items:
             with log:
                 addresses.append(self.claim(ip_address(item), item, key))
+        with log:
+            mac = self.claim(mac_address(fields["mac"]), fields["mac"], key) if "mac" in fields else None
+        host = self._read_place(key, what, fields)
+        routers: list[Attachment] = []
+        for item in values.words(fields.get("router")):
+            with log:
+                routers.append(_read_router(item, addresses, routers))
+        interfaces: tuple[str, ...] = ()
+        with log:
+            if "interfaces" in fields:
+                interfaces = _read_interfaces(fields["interfaces"], what, bool(host.via))
+        if "shared_by" in fields:
+            self._halves[name] = fields["shared_by"]
+        addresses += [mac] if mac else []
+        return replace(
+            host,
+            addresses=tuple(addresses),
+            mac=mac,
+            routers=tuple(routers),
+            interfaces=interfaces,
+            unmanaged=unmanaged,
+        )
+
+    def _read_network(self, key: Scalar, node: Node) -> Host:
+        what, required = f"network {quote(key.text)}", ("prefixes", "via")
+        fields = values.fields(node, self._log, what, _NETWORK_EXAMPLE, _NETWORK_KEYS, required=required)
+        blocks = tuple(map(networks.read_block, values.words(fields.get("prefixes"))))
+        if "prefixes" in fields and not blocks:
+            raise Problem(key.line, f"the prefixes of {what} are empty; write it like {_NETWORK_EXAMPLE}")
+        excepted = Addresses()
+        for item in values.words(fields.get("except")):
+            block = networks.read_block(item)
+            if blocks and not any(block & own for own in blocks):
+                shown = quote(values.text(item, "except"))
+                raise Problem(item.line, f"{shown} is no part of {what}; correct it, or remove it from 'except'")
+            excepted = Addresses([*excepted, *block])
+        stand_ins = networks.stand_ins(key.text, (block - excepted for block in blocks), self._owners)
+        self._owners.update(dict.fromkeys(stand_ins, key))
+        return replace(
+            self._read_place(key, what, fields), addresses=tuple(stand_ins), blocks=blocks, excepted=excepted
+        )
+
+    def _read_place(self, key: Scalar, what: str, fields: dict[str, Node]) -> Host:
+        """What hosts and networks have in common."""
+        log, groups, zone = self._log, [], None
         for item in values.words(fields.get("groups")):
             with log:
                 groups.append(self._label(item, "group"))
-        with log:
-            mac = self.claim(mac_address(fields["mac"]), fields["mac"], key) if "mac" in fields else None
         with log:
             zone = self._label(fields["zone"], "zone") if "zone" in fields else None
         stage, via, port = None, list[str](), ""
@@ -143,17 +216,8 @@ class Inventory:
             port = exact_interface(fields["port"], "port") if "port" in fields else ""
             if port and not via:
                 raise Problem(key.line, f"{what} has the 'port' {quote(port)} and no delegate; add 'via', or remove it")
-        routers: list[Attachment] = []
-        for item in values.words(fields.get("router")):
-            with log:
-                routers.append(_read_router(item, addresses, routers))
-        interfaces: tuple[str, ...] = ()
-        with log:
-            interfaces = _read_interfaces(fields["interfaces"], what, bool(via)) if "interfaces" in fields else ()
-        addresses += [mac] if mac else []
         groups, via = list(dict.fromkeys(groups)), list(dict.fromkeys(via))
-        place = tuple(via), port, tuple(routers)
-        return Host(name, key.line, tuple(addresses), mac, zone, tuple(groups), stage, *place, interfaces=interfaces)
+        return Host(key.text, key.line, (), None, zone, tuple(groups), stage, tuple(via), port)
 
     def claim(self, address: bytes, node: Node, host: Scalar) -> bytes:
         if owner := self._owners.get(address):

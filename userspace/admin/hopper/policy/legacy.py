@@ -98,6 +98,9 @@ def _senders(node: Node, inventory: Inventory, nodes: dict[str, list[bytes]]) ->
         name = values.text(item, "from")
         if name in nodes or name in inventory.names:
             hosts = inventory.resolve(item, "from") if name in inventory.names else ()
+            if network := next((host for host in hosts if host.is_network), None):
+                advice = "name single senders, or leave 'from' out to admit everyone"
+                raise Problem(item.line, f"a legacy rule cannot name the network {quote(network.name)}; {advice}")
             addresses = [*nodes.get(name, ()), *(address for host in hosts for address in host.addresses)]
             if not addresses and name in nodes:
                 advice = "give it an 'address', or its interfaces' addresses, or write the address here"

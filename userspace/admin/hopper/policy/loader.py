@@ -3,16 +3,18 @@
 import os
 import time
 from dataclasses import replace
+from itertools import chain
 
 from hopper.policy import document, encryption, legacy, routing, stage_settings, values
+from hopper.policy.brownfield import floating, networks, unmanaged
+from hopper.policy.brownfield.delegates import check_devices, read_delegates, warn_of_neighbours
 from hopper.policy.controller import read_controller
-from hopper.policy.delegates import check_devices, read_delegates, warn_of_neighbours
 from hopper.policy.document import Node
 from hopper.policy.expectations import read_expectations
 from hopper.policy.forwarders import read_forwarders
 from hopper.policy.hosts import Inventory
 from hopper.policy.links import read_links
-from hopper.policy.model import Host, Policy, Settings
+from hopper.policy.model import Host, Networks, Policy, Settings
 from hopper.policy.multicast import read_groups
 from hopper.policy.problems import Log, PolicyError, Problem, quote
 from hopper.policy.profiles import node_addresses, profiles
@@ -32,6 +34,7 @@ _KEYS = (
     "crypto",
     "distribution",
     "services",
+    "networks",
     "forwarders",
     "delegates",
     "multicast",
@@ -46,18 +49,21 @@ _KEYS = (
 def load(path: str | os.PathLike[str], now: float | None = None) -> Policy:
     """Read and validate a policy, and run its tests. Raises PolicyError, or HopperError if it cannot be read."""
     data = files.read(path, MAX_FILE_SIZE, "policy file", "check that it is the policy")
-    return parse(data, os.fspath(path), time.time() if now is None else now)
+    return parse(data, os.fspath(path), time.time() if now is None else now, is_new=True)
 
 
-def parse(source: bytes, file: str, now: float, additions: bytes = b"") -> Policy:
-    """The policy as it stands at the time `now`. `additions` are sections, to be tried out together with its own."""
+def parse(source: bytes, file: str, now: float, additions: bytes = b"", is_new: bool = False) -> Policy:
+    """The policy as it stands at the time `now`. `additions` are sections, to be tried out together with its own.
+
+    Release 0.1.0 passed a `deny` test between neighbours, so unless a policy `is_new`, that is only a warning.
+    """
     log = Log(file)
     with log:
-        return _read(source, now, additions, log)
+        return _read(source, now, additions, is_new, log)
     raise PolicyError(log.errors)
 
 
-def _read(source: bytes, now: float, additions: bytes, log: Log) -> Policy:
+def _read(source: bytes, now: float, additions: bytes, is_new: bool, log: Log) -> Policy:
     root = document.parse(source, log)
     top = sections(root, log)
     for key, more in values.entries(document.parse(additions, log), "", "") if additions else ():
@@ -81,7 +87,7 @@ def _read(source: bytes, now: float, additions: bytes, log: Log) -> Policy:
     settings = read_settings(top, classes, links, log)
     if "hosts" not in top:
         log.stop_on_errors()
-    inventory = Inventory(top["hosts"], addresses, log)
+    inventory = Inventory(top["hosts"], top.get("networks"), addresses, log)
     check_devices(inventory.hosts, delegates, forwarders, log)
     levels = stage_settings.read_levels(top, inventory.hosts, forwarders, log)
     rates, senders = legacy.read_legacy(top.get("legacy"), inventory, addresses, log)
@@ -99,7 +105,14 @@ def _read(source: bytes, now: float, additions: bytes, log: Log) -> Policy:
         settings = replace(settings, controller=controller)
     # What follows would only repeat these errors in other words.
     log.stop_on_errors()
-    connections = profiles(inventory.hosts, forwarders, delegates, addresses, settings.controller, log)
+    hosts = inventory.hosts
+    networks.check_suite(hosts.values(), settings.parameters, log)
+    unmanaged.check(hosts, addresses, groups.values(), rules, log)
+    floating.check(hosts, levels, log)
+    owners = {address: name for name, host in hosts.items() for address in host.addresses}
+    prefixes = networks.cut(hosts.values(), chain(owners, groups, *addresses.values()), log)
+    connections = profiles(hosts, forwarders, delegates, addresses, settings.controller, prefixes, rules, log)
+    cutting = Networks({at: name for at, name in owners.items() if name in prefixes}, connections)
     stage_settings.check_flows(rules, levels, log)
     encryption.check_suite(rules, settings.parameters, log)
 
@@ -107,11 +120,16 @@ def _read(source: bytes, now: float, additions: bytes, log: Log) -> Policy:
     with log:
         check_plan(settings, classes, plan_line)
     grants = expand(rules, log)
-    check_bundle_sizes(inventory.hosts.values(), grants, settings.parameters, log)
+    check_bundle_sizes(hosts.values(), grants, cutting, settings.parameters, log)
     warn_of_shadowed_requests(inventory.hosts.values(), grants, log)
+    isolates = {name: delegate.isolates for name, delegate in delegates.items()}
     for expectation in expectations:
         with log:
             expectation.check(rules, grants)
+            try:
+                expectation.check_neighbours(isolates)
+            except Problem as problem:
+                (log.error if is_new else log.warn)(problem.line, problem.message)
     log.stop_on_errors()
 
     # The tests above hold for the policy as written, so that time alone never makes it invalid.
@@ -126,7 +144,7 @@ def _read(source: bytes, now: float, additions: bytes, log: Log) -> Policy:
     routing.warn_of_flows(rules, settings, forwarders, log)
     routing.warn_of_link_local_senders(settings, line_of("legacy"), log)
     warn_of_neighbours(inventory.hosts.values(), delegates, log)
-    stage_settings.warn_of_lax_forwarders(levels, inventory.hosts, forwarders, log)
+    stage_settings.warn_of_lax_forwarders(levels, hosts, cutting, forwarders, log)
     return Policy(
         source=source,
         file=log.file,
@@ -151,7 +169,7 @@ def _read(source: bytes, now: float, additions: bytes, log: Log) -> Policy:
 
 
 def _warn_of_unresolvable(hosts: dict[str, Host], settings: Settings, line: int, log: Log) -> None:
-    sizes = {len(address) for host in hosts.values() if not host.mac for address in host.addresses}
+    sizes = {len(address) for host in hosts.values() if not (host.mac or host.is_network) for address in host.addresses}
     for size, family, kind in ((4, "IPv4", "arp"), (16, "IPv6", "nd")):
         if size in sizes and kind not in settings.legacy:
             log.warn(

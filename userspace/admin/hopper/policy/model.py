@@ -1,20 +1,25 @@
 """A policy that has been read and found valid."""
 
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
 from hopper.bundle import UNLIMITED
 from hopper.keys.keyplan import Distribution
-from hopper.policy.channels import Grants
+from hopper.policy.channels import Grants, Pair
 from hopper.policy.problems import Note
 from hopper.policy.services import Catalogue, Service
 from hopper.policy.stages import Levels
 from hopper.protocol import Parameters
+from hopper.util.prefixes import Addresses, Directory, split
 
 
 @dataclass(frozen=True, slots=True)
 class Host:
-    """`addresses` include the `mac`. With `members`, it is a multicast group as flows and tests see one."""
+    """`addresses` include the `mac`. With `members`, it is a multicast group as flows and tests see one.
+
+    With `blocks` it is a network, and its `addresses` are stand-ins: see hopper.policy.brownfield.networks.
+    """
 
     name: str
     line: int
@@ -28,11 +33,25 @@ class Host:
     routers: tuple["Attachment", ...] = ()
     members: tuple["Host", ...] = ()
     interfaces: tuple[str, ...] = ()
+    unmanaged: bool = False
+    shared_by: tuple["Host", ...] = ()
+    blocks: tuple[Addresses, ...] = ()
+    excepted: Addresses = field(default=Addresses(), compare=False)
+
+    @property
+    def is_network(self) -> bool:
+        return bool(self.blocks)
+
+    @property
+    def is_node(self) -> bool:
+        return not (self.via or self.unmanaged or self.shared_by)
 
     @property
     def holders(self) -> tuple[str, ...]:
         """The nodes that hold its keys."""
-        return self.via or (self.name,)
+        if self.shared_by:
+            return tuple(dict.fromkeys(node for half in self.shared_by for node in half.holders))
+        return (self.name,) if self.is_node else self.via
 
 
 @dataclass(frozen=True)
@@ -78,6 +97,7 @@ class Delegate:
     inside: list[str]
     outside: str
     address: bytes | None
+    isolates: bool = False
 
 
 @dataclass(frozen=True)
@@ -108,7 +128,9 @@ class Profile:
     """How a node or device is connected. `source` is the address from which a node reaches the controller.
 
     A device has `via` and is no node. A delegate has `inside` and `outside`. `interfaces` are a forwarder's, and
-    `protected` a host's.
+    `protected` a host's. A network is a device with `prefixes`, which are cut around the policy's other addresses. A
+    floating address is `shared_by` some hosts, and its `via` are the nodes that hold their keys. An `unmanaged` host is
+    no node either, and a node that `admits_unmanaged` has flows of one in its bundle.
     """
 
     source: bytes | None = None
@@ -122,10 +144,46 @@ class Profile:
     routers: list[Attachment] = field(default_factory=list)
     limits_replays: bool = False
     protected: list[str] = field(default_factory=list)
+    prefixes: list[bytes] = field(default_factory=list)
+    shared_by: list[str] = field(default_factory=list)
+    unmanaged: bool = False
+    admits_unmanaged: bool = False
+    isolates: bool = False
+
+    @property
+    def is_node(self) -> bool:
+        return not (self.via or self.unmanaged)
 
     def has(self, address: bytes) -> bool:
         """As its source, or on an interface of a forwarder."""
         return address == self.source or any(address == one.address for one in self.attachments)
+
+
+class Networks:
+    """The way between real addresses and the stand-ins by which grants name networks."""
+
+    def __init__(
+        self, owners: Mapping[bytes, str], profiles: Mapping[str, Profile], barred: Iterable[bytes] = ()
+    ) -> None:
+        holes = Addresses.of(barred)
+        self.prefixes = {
+            stand_in: [one for one in (Addresses.of(own) - holes).prefixes() if len(split(one)[0]) == len(stand_in)]
+            for stand_in, name in owners.items()
+            if (own := profiles[name].prefixes)
+        }
+        self._stand_ins = Directory((one, stand_in) for stand_in, own in self.prefixes.items() for one in own)
+
+    def spelled(self, address: bytes) -> list[bytes]:
+        """A stand-in's prefixes, or any other address itself."""
+        return self.prefixes.get(address, [address])
+
+    def ways(self, pair: Pair) -> int:
+        """How many pairs of prefixes it stands for."""
+        return len(self.spelled(pair[0])) * len(self.spelled(pair[1])) if self.prefixes else 1
+
+    def key_of(self, address: bytes) -> bytes:
+        """What grants have for a real address: the stand-in of the network that it lies in, or else itself."""
+        return self._stand_ins.find(address) or address
 
 
 @dataclass(frozen=True)
@@ -193,10 +251,10 @@ class Settings:
 
 @dataclass(frozen=True)
 class Policy:
-    """`forwarders` maps each name to its class. `plan_line` is where a warning about the key plan points.
+    """`hosts` include the networks. `forwarders` maps each name to its class.
 
-    `grants` leave out the rules that have expired, and `next_expiry` is when the next one will. `encrypted` is the part
-    of them that is to be encrypted.
+    `plan_line` is where a warning about the key plan points. `grants` leave out the rules that have expired, and
+    `next_expiry` is when the next one will. `encrypted` is the part of them that is to be encrypted.
     """
 
     source: bytes
@@ -222,3 +280,12 @@ class Policy:
     @cached_property
     def owners(self) -> dict[bytes, str]:
         return {address: host.name for host in self.hosts.values() for address in host.addresses}
+
+    @cached_property
+    def networks(self) -> Networks:
+        return Networks(self.owners, self.profiles)
+
+    @cached_property
+    def isolates(self) -> dict[str, bool]:
+        """By each delegate."""
+        return {name: profile.isolates for name, profile in self.profiles.items() if profile.outside}

@@ -1,6 +1,6 @@
 """How each host, forwarder and delegate is connected, gathered from the sections that name it."""
 
-from hopper.policy.model import Controller, Delegate, Forwarder, Host, Profile, SiteLink
+from hopper.policy.model import Controller, Delegate, Forwarder, Host, Profile, Rule, SiteLink
 from hopper.policy.problems import Log, Problem, quote
 
 
@@ -24,15 +24,24 @@ def profiles(
     delegates: dict[str, Delegate],
     addresses: dict[str, list[bytes]],
     controller: Controller | None,
+    prefixes: dict[str, list[bytes]],
+    rules: list[Rule],
     log: Log,
 ) -> dict[str, Profile]:
     owners = {address: host.name for host in hosts.values() for address in host.addresses}
     sizes = {len(address) for address in controller.addresses} if controller else set()
-    found = {}
+    found, admitting = {}, _admitting_unmanaged(hosts, rules, forwarders)
     for name in {**hosts, **forwarders, **delegates}:
         host, forwarder, delegate = hosts.get(name), forwarders.get(name), delegates.get(name)
-        if host and host.via:
-            found[name] = Profile(mac=host.mac, via=sorted(host.via), port=host.port)
+        if host and not host.is_node:
+            found[name] = Profile(
+                mac=host.mac,
+                via=sorted(host.holders),
+                port=host.port,
+                prefixes=prefixes.get(name, []),
+                shared_by=sorted(half.name for half in host.shared_by),
+                unmanaged=host.unmanaged,
+            )
             continue
         line = (forwarder or delegate or hosts[name]).line
         with log:
@@ -62,5 +71,16 @@ def profiles(
                 routers=list(host.routers) if host else [],
                 limits_replays=bool(forwarder and forwarder.limits_replays),
                 protected=list(host.interfaces) if host else [],
+                admits_unmanaged=name in admitting,
+                isolates=bool(delegate and delegate.isolates),
             )
+    return found
+
+
+def _admitting_unmanaged(hosts: dict[str, Host], rules: list[Rule], forwarders: dict[str, Forwarder]) -> set[str]:
+    found: set[str] = set()
+    for rule in rules if any(host.unmanaged for host in hosts.values()) else ():
+        for these, those in ((rule.senders, rule.listeners), (rule.listeners, rule.senders)):
+            if any(host.unmanaged for host in these):
+                found.update(forwarders, *(host.holders for host in those))
     return found

@@ -9,7 +9,7 @@ from hopper.policy.channels import Channels, Grants
 from hopper.policy.document import Node, Scalar
 from hopper.policy.ethernet import IP_TYPES
 from hopper.policy.hosts import Inventory
-from hopper.policy.model import Host, Rule
+from hopper.policy.model import Host, Networks, Rule
 from hopper.policy.problems import Log, Problem, quote
 from hopper.policy.services import (
     ANY_PORT_REPLY,
@@ -85,11 +85,15 @@ def _check_ethernet(rule: Rule) -> None:
             raise Problem(rule.line, f"{problem}; give that service a group with an address like 01:0c:cd:01:00:01")
         if not host.members and not host.mac:
             problem = f"'{framed[0]}' goes between MAC addresses, and {quote(host.name)} has none"
-            raise Problem(rule.line, f"{problem}; add its 'mac' on line {host.line}")
+            advice = f"add its 'mac' on line {host.line}"
+            raise Problem(
+                rule.line, f"{problem}; {'name single hosts' if host.is_network or host.shared_by else advice}"
+            )
     if tunnel := next(filter(_carries_ip, framed), None):
         for host in (*rule.senders, *rule.listeners):
             if not host.via:
-                problem = f"'{tunnel}' is only for devices behind delegates, and {quote(host.name)} is a node"
+                kind = "unmanaged" if host.unmanaged else "a node"
+                problem = f"'{tunnel}' is only for devices behind delegates, and {quote(host.name)} is {kind}"
                 raise Problem(rule.line, f"{problem}; list its services, like tcp/502")
 
 
@@ -185,11 +189,13 @@ def _grants_of(rule: Rule, log: Log) -> Iterator[tuple[tuple[bytes, bytes], Chan
         log.error(rule.line, f"this flow leads from {quote(rule.senders[0].name)} to itself only; change from or to")
 
 
-def check_bundle_sizes(hosts: Iterable[Host], grants: Grants, parameters: Parameters, log: Log) -> None:
+def check_bundle_sizes(
+    hosts: Iterable[Host], grants: Grants, networks: Networks, parameters: Parameters, log: Log
+) -> None:
     """Refuse now a node whose bundle could not be written in the middle of a rekey."""
     sent: Counter[bytes] = Counter()
-    for (_, sender), granted in grants.items():
-        sent[sender] += channels.count(granted)
+    for pair, granted in grants.items():
+        sent[pair[1]] += channels.count(granted) * networks.ways(pair)
     limit = bundle.flow_limit(parameters)
     held: Counter[str] = Counter()
     for host in hosts:

@@ -42,7 +42,7 @@ def _named(item: Schema) -> Schema:
 
 def _fields(*required: str, **known: Schema) -> Schema:
     properties = {name.removesuffix("_"): schema for name, schema in known.items()}
-    singular = {"addresses": "address", "groups": "group", "services": "service"}
+    singular = {"addresses": "address", "groups": "group", "services": "service", "prefixes": "prefix"}
     for plural, word in singular.items():
         if plural in properties:
             properties.setdefault(word, properties[plural] | {"doNotSuggest": True})
@@ -74,6 +74,15 @@ _HOST = _fields(
     port=_about("The delegate's inside port that it is held to."),
     stage=_STAGE,
     router=_about("For firmware: its default router, like 10.0.2.1/24.", _some()),
+    unmanaged=_about("Nothing tags for it, so its flows travel untagged.", {"type": "boolean"}),
+    shared_by=_about("The hosts between which its addresses float.", _some()),
+)
+_PREFIXES = _some(_WORD | {"examples": ["10.8.0.0/16", "10.0.2.100-10.0.2.150", "internet"]})
+_NETWORK = _fields(
+    "via",
+    prefixes=_about("Its prefixes, ranges or addresses.", _PREFIXES),
+    except_=_about("What is no part of it.", _PREFIXES),
+    **{key: _HOST["properties"][key] for key in ("zone", "groups", "via", "port", "stage")},
 )
 _FLOW = _fields(
     "from",
@@ -102,6 +111,7 @@ _DELEGATE = _fields(
     "outside",
     inside=_about("Names or patterns of the ports that face its devices.", _some()),
     outside=_about("The port that faces the domain."),
+    isolate=_about("Holds its devices to the policy among themselves, and toward it.", {"type": "boolean"}),
     address=_SOURCE,
 )
 _GROUP = _fields(
@@ -164,6 +174,7 @@ def policy_schema() -> Schema:
         version=_about("The version of the language.", _choice([1])),
         domain=_about("The domain's name, which cannot change."),
         hosts=_about("The devices that send and receive.", _named(_HOST)),
+        networks=_about("Whole ranges of addresses behind a gateway or delegate.", _named(_NETWORK)),
         flows=_about("What they may send. Everything else is dropped.", _some(_FLOW)),
         services=_about("Names for services.", _named(_SERVICES)),
         forwarders=_about("Routers and bridges.", _named(_FORWARDER)),

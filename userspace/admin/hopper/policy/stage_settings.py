@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from hopper.bundle import MAX_EXEMPT
 from hopper.policy import values
 from hopper.policy.document import Node
-from hopper.policy.model import Forwarder, Host, Rule
+from hopper.policy.model import Forwarder, Host, Networks, Rule
 from hopper.policy.problems import Log, Problem, quote
 from hopper.policy.stages import ACCEPT, DOMAIN, ENFORCE, LEVELS, NAMES, TAG, Levels
 from hopper.util.errors import suggest
@@ -16,7 +16,7 @@ def read_stage(fields: dict[str, Node]) -> int | None:
 
 
 def read_levels(top: dict[str, Node], hosts: dict[str, Host], forwarders: dict[str, Forwarder], log: Log) -> Levels:
-    """A host's own stage comes before its zone's, and that before the domain's."""
+    """A host's own stage comes before its zone's, and that before the domain's. An unmanaged host has none."""
     default, zones = None, dict[str | None, int | None]()
     with log:
         default = read_stage(top)
@@ -33,7 +33,10 @@ def read_levels(top: dict[str, Node], hosts: dict[str, Host], forwarders: dict[s
     def first(*given: int | None) -> int:
         return next(level for level in (*given, default, ENFORCE) if level is not None)
 
-    own = {name: first(host.stage, zones.get(host.zone)) for name, host in hosts.items()}
+    def level(host: Host) -> int:
+        return min(map(level, host.shared_by)) if host.shared_by else first(host.stage, zones.get(host.zone))
+
+    own = {name: level(host) for name, host in hosts.items() if not host.unmanaged}
     transit = {DOMAIN: first()} | {name: first(forwarder.stage) for name, forwarder in forwarders.items()}
     return Levels(*({name: level for name, level in each.items() if level != ENFORCE} for each in (own, transit)))
 
@@ -43,8 +46,9 @@ def check_flows(rules: list[Rule], levels: Levels, log: Log) -> None:
         return levels.of_host(host.name)
 
     def check(line: int, these: Iterable[Host], those: Iterable[Host], lowest: int, how: str) -> None:
-        strict, lax = max(these, key=level), min(those, key=level)
-        if level(strict) == ENFORCE and level(lax) < lowest:
+        strict = max((host for host in these if not host.unmanaged), key=level, default=None)
+        lax = min(those, key=level)
+        if strict and level(strict) == ENFORCE and level(lax) < lowest:
             raise Problem(
                 line,
                 f"{quote(strict.name)} is at 'enforce' and {quote(lax.name)} at {NAMES[level(lax)]!r}, so {how}; "
@@ -61,8 +65,10 @@ def check_flows(rules: list[Rule], levels: Levels, log: Log) -> None:
                     check(rule.line, group.members, group.members, ACCEPT, how)
 
 
-def warn_of_lax_forwarders(levels: Levels, hosts: dict[str, Host], forwarders: dict[str, Forwarder], log: Log) -> None:
-    count = sum(len(hosts[name].addresses) for name in levels.hosts)
+def warn_of_lax_forwarders(
+    levels: Levels, hosts: dict[str, Host], networks: Networks, forwarders: dict[str, Forwarder], log: Log
+) -> None:
+    count = sum(len(networks.spelled(address)) for name in levels.hosts for address in hosts[name].addresses)
     for name, forwarder in forwarders.items():
         if count > MAX_EXEMPT and levels.of_transit(name) == ENFORCE:
             log.warn(

@@ -293,6 +293,7 @@ def _damaged(path: Path, error: Exception) -> StateError:
 def _addresses_served(domain: Domain, node: str) -> list[bytes] | None:
     hosts = set(domain.hosts_of(node))
     found = [address for host in hosts for address in domain.addresses[host]]
+    found += domain.unmanaged if node in domain.forwarders else ()
     found += [address for address, group in domain.groups.items() if not hosts.isdisjoint(group.members)]
     return found if len(found) <= _MAX_ADDRESSES_ASKED else None
 
@@ -301,7 +302,8 @@ def _version_of(domain: Domain) -> int:
     """Encryption needs the sealed suite, so the flows, of which only some may be loaded, need no look."""
     epochs: list[Epoch | ControlEpoch] = [*domain.epochs, *domain.control.epochs]
     is_sealed = domain.settings.parameters.sealed or any(epoch.parameters.sealed for epoch in epochs)
-    return FORMAT_VERSION if is_sealed or any(map(domain.features, domain.nodes)) else FIRST_VERSION
+    is_newer = is_sealed or domain.unmanaged or any(map(domain.features, domain.nodes))
+    return FORMAT_VERSION if is_newer else FIRST_VERSION
 
 
 def _grant_tables(domain: Domain) -> dict[int, Grants]:

@@ -69,13 +69,18 @@ def install(state: Store, issuer: Issuer, node: str, now: float, spare: bool = F
     return Enrolment(number % 0x10000, identifier, key, contents).encode(), number
 
 
+def _may_share(domain: Domain, node: str) -> bool:
+    """Whether it sends for a device or a floating address, as another node may too."""
+    return bool(domain.profiles[node].outside) or node in domain.devices
+
+
 def _next_number(state: Store, domain: Domain, node: str) -> int:
     first = state.count_installations(node) + 1 + _NUMBERS_LOST_IN_A_RESTORE * domain.restores
     first = max(first, state.highest_installation(node) + 1)
-    if not domain.profiles[node].outside:
+    if not _may_share(domain, node):
         return first
     partners = {other for device in domain.devices.get(node, ()) for other in domain.profiles[device].via}
-    delegates = [one for one in state.installations() if one.node in domain.nodes and domain.nodes[one.node].outside]
+    delegates = [one for one in state.installations() if one.node in domain.nodes and _may_share(domain, one.node)]
     barred = {one.number % _INSTANCE_RANGES for one in delegates if one.node in partners}
     numbers = [number for number in range(first, first + _INSTANCE_RANGES) if number % _INSTANCE_RANGES not in barred]
     if not numbers:
@@ -88,7 +93,7 @@ def _next_number(state: Store, domain: Domain, node: str) -> int:
 
 
 def check_partners(state: Store, domain: Domain) -> None:
-    """Refuses to give a device to two delegates that could send as the same instance."""
+    """Refuses to give a device or a floating address to two nodes that could send as the same instance."""
     for via in sorted({tuple(profile.via) for profile in domain.profiles.values() if len(profile.via) > 1}):
         users: dict[int, str] = {}
         for one in (one for node in via for one in state.installations(node)):
@@ -97,7 +102,7 @@ def check_partners(state: Store, domain: Domain) -> None:
                     f"'hopper revoke {one.node}' and replace it" if one.spare else f"'hopper enrol --again {one.node}'"
                 )
                 raise HopperError(
-                    f"{other!r} and {one.node!r} would share a device, and their installations' numbers are equal "
+                    f"{other!r} and {one.node!r} would share an address, and their installations' numbers are equal "
                     f"modulo {_INSTANCE_RANGES}, so receivers could take one's packets for replays; first run {remedy}"
                 )
 

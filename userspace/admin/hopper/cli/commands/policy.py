@@ -10,7 +10,7 @@ from hopper.domain.encryption import Readiness
 from hopper.domain.strength import Strength
 from hopper.operations.policy import apply_policy, check_policy, confirm_trial, undo_trial
 from hopper.policy import Note, Policy, channels
-from hopper.policy.delegates import cells
+from hopper.policy.brownfield.delegates import cells
 from hopper.policy.schema import policy_schema
 from hopper.state import State
 from hopper.util import prose, times

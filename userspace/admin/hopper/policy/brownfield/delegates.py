@@ -28,7 +28,9 @@ def read_delegates(node: Node | None, log: Log) -> dict[str, Delegate]:
                 name = values.name(key, "a delegate's name")
                 delegates[name] = Delegate(key.line, ["*"], "", None)
                 what = f"delegate {quote(name)}"
-                fields = values.fields(value, log, what, _EXAMPLE, (*_REQUIRED, "address"), required=_REQUIRED)
+                fields = values.fields(
+                    value, log, what, _EXAMPLE, (*_REQUIRED, "address", "isolate"), required=_REQUIRED
+                )
                 if all(word in fields for word in _REQUIRED):
                     delegates[name] = _delegate(what, key.line, fields)
     return delegates
@@ -41,16 +43,18 @@ def _delegate(what: str, line: int, fields: dict[str, Node]) -> Delegate:
         raise Problem(line, f"{what} has {len(inside)} inside ports; give it 1 to {MAX_INSIDE} names or patterns")
     if outside in inside:
         raise Problem(line, f"{what} has {quote(outside)} both inside and outside; give it two ports")
-    return Delegate(line, inside, outside, ip_address(fields["address"]) if "address" in fields else None)
+    address = ip_address(fields["address"]) if "address" in fields else None
+    return Delegate(line, inside, outside, address, "isolate" in fields and values.flag(fields["isolate"], "isolate"))
 
 
 def check_devices(
     hosts: dict[str, Host], delegates: dict[str, Delegate], forwarders: dict[str, Forwarder], log: Log
 ) -> None:
     for host in hosts.values():
-        if host.via and (host.name in delegates or host.name in forwarders):
+        if (host.via or host.shared_by) and (host.name in delegates or host.name in forwarders):
             role = "delegate" if host.name in delegates else "forwarder"
-            log.error(host.line, f"{quote(host.name)} is a {role} and holds its own keys; remove its 'via'")
+            advice = "rename the network" if host.is_network else f"remove its '{'via' if host.via else 'shared_by'}'"
+            log.error(host.line, f"{quote(host.name)} is a {role} and holds its own keys; {advice}")
         for name in host.via:
             if name not in delegates:
                 advice = suggest(name, delegates, "add it under delegates")
@@ -73,7 +77,7 @@ def warn_of_neighbours(hosts: Iterable[Host], delegates: dict[str, Delegate], lo
     for name, devices in cells(hosts).items():
         users = Counter(device.port for device in devices)
         loose = [quote(one.name) for one in devices if not one.mac and not (one.port and users[one.port] == 1)]
-        if loose and len(devices) > 1:
+        if loose and len(devices) > 1 and not all(device.is_network and device.port for device in devices):
             more = f" and {len(loose) - _NAMES_SHOWN} more" * (len(loose) > _NAMES_SHOWN)
             log.warn(
                 delegates[name].line,
