@@ -16,6 +16,8 @@ struct __attribute__((preserve_static_offset)) __sk_buff;
 #include <linux/pkt_cls.h>
 
 #include "endpoint/claims.h"
+#include "endpoint/errors.h"
+#include "endpoint/isolate.h"
 #include "endpoint/judge.h"
 #include "endpoint/leave.h"
 #include "endpoint/receive.h"
@@ -31,7 +33,7 @@ typedef int hook_body(struct __sk_buff *skb, struct work *work, struct hopper_en
 		      struct hopper_config *config);
 
 /* Without keys, a port that has our programs passes nothing. */
-HOPPER_INLINE int with_work(struct __sk_buff *skb, hook_body *body)
+HOPPER_INLINE int with_work_at(struct __sk_buff *skb, hook_body *body, u32 number)
 {
 	struct hopper_endpoint *endpoint = only_value(&hopper_endpoint);
 	struct hopper_config *config = endpoint ? config_of(endpoint) : NULL;
@@ -40,16 +42,20 @@ HOPPER_INLINE int with_work(struct __sk_buff *skb, hook_body *body)
 
 	if (!endpoint || !config)
 		return TC_ACT_SHOT;
-	work = work_at(is_preemptible ? take_work() : 0);
+	work = work_at(is_preemptible ? take_work() : number);
 	if (!work) {
 		settle(HOPPER_NO_ROOM, HOPPER_ENFORCE, NULL, 0);
 		return TC_ACT_SHOT;
 	}
+	if (number && !is_preemptible)
+		work->space.number = number;
 	action = body(skb, work, endpoint, config);
 	if (is_preemptible)
 		give_back(&work->space.is_taken);
 	return action;
 }
+
+#define with_work(skb, body) with_work_at(skb, body, 0)
 
 HOPPER_OUTLINE int place_of(const struct hopper_endpoint *endpoint, u32 ifindex)
 {
@@ -60,7 +66,7 @@ HOPPER_OUTLINE int place_of(const struct hopper_endpoint *endpoint, u32 ifindex)
 	return -1;
 }
 
-HOPPER_INLINE const struct hopper_port *port_of(const struct hopper_endpoint *endpoint, u32 ifindex)
+HOPPER_INLINE struct hopper_port *port_of(struct hopper_endpoint *endpoint, u32 ifindex)
 {
 	u64 place = (u32)place_of(endpoint, ifindex);
 
@@ -78,14 +84,20 @@ HOPPER_INLINE int enter(struct __sk_buff *skb, struct work *work, struct hopper_
 	read_frame(skb, work);
 	read_origin(work, skb->ifindex);
 	claim = judge_claim(work, config, port);
-	stamp(skb, config, claim == CLAIM_PROVEN ? FROM_DEVICE : FROM_INSIDE);
-	if (claim == CLAIM_PROVEN)
-		return GO_ON;
+	work->ifindex = skb->ifindex;
+	if (claim == CLAIM_PROVEN) {
+		/* A gateway with addresses of its own may masquerade. */
+		bool looks = config->isolates || (config->serves_networks && config->summary.address_count);
+		u32 origin = looks ? judge_proven(work, endpoint, config, port->stage) : FROM_DEVICE;
+
+		stamp(skb, config, origin);
+		return origin ? GO_ON : TC_ACT_SHOT;
+	}
+	stamp(skb, config, FROM_INSIDE);
 	if (claim == CLAIM_NONE)
 		verdict = try_legacy(work, config, skb->ifindex, HOPPER_NO_FLOW);
 	hopper_parse_plain(&work->head, &work->link, &work->packet);
-	return settle_plain(work, verdict, stage_now(endpoint, claim == CLAIM_NONE ? config->laxest : claim),
-			    skb->ifindex) ?
+	return settle_inside(work, endpoint, config, verdict, claim == CLAIM_NONE ? config->laxest : claim) ?
 		       GO_ON :
 		       TC_ACT_SHOT;
 }
@@ -135,6 +147,14 @@ HOPPER_INLINE int deliver(struct __sk_buff *skb, const struct hopper_config *con
 	return goes_on ? GO_ON : TC_ACT_SHOT;
 }
 
+/* For a frame from outside that has no tag. */
+HOPPER_OUTLINE int admit(struct work *work, struct hopper_config *config, u32 ifindex)
+{
+	int verdict = work && work->is_ours ? try_unmanaged(work, config, HOPPER_UNTAGGED) : HOPPER_UNTAGGED;
+
+	return verdict == HOPPER_LEGACY ? verdict : try_legacy(work, config, ifindex, verdict);
+}
+
 /* Reads a frame from outside, and notes whether it is for us and at which stage. Returns the verdict so far. */
 TAKES_CONTEXT int read_arrival(struct __sk_buff *skb, struct work *work, const struct hopper_endpoint *endpoint,
 			       struct hopper_config *config)
@@ -148,7 +168,7 @@ TAKES_CONTEXT int read_arrival(struct __sk_buff *skb, struct work *work, const s
 	read_frame(skb, work);
 	verdict = hopper_parse(&work->head, &work->link, &work->packet);
 	if (verdict == HOPPER_UNTAGGED)
-		hopper_parse_plain(&work->head, &work->link, &work->packet);
+		work->is_readable = hopper_parse_plain(&work->head, &work->link, &work->packet);
 	else if (work->packet.claims_broadcast && !hopper_is_broadcast(&config->summary.broadcasts, flow))
 		verdict = HOPPER_MALFORMED;
 	owner = owner_of(work, config, flow->family, flow->receiver);
@@ -157,7 +177,7 @@ TAKES_CONTEXT int read_arrival(struct __sk_buff *skb, struct work *work, const s
 	/* A malformed frame in Ethernet mode has no family, and might be anyone's. */
 	if ((work->is_ours || !flow->family) && hopper_is_always_dropped(flow, verdict))
 		work->stage = HOPPER_ENFORCE;
-	return verdict == HOPPER_UNTAGGED ? try_legacy(work, config, skb->ifindex, HOPPER_UNTAGGED) : verdict;
+	return verdict == HOPPER_UNTAGGED ? admit(work, config, skb->ifindex) : verdict;
 }
 
 /* For a frame that has no tag, or none that can be read. */
@@ -207,14 +227,26 @@ TAKES_CONTEXT int take_stripped(struct __sk_buff *skb, struct work *work, struct
 	return bpf_redirect(skb->ifindex, BPF_F_INGRESS);
 }
 
-HOPPER_INLINE int check_frame(struct __sk_buff *skb, struct work *work, struct hopper_endpoint *endpoint,
+/* A macvlan gets its frames after our program, and its container checks their tags itself. */
+TAKES_CONTEXT int share_with_guests(struct __sk_buff *skb)
+{
+	u32 mark = skb->mark;
+
+	skb->mark = CHECKED_MARK;
+	bpf_clone_redirect(skb, skb->ifindex, BPF_F_INGRESS);
+	skb->mark = mark;
+	return 0;
+}
+
+HOPPER_INLINE int judge_frame(struct __sk_buff *skb, struct work *work, struct hopper_endpoint *endpoint,
 			      struct hopper_config *config)
 {
-	const struct hopper_port *port = port_of(endpoint, skb->ifindex);
+	struct hopper_port *port = port_of(endpoint, skb->ifindex);
 	const struct hopper_flow *flow = &work->packet.flow;
 	int verdict;
 
 	unstamp(skb);
+	work->is_ours = false;
 	/* The machine's own copy of what it has sent to a group. */
 	if (skb->pkt_type == PACKET_LOOPBACK)
 		return GO_ON;
@@ -231,6 +263,11 @@ HOPPER_INLINE int check_frame(struct __sk_buff *skb, struct work *work, struct h
 		return GO_ON;
 	if (verdict != HOPPER_PASSED)
 		return take_as_it_is(skb, work, endpoint, config, verdict);
+	/* For a container on a macvlan. It keeps its tag, with which this machine's own stack can do nothing. */
+	if (!config->summary.is_delegate && !work->is_ours && skb->pkt_type == PACKET_OTHERHOST) {
+		port->has_guests = true;
+		return GO_ON;
+	}
 	if (hopper_is_control(work->packet.epoch)) {
 		verdict = screen_control(work, &config->summary);
 		return verdict == HOPPER_PASSED || settle(verdict, work->stage, flow, skb->ifindex) ? GO_ON :
@@ -238,10 +275,24 @@ HOPPER_INLINE int check_frame(struct __sk_buff *skb, struct work *work, struct h
 	}
 	if (load_message(skb, work))
 		return deliver(skb, config, verdict, settle(HOPPER_NO_ROOM, HOPPER_ENFORCE, flow, skb->ifindex));
-	verdict = check_packet(work, config);
-	if (verdict == HOPPER_NO_KEY && config->forwards)
+	/* An epoch keeps the keys of a prefix from which the policy has taken addresses since. */
+	verdict = config->serves_networks && !work->is_ours ? HOPPER_NO_KEY : check_packet(work, config);
+	if (verdict == HOPPER_NO_KEY && (config->forwards || (port->has_guests && work->link.to_group)))
 		return GO_ON;
+	if (port->has_guests && work->link.to_group)
+		share_with_guests(skb);
 	return take_stripped(skb, work, endpoint, config, verdict);
+}
+
+HOPPER_INLINE int check_frame(struct __sk_buff *skb, struct work *work, struct hopper_endpoint *endpoint,
+			      struct hopper_config *config)
+{
+	int action = judge_frame(skb, work, endpoint, config);
+
+	if (action == GO_ON && work->is_ours && hopper_is_icmp_error(&work->packet) &&
+	    restore_quotation(skb, work, config))
+		return TC_ACT_SHOT;
+	return action;
 }
 
 SEC("tc")
@@ -250,7 +301,17 @@ int hopper_check(struct __sk_buff *skb)
 	return with_work(skb, check_frame);
 }
 
-/* So that no third port leads to the devices. It can run in any context, and so keeps off the work space. */
+HOPPER_INLINE int isolate(struct __sk_buff *skb, struct work *work, struct hopper_endpoint *endpoint,
+			  struct hopper_config *config)
+{
+	work->from = stamp_of(skb);
+	work->ifindex = skb->ifindex;
+	unstamp(skb);
+	read_frame(skb, work);
+	return may_leave_by(work, endpoint, config, port_of(endpoint, skb->ifindex)) ? GO_ON : TC_ACT_SHOT;
+}
+
+/* So that no third port leads to the devices. */
 SEC("tc")
 int hopper_guard(struct __sk_buff *skb)
 {
@@ -258,11 +319,14 @@ int hopper_guard(struct __sk_buff *skb)
 	const struct hopper_config *config = endpoint ? config_of(endpoint) : NULL;
 	const struct hopper_port *port;
 	u32 origin = stamp_of(skb), stage;
+	bool is_known = origin != LET_THROUGH && (origin || !skb->ingress_ifindex);
 
 	if (!endpoint || !config)
 		return TC_ACT_SHOT;
+	if (is_known && config->isolates)
+		return with_work_at(skb, isolate, 1);
 	unstamp(skb);
-	if (origin != LET_THROUGH && (origin || !skb->ingress_ifindex))
+	if (is_known)
 		return GO_ON;
 	/* What is let through for a lax device, such as a broadcast, must not reach a neighbour that enforces. */
 	port = port_of(endpoint, skb->ifindex);
@@ -319,8 +383,8 @@ int hopper_shield(struct __sk_buff *skb)
 }
 
 /*
- * A route may lead a secret past the ports that encrypt. Like hopper_guard this keeps off the work space, and so goes
- * by the two addresses alone.
+ * A route may lead a secret past the ports that encrypt. This can run within hopper_tag, and so keeps off the work
+ * space and goes by the two addresses alone.
  */
 SEC("tc")
 int hopper_conceal(struct __sk_buff *skb)
@@ -329,7 +393,7 @@ int hopper_conceal(struct __sk_buff *skb)
 	const struct hopper_config *config = endpoint ? config_of(endpoint) : NULL;
 	u16 type = HOPPER_BIG(16, skb->protocol);
 	u8 ip[40] __attribute__((aligned(8))) = {}, family = type == HOPPER_TYPE_IPV4 ? HOPPER_IPV4 : HOPPER_IPV6;
-	struct hopper_entry_key key = { .kind = HOPPER_ENTRY_PAIR };
+	struct hopper_flow flow = {};
 
 	/* A port's own traffic comes by here too, if the port is a bridge or a bond. */
 	if (!endpoint || !config || !config->encrypted_flows || skb->ingress_ifindex == endpoint->veth_out ||
@@ -337,12 +401,11 @@ int hopper_conceal(struct __sk_buff *skb)
 	    bpf_skb_load_bytes_relative(skb, 0, ip, hopper_ip_header_len(family), BPF_HDR_START_NET) ||
 	    (family == HOPPER_IPV4 ? ip[9] : ip[6]) == HOPPER_IP_PROTOCOL)
 		return GO_ON;
-	key.generation = config->generation;
 	if (family == HOPPER_IPV4)
-		hopper_read_addresses(&key.flow, HOPPER_IPV4, ip);
+		hopper_read_addresses(&flow, HOPPER_IPV4, ip);
 	else
-		hopper_read_addresses(&key.flow, HOPPER_IPV6, ip);
-	if (!bpf_map_lookup_elem(&hopper_entries, &key))
+		hopper_read_addresses(&flow, HOPPER_IPV6, ip);
+	if (!has_secrets(config, &flow))
 		return GO_ON;
 	settle(HOPPER_NO_FLOW, HOPPER_ENFORCE, NULL, 0);
 	return TC_ACT_SHOT;

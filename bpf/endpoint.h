@@ -7,6 +7,7 @@
 
 #include "bundle.h"
 #include "counters.h"
+#include "crowd.h"
 #include "drops.h"
 #include "holes.h"
 #include "tag.h"
@@ -26,6 +27,8 @@ struct hopper_port {
 	bool outside;
 	bool tied; /* the policy holds a device to this inside port */
 	u8 stage; /* the laxest of the devices that may be on it */
+	bool has_guests; /* a container on a macvlan has had tagged packets through it, and may want a group's packets
+			  */
 	struct hopper_port_name name;
 };
 
@@ -42,13 +45,18 @@ struct hopper_config {
 	u8 strictest;
 	u8 longest_tag;
 	bool is_sealed; /* one of its epochs is */
+	u16 unmanaged_count; /* in the table that the generation's lowest bit chooses */
 	u32 encrypted_flows;
 	u64 lease_start;
 	u64 lease_end;
 	struct hopper_endpoint_epoch epochs[HOPPER_LIVE_EPOCHS]; /* the one for sending first */
 	bool forwards;
-	bool has_macs; /* these two save a look-up for each packet */
+	bool has_macs; /* these four save a look-up for each packet */
 	bool has_revoked;
+	bool has_networks;
+	bool has_shared;
+	bool serves_networks; /* one lies behind it */
+	bool isolates;
 	struct hopper_summary summary;
 	struct hopper_address addresses[HOPPER_MAX_ADDRESSES];
 	struct hopper_legacy_senders legacy_senders;
@@ -80,7 +88,18 @@ enum hopper_entry_kind {
 	HOPPER_ENTRY_UNREADY,
 	/* Two addresses with an encrypted flow from one to the other. */
 	HOPPER_ENTRY_PAIR,
+	/* A group as the receiver, and as the sender the name of a member's port, or zeros. */
+	HOPPER_ENTRY_MEMBER,
 };
+
+/* Each value is the number of free bits. `cutting` is an epoch's place, HOPPER_ENTRY_OWNER or HOPPER_ENTRY_UNREADY. */
+struct hopper_prefix_key {
+	u32 len; /* in bits, of what follows */
+	u32 generation;
+	u32 cutting;
+	u32 family;
+	u8 address[16];
+} __attribute__((aligned(8)));
 
 HOPPER_INLINE struct hopper_flow hopper_pair_of(const struct hopper_flow *flow)
 {
@@ -95,7 +114,7 @@ struct hopper_entry_key {
 	struct hopper_flow flow;
 	u32 generation;
 	u16 kind;
-	u16 epoch; /* its place in the config */
+	u16 epoch; /* its place in the config; 1 for the second device that has a floating address */
 };
 
 /* Each value with keys in it has a lock, only because that is how the loader can wipe it in place. */

@@ -112,8 +112,12 @@ HOPPER_OUTLINE int admit(struct scratch *scratch, struct hopper_router *router, 
 {
 	if (!scratch || !router)
 		return HOPPER_UNTAGGED;
-	u32 rule = hopper_rule_of(&router->summary.legacy, &scratch->head, &scratch->link);
+	u32 rule;
 
+	if (router->unmanaged_count && hopper_parse_plain(&scratch->head, &scratch->link, &scratch->packet) &&
+	    hopper_find_unmanaged(hopper_router_unmanaged(router), router->unmanaged_count, &scratch->packet))
+		return HOPPER_LEGACY;
+	rule = hopper_rule_of(&router->summary.legacy, &scratch->head, &scratch->link);
 	hopper_read_origin(&scratch->origin, &scratch->head, &scratch->link, scratch->head.bytes + 6, ifindex);
 	if (!hopper_rule_holds(&router->summary.legacy, &router->legacy_senders, rule, &scratch->origin))
 		return HOPPER_UNTAGGED;

@@ -29,7 +29,7 @@ struct hopper_cache_slot {
 	struct hopper_keys keys;
 };
 
-/* The address of a host below `enforce`, as a number to sort by. */
+/* The address of a host below `enforce`, as a number to sort by. A network's free bits lie above its family. */
 struct hopper_exempt {
 	u64 words[3];
 };
@@ -39,13 +39,17 @@ HOPPER_INLINE struct hopper_exempt hopper_exempt_of(u8 family, const u8 *address
 	return (struct hopper_exempt){ { family, hopper_get_be(64, address), hopper_get_be(64, address + 8) } };
 }
 
+/* 0 if `a` lies in `b`. */
 HOPPER_INLINE int hopper_exempt_compare(const struct hopper_exempt *a, const struct hopper_exempt *b)
 {
+	u8 family = a->words[0], address[16] __attribute__((aligned(8))), prefix[16] __attribute__((aligned(8)));
+
 	HOPPER_UNROLL
-	for (int i = 0; i < 3; i++)
-		if (a->words[i] != b->words[i])
-			return a->words[i] < b->words[i] ? -1 : 1;
-	return 0;
+	for (int i = 0; i < 2; i++) {
+		hopper_put_be(64, address + 8 * i, a->words[1 + i]);
+		hopper_put_be(64, prefix + 8 * i, b->words[1 + i]);
+	}
+	return family - (u8)b->words[0] ?: hopper_prefix_order(family, address, prefix, b->words[0] >> 8);
 }
 
 /*
@@ -62,8 +66,14 @@ struct hopper_router {
 	struct hopper_legacy_senders legacy_senders;
 	struct hopper_exempt exempt[HOPPER_MAX_EXEMPT]; /* sorted */
 	bool is_preemptible; /* in what was padding, so that the programs of release 0.1.0 take the same map */
+	u32 unmanaged_count; /* likewise; if there are any, their table takes the end of `cache` */
 	struct hopper_allowances allowances __attribute__((aligned(HOPPER_CACHE_LINE)));
 	u8 cache[HOPPER_CACHE_LEN + sizeof(struct hopper_cache_slot)] __attribute__((aligned(HOPPER_CACHE_LINE)));
 };
+
+HOPPER_INLINE struct hopper_unmanaged *hopper_router_unmanaged(struct hopper_router *router)
+{
+	return (struct hopper_unmanaged *)(router->cache + HOPPER_CACHE_LEN) - 1;
+}
 
 #endif

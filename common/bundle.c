@@ -79,7 +79,17 @@ static bool is_cut(u8 family, const u8 *address, u32 free_bits)
 	return !memcmp(cut, address, sizeof(cut));
 }
 
-static const char *check_flow(const u8 *value, bool may_encrypt, bool may_have_network)
+/* For a record that starts with an address, and may have free bits after its other `fixed_len` bytes. */
+static const char *check_prefixed(struct hopper_bundle *bundle, const u8 *value, u32 len, u32 fixed_len)
+{
+	if (len == fixed_len + 1 && value[fixed_len] && is_cut(value[0], value + 1, value[fixed_len])) {
+		bundle->needs.records |= 1ull << HOPPER_RECORD_NETWORK;
+		len--;
+	}
+	return check_addressed(value, len, fixed_len);
+}
+
+static const char *check_flow(struct hopper_bundle *bundle, const u8 *value, bool may_encrypt, bool may_have_network)
 {
 	struct hopper_flow flow;
 	const char *error;
@@ -92,6 +102,7 @@ static const char *check_flow(const u8 *value, bool may_encrypt, bool may_have_n
 	if (hopper_has_network(&flow) && !(may_have_network && is_cut(flow.family, flow.receiver, flow.receiver_free) &&
 					   is_cut(flow.family, flow.sender, flow.sender_free)))
 		return bad_record;
+	bundle->needs.records |= (u64)hopper_has_network(&flow) << HOPPER_RECORD_NETWORK;
 	error = check_address(flow.family, flow.receiver);
 	return error ? error : check_address(flow.family, flow.sender);
 }
@@ -171,9 +182,31 @@ static const char *check_link(const struct hopper_site_link *link, u32 len)
 	return check_ip_address(link->local.family, link->local.bytes);
 }
 
-/* The settings that a plant with legacy devices needs. */
-static const char *read_plant_setting(struct hopper_summary *summary, u32 type, const u8 *value, u32 len)
+/* They stand together and in order, so that they can be searched where they lie. */
+static const char *read_unmanaged(struct hopper_bundle *bundle, const u8 *value, u32 len)
 {
+	const struct hopper_unmanaged_flows *record = (const void *)(value - HOPPER_RECORD_HEADER_LEN);
+	u32 place = bundle->unmanaged_count++;
+	struct hopper_packet first = {};
+
+	if (!place)
+		bundle->unmanaged = (const void *)record;
+	if (len != sizeof(*record) - HOPPER_RECORD_HEADER_LEN || place == HOPPER_MAX_UNMANAGED ||
+	    record != &bundle->unmanaged->all[place])
+		return bad_record;
+	memcpy(&first.flow, record->first, sizeof(first.flow));
+	if (hopper_get_be(16, first.flow.port) > hopper_get_be(16, record->last_port) ||
+	    hopper_get_be(16, record->zero) ||
+	    (place && hopper_unmanaged_order(bundle->unmanaged, place, place - 1, &first) <= 0))
+		return bad_record;
+	return check_flow(bundle, value, false, true);
+}
+
+/* The settings that a plant with legacy devices needs. */
+static const char *read_plant_setting(struct hopper_bundle *bundle, u32 type, const u8 *value, u32 len)
+{
+	struct hopper_summary *summary = &bundle->summary;
+	const struct hopper_member *member = (const void *)value;
 	const struct hopper_device *device = (const void *)value;
 	struct hopper_broadcasts *broadcasts = &summary->broadcasts;
 
@@ -186,20 +219,29 @@ static const char *read_plant_setting(struct hopper_summary *summary, u32 type, 
 		return NULL;
 	case HOPPER_RECORD_DEVICE:
 		summary->device_count++;
-		if (len != sizeof(*device) || device->stage > HOPPER_OBSERVE || !is_padded_name(device->port))
+		if (len < sizeof(*device) || device->stage > HOPPER_OBSERVE || !is_padded_name(device->port))
 			return bad_record;
-		return check_address(value[0], value + 1);
+		return check_prefixed(bundle, value, len, sizeof(*device));
+	case HOPPER_RECORD_ISOLATE:
+		return len ? bad_record : NULL;
+	case HOPPER_RECORD_MEMBER:
+		return len == sizeof(*member) && is_padded_name(member->port) ? check_address(value[0], value + 1) :
+										bad_record;
+	case HOPPER_RECORD_SHARED:
+		return check_addressed(value, len, sizeof(struct hopper_address));
+	case HOPPER_RECORD_UNMANAGED:
+		return read_unmanaged(bundle, value, len);
 	case HOPPER_RECORD_INSIDE:
 	case HOPPER_RECORD_OUTSIDE:
 		summary->is_delegate |= type == HOPPER_RECORD_OUTSIDE;
 		return is_text(value, len, HOPPER_MAX_PATTERN) ? NULL : bad_record;
 	case HOPPER_RECORD_UNREADY:
 		summary->unready_count++;
-		return check_addressed(value, len, sizeof(struct hopper_address));
+		return check_prefixed(bundle, value, len, sizeof(struct hopper_address));
 	case HOPPER_RECORD_EXEMPT:
 		if (++summary->exempt_count > HOPPER_MAX_EXEMPT)
 			return bad_record;
-		return check_addressed(value, len, sizeof(struct hopper_address));
+		return check_prefixed(bundle, value, len, sizeof(struct hopper_address));
 	case HOPPER_RECORD_BROADCAST:
 		if (len != 4 || broadcasts->count == HOPPER_MAX_BROADCASTS)
 			return bad_record;
@@ -260,7 +302,7 @@ static const char *read_setting(struct hopper_bundle *bundle, u32 type, const u8
 	case HOPPER_RECORD_NOTE:
 		return len <= HOPPER_MAX_NOTE ? NULL : bad_record;
 	}
-	return read_plant_setting(summary, type, value, len);
+	return read_plant_setting(bundle, type, value, len);
 }
 
 static const char *check_group(const struct hopper_params *params, const u8 *value, u32 len)
@@ -327,10 +369,11 @@ static const char *read_keys(struct hopper_bundle *bundle, struct hopper_epoch_s
 			return bad_record;
 		epoch->flows++;
 		bundle->encrypted_flows += !!(value[offsetof(struct hopper_flow, flags)] & HOPPER_ENCRYPTED);
-		return check_flow(value, for_secrets, false);
+		return check_flow(bundle, value, for_secrets, for_secrets);
 	case HOPPER_RECORD_REVOKED:
 		epoch->revoked++;
-		return len == sizeof(struct hopper_flow) ? check_flow(value, for_secrets, for_secrets) : bad_record;
+		return len == sizeof(struct hopper_flow) ? check_flow(bundle, value, for_secrets, for_secrets) :
+							   bad_record;
 	}
 	return bad_record;
 }
@@ -392,7 +435,7 @@ static const char *read_records(struct hopper_bundle *bundle, const u8 *at, cons
 			return error;
 		section->end = at;
 	}
-	if (!HOPPER_HAS_DEFAULT_NUMBERS && !(bundle->needs.records >> HOPPER_RECORD_NUMBERS & 1))
+	if (!HOPPER_HAS_DEFAULT_NUMBERS && !hopper_bundle_has(bundle, HOPPER_RECORD_NUMBERS))
 		return other_numbers;
 	return is_complete(summary) ? NULL : "damaged: a record is missing";
 }

@@ -4,7 +4,7 @@
 #define HOPPER_BUNDLE_H
 
 #include "allowance.h"
-#include "fields.h"
+#include "unmanaged.h"
 
 enum {
 	HOPPER_BUNDLE_VERSION = 1,
@@ -54,6 +54,10 @@ enum hopper_record_type {
 	HOPPER_RECORD_PROTECTED,
 	HOPPER_RECORD_ROUTING,
 	HOPPER_RECORD_NUMBERS,
+	HOPPER_RECORD_ISOLATE,
+	HOPPER_RECORD_MEMBER,
+	HOPPER_RECORD_UNMANAGED,
+	HOPPER_RECORD_SHARED,
 	HOPPER_RECORD_COUNT,
 	HOPPER_RECORD_OPTIONAL = 0x8000,
 	HOPPER_RECORD_NOTE,
@@ -102,6 +106,12 @@ struct hopper_device {
 	struct hopper_address address;
 	u8 stage;
 	u8 mac[6];
+	char port[HOPPER_MAX_PATTERN + 1];
+};
+
+/* A group, and the inside port of one of its members. */
+struct hopper_member {
+	struct hopper_address group;
 	char port[HOPPER_MAX_PATTERN + 1];
 };
 
@@ -178,7 +188,9 @@ struct hopper_bundle {
 	const struct hopper_legacy_senders *legacy_senders; /* summary.legacy.sender_count of them, or null */
 	struct hopper_records records[HOPPER_LIVE_EPOCHS]; /* those of each data epoch */
 	struct hopper_records control_records[HOPPER_LIVE_EPOCHS];
-	struct hopper_abilities needs;
+	const struct hopper_unmanaged *unmanaged; /* unmanaged_count records, or null */
+	struct hopper_abilities needs; /* any free bits count as a network's record */
+	u32 unmanaged_count;
 	u32 encrypted_flows; /* that the node sends on, in both epochs */
 };
 
@@ -202,6 +214,26 @@ void hopper_share_read(struct hopper_share *share, const u8 *contents, const str
 HOPPER_INLINE u32 hopper_record_len(const u8 *contents)
 {
 	return hopper_get_be(16, contents - 2);
+}
+
+/* Of a device's, an unready or an exempt record, which has them after the `len` bytes of its other fields, if at all.
+ */
+HOPPER_INLINE u32 hopper_free_bits_of(const void *contents, u32 len)
+{
+	return hopper_record_len(contents) > len ? ((const u8 *)contents)[len] : 0;
+}
+
+/* Where an address stands to the prefix of an unready or an exempt record. */
+HOPPER_INLINE int hopper_record_order(u8 family, const u8 *address, const u8 *contents)
+{
+	return family - contents[0] ?:
+				      hopper_prefix_order(family, address, contents + 1,
+							  hopper_free_bits_of(contents, sizeof(struct hopper_address)));
+}
+
+HOPPER_INLINE bool hopper_bundle_has(const struct hopper_bundle *bundle, enum hopper_record_type type)
+{
+	return bundle->needs.records >> type & 1;
 }
 
 HOPPER_INLINE bool hopper_can_read(const struct hopper_abilities *abilities, const struct hopper_bundle *bundle)

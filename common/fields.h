@@ -20,6 +20,21 @@ HOPPER_INLINE void hopper_cut_address(u8 *address, u8 family, u32 free_bits)
 	hopper_put_be(64, address, hopper_keep_above(hopper_get_be(64, address), bits > 64 ? bits - 64 : 0));
 }
 
+/* Where an address stands to a prefix of its family, as memcmp() says it, and 0 if it lies in that. */
+HOPPER_INLINE int hopper_prefix_order(u8 family, const u8 *address, const u8 *prefix, u32 free_bits)
+{
+	u8 cut[16] __attribute__((aligned(8)));
+
+	hopper_copy16(cut, address);
+	if (free_bits)
+		hopper_cut_address(cut, family, free_bits);
+	HOPPER_UNROLL
+	for (int at = 0; at < 16; at += 8)
+		if (hopper_get_be(64, cut + at) != hopper_get_be(64, prefix + at))
+			return hopper_get_be(64, cut + at) < hopper_get_be(64, prefix + at) ? -1 : 1;
+	return 0;
+}
+
 /* For a flow that has free bits: whether it may. If so, cuts its addresses. */
 HOPPER_OUTLINE int hopper_cut_flow(struct hopper_flow *flow, const struct hopper_broadcasts *broadcasts)
 {

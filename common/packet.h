@@ -104,6 +104,20 @@ HOPPER_INLINE u16 hopper_port_field(const struct hopper_packet *packet, u8 flags
 	return flags & HOPPER_REPLY ? packet->source_port : packet->destination_port;
 }
 
+/*
+ * Names the packet's flow with these flags, unless its protocol cannot have them. A sender tries its encrypted flows in
+ * both epochs, and then its clear ones; in each epoch, it tries the port flags from 0 upward.
+ */
+HOPPER_INLINE bool hopper_try_flags(struct hopper_packet *packet, u32 flags)
+{
+	if (flags & HOPPER_PORT_FLAGS && !hopper_has_ports(packet->flow.protocol))
+		return false;
+	packet->keyed.flags = packet->flow.flags = flags;
+	hopper_put_be(16, packet->flow.port, hopper_port_field(packet, flags));
+	hopper_put_be(16, packet->keyed.port, hopper_port_field(packet, flags));
+	return true;
+}
+
 HOPPER_INLINE void hopper_parse_link(const struct hopper_head *head, u32 len, struct hopper_link *link)
 {
 	u32 at = 12;

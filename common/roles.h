@@ -5,19 +5,6 @@
 
 #include "bundle.h"
 
-/*
- * Names the packet's flow with these flags, unless its protocol cannot have them. A sender tries its encrypted flows in
- * both epochs, and then its clear ones; in each epoch, it tries the port flags from 0 upward.
- */
-HOPPER_INLINE bool hopper_try_flags(struct hopper_packet *packet, u32 flags)
-{
-	if (flags & HOPPER_PORT_FLAGS && !hopper_has_ports(packet->flow.protocol))
-		return false;
-	packet->flow.flags = flags;
-	hopper_put_be(16, packet->flow.port, hopper_port_field(packet, flags));
-	return true;
-}
-
 /* Whether a packet on this flow leaves with a tag. `is_unready` is evaluated only where it matters. */
 #define hopper_stage_tags(stage, flow, is_unready) \
 	((stage) == HOPPER_ENFORCE || hopper_is_encrypted(flow) || ((stage) == HOPPER_TAG && !(is_unready)))

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
 /*
  * A packet's way: filter.c (IP and ARP) or ethernet.c decides whether it is ours, send.c tags it, receive.c checks and
- * strips it, and untagged.c judges what has no tag or no flow.
+ * strips it, and untagged.c judges what has no tag or no keys.
  */
 #ifndef HOPPER_DATAPATH_H
 #define HOPPER_DATAPATH_H
@@ -52,7 +52,8 @@ void hopper_ethernet_stop(struct hopper_node *node);
 int hopper_handler_init(void);
 void hopper_handler_exit(void);
 
-/* For out->packet: HOPPER_PASSED with the rest of `out` filled in, but for its MTU, or HOPPER_NO_FLOW. */
+/* For out->packet: HOPPER_PASSED with the rest of `out` filled in, but for its MTU, or HOPPER_NO_FLOW. For a flow
+ * with no keys, it is what hopper_try_unmanaged() says. */
 enum hopper_verdict hopper_find_flow(const struct hopper_context *context, struct hopper_outbound *out);
 /* The same for an IP packet, with the MTU, or HOPPER_TOO_BIG. */
 enum hopper_verdict hopper_choose_flow(const struct hopper_context *context, const struct sk_buff *skb,
@@ -66,7 +67,7 @@ void hopper_send(const struct hopper_context *context, struct sk_buff *skb, stru
 
 /* Each of these returns netfilter's verdict, and the first two count the packet. `local` is false in transit. */
 unsigned int hopper_admit(const struct hopper_context *context, const struct sk_buff *skb,
-			  const struct hopper_view *view);
+			  const struct hopper_view *view, struct hopper_packet *packet, bool local);
 unsigned int hopper_receive(const struct hopper_context *context, struct sk_buff *skb, struct hopper_view *view,
 			    struct hopper_packet *packet, bool local);
 unsigned int hopper_receive_own(const struct hopper_context *context, struct sk_buff *skb, struct hopper_view *view,
@@ -77,6 +78,12 @@ void hopper_read_view(const struct hopper_context *context, const struct sk_buff
 		      struct hopper_view *view);
 /* Whether a legacy rule lets this host send it untagged. */
 bool hopper_is_legacy(const struct hopper_context *context, const struct hopper_view *view);
+/*
+ * HOPPER_LEGACY or HOPPER_UNSOLICITED for a packet on an unmanaged host's flow. That host keeps no reply state, so the
+ * other end does in both ways.
+ */
+enum hopper_verdict hopper_try_unmanaged(const struct hopper_context *context, struct hopper_packet *packet,
+					 bool is_end, enum hopper_verdict otherwise);
 /* Sends an untagged copy of an IP packet, if a legacy rule for routing admits it. */
 void hopper_copy_routing(const struct hopper_context *context, struct sk_buff *skb);
 /* Counts a packet that has no flow or is too big, and returns netfilter's verdict for it. */
@@ -84,6 +91,8 @@ unsigned int hopper_refuse(const struct hopper_context *context, struct hopper_o
 			   enum hopper_verdict reason);
 /* Cuts an outgoing ICMP error down to the least that it must quote. False when memory is short. */
 bool hopper_hide_quotation(const struct hopper_context *context, struct sk_buff *skb);
+/* Makes an incoming ICMP error about a tagged packet quote the one that was sent. It overwrites `view`. */
+void hopper_restore_quotation(const struct hopper_context *context, struct sk_buff *skb, struct hopper_view *view);
 
 static inline struct hopper_context hopper_context_of(struct hopper_node *node, const struct nf_hook_state *state,
 						      const struct net_device *dev)

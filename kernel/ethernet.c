@@ -37,7 +37,7 @@ static noinline unsigned int receive_frame(const struct hopper_context *context,
 		return NF_ACCEPT;
 	verdict = hopper_parse(&view.head, &view.link, &packet);
 	if (verdict == HOPPER_UNTAGGED)
-		return hopper_admit(context, skb, &view);
+		return hopper_admit(context, skb, &view, &packet, skb->pkt_type != PACKET_OTHERHOST);
 	if (verdict != HOPPER_PASSED)
 		return hopper_reject_malformed(context, &packet, skb->pkt_type != PACKET_OTHERHOST);
 	return hopper_receive(context, skb, &view, &packet, skb->pkt_type != PACKET_OTHERHOST);
@@ -87,6 +87,8 @@ static noinline unsigned int send_frame(const struct hopper_context *context, st
 		verdict = hopper_find_flow(context, &out);
 	else
 		out.is_secret = hopper_keyring_has_secrets(context->keyring, &out.packet.flow);
+	if (verdict == HOPPER_LEGACY)
+		return NF_ACCEPT;
 	if (verdict != HOPPER_PASSED)
 		return !hopper_is_encrypted(&out.packet.flow) && hopper_is_legacy(context, &view) ?
 			       NF_ACCEPT :

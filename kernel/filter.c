@@ -11,6 +11,7 @@
 
 #include "datapath.h"
 #include "plain.h"
+#include "quotation.h"
 
 static bool is_ours(const struct hopper_context *context, const void *ipv4, const void *ipv6)
 {
@@ -116,6 +117,7 @@ static unsigned int ip_in(void *node, struct sk_buff *skb, const struct nf_hook_
 	enum hopper_verdict verdict;
 	struct hopper_view view;
 	bool to_us, in_our_name;
+	unsigned int action;
 
 	if (is_internal(state->in))
 		return NF_ACCEPT;
@@ -133,13 +135,18 @@ static unsigned int ip_in(void *node, struct sk_buff *skb, const struct nf_hook_
 	/* IPv6 makes its loop copy after we have tagged the packet. */
 	if (in_our_name && skb->pkt_type == PACKET_LOOPBACK)
 		return verdict == HOPPER_PASSED ? hopper_receive_own(&context, skb, &view, &packet) : NF_ACCEPT;
-	if (verdict == HOPPER_UNTAGGED)
-		return in_our_name && !view.link.to_group ? hopper_drop(&context, verdict, NULL) :
-							    hopper_admit(&context, skb, &view);
-	if (verdict != HOPPER_PASSED)
+	if (verdict == HOPPER_MALFORMED)
 		return hopper_reject_malformed(&context, &packet, to_us || view.link.to_group);
-	return to_us ? hopper_receive(&context, skb, &view, &packet, true) :
-		       receive_for_others(&context, skb, &view, &packet);
+	if (verdict == HOPPER_PASSED)
+		action = to_us ? hopper_receive(&context, skb, &view, &packet, true) :
+				 receive_for_others(&context, skb, &view, &packet);
+	else if (in_our_name && !view.link.to_group)
+		action = hopper_drop(&context, verdict, NULL);
+	else
+		action = hopper_admit(&context, skb, &view, &packet, to_us || (view.link.to_group && !in_our_name));
+	if (action == NF_ACCEPT && to_us && hopper_is_icmp_error(&packet))
+		hopper_restore_quotation(&context, skb, &view);
+	return action;
 }
 
 static unsigned int ip_out(void *node, struct sk_buff *skb, const struct nf_hook_state *state);
@@ -208,7 +215,9 @@ static unsigned int ip_out(void *node, struct sk_buff *skb, const struct nf_hook
 			hopper_send(&context, skb, &out);
 		return NF_STOLEN;
 	}
-	if (verdict == HOPPER_NO_FLOW && !hopper_is_encrypted(&out.packet.flow) && may_leave_as_it_is(&context, skb))
+	if (verdict == HOPPER_LEGACY)
+		return NF_ACCEPT;
+	if (verdict != HOPPER_TOO_BIG && !hopper_is_encrypted(&out.packet.flow) && may_leave_as_it_is(&context, skb))
 		return NF_ACCEPT;
 	if (hopper_refuse(&context, &out, verdict) == NF_ACCEPT) {
 		/* A later bundle may bring its flow. */
@@ -231,7 +240,7 @@ static unsigned int arp_in_or_out(void *node, struct sk_buff *skb, const struct 
 		return NF_ACCEPT;
 	hopper_read_view(&context, skb, context.dev->type == ARPHRD_ETHER, &view);
 	if (state->in)
-		return hopper_admit(&context, skb, &view);
+		return hopper_admit(&context, skb, &view, &packet, true);
 	if (hopper_is_legacy(&context, &view))
 		return NF_ACCEPT;
 	hopper_read_plain_ethernet(&packet, &view.head, &view.link);

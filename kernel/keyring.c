@@ -28,6 +28,25 @@ static int compare_networks(const void *a, const void *b)
 	return memcmp(left->record, right->record, sizeof(struct hopper_network));
 }
 
+/* Equal if the first one's receiver lies in the second one's. */
+static int compare_peers(const void *a, const void *b)
+{
+	enum { RECEIVER_AT = offsetof(struct hopper_flow, receiver) };
+	const u8 *left = ((const struct hopper_entry *)a)->record, *right = ((const struct hopper_entry *)b)->record;
+
+	return left[0] - right[0] ?:
+				    hopper_prefix_order(left[0], left + RECEIVER_AT, right + RECEIVER_AT,
+							right[offsetof(struct hopper_flow, receiver_free)]);
+}
+
+/* Equal if the first, which is a flow, goes to an address in the record's prefix. */
+static int compare_unready(const void *a, const void *b)
+{
+	const struct hopper_flow *flow = (const void *)((const struct hopper_entry *)a)->record;
+
+	return hopper_record_order(flow->family, flow->receiver, ((const struct hopper_entry *)b)->record);
+}
+
 /* The clear flows sort apart, where no search for an encrypted one ends. */
 static int compare_pairs(const void *a, const void *b)
 {
@@ -78,6 +97,25 @@ static const struct hopper_entry *find_address(const struct hopper_index *index,
 	return find(index, &address, compare_addresses);
 }
 
+const struct hopper_epoch *hopper_keyring_epoch(const struct hopper_keyring *keyring, u8 id)
+{
+	hopper_for_each_epoch(epoch, keyring)
+		if (hopper_epoch_id(epoch->summary->number, false) == id)
+			return epoch;
+	return NULL;
+}
+
+void hopper_epoch_cut(const struct hopper_epoch *epoch, const struct hopper_flow *flow, struct hopper_flow *keyed)
+{
+	const struct hopper_entry *peer = find(&epoch->peers, flow, compare_peers);
+
+	*keyed = *flow;
+	if (!peer)
+		return;
+	keyed->receiver_free = peer->record[offsetof(struct hopper_flow, receiver_free)];
+	hopper_cut_address(keyed->receiver, keyed->family, keyed->receiver_free);
+}
+
 bool hopper_keyring_has_address(const struct hopper_keyring *keyring, u8 family, const u8 *address)
 {
 	for (u32 i = 0; i < keyring->summary.address_count; i++)
@@ -115,12 +153,14 @@ bool hopper_keyring_guards_alike(const struct hopper_keyring *old, const struct 
 
 bool hopper_keyring_has_secrets(const struct hopper_keyring *keyring, const struct hopper_flow *flow)
 {
-	struct hopper_flow pair = *flow;
+	struct hopper_flow pair;
 
-	pair.flags = HOPPER_ENCRYPTED;
-	hopper_for_each_epoch(epoch, keyring)
+	hopper_for_each_epoch(epoch, keyring) {
+		hopper_epoch_cut(epoch, flow, &pair);
+		pair.flags = HOPPER_ENCRYPTED;
 		if (find(&epoch->pairs, &pair, compare_pairs))
 			return true;
+	}
 	return false;
 }
 
@@ -134,7 +174,7 @@ bool hopper_keyring_is_member(const struct hopper_keyring *keyring, const struct
 
 bool hopper_keyring_is_unready(const struct hopper_keyring *keyring, const struct hopper_flow *flow)
 {
-	return find_address(&keyring->unready, flow->family, flow->receiver);
+	return find(&keyring->unready, flow, compare_unready);
 }
 
 static bool find_share(const struct hopper_epoch *epoch, u8 family, const u8 *address, u8 free_bits,
@@ -186,7 +226,7 @@ bool hopper_epoch_continues(const struct hopper_epoch *old, const struct hopper_
 }
 
 static int index_epoch(struct hopper_epoch *epoch, const struct hopper_epoch_summary *summary,
-		       struct hopper_records records, bool has_secrets)
+		       struct hopper_records records, const struct hopper_keyring *keyring)
 {
 	int err;
 
@@ -195,7 +235,9 @@ static int index_epoch(struct hopper_epoch *epoch, const struct hopper_epoch_sum
 	err = err ?: index_records(&epoch->networks, records, HOPPER_RECORD_NETWORK, compare_networks);
 	err = err ?: index_records(&epoch->groups, records, HOPPER_RECORD_GROUP, compare_addresses);
 	err = err ?: index_records(&epoch->flows, records, HOPPER_RECORD_FLOW, compare_flows);
-	if (!err && has_secrets)
+	if (!err && keyring->has_networks)
+		err = index_records(&epoch->peers, records, HOPPER_RECORD_FLOW, compare_peers);
+	if (!err && keyring->encrypted_flows)
 		err = index_records(&epoch->pairs, records, HOPPER_RECORD_FLOW, compare_pairs);
 	return err ?: index_records(&epoch->revoked, records, HOPPER_RECORD_REVOKED, compare_flows);
 }
@@ -221,6 +263,9 @@ static int index_bundle(struct hopper_keyring *keyring, const struct hopper_bund
 	keyring->summary = bundle->summary;
 	keyring->encrypted_flows = bundle->encrypted_flows;
 	keyring->legacy_senders = bundle->legacy_senders;
+	keyring->unmanaged = bundle->unmanaged;
+	keyring->unmanaged_count = bundle->unmanaged_count;
+	keyring->has_networks = hopper_bundle_has(bundle, HOPPER_RECORD_NETWORK);
 	read_addresses(keyring, bundle->settings);
 	err = index_records(&keyring->unready, bundle->settings, HOPPER_RECORD_UNREADY, compare_addresses);
 	err = err ?: index_records(&keyring->interfaces, bundle->settings, HOPPER_RECORD_PROTECTED, NULL);
@@ -228,8 +273,7 @@ static int index_bundle(struct hopper_keyring *keyring, const struct hopper_bund
 		const struct hopper_epoch_summary *summary = &keyring->summary.epochs[i];
 
 		keyring->longest_tag = max(keyring->longest_tag, summary->params.tag_len);
-		err = index_epoch(&keyring->epochs[!summary->sends], summary, bundle->records[i],
-				  bundle->encrypted_flows);
+		err = index_epoch(&keyring->epochs[!summary->sends], summary, bundle->records[i], keyring);
 	}
 	return err;
 }
@@ -269,6 +313,7 @@ void hopper_keyring_destroy(struct hopper_keyring *keyring)
 		kvfree(epoch->networks.entries);
 		kvfree(epoch->groups.entries);
 		kvfree(epoch->pairs.entries);
+		kvfree(epoch->peers.entries);
 		kvfree(epoch->flows.entries);
 		kvfree(epoch->revoked.entries);
 	}

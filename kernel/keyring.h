@@ -26,6 +26,7 @@ struct hopper_epoch {
 	struct hopper_index groups;
 	struct hopper_index flows;
 	struct hopper_index pairs; /* the encrypted flows, by their addresses alone */
+	struct hopper_index peers; /* the flows by their receivers, if one might be a network */
 	struct hopper_index revoked;
 	struct hopper_inbound *inbound; /* handed on to the next keyring while the epoch lives */
 };
@@ -39,9 +40,12 @@ struct hopper_keyring {
 	struct hopper_index unready;
 	struct hopper_index interfaces; /* in no order */
 	const struct hopper_legacy_senders *legacy_senders;
+	const struct hopper_unmanaged *unmanaged;
+	u32 unmanaged_count;
 	u32 encrypted_flows;
 	u8 longest_tag;
 	bool has_mac;
+	bool has_networks;
 	u8 *bytes;
 	size_t len;
 };
@@ -54,6 +58,7 @@ struct hopper_keyring {
 struct hopper_keyring *hopper_keyring_create(u8 *bytes, size_t len, const char **error);
 void hopper_keyring_destroy(struct hopper_keyring *keyring);
 
+const struct hopper_epoch *hopper_keyring_epoch(const struct hopper_keyring *keyring, u8 id);
 bool hopper_keyring_has_address(const struct hopper_keyring *keyring, u8 family, const u8 *address);
 bool hopper_keyring_names(const struct hopper_keyring *keyring, const char *interface);
 /* Whether they have the same addresses, and name the same interfaces. */
@@ -65,6 +70,8 @@ bool hopper_keyring_has_secrets(const struct hopper_keyring *keyring, const stru
 bool hopper_keyring_is_member(const struct hopper_keyring *keyring, const struct hopper_flow *flow);
 bool hopper_keyring_is_unready(const struct hopper_keyring *keyring, const struct hopper_flow *flow);
 bool hopper_epoch_share(const struct hopper_epoch *epoch, const struct hopper_flow *flow, struct hopper_share *share);
+/* Copies a flow that this host would send on, and cuts its receiver as the epoch's keys do. */
+void hopper_epoch_cut(const struct hopper_epoch *epoch, const struct hopper_flow *flow, struct hopper_flow *keyed);
 bool hopper_epoch_continues(const struct hopper_epoch *old, const struct hopper_epoch *new);
 
 static inline bool hopper_address_is(const struct hopper_address *address, u8 family, const u8 *bytes)

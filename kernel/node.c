@@ -198,6 +198,9 @@ int hopper_node_load(struct net *net, struct hopper_keyring *keyring, const stru
 	if (!node)
 		return -ENOMEM;
 	old = hopper_node_keyring(node);
+	err = keyring->has_networks || keyring->unmanaged_count ? hopper_requests_prepare_crowd(&node->requests) : 0;
+	if (err)
+		goto err_undo;
 	hopper_for_each_epoch(epoch, keyring) {
 		err = attach_sequences(node, &epoch->flows) ?: attach_inbound(epoch, old, heads, heads_len);
 		if (err)

@@ -11,14 +11,6 @@
 /* Reassembly queues are keyed by their user, so ours take no untagged fragment, and decrypted pieces no other. */
 enum { DEFRAG_USER = 0x484f5050, DEFRAG_SECRET_USER };
 
-static const struct hopper_epoch *find_epoch(const struct hopper_keyring *keyring, u8 id)
-{
-	hopper_for_each_epoch(epoch, keyring)
-		if (hopper_epoch_id(epoch->summary->number, false) == id)
-			return epoch;
-	return NULL;
-}
-
 /* What the application gets is what we hash, so no page may stay shared with the sender. */
 static bool make_private(struct sk_buff *skb, const struct hopper_view *view, const struct hopper_packet *packet)
 {
@@ -64,7 +56,7 @@ static enum hopper_verdict check_flow(const struct hopper_message *message, stru
 static enum hopper_verdict check_data(const struct hopper_context *context, struct sk_buff *skb,
 				      struct hopper_view *view, struct hopper_packet *packet, bool *local)
 {
-	const struct hopper_epoch *epoch = find_epoch(context->keyring, packet->epoch);
+	const struct hopper_epoch *epoch = hopper_keyring_epoch(context->keyring, packet->epoch);
 	struct hopper_message message;
 	enum hopper_verdict verdict;
 	struct hopper_share share;
@@ -110,7 +102,7 @@ static enum hopper_verdict check(const struct hopper_context *context, struct sk
 static bool is_mere_duplicate(const struct hopper_keyring *keyring, const struct hopper_packet *packet)
 {
 	const struct hopper_inbound_flow *flow =
-		hopper_inbound_find(find_epoch(keyring, packet->epoch)->inbound, &packet->keyed);
+		hopper_inbound_find(hopper_keyring_epoch(keyring, packet->epoch)->inbound, &packet->keyed);
 
 	return flow && hopper_is_mere_duplicate(READ_ONCE(flow->replays));
 }
@@ -212,7 +204,7 @@ unsigned int hopper_receive(const struct hopper_context *context, struct sk_buff
 static enum hopper_verdict decrypt_own(const struct hopper_context *context, struct sk_buff *skb,
 				       struct hopper_view *view, struct hopper_packet *packet)
 {
-	const struct hopper_epoch *epoch = find_epoch(context->keyring, packet->epoch);
+	const struct hopper_epoch *epoch = hopper_keyring_epoch(context->keyring, packet->epoch);
 	const struct hopper_entry *entry = epoch ? hopper_index_find(&epoch->flows, &packet->flow) : NULL;
 	struct hopper_message message;
 

@@ -5,8 +5,11 @@
  * the current one, replies may match either, and the older one is cleared when they change places. So state lasts
  * between one period and two.
  */
+#include <linux/random.h>
 #include <linux/rhashtable.h>
 #include <linux/slab.h>
+#include <linux/timekeeping.h>
+#include <linux/vmalloc.h>
 
 #include "requests.h"
 
@@ -78,6 +81,29 @@ void hopper_requests_note(struct hopper_requests *requests, const struct hopper_
 	spin_unlock_bh(&requests->lock);
 }
 
+int hopper_requests_prepare_crowd(struct hopper_requests *requests)
+{
+	struct hopper_crowd *crowd;
+
+	if (requests->crowd)
+		return 0;
+	crowd = vzalloc(sizeof(*crowd));
+	if (!crowd)
+		return -ENOMEM;
+	get_random_bytes(crowd->secret, sizeof(crowd->secret));
+	smp_store_release(&requests->crowd, crowd);
+	return 0;
+}
+
+void hopper_requests_note_crowd(struct hopper_requests *requests, const struct hopper_packet *sent,
+				const struct hopper_broadcasts *broadcasts)
+{
+	struct hopper_reply_key key;
+
+	hopper_key_of_request(&key, sent, broadcasts);
+	hopper_crowd_note(READ_ONCE(requests->crowd), &key, &sent->keyed, hopper_crowd_tick(ktime_get_seconds()));
+}
+
 static bool is_marked(struct hopper_requests *requests, const struct hopper_reply_key *key, u32 bit)
 {
 	struct block *block = rhashtable_lookup(&requests->blocks, key, table_params);
@@ -95,7 +121,8 @@ bool hopper_requests_expect(struct hopper_requests *requests, const struct hoppe
 	if (is_marked(requests, &key, bit))
 		return true;
 	hopper_from_anyone(&key);
-	return is_marked(requests, &key, bit);
+	return is_marked(requests, &key, bit) ||
+	       hopper_crowd_expects(READ_ONCE(requests->crowd), reply, hopper_crowd_tick(ktime_get_seconds()));
 }
 
 /* Doing this twice is harmless, as it must be: a walk can repeat entries when the table is resized. */
@@ -151,4 +178,5 @@ void hopper_requests_destroy(struct hopper_requests *requests)
 {
 	cancel_delayed_work_sync(&requests->ageing);
 	rhashtable_free_and_destroy(&requests->blocks, free_block, NULL);
+	vfree(requests->crowd);
 }

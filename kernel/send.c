@@ -24,11 +24,13 @@ static bool read_packet(const struct sk_buff *skb, u8 family, struct hopper_pack
 static bool first_flow(const struct hopper_keyring *keyring, u32 form, struct hopper_outbound *out)
 {
 	hopper_for_each_epoch(epoch, keyring) {
+		hopper_epoch_cut(epoch, &out->packet.flow, &out->packet.keyed);
 		for (u32 flags = 0; flags <= HOPPER_PORT_FLAGS && hopper_try_flags(&out->packet, form | flags);
 		     flags++) {
-			out->entry = hopper_index_find(&epoch->flows, &out->packet.flow);
+			out->entry = hopper_index_find(&epoch->flows, &out->packet.keyed);
 			if (!out->entry)
 				continue;
+			out->packet.flow.receiver_free = out->packet.keyed.receiver_free;
 			out->params = &epoch->summary->params;
 			out->packet.epoch = hopper_epoch_id(epoch->summary->number, false);
 			out->packet.tag_len = out->params->tag_len;
@@ -42,7 +44,7 @@ enum hopper_verdict hopper_find_flow(const struct hopper_context *context, struc
 {
 	out->is_secret = context->keyring->encrypted_flows && first_flow(context->keyring, HOPPER_ENCRYPTED, out);
 	if (!out->is_secret && !first_flow(context->keyring, 0, out))
-		return HOPPER_NO_FLOW;
+		return hopper_try_unmanaged(context, &out->packet, true, HOPPER_NO_FLOW);
 	out->packet.instance = READ_ONCE(context->node->lease.instance);
 	return (u64)atomic64_read(out->entry->sequence) < READ_ONCE(context->node->lease.end) ? HOPPER_PASSED :
 												HOPPER_NO_FLOW;
@@ -51,11 +53,16 @@ enum hopper_verdict hopper_find_flow(const struct hopper_context *context, struc
 enum hopper_verdict hopper_choose_flow(const struct hopper_context *context, const struct sk_buff *skb,
 				       struct hopper_outbound *out)
 {
+	enum hopper_verdict verdict;
+
 	if (!read_packet(skb, context->family, &out->packet) || hopper_is_wrapper(out->packet.flow.protocol)) {
 		out->is_secret = hopper_keyring_has_secrets(context->keyring, &out->packet.flow);
 		return HOPPER_NO_FLOW;
 	}
-	if (hopper_find_flow(context, out) != HOPPER_PASSED || !skb_dst(skb))
+	verdict = hopper_find_flow(context, out);
+	if (verdict != HOPPER_PASSED)
+		return verdict;
+	if (!skb_dst(skb))
 		return HOPPER_NO_FLOW;
 	out->mtu = min(context->keyring->summary.mtu, dst_mtu(skb_dst(skb)));
 	return hopper_piece_len(&out->packet, out->mtu) ? HOPPER_PASSED : HOPPER_TOO_BIG;
@@ -63,8 +70,14 @@ enum hopper_verdict hopper_choose_flow(const struct hopper_context *context, con
 
 void hopper_note_request(const struct hopper_context *context, const struct hopper_packet *packet)
 {
-	if (hopper_is_request(packet))
-		hopper_requests_note(&context->node->requests, packet, &context->keyring->summary.broadcasts);
+	const struct hopper_broadcasts *broadcasts = &context->keyring->summary.broadcasts;
+
+	if (!hopper_is_request(packet))
+		return;
+	if (hopper_has_network(&packet->flow))
+		hopper_requests_note_crowd(&context->node->requests, packet, broadcasts);
+	else
+		hopper_requests_note(&context->node->requests, packet, broadcasts);
 }
 
 /* Stops at the lease's end, so that the count neither wraps nor runs ahead of a lease to come. */

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
-/* Packets that come with no tag or leave with no flow: a legacy rule admits them, or the stage decides. */
+/* Packets that come with no tag or leave with no flow: they are admitted as they are, or the stage decides. */
 #include <linux/if_arp.h>
 
 #include "datapath.h"
@@ -68,26 +68,43 @@ void hopper_copy_routing(const struct hopper_context *context, struct sk_buff *s
 		context->state->okfn(context->state->net, context->state->sk, copy);
 }
 
+enum hopper_verdict hopper_try_unmanaged(const struct hopper_context *context, struct hopper_packet *packet,
+					 bool is_end, enum hopper_verdict otherwise)
+{
+	const struct hopper_keyring *keyring = context->keyring;
+	struct hopper_requests *requests = &context->node->requests;
+
+	if (!hopper_find_unmanaged(keyring->unmanaged, keyring->unmanaged_count, packet))
+		return otherwise;
+	if (!is_end)
+		return hopper_is_forwarder(&keyring->summary) ? HOPPER_LEGACY : otherwise;
+	if (hopper_is_request(packet) && hopper_shows_ports(packet))
+		hopper_requests_note_crowd(requests, packet, &keyring->summary.broadcasts);
+	return hopper_needs_request(packet) && !hopper_requests_expect(requests, packet) ? HOPPER_UNSOLICITED :
+											   HOPPER_LEGACY;
+}
+
 unsigned int hopper_admit(const struct hopper_context *context, const struct sk_buff *skb,
-			  const struct hopper_view *view)
+			  const struct hopper_view *view, struct hopper_packet *packet, bool local)
 {
 	bool has_mac = context->dev->type == ARPHRD_ETHER && skb_mac_header_was_set(skb) &&
 		       skb_mac_header_len(skb) >= ETH_HLEN;
 	enum hopper_verdict verdict = HOPPER_UNTAGGED;
 	struct hopper_origin origin;
-	struct hopper_packet packet;
 	u32 rule = find_rule(context, view, has_mac ? eth_hdr(skb)->h_source : unknown_mac, &origin);
 
-	if (rule)
+	if (hopper_parse_plain(&view->head, &view->link, packet))
+		verdict = hopper_try_unmanaged(context, packet, local, verdict);
+	if (rule && verdict != HOPPER_LEGACY)
 		verdict = hopper_charge(&context->node->allowances, &context->keyring->summary.legacy, rule, &origin,
 					ktime_get_coarse_ns());
 	if (verdict == HOPPER_LEGACY) {
 		hopper_count(context->node, verdict);
 		return NF_ACCEPT;
 	}
-	hopper_parse_plain(&view->head, &view->link, &packet);
-	hopper_guess_flow(&packet);
-	return hopper_reject(context, verdict, &packet.flow);
+	if (verdict != HOPPER_UNSOLICITED)
+		hopper_guess_flow(packet);
+	return hopper_reject(context, verdict, &packet->flow);
 }
 
 unsigned int hopper_refuse(const struct hopper_context *context, struct hopper_outbound *out,
@@ -106,19 +123,4 @@ unsigned int hopper_refuse(const struct hopper_context *context, struct hopper_o
 	else if (reason == HOPPER_NO_FLOW)
 		hopper_try_flags(packet, 0);
 	return hopper_reject(context, reason, &packet->flow);
-}
-
-bool hopper_hide_quotation(const struct hopper_context *context, struct sk_buff *skb)
-{
-	u32 len = hopper_shortest_error(context->family);
-	struct hopper_error error;
-
-	if (skb_copy_bits(skb, 0, &error, len) || !hopper_quotes_payload(error.bytes, context->family, skb->len))
-		return true;
-	if (skb_ensure_writable(skb, len) || pskb_trim(skb, len))
-		return false;
-	hopper_shorten_error(&error, context->family);
-	memcpy(skb->data, &error, len);
-	skb->ip_summed = CHECKSUM_NONE;
-	return true;
 }

@@ -1,9 +1,10 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
-/* What each hook does with a frame: read it, try the legacy rules, and count it. */
+/* What each hook does with a frame: read it, try what admits it untagged, and count it. */
 #ifndef HOPPER_ENDPOINT_JUDGE_H
 #define HOPPER_ENDPOINT_JUDGE_H
 
-#include "maps.h"
+#include "networks.h"
+#include "requests.h"
 
 HOPPER_OUTLINE int read_link(struct work *work, u32 len, u32 had_vlan)
 {
@@ -43,6 +44,28 @@ HOPPER_OUTLINE int try_legacy(struct work *work, struct hopper_config *config, u
 		return otherwise;
 	return ifindex ? hopper_charge(&config->allowances, legacy, rule, &work->origin, bpf_ktime_get_coarse_ns()) :
 			 HOPPER_LEGACY;
+}
+
+/* For a packet that hopper_parse_plain() could read. If so, its flow has been named. */
+HOPPER_OUTLINE int is_unmanaged(struct work *work, const struct hopper_config *config)
+{
+	if (!work || !config || !config->unmanaged_count)
+		return false;
+	u32 place = config->generation % 2;
+
+	return hopper_find_unmanaged(bpf_map_lookup_elem(&hopper_untagged, &place), config->unmanaged_count,
+				     &work->packet);
+}
+
+/* HOPPER_LEGACY, HOPPER_UNSOLICITED, or `otherwise`. The other end keeps no reply state, so we do in both ways. */
+HOPPER_OUTLINE int try_unmanaged(struct work *work, const struct hopper_config *config, u32 otherwise)
+{
+	if (!work || !config || !work->is_readable || !is_unmanaged(work, config))
+		return otherwise;
+	if (hopper_is_request(&work->packet) && hopper_shows_ports(&work->packet))
+		note_request(&work->packet, &config->summary.broadcasts, true);
+	return hopper_needs_request(&work->packet) && !was_requested(&work->packet) ? HOPPER_UNSOLICITED :
+										      HOPPER_LEGACY;
 }
 
 HOPPER_INLINE const struct hopper_entry *owner_of(struct work *work, const struct hopper_config *config, u8 family,
@@ -106,7 +129,8 @@ HOPPER_OUTLINE int settle_plain(struct work *work, u32 verdict, u32 stage, u32 i
 {
 	if (!work)
 		return false;
-	hopper_guess_flow(&work->packet);
+	if (verdict != HOPPER_UNSOLICITED)
+		hopper_guess_flow(&work->packet);
 	return settle(verdict, stage, &work->packet.flow, ifindex);
 }
 

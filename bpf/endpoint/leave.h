@@ -9,10 +9,14 @@
 #include "send.h"
 #include "stamps.h"
 
-HOPPER_OUTLINE int is_control(struct work *work)
+/* hopperd and the controller tag their own packets, and so does a container that has keys of its own. */
+HOPPER_OUTLINE int has_its_tag(struct work *work, const struct hopper_config *config)
 {
-	return work && hopper_parse(&work->head, &work->link, &work->packet) == HOPPER_PASSED &&
-	       hopper_is_control(work->packet.epoch);
+	if (!work || !config || hopper_parse(&work->head, &work->link, &work->packet) != HOPPER_PASSED)
+		return false;
+	return hopper_is_control(work->packet.epoch) ||
+	       (!config->summary.is_delegate &&
+		!owner_of(work, config, work->packet.flow.family, work->packet.flow.sender));
 }
 
 /* Counts what could not be tagged, and lets it leave as it is if the stage says so. */
@@ -69,11 +73,28 @@ HOPPER_INLINE int send_either_way(struct __sk_buff *skb, struct work *work, cons
 	return verdict;
 }
 
+/* For a frame that no keys permit. `verdict` is what try_unmanaged() has made of it. Returns tc's action. */
+HOPPER_OUTLINE int send_without_flow(struct work *work, struct hopper_config *config, u32 verdict)
+{
+	if (!work || !config)
+		return TC_ACT_SHOT;
+	/* An isolating delegate has done that at the inside port. */
+	bool is_charged = work->from == FROM_DEVICE && !config->isolates;
+
+	/* IGMP and MLD cannot be read, and are no secret even where their group has some. */
+	if (verdict != HOPPER_LEGACY && !(work->is_readable && is_secret(work, config)))
+		verdict = try_legacy(work, config, is_charged ? work->ifindex : 0, verdict);
+	if (verdict == HOPPER_LEGACY)
+		return bpf_redirect(work->ifindex, 0);
+	if (verdict == HOPPER_NO_FLOW && work->stage != HOPPER_ENFORCE)
+		note_flowless(work, config);
+	return refuse(work, config, verdict, work->stage);
+}
+
 enum { TO_BE_TAGGED = -2 };
 
 /* Notes its stage. Returns tc's action, or TO_BE_TAGGED. */
-HOPPER_OUTLINE int sort_leaving(struct work *work, const struct hopper_endpoint *endpoint,
-				const struct hopper_config *config)
+HOPPER_OUTLINE int sort_leaving(struct work *work, const struct hopper_endpoint *endpoint, struct hopper_config *config)
 {
 	if (!work || !endpoint || !config)
 		return TC_ACT_SHOT;
@@ -85,9 +106,15 @@ HOPPER_OUTLINE int sort_leaving(struct work *work, const struct hopper_endpoint 
 	if (origin == FROM_INSIDE)
 		return is_secret(work, config) ? refuse(work, config, HOPPER_NO_FLOW, HOPPER_ENFORCE) :
 						 bpf_redirect(work->ifindex, 0);
-	owner = forwarded || config->laxest != HOPPER_ENFORCE ? owner_of(work, config, flow->family, flow->sender) :
-								NULL;
+	owner = forwarded || origin == NO_OWN_FLOW || config->laxest != HOPPER_ENFORCE ?
+			owner_of(work, config, flow->family, flow->sender) :
+			NULL;
 	work->stage = stage_of(endpoint, config, owner);
+	if (origin == NO_OWN_FLOW) {
+		work->from = FROM_DEVICE;
+		if (owner && owner->is_own)
+			return send_without_flow(work, config, HOPPER_NO_FLOW);
+	}
 	/* The route to a device can lead back outside, as when the inside link is down. */
 	if (origin == FORWARDED && !owner && endpoint->has_decrypted &&
 	    owner_of(work, config, flow->family, flow->receiver))
@@ -101,25 +128,6 @@ HOPPER_OUTLINE int sort_leaving(struct work *work, const struct hopper_endpoint 
 	return TO_BE_TAGGED;
 }
 
-/* For a frame that no flow permits. Returns tc's action. */
-HOPPER_OUTLINE int send_without_flow(struct work *work, struct hopper_config *config)
-{
-	if (!work || !config)
-		return TC_ACT_SHOT;
-	int verdict = HOPPER_NO_FLOW;
-
-	/* IGMP and MLD cannot be read, and are no secret even where their group has some. */
-	if (!(work->is_readable && is_secret(work, config)))
-		verdict = try_legacy(work, config, work->from == FROM_DEVICE ? work->ifindex : 0, verdict);
-	if (verdict == HOPPER_LEGACY)
-		return bpf_redirect(work->ifindex, 0);
-	/* Its flow may come into the policy before `enforce` does. */
-	if (verdict == HOPPER_NO_FLOW && work->stage != HOPPER_ENFORCE && work->is_readable &&
-	    hopper_has_ports(work->packet.flow.protocol) && recall_ports(&work->packet, config))
-		note_request(&work->packet, &config->summary.broadcasts);
-	return refuse(work, config, verdict, work->stage);
-}
-
 HOPPER_INLINE int tag_frame(struct __sk_buff *skb, struct work *work, struct hopper_endpoint *endpoint,
 			    struct hopper_config *config)
 {
@@ -127,13 +135,13 @@ HOPPER_INLINE int tag_frame(struct __sk_buff *skb, struct work *work, struct hop
 	int action, verdict;
 
 	work->from = skb->tc_index & ~PLACE_MASK;
-	if (work->from < FORWARDED || work->from > DECRYPTED || skb->gso_size)
+	if (work->from < FORWARDED || work->from > NO_OWN_FLOW || skb->gso_size)
 		return TC_ACT_SHOT;
 	skb->tc_index = 0;
 	work->ifindex = port->ifindex;
 	work->mtu = port->mtu;
 	read_frame(skb, work);
-	if (work->from == FROM_HERE && is_control(work))
+	if (work->from == FROM_HERE && has_its_tag(work, config))
 		return bpf_redirect(work->ifindex, 0);
 	work->is_readable = hopper_parse_plain(&work->head, &work->link, &work->packet);
 	if (endpoint->has_decrypted && !hopper_has_ports(work->packet.flow.protocol) &&
@@ -144,7 +152,7 @@ HOPPER_INLINE int tag_frame(struct __sk_buff *skb, struct work *work, struct hop
 		return action;
 	verdict = send_either_way(skb, work, config);
 	if (verdict == HOPPER_NO_FLOW)
-		return send_without_flow(work, config);
+		return send_without_flow(work, config, try_unmanaged(work, config, verdict));
 	if (verdict == HOPPER_SENT)
 		count_sent();
 	if (verdict == HOPPER_SENT || verdict == HOPPER_PASSED)

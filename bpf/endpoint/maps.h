@@ -8,6 +8,7 @@
 #include "endpoint.h"
 #include "plain.h"
 #include "poly1305.h"
+#include "quotation.h"
 #include "roles.h"
 #include "secret.h"
 #include "spaces.h"
@@ -24,7 +25,10 @@ enum {
 	MESSAGE_LEN = PAYLOAD_AT + HOPPER_ENDPOINT_MTU + TRAMPLED_LEN,
 };
 
-/* One packet's work space. The hooks that use it run in softirqs, and never call each other. */
+/*
+ * One packet's work space. The hooks that use it run with bottom halves off. Only hopper_guard can be called within
+ * another, through a tunnel, and so has the second.
+ */
 struct work {
 	struct space space;
 	u32 is_sampling; /* in a CPU's first: whether a packet is writing to that CPU's samples */
@@ -39,13 +43,14 @@ struct work {
 	struct hopper_params params;
 	u32 at; /* of our header in `message` */
 	u32 len; /* of what follows it */
-	u32 ifindex; /* by which it leaves */
+	u32 ifindex; /* by which it leaves, or its inside port */
 	u32 mtu; /* of its outside port */
 	u32 from; /* its stamp, when it leaves */
 	u8 stage;
 	bool has_choice; /* between IP and Ethernet mode */
 	bool is_readable; /* as hopper_parse_plain() has said */
 	bool is_ours; /* it has come for one of our addresses or devices, or for a group */
+	struct hopper_quotation quotation;
 	u64 trampled[TRAMPLED_LEN / 8];
 	union covered covered;
 	struct hopper_sealing sealing;
@@ -83,11 +88,15 @@ struct work {
 #define GROWING_TABLE(name, key_type, value_type) \
 	TABLE(name, BPF_MAP_TYPE_HASH, key_type, value_type, CONFIG_HOPPER_BPF_ENTRIES, BPF_F_NO_PREALLOC)
 
-SINGLE_MAP(hopper_work, BPF_MAP_TYPE_PERCPU_ARRAY, struct work, 0);
+TABLE(hopper_work, BPF_MAP_TYPE_PERCPU_ARRAY, u32, struct work, 2, 0);
 SINGLE_MAP(hopper_endpoint, BPF_MAP_TYPE_ARRAY, struct hopper_endpoint, BPF_F_MMAPABLE);
 SINGLE_MAP(hopper_tally, BPF_MAP_TYPE_PERCPU_ARRAY, struct hopper_counters, 0);
 SINGLE_MAP(hopper_samples, BPF_MAP_TYPE_PERCPU_ARRAY, struct hopper_drops, 0);
 GROWING_TABLE(hopper_entries, struct hopper_entry_key, struct hopper_entry);
+TABLE(hopper_prefixes, BPF_MAP_TYPE_LPM_TRIE, struct hopper_prefix_key, u32, CONFIG_HOPPER_BPF_ENTRIES,
+      BPF_F_NO_PREALLOC);
+TABLE(hopper_untagged, BPF_MAP_TYPE_ARRAY, u32, struct hopper_unmanaged, 2, 0);
+SINGLE_MAP(hopper_crowd, BPF_MAP_TYPE_ARRAY, struct hopper_crowd, BPF_F_MMAPABLE);
 GROWING_TABLE(hopper_inbound, struct hopper_inbound_key, struct hopper_inbound);
 GROWING_TABLE(hopper_windows, struct hopper_inbound_key, struct hopper_locked_window);
 GROWING_TABLE(hopper_holes, struct hopper_inbound_key, struct hopper_locked_holes);
@@ -104,7 +113,7 @@ HOPPER_OUTLINE int take_work(void)
 	return take_space(&hopper_work);
 }
 
-#define work_again() work_at(is_preemptible ? work->space.number : 0)
+#define work_again() work_at(work->space.number)
 
 /* Kernel 6.1 takes no key or value from a global function's argument, so these fetch the work space again. */
 #define look_up(map, key_field)                                                \
@@ -139,14 +148,6 @@ HOPPER_INLINE struct hopper_entry *find_flow(struct work *work, const struct hop
 					     const struct hopper_flow *flow)
 {
 	work->key.flow = *flow;
-	return find_entry(work, config, kind, epoch);
-}
-
-HOPPER_INLINE struct hopper_entry *find_address(struct work *work, const struct hopper_config *config, u16 kind,
-						u16 epoch, u8 family, const u8 *address)
-{
-	work->key.flow = (struct hopper_flow){ .family = family };
-	hopper_copy16(work->key.flow.receiver, address);
 	return find_entry(work, config, kind, epoch);
 }
 

@@ -63,13 +63,22 @@ static __noinline int mark_port(const struct hopper_reply_key *key, u32 port, u3
 	return 0;
 }
 
-HOPPER_OUTLINE int note_request(const struct hopper_packet *sent, const struct hopper_broadcasts *broadcasts)
+HOPPER_INLINE u32 tick_now(void)
+{
+	return hopper_crowd_tick(bpf_ktime_get_coarse_ns() / HOPPER_SECOND);
+}
+
+/* See crowd.h for the requests that are `of_crowd`. */
+HOPPER_OUTLINE int note_request(const struct hopper_packet *sent, const struct hopper_broadcasts *broadcasts,
+				u32 of_crowd)
 {
 	HOPPER_NONNULL(sent);
 	u32 period = period_now(sent->flow.protocol), port;
 	struct hopper_reply_key key;
 
 	hopper_key_of_request(&key, sent, broadcasts);
+	if (of_crowd)
+		return hopper_crowd_note(only_value(&hopper_crowd), &key, &sent->keyed, tick_now());
 	port = hopper_split_port(&key);
 	if (mark_port(&key, port, period) == 1)
 		return 0;
@@ -100,7 +109,47 @@ HOPPER_OUTLINE int was_requested(const struct hopper_packet *reply)
 	if (is_marked(&key, port, period))
 		return true;
 	hopper_from_anyone(&key);
-	return is_marked(&key, port, period);
+	return is_marked(&key, port, period) || hopper_crowd_expects(only_value(&hopper_crowd), reply, tick_now());
+}
+
+/*
+ * An isolating delegate also notes each packet that it forwards to a device, as that leaves. If NAT has given it
+ * another source, no flow has the address that its answer goes to. These notes let no reply of a flow in from outside.
+ */
+HOPPER_INLINE void set_apart(struct hopper_reply_key *key)
+{
+	key->family |= 0x80;
+	if (!hopper_has_ports(key->protocol))
+		key->local_port = key->remote_port = 0;
+}
+
+HOPPER_OUTLINE int note_forwarded(const struct hopper_packet *packet)
+{
+	if (!packet || !hopper_shows_ports(packet))
+		return 0;
+	const struct hopper_flow *flow = &packet->flow, all = {};
+	struct hopper_reply_key key;
+
+	hopper_name_reply(&key, flow, flow->sender, flow->receiver, packet->source_port, packet->destination_port);
+	set_apart(&key);
+	return hopper_crowd_note(only_value(&hopper_crowd), &key, &all, tick_now());
+}
+
+HOPPER_OUTLINE int answers_forwarded(const struct hopper_packet *packet)
+{
+	enum { ECHO_REPLY = 0, ECHO_REPLY6 = 129 };
+
+	if (!packet)
+		return false;
+	const struct hopper_flow *flow = &packet->flow;
+	struct hopper_reply_key key;
+
+	if ((flow->protocol == HOPPER_PROTO_ICMP && packet->destination_port != ECHO_REPLY) ||
+	    (flow->protocol == HOPPER_PROTO_ICMPV6 && packet->destination_port != ECHO_REPLY6))
+		return false;
+	hopper_name_reply(&key, flow, flow->receiver, flow->sender, packet->destination_port, packet->source_port);
+	set_apart(&key);
+	return hopper_crowd_has(only_value(&hopper_crowd), &key, tick_now());
 }
 
 #endif

@@ -20,12 +20,10 @@ HOPPER_OUTLINE int is_secret(struct work *work, const struct hopper_config *conf
 		return false;
 	bool as_frame = is_secret_frame(work, config), as_packet;
 
-	if (hopper_parse_plain(&work->head, &work->link, &work->packet) && recall_ports(&work->packet, config)) {
+	if (hopper_parse_plain(&work->head, &work->link, &work->packet) && recall_ports(&work->packet, config))
 		as_packet = first_flow(work, config, HOPPER_ENCRYPTED);
-	} else {
-		work->key.flow = hopper_pair_of(&work->packet.flow);
-		as_packet = find_entry(work, config, HOPPER_ENTRY_PAIR, 0);
-	}
+	else
+		as_packet = has_secrets(config, &work->packet.flow);
 	hopper_parse_plain(&work->head, &work->link, &work->packet);
 	return as_frame || as_packet;
 }

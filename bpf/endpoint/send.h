@@ -4,7 +4,6 @@
 #define HOPPER_ENDPOINT_SEND_H
 
 #include "judge.h"
-#include "requests.h"
 #include "seal.h"
 
 /* Only the first fragment of a datagram has its ports. The flow's port field is 0 in the key. */
@@ -45,6 +44,14 @@ HOPPER_OUTLINE int recall_ports(struct hopper_packet *packet, const struct hoppe
 	return true;
 }
 
+HOPPER_OUTLINE int name_ends(struct hopper_packet *packet, const struct hopper_config *config, u32 epoch)
+{
+	HOPPER_NONNULL(packet && config);
+	packet->keyed = packet->flow;
+	cut_ends(config, epoch, &packet->keyed);
+	return 0;
+}
+
 /* `form` is HOPPER_ENCRYPTED or 0. */
 static __noinline struct hopper_entry *first_flow(struct work *work, const struct hopper_config *config, u32 form)
 {
@@ -55,11 +62,17 @@ static __noinline struct hopper_entry *first_flow(struct work *work, const struc
 		const struct hopper_endpoint_epoch *epoch = &config->epochs[i / (HOPPER_PORT_FLAGS + 1)];
 		struct hopper_entry *entry;
 
-		if (!epoch->params.macs || !hopper_try_flags(packet, form | (i & HOPPER_PORT_FLAGS)))
+		if (!epoch->params.macs)
 			continue;
-		entry = find_flow(work, config, HOPPER_ENTRY_FLOW, i / (HOPPER_PORT_FLAGS + 1), &packet->flow);
+		if (!(i & HOPPER_PORT_FLAGS))
+			name_ends(packet, config, i / (HOPPER_PORT_FLAGS + 1));
+		if (!hopper_try_flags(packet, form | (i & HOPPER_PORT_FLAGS)))
+			continue;
+		entry = find_flow(work, config, HOPPER_ENTRY_FLOW, i / (HOPPER_PORT_FLAGS + 1), &packet->keyed);
 		if (!entry)
 			continue;
+		packet->flow.receiver_free = packet->keyed.receiver_free;
+		packet->flow.sender_free = packet->keyed.sender_free;
 		work->params = epoch->params;
 		packet->epoch = hopper_epoch_id(epoch->number, false);
 		packet->tag_len = epoch->params.tag_len;
@@ -75,13 +88,28 @@ HOPPER_INLINE struct hopper_entry *choose_flow(struct work *work, const struct h
 		       first_flow(work, config, 0);
 }
 
+HOPPER_OUTLINE int has_flow(struct work *work, const struct hopper_config *config)
+{
+	return work && config && choose_flow(work, config);
+}
+
+/* For a packet that has been let through with no flow, which may come into the policy before `enforce` does. */
+HOPPER_OUTLINE int note_flowless(struct work *work, const struct hopper_config *config)
+{
+	HOPPER_NONNULL(work && config);
+	if (!work->is_readable || !hopper_has_ports(work->packet.flow.protocol) || !recall_ports(&work->packet, config))
+		return 0;
+	work->packet.keyed = (struct hopper_flow){};
+	return note_request(&work->packet, &config->summary.broadcasts, config->serves_networks);
+}
+
 HOPPER_INLINE enum hopper_verdict take_sequence(struct work *work, const struct hopper_config *config)
 {
-	u64 *sent = look_up(hopper_sent, packet.flow), count;
+	u64 *sent = look_up(hopper_sent, packet.keyed), count;
 
 	if (!sent) {
-		(void)insert(hopper_sent, packet.flow, zeros);
-		sent = look_up(hopper_sent, packet.flow);
+		(void)insert(hopper_sent, packet.keyed, zeros);
+		sent = look_up(hopper_sent, packet.keyed);
 		if (!sent)
 			return HOPPER_NO_ROOM;
 	}
@@ -99,7 +127,8 @@ HOPPER_OUTLINE int place_tag(struct work *work, u32 at)
 
 	/* The paper's suites write their MACs over these. */
 	hopper_copy16(tag, work->seal.result);
-	HOPPER_UNALIGNED(u16, tag + HOPPER_TAG_SEAL_LEN) = 0;
+	tag[HOPPER_TAG_SEAL_LEN] = work->packet.flow.receiver_free;
+	tag[HOPPER_TAG_SEAL_LEN + 1] = work->packet.flow.sender_free;
 	HOPPER_KEEP_LOOP
 	for (u32 i = 0; i < HOPPER_MAX_MACS && i < macs; i++)
 		hopper_copy16(tag + ((first + i * mac_len) & (HOPPER_MAX_TAG - 1)),
@@ -283,6 +312,13 @@ HOPPER_OUTLINE int needs_copy(struct work *work, const struct hopper_config *con
 	return hopper_rule_holds(&config->summary.legacy, &config->legacy_senders, rule, &work->origin);
 }
 
+HOPPER_OUTLINE int is_unready(struct work *work, const struct hopper_config *config)
+{
+	return work && config &&
+	       find_address(work, config, HOPPER_ENTRY_UNREADY, 0, work->packet.flow.family,
+			    work->packet.flow.receiver);
+}
+
 /*
  * HOPPER_SENT once it is tagged, HOPPER_PASSED if the stage has it leave as it is, or the reason to drop it. `is_frame`
  * spares the verifier the pieces, where the caller knows that it goes in Ethernet mode.
@@ -299,10 +335,8 @@ TAKES_CONTEXT int send_on_flow(struct __sk_buff *skb, struct work *work, const s
 		return HOPPER_NO_FLOW;
 	/* Also when it leaves untagged, so that a connection outlasts a change of stage. */
 	if (hopper_is_request(packet))
-		note_request(packet, &config->summary.broadcasts);
-	if (!hopper_stage_tags(
-		    work->stage, &packet->flow,
-		    find_address(work, config, HOPPER_ENTRY_UNREADY, 0, packet->flow.family, packet->flow.receiver)))
+		note_request(packet, &config->summary.broadcasts, hopper_has_network(&packet->flow));
+	if (!hopper_stage_tags(work->stage, &packet->flow, is_unready(work, config)))
 		return HOPPER_PASSED;
 	if (hopper_has_routing(&config->summary.legacy) && needs_copy(work, config))
 		bpf_clone_redirect(skb, work->ifindex, 0);

@@ -16,6 +16,8 @@ enum origin {
 	LET_THROUGH = 0x4880, /* but it would have been dropped at `enforce` */
 	FROM_HERE = 0x48a0,
 	DECRYPTED = 0x48c0, /* from outside, where it must not go again as it is */
+	NO_OWN_FLOW =
+		0x48e0, /* from a device that has no flow for it as it came, so NAT must not lend it one of ours */
 };
 
 /* Through the veth pair, the place of its port travels too. The mark keeps off the bits that Kubernetes and Tailscale
@@ -50,7 +52,7 @@ HOPPER_INLINE u32 stamp_of(const struct __sk_buff *skb)
 
 	if ((origin & ~ORIGIN_BITS) != FORWARDED)
 		origin = skb->ingress_ifindex && has_our_mark(skb) ? FORWARDED | (skb->mark & ORIGIN_BITS) : 0;
-	return origin == FORWARDED || origin == FROM_HERE || origin > DECRYPTED ? 0 : origin;
+	return origin == FORWARDED || origin == FROM_HERE ? 0 : origin;
 }
 
 #endif

@@ -3,13 +3,18 @@
 #include "datagrams.h"
 
 /* In a flow's record. */
-enum { FLAGS_AT = 1, PROTOCOL_AT = 2, PORT_AT = 4, ADDRESSES_AT = 8 };
+enum { FLAGS_AT = 1, PROTOCOL_AT = 2, PORT_AT = 4, FREE_AT = 6, RECEIVER_AT = 8, SENDER_AT = 24 };
 
 static bool has_addresses(const u8 *record, const struct hopper_flow *flow)
 {
-	return record[0] == flow->family &&
-	       hopper_same(record + ADDRESSES_AT, (const u8 *)flow + ADDRESSES_AT,
-			   sizeof(*flow) - ADDRESSES_AT);
+	if (record[0] != flow->family || !hopper_same(record + SENDER_AT, flow->sender, 16)) {
+		return false;
+	}
+	if (HOPPER_SEALED_SUITES && record[FREE_AT]) {
+		return !hopper_prefix_order(flow->family, flow->receiver, record + RECEIVER_AT,
+					    record[FREE_AT]);
+	}
+	return hopper_same(record + RECEIVER_AT, flow->receiver, 16);
 }
 
 /* `kind` is HOPPER_ENCRYPTED or 0. The port flags count up in the order of preference. */

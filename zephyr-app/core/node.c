@@ -66,6 +66,18 @@ u32 hopper_legacy_rule(const struct hopper_link *link, u32 port, struct hopper_o
 											    0;
 }
 
+bool hopper_is_unmanaged(struct hopper_packet *packet)
+{
+	const struct hopper_keyring *keyring = &hopper_node.keyring;
+	bool found = hopper_find_unmanaged(keyring->unmanaged, keyring->unmanaged_count, packet);
+
+	/* The search has left its last guess there. */
+	if (!found) {
+		packet->flow.flags = 0;
+	}
+	return found;
+}
+
 u32 hopper_plain_mtu(void)
 {
 	const struct hopper_keyring *keyring = &hopper_node.keyring;

@@ -55,6 +55,8 @@ enum hopper_verdict hopper_send(size_t len);
 bool hopper_settle(enum hopper_verdict verdict, u8 stage, const struct hopper_flow *flow, u32 port);
 /* The legacy rule that admits the untagged frame, or 0. */
 u32 hopper_legacy_rule(const struct hopper_link *link, u32 port, struct hopper_origin *origin);
+/* Whether an untagged packet that could be read is on the flow of an unmanaged host. */
+bool hopper_is_unmanaged(struct hopper_packet *packet);
 /* Names the flow of the untagged frame for an alarm. */
 const struct hopper_flow *hopper_plain_flow(const struct hopper_link *link,
 					    struct hopper_packet *packet);

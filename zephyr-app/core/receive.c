@@ -11,11 +11,32 @@
 
 static struct hopper_allowances allowances;
 
-static enum hopper_verdict admit(const struct hopper_link *link, u32 port)
+/* A stack that cannot join pieces would take a later one for a whole packet, to any port. */
+static bool cannot_join(const struct hopper_packet *packet)
+{
+	return !HOPPER_HAS(IPV4_PIECES) && packet->flow.family == HOPPER_IPV4 &&
+	       hopper_is_partial(packet);
+}
+
+static bool is_unsolicited(const struct hopper_packet *packet)
+{
+	return hopper_needs_request(packet) && !hopper_was_requested(packet);
+}
+
+static enum hopper_verdict admit(const struct hopper_link *link, u32 port,
+				 struct hopper_packet *packet, bool only_passes)
 {
 	struct hopper_origin origin;
 	u32 rule = hopper_legacy_rule(link, port, &origin);
 
+	if (hopper_read_plain(link, packet) && hopper_is_unmanaged(packet)) {
+		if (only_passes || !(cannot_join(packet) || is_unsolicited(packet))) {
+			return HOPPER_LEGACY;
+		}
+		if (!rule) {
+			return cannot_join(packet) ? HOPPER_TOO_BIG : HOPPER_UNSOLICITED;
+		}
+	}
 	return hopper_charge(&allowances, &hopper_node.keyring.legacy, rule, &origin,
 			     hopper_uptime() * (HOPPER_SECOND / 1000));
 }
@@ -83,10 +104,7 @@ static enum hopper_verdict check(struct hopper_packet *packet, bool in_transit, 
 	if (verdict != HOPPER_PASSED || in_transit) {
 		return verdict;
 	}
-	/* A stack that cannot join pieces would take a later one for a whole packet, to any port.
-	 */
-	if (!HOPPER_HAS(IPV4_PIECES) && packet->flow.family == HOPPER_IPV4 &&
-	    hopper_is_partial(packet)) {
+	if (cannot_join(packet)) {
 		return HOPPER_TOO_BIG;
 	}
 	if (control) {
@@ -95,8 +113,7 @@ static enum hopper_verdict check(struct hopper_packet *packet, bool in_transit, 
 									 HOPPER_UNSOLICITED;
 	}
 	verdict = hopper_check_sequence(epoch, packet, duplicate);
-	if (verdict == HOPPER_PASSED && hopper_needs_request(packet) &&
-	    !hopper_was_requested(packet)) {
+	if (verdict == HOPPER_PASSED && is_unsolicited(packet)) {
 		return HOPPER_UNSOLICITED;
 	}
 	return verdict;
@@ -141,10 +158,9 @@ static u8 transit_stage(const struct hopper_flow *flow)
 	const struct hopper_keyring *keyring = &hopper_node.keyring;
 
 	if (flow && flow->family &&
-	    (hopper_find_address(keyring->settings, HOPPER_RECORD_EXEMPT, flow->family,
-				 flow->sender) ||
-	     hopper_find_address(keyring->settings, HOPPER_RECORD_EXEMPT, flow->family,
-				 flow->receiver))) {
+	    (hopper_covers(keyring->settings, HOPPER_RECORD_EXEMPT, flow->family, flow->sender) ||
+	     hopper_covers(keyring->settings, HOPPER_RECORD_EXEMPT, flow->family,
+			   flow->receiver))) {
 		return HOPPER_TAG;
 	}
 	return keyring->transit_stage;
@@ -183,8 +199,9 @@ size_t hopper_receive(u32 port, size_t len, const u8 **plain)
 	if (verdict != HOPPER_UNTAGGED) {
 		flow = &packet.flow;
 	} else {
-		verdict = admit(&link, port);
-		flow = hopper_plain_flow(&link, &packet);
+		verdict = admit(&link, port, &packet, in_transit && !link.to_group);
+		flow = verdict == HOPPER_UNSOLICITED ? &packet.flow :
+						       hopper_plain_flow(&link, &packet);
 	}
 
 	if (in_transit) {

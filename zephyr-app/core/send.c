@@ -110,8 +110,8 @@ static enum hopper_verdict tag(const struct hopper_link *link, struct hopper_pac
 
 static bool is_unready(const struct hopper_flow *flow)
 {
-	return hopper_find_address(hopper_node.keyring.settings, HOPPER_RECORD_UNREADY,
-				   flow->family, flow->receiver);
+	return hopper_covers(hopper_node.keyring.settings, HOPPER_RECORD_UNREADY, flow->family,
+			     flow->receiver);
 }
 
 /* Reads the frame and chooses its flow. An error that would give a secret away is cut first. */
@@ -136,15 +136,16 @@ enum hopper_verdict hopper_send(size_t len)
 	struct hopper_origin origin;
 	struct hopper_packet packet;
 	struct hopper_link link;
-	bool chosen, control;
+	bool chosen, control, unmanaged;
 	u8 stage;
 
 	prepare(len, &link, &packet, &choice);
 	chosen = choice.epoch;
 	control = chosen && hopper_is_control(choice.epoch->id);
+	unmanaged = !chosen && choice.readable && hopper_is_unmanaged(&packet);
 	stage = choice.secret ? HOPPER_ENFORCE : keyring->stage;
 	/* Also when it leaves untagged, so that a connection outlasts a change of stage. */
-	if ((chosen ? !control : choice.readable && stage != HOPPER_ENFORCE) &&
+	if ((chosen ? !control : unmanaged || (choice.readable && stage != HOPPER_ENFORCE)) &&
 	    hopper_is_request(&packet)) {
 		hopper_note_request(&packet, &keyring->broadcasts);
 	}
@@ -162,7 +163,7 @@ enum hopper_verdict hopper_send(size_t len)
 	if (!chosen && hopper_answer_neighbour(&link)) {
 		return HOPPER_PASSED;
 	}
-	if (!chosen && (choice.secret || !hopper_legacy_rule(&link, 0, &origin)) &&
+	if (!chosen && !unmanaged && (choice.secret || !hopper_legacy_rule(&link, 0, &origin)) &&
 	    !hopper_settle(HOPPER_NO_FLOW, stage, hopper_plain_flow(&link, &packet),
 			   HOPPER_NO_PORT)) {
 		return HOPPER_NO_FLOW;

@@ -75,7 +75,7 @@ static bool has_ended(const struct ended *ended, const u8 *flow)
 	return bsearch(&wanted, ended->all, ended->count, sizeof(*ended->all), compare);
 }
 
-static void add_revoked(struct buffer *to, const struct ended *ended, u8 form)
+static void add_revoked(struct buffer *to, const struct ended *ended, bool is_sealed, u8 form)
 {
 	u8 header[HOPPER_RECORD_HEADER_LEN];
 
@@ -84,6 +84,8 @@ static void add_revoked(struct buffer *to, const struct ended *ended, u8 form)
 	for (const struct expiry *one = ended->all; one < ended->all + ended->count; one++) {
 		struct hopper_flow flow = one->first;
 
+		if (!is_sealed && (form || hopper_has_network(&flow)))
+			continue;
 		flow.flags |= form;
 		/* The parser refuses what has grown too large. */
 		for (u32 port = hopper_get_be(16, flow.port);
@@ -103,7 +105,8 @@ static void copy_living(struct buffer *to, struct hopper_records records, const 
 		u32 type = hopper_get_be(16, records.next);
 
 		size = HOPPER_RECORD_HEADER_LEN + hopper_record_len(contents);
-		if ((type != HOPPER_RECORD_FLOW && type != HOPPER_RECORD_REVOKED) || !has_ended(ended, contents))
+		if ((type != HOPPER_RECORD_FLOW && type != HOPPER_RECORD_REVOKED && type != HOPPER_RECORD_UNMANAGED) ||
+		    !has_ended(ended, contents))
 			buffer_append(to, records.next, size);
 	}
 }
@@ -112,16 +115,20 @@ static const char *rewrite(struct held *living, const struct held *whole, const 
 {
 	const struct hopper_bundle *bundle = &whole->bundle;
 	struct buffer *to = &living->file;
-	const u8 *at = whole->file.bytes;
+	const u8 *at = bundle->settings.end;
 
 	to->len = 0;
+	buffer_append(to, whole->file.bytes, HOPPER_PREAMBLE_LEN);
+	copy_living(to, bundle->settings, ended);
 	for (u32 i = 0; i < bundle->summary.epoch_count; i++) {
+		bool is_sealed = hopper_is_sealed(bundle->summary.epochs[i].params.suite);
+
 		buffer_append(to, at, bundle->records[i].next - at);
 		copy_living(to, bundle->records[i], ended);
-		if (revokes)
-			add_revoked(to, ended, 0);
-		if (revokes && hopper_is_sealed(bundle->summary.epochs[i].params.suite))
-			add_revoked(to, ended, HOPPER_ENCRYPTED);
+		if (revokes) {
+			add_revoked(to, ended, is_sealed, 0);
+			add_revoked(to, ended, is_sealed, HOPPER_ENCRYPTED);
+		}
 		at = bundle->records[i].end;
 	}
 	buffer_append(to, at, whole->file.bytes + whole->file.len - at);

@@ -17,6 +17,8 @@ struct status {
 	u64 counters[HOPPER_VERDICT_COUNT];
 	u64 would_drop[HOPPER_VERDICT_COUNT];
 	u32 bypass_left; /* seconds */
+	u32 unmanaged; /* this and the next are of the stored bundle, if that is the one in force */
+	bool isolates;
 	bool enrolled;
 	bool on_trial;
 	u64 trial_left; /* seconds */
@@ -103,6 +105,8 @@ static void print_keys(const struct status *status)
 	print_epochs("epoch", summary->epochs, summary->epoch_count);
 	print_epochs("control epoch", summary->control, summary->control_count);
 	print_legacy(&summary->legacy);
+	if (status->unmanaged)
+		printf("  untagged: %u flows of unmanaged hosts, which are not authenticated\n", status->unmanaged);
 }
 
 static void print_host(const struct status *status)
@@ -121,7 +125,8 @@ static void print_host(const struct status *status)
 	if (summary->unready_count)
 		printf("  receivers that cannot read tags yet: %u\n", summary->unready_count);
 	if (summary->is_delegate)
-		printf("  addresses of devices: %u\n", summary->device_count);
+		printf("  addresses of devices: %u\n  isolate: %s\n", summary->device_count,
+		       status->isolates ? "yes" : "no, so its devices reach each other unchecked");
 	for (u32 i = 0; i < host->summary.address_count; i++)
 		printf("  address: %s\n", address_text(host->addresses[i].family, host->addresses[i].bytes));
 	for (u32 i = 0; i < status->survey.protected.count; i++)
@@ -300,6 +305,8 @@ static void print_json(const struct status *status)
 	json_object_set_new(all, "epochs", epochs_json(summary->epochs, summary->epoch_count));
 	json_object_set_new(all, "control_epochs", epochs_json(summary->control, summary->control_count));
 	put_legacy(all, &summary->legacy);
+	json_object_set_new(all, "unmanaged_flows", json_integer(status->unmanaged));
+	json_object_set_new(all, "isolate", json_boolean(status->isolates));
 	json_object_set_new(all, "enrolled", json_boolean(status->enrolled));
 	json_object_set_new(all, "trial", status->on_trial ? json_integer(status->trial_left) : json_null());
 	json_object_set_new(all, "controllers", controllers_json(summary->controllers.by_family));
@@ -325,9 +332,10 @@ static void read_state(struct status *status, const char *state)
 
 	store_peek(&store, state);
 	status->enrolled = state_read_identity(&store, status->summary, NULL);
-	if (state_read_current(&store, &current) && current.trial_end &&
-	    current.bundle.summary.serial == status->summary->serial) {
-		status->on_trial = true;
+	if (state_read_current(&store, &current) && current.bundle.summary.serial == status->summary->serial) {
+		status->unmanaged = current.bundle.unmanaged_count;
+		status->isolates = hopper_bundle_has(&current.bundle, HOPPER_RECORD_ISOLATE);
+		status->on_trial = current.trial_end;
 		status->trial_left = current.trial_end > now ? current.trial_end - now : 0;
 	}
 	held_wipe(&current);

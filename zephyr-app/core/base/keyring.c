@@ -7,10 +7,10 @@
 
 /* A later type of record stays out until the firmware does what it says. */
 const struct hopper_abilities hopper_firmware_abilities = {
-	.records =
-		(HOPPER_RECORDS_UP_TO(HOPPER_RECORD_NETWORK) | RECORD(ROUTING) | RECORD(NUMBERS)) &
-		~OF_DELEGATES_AND_LINKS & ~(HOPPER_HAS(FORWARDER) ? 0 : RECORD(ROOT_KEY)) &
-		~(HOPPER_SEALED_SUITES ? 0 : RECORD(NETWORK)),
+	.records = (HOPPER_RECORDS_UP_TO(HOPPER_RECORD_NETWORK) | RECORD(ROUTING) |
+		    RECORD(NUMBERS) | RECORD(UNMANAGED)) &
+		   ~OF_DELEGATES_AND_LINKS & ~(HOPPER_HAS(FORWARDER) ? 0 : RECORD(ROOT_KEY)) &
+		   ~(HOPPER_SEALED_SUITES ? 0 : RECORD(NETWORK)),
 	.suites = HOPPER_BUILT_SUITES,
 };
 
@@ -74,6 +74,8 @@ void hopper_keyring_index(struct hopper_keyring *keyring, const struct hopper_bu
 	keyring->broadcasts = summary->broadcasts;
 	keyring->legacy = summary->legacy;
 	keyring->legacy_senders = bundle->legacy_senders;
+	keyring->unmanaged = bundle->unmanaged;
+	keyring->unmanaged_count = bundle->unmanaged_count;
 	keyring->mtu = summary->mtu;
 	keyring->stage = summary->stage;
 	keyring->transit_stage = summary->transit_stage;
@@ -141,4 +143,15 @@ const u8 *hopper_find_address(struct hopper_records records, enum hopper_record_
 
 	memcpy(wanted.bytes, address, hopper_address_len(family));
 	return hopper_find(records, type, &wanted, 1 + hopper_address_len(family));
+}
+
+bool hopper_covers(struct hopper_records records, enum hopper_record_type type, u8 family,
+		   const u8 *address)
+{
+	for (const u8 *record; (record = hopper_records_next(&records, type));) {
+		if (!hopper_record_order(family, address, record)) {
+			return true;
+		}
+	}
+	return false;
 }

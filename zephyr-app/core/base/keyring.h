@@ -23,6 +23,8 @@ struct hopper_keyring {
 	struct hopper_broadcasts broadcasts;
 	struct hopper_legacy legacy;
 	const struct hopper_legacy_senders *legacy_senders;
+	const struct hopper_unmanaged *unmanaged;
+	u16 unmanaged_count;
 	u16 mtu;
 	u8 stage;
 	u8 transit_stage;
@@ -48,5 +50,8 @@ const u8 *hopper_find(struct hopper_records records, enum hopper_record_type typ
 		      const void *start, size_t len);
 const u8 *hopper_find_address(struct hopper_records records, enum hopper_record_type type,
 			      u8 family, const u8 *address);
+/* Whether an unready or an exempt record has the address, by itself or in a network. */
+bool hopper_covers(struct hopper_records records, enum hopper_record_type type, u8 family,
+		   const u8 *address);
 
 #endif

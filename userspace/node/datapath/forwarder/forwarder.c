@@ -92,8 +92,13 @@ static void fill_exceptions(struct hopper_router *router, const struct hopper_bu
 
 	for (u32 i = 0; i < bundle->summary.legacy.sender_count; i++)
 		router->legacy_senders.all[i] = bundle->legacy_senders->all[i];
-	while ((record = hopper_records_next(&settings, HOPPER_RECORD_EXEMPT)))
-		router->exempt[count++] = hopper_exempt_of(record[0], record + 1);
+	router->unmanaged_count = bundle->unmanaged_count;
+	for (u32 i = 0; i < bundle->unmanaged_count; i++)
+		hopper_router_unmanaged(router)->all[i] = bundle->unmanaged->all[i];
+	while ((record = hopper_records_next(&settings, HOPPER_RECORD_EXEMPT))) {
+		router->exempt[count] = hopper_exempt_of(record[0], record + 1);
+		router->exempt[count++].words[0] |= hopper_free_bits_of(record, sizeof(struct hopper_address)) << 8;
+	}
 	qsort(router->exempt, count, sizeof(*router->exempt), compare_exempt);
 }
 
@@ -101,7 +106,8 @@ int forwarder_prepare(const struct hopper_bundle *bundle)
 {
 	const struct hopper_summary *summary = &bundle->summary;
 	int cpus = libbpf_num_possible_cpus(), fd;
-	u32 slice_len = HOPPER_CACHE_LEN / MAX(cpus, 1) / HOPPER_CACHE_LINE * HOPPER_CACHE_LINE;
+	u32 cache_len = HOPPER_CACHE_LEN - (bundle->unmanaged_count ? sizeof(struct hopper_unmanaged) : 0);
+	u32 slice_len = cache_len / MAX(cpus, 1) / HOPPER_CACHE_LINE * HOPPER_CACHE_LINE;
 	struct hopper_router *router;
 	u32 most = 0;
 

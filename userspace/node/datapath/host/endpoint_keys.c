@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 #include <bpf/bpf.h>
+#include <stdlib.h>
 #include <sys/param.h>
 #include <sys/random.h>
 #include <unistd.h>
@@ -12,6 +13,7 @@
 union key {
 	struct hopper_entry_key entry;
 	struct hopper_inbound_key inbound;
+	struct hopper_prefix_key prefix;
 };
 
 /* Deletes the entries for which `stays` is false. Keys are wiped first, so no packet may still be able to use them. */
@@ -36,6 +38,18 @@ static void prune(enum endpoint_map kind, bool wipe, bool (*stays)(const union k
 static bool is_current(const union key *key, const struct hopper_config *config)
 {
 	return key->entry.generation == config->generation;
+}
+
+static bool is_current_prefix(const union key *key, const struct hopper_config *config)
+{
+	return key->prefix.generation == config->generation;
+}
+
+/* All that belongs to another generation than the one in force. */
+static void prune_generations(bool wipe)
+{
+	prune(MAP_ENTRIES, wipe, is_current);
+	prune(MAP_PREFIXES, false, is_current_prefix);
 }
 
 static bool has_epoch(const struct hopper_config *config, u32 number)
@@ -72,11 +86,30 @@ static int put(const struct hopper_entry_key *key, struct hopper_entry *entry)
 	return result ? fail_errno("cannot load the endpoint's keys") : 0;
 }
 
+static int put_prefix(u32 generation, u32 cutting, u8 family, const u8 *address, u32 free_bits)
+{
+	u32 len = 8 * (offsetof(struct hopper_prefix_key, address) - sizeof(len) + hopper_address_len(family));
+	struct hopper_prefix_key key = { len - free_bits, generation, cutting, family, {} };
+
+	memcpy(key.address, address, sizeof(key.address));
+	if (free_bits && add(endpoint.maps[MAP_PREFIXES], &key, &free_bits, BPF_ANY))
+		return fail_errno("cannot load the networks' prefixes");
+	return 0;
+}
+
 static int put_address(struct hopper_entry_key key, const u8 *record, struct hopper_entry *entry)
 {
 	key.flow = (struct hopper_flow){ .family = record[0], .receiver_free = key.flow.receiver_free };
 	memcpy(key.flow.receiver, record + 1, sizeof(key.flow.receiver));
 	return put(&key, entry);
+}
+
+/* For a record that may have free bits after `len` bytes. */
+static int put_prefixed(struct hopper_entry_key key, const u8 *record, u32 len, struct hopper_entry *entry)
+{
+	key.flow.receiver_free = hopper_free_bits_of(record, len);
+	return put_prefix(key.generation, key.kind, record[0], record + 1, key.flow.receiver_free) ?:
+		       put_address(key, record, entry);
 }
 
 #define for_each_record(record, section, type) \
@@ -103,11 +136,16 @@ static int put_shares(struct hopper_entry_key key, struct hopper_records records
 	return 0;
 }
 
-static int put_pair(const struct hopper_entry_key *of_flow)
+/* What a sender must know of a flow's two ends. */
+static int put_ends(const struct hopper_entry_key *of_flow)
 {
-	struct hopper_entry_key key = { hopper_pair_of(&of_flow->flow), of_flow->generation, HOPPER_ENTRY_PAIR, 0 };
+	const struct hopper_flow *flow = &of_flow->flow;
+	struct hopper_entry_key pair = { hopper_pair_of(flow), of_flow->generation, HOPPER_ENTRY_PAIR, 0 };
 
-	return put(&key, &(struct hopper_entry){});
+	if (put_prefix(of_flow->generation, of_flow->epoch, flow->family, flow->receiver, flow->receiver_free) ||
+	    put_prefix(of_flow->generation, of_flow->epoch, flow->family, flow->sender, flow->sender_free))
+		return -1;
+	return hopper_is_encrypted(flow) ? put(&pair, &(struct hopper_entry){}) : 0;
 }
 
 static int put_flows(struct hopper_entry_key key, struct hopper_records records, enum hopper_record_type type)
@@ -121,7 +159,7 @@ static int put_flows(struct hopper_entry_key key, struct hopper_records records,
 		memcpy(entry.keys.bytes, record + sizeof(key.flow), hopper_record_len(record) - sizeof(key.flow));
 		if (put(&key, &entry))
 			return -1;
-		if (type == HOPPER_RECORD_FLOW && hopper_is_encrypted(&key.flow) && put_pair(&key))
+		if (type == HOPPER_RECORD_FLOW && put_ends(&key))
 			return -1;
 	}
 	return 0;
@@ -168,6 +206,7 @@ static int put_settings(struct hopper_config *config, const struct hopper_bundle
 
 	config->summary = bundle->summary;
 	config->encrypted_flows = bundle->encrypted_flows;
+	config->has_networks = hopper_bundle_has(bundle, HOPPER_RECORD_NETWORK);
 	config->forwards = hopper_is_forwarder(&bundle->summary);
 	config->laxest = config->strictest = bundle->summary.stage;
 	for (u32 i = 0; i < bundle->summary.legacy.sender_count; i++)
@@ -179,23 +218,64 @@ static int put_settings(struct hopper_config *config, const struct hopper_bundle
 		if (put_address(key, record, &entry))
 			return -1;
 	}
+	key.kind = HOPPER_ENTRY_UNREADY;
+	for_each_record(record, bundle->settings, HOPPER_RECORD_UNREADY)
+		if (put_prefixed(key, record, sizeof(struct hopper_address), &entry))
+			return -1;
+	return 0;
+}
+
+static int put_devices(struct hopper_config *config, const struct hopper_bundle *bundle)
+{
+	struct hopper_entry_key key = { .generation = config->generation, .kind = HOPPER_ENTRY_OWNER };
+	const u8 *record, *before = NULL;
+	struct hopper_entry entry = {};
+
+	config->isolates = hopper_bundle_has(bundle, HOPPER_RECORD_ISOLATE);
+	config->has_shared = hopper_bundle_has(bundle, HOPPER_RECORD_SHARED);
 	for_each_record(record, bundle->settings, HOPPER_RECORD_DEVICE) {
 		const struct hopper_device *device = (const void *)record;
 
 		config->laxest = MAX(config->laxest, device->stage);
 		config->strictest = MIN(config->strictest, device->stage);
 		config->has_macs |= record[0] == HOPPER_ETHERNET;
+		config->serves_networks |= hopper_free_bits_of(device, sizeof(*device));
 		entry.stage = device->stage;
 		memcpy(entry.mac, device->mac, sizeof(device->mac));
 		memcpy(entry.port.text, device->port, sizeof(device->port));
-		if (put_address(key, record, &entry))
+		key.epoch = config->has_shared && before && !memcmp(before, record, sizeof(device->address));
+		before = record;
+		if (put_prefixed(key, record, sizeof(*device), &entry))
 			return -1;
 	}
-	key.kind = HOPPER_ENTRY_UNREADY;
-	for_each_record(record, bundle->settings, HOPPER_RECORD_UNREADY)
-		if (put_address(key, record, &entry))
+	key = (struct hopper_entry_key){ .generation = config->generation, .kind = HOPPER_ENTRY_MEMBER };
+	for_each_record(record, bundle->settings, HOPPER_RECORD_MEMBER) {
+		const struct hopper_member *member = (const void *)record;
+
+		key.flow.family = member->group.family;
+		memcpy(key.flow.receiver, member->group.bytes, sizeof(key.flow.receiver));
+		memcpy(key.flow.sender, member->port, sizeof(key.flow.sender));
+		if (put(&key, &entry))
 			return -1;
+	}
 	return 0;
+}
+
+static int put_unmanaged(struct hopper_config *config, const struct hopper_bundle *bundle)
+{
+	u32 place = config->generation % 2;
+	struct hopper_unmanaged *table;
+	int result;
+
+	config->unmanaged_count = bundle->unmanaged_count;
+	if (!config->unmanaged_count)
+		return 0;
+	table = calloc(1, sizeof(*table));
+	if (table)
+		memcpy(table, bundle->unmanaged, config->unmanaged_count * sizeof(*table->all));
+	result = table ? bpf_map_update_elem(endpoint.maps[MAP_UNMANAGED], &place, table, BPF_ANY) : -1;
+	free(table);
+	return result ? fail_errno("cannot load the flows of unmanaged hosts") : 0;
 }
 
 /* An epoch that was live already keeps its windows. Any other starts from the stored heads. */
@@ -233,7 +313,7 @@ static void make_current(u32 current)
 	/* Then the next load prunes. */
 	if (kernel_wait_for_programs())
 		return;
-	prune(MAP_ENTRIES, true, is_current);
+	prune_generations(true);
 	prune(MAP_INBOUND, true, is_live);
 	/* Holes go first: a window that began anew could take their numbers a second time. */
 	prune(MAP_HOLES, false, is_live);
@@ -266,15 +346,15 @@ int endpoint_keys_replace(const struct hopper_bundle *bundle, const struct lease
 	/* A load that was killed may have left some of the next generation, or packets that use the last. */
 	if (kernel_wait_for_programs())
 		return -1;
-	prune(MAP_ENTRIES, false, is_current);
+	prune_generations(false);
 	if (endpoint_counts_prune(&first_count))
 		return fail_errno("cannot read the flows' sequence counters");
 	memset(config, 0, sizeof(*config));
 	config->generation = old ? old->generation + 1 : 1;
 	take_lease(config, old, lease);
-	if (put_settings(config, bundle) || put_epochs(config, bundle) || put_counters(bundle, first_count) ||
-	    restore_heads(config, heads)) {
-		prune(MAP_ENTRIES, true, is_current);
+	if (put_settings(config, bundle) || put_devices(config, bundle) || put_unmanaged(config, bundle) ||
+	    put_epochs(config, bundle) || put_counters(bundle, first_count) || restore_heads(config, heads)) {
+		prune_generations(true);
 		return -1;
 	}
 	make_current(next);

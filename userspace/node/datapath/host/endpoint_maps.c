@@ -3,6 +3,7 @@
 #include <bpf/libbpf.h>
 #include <stdlib.h>
 #include <sys/mman.h>
+#include <sys/random.h>
 #include <unistd.h>
 
 #include "base/failure.h"
@@ -18,8 +19,9 @@ enum { MAX_PROGRAM_MAPS = 32 };
 struct endpoint endpoint;
 
 static const char *const map_names[ENDPOINT_MAPS] = {
-	"hopper_endpoint", "hopper_entries", "hopper_inbound", "hopper_windows", "hopper_sent",
-	"hopper_requests", "hopper_cut",     "hopper_tally",   "hopper_samples", "hopper_holes",
+	"hopper_endpoint", "hopper_entries",  "hopper_inbound", "hopper_windows", "hopper_sent",
+	"hopper_requests", "hopper_cut",      "hopper_tally",	"hopper_samples", "hopper_holes",
+	"hopper_prefixes", "hopper_untagged", "hopper_crowd",
 };
 static const char *const program_names[ENDPOINT_PROGRAMS] = { "hopper_enter",  "hopper_guard",	"hopper_check",
 							      "hopper_divert", "hopper_shield", "hopper_conceal",
@@ -198,6 +200,20 @@ static int load(struct bpf_object *object, const char *path)
 	return bpf_object__load(object) ? fail_errno("cannot load the endpoint object %s", path) : 0;
 }
 
+/* A table that was taken over keeps its secret, and with that its notes. */
+static int seed_crowd(void)
+{
+	struct hopper_crowd *crowd =
+		mmap(NULL, sizeof(crowd->secret), PROT_READ | PROT_WRITE, MAP_SHARED, endpoint.maps[MAP_CROWD], 0);
+	bool has_failed;
+
+	if (crowd == MAP_FAILED)
+		return -1;
+	has_failed = !crowd->secret[0] && getrandom(crowd->secret, sizeof(crowd->secret), 0) < 0;
+	munmap(crowd, sizeof(crowd->secret));
+	return -has_failed;
+}
+
 static int take(const struct bpf_object *object, const char *path)
 {
 	endpoint_forget();
@@ -214,7 +230,7 @@ static int take(const struct bpf_object *object, const char *path)
 				return fail_errno("cannot keep the map %s", map_names[kind]);
 	}
 	endpoint.state = map_state(endpoint.maps[MAP_STATE]);
-	if (!endpoint.state)
+	if (!endpoint.state || seed_crowd())
 		return fail_errno("cannot map the endpoint's state");
 	endpoint.state->format = HOPPER_ENDPOINT_FORMAT;
 	endpoint.tuned = objects_calls_kfuncs(endpoint.programs[HOOK_TAG]);

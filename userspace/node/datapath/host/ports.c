@@ -31,16 +31,18 @@ static void describe_devices(struct hopper_port *port, struct hopper_records set
 {
 	const struct hopper_device *device;
 	u8 stage = HOPPER_ENFORCE;
-	bool tied = false, used = false;
+	bool tied = false, used = false, has_network = false;
 
 	while ((device = (const void *)hopper_records_next(&settings, HOPPER_RECORD_DEVICE))) {
 		if (device->port[0] && strcmp(device->port, port->name.text))
 			continue;
 		used = true;
 		tied |= device->port[0];
+		has_network |= device->port[0] && hopper_free_bits_of(device, sizeof(*device));
 		stage = MAX(stage, device->stage);
 	}
-	port->tied = tied;
+	/* A network's router, or a client that has no address yet, is no false claim. */
+	port->tied = tied && !has_network;
 	port->stage = used ? stage : endpoint_config()->laxest;
 }
 
@@ -50,6 +52,7 @@ static int take_place(struct hopper_records settings, const struct link *link, e
 
 	if (!port)
 		return fail("cannot protect %s: an endpoint has at most %d ports", link->name, HOPPER_MAX_PORTS);
+	port->has_guests &= port->ifindex == link->index;
 	port->mtu = link->mtu;
 	memcpy(port->name.text, link->name, sizeof(port->name.text));
 	describe_devices(port, settings);
