@@ -22,11 +22,11 @@ hosts:
   scada: {addresses: [10.0.1.10], zone: control}
   historian: {addresses: [10.0.1.20], zone: control}
   printer: {addresses: [10.0.1.99], zone: office}
-  sluice-plc: {addresses: [10.0.2.21], zone: dam, via: sluice-cell}
+  sluice-plc: {addresses: [10.0.2.21], zone: dam, via: sluice-cell, port: eth1}
   level-sensor: {addresses: [10.0.2.31], zone: dam}
 
 delegates:
-  sluice-cell: {inside: eth1, outside: eth0, address: 10.0.2.2}
+  sluice-cell: {inside: eth1, outside: eth0, address: 10.0.2.2, isolate: true}
 
 forwarders:
   main-router: {class: plant-routers, address: 10.0.1.1}

@@ -1,10 +1,17 @@
 import json
+import time
+from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 import pytest
 
 from hopper.bundle import decode
 from hopper.cli import main
+from hopper.control.alarms import Alarms
+from hopper.control.messages import Drop
+from hopper.state import State
+from hopper.state.reports import Heard
 
 
 class Operator:
@@ -44,8 +51,55 @@ class Operator:
         return error
 
 
+class Site:
+    """Stands in for the controller: its table of drops, its file of reports, and its clock."""
+
+    def __init__(self, operator, monkeypatch, policy, nodes, question):
+        self.operator, self.policy, self.question, self.now = operator, policy, question, time.time()
+        self.alarms = Alarms([], lambda *_: None, lambda: self.now)
+        self.says = {node: {} for node in nodes}
+        monkeypatch.setattr(time, "time", lambda: self.now)
+
+    def start(self, policy=None):
+        self.operator.apply(policy or self.policy)
+        self.operator.json("enrol --all -o files")
+        self.now += 100
+        return self
+
+    def domain(self):
+        with State(Path("state")).transaction() as opened:
+            return opened.require()
+
+    def drop(self, node, flow, reason, let_through=False):
+        self.alarms.add(self.domain(), node, Drop(flow, reason, 1, "eth0", let_through), 0)
+
+    def publish(self):
+        with State(Path("state")).transaction() as opened:
+            domain, known = opened.require(), {one.node: one.identifier for one in opened.installations()}
+        held = [epoch.number for epoch in domain.epochs], domain.sending, [one.number for one in domain.control.epochs]
+        heard = [(known[node], Heard(self.now, domain.serial, *held, **said)) for node, said in self.says.items()]
+        with closing(State(Path("state")).report_writer()) as writer:
+            writer.write(heard, {"sightings": self.alarms.sightings(), "reached": domain.serial})
+
+    def run(self, command, status=0):
+        self.publish()
+        return self.operator.run(f"{command} --state state", status)
+
+    def why(self, question=None, status=0):
+        return json.loads(self.run(f"why {question or self.question} --json", status).out)
+
+    def causes(self, *arguments):
+        return [one["cause"] for one in self.why(*arguments)["findings"]]
+
+
 @pytest.fixture
 def operator(tmp_path, monkeypatch, capsys):
     """Runs `hopper` in an empty folder."""
     monkeypatch.chdir(tmp_path)
     return Operator(capsys)
+
+
+@pytest.fixture
+def make_site(operator, monkeypatch):
+    """Takes the usual policy, its nodes, and the usual question."""
+    return partial(Site, operator, monkeypatch)

@@ -2,7 +2,6 @@
 
 import json
 import sqlite3
-import time
 from contextlib import closing
 from datetime import date
 from ipaddress import ip_address
@@ -10,11 +9,9 @@ from pathlib import Path
 
 import pytest
 
-from hopper.control.alarms import Alarms
-from hopper.control.messages import Drop
 from hopper.protocol import REPLY, TCP, UDP, Flow
 from hopper.state import State, updates
-from hopper.state.reports import Clock, Heard
+from hopper.state.reports import Clock
 from hopper.util.clock import Reading
 
 POLICY = """\
@@ -39,50 +36,9 @@ DAY = 86400
 MODBUS = Flow(PLC, SCADA, TCP, 502, 0)
 
 
-class Site:
-    """Stands in for the controller: its table of drops, its file of reports, and its clock."""
-
-    def __init__(self, operator, monkeypatch):
-        self.operator, self.now = operator, time.time()
-        self.alarms = Alarms([], lambda *_: None, lambda: self.now)
-        self.says = {node: {} for node in NODES}
-        monkeypatch.setattr(time, "time", lambda: self.now)
-
-    def start(self, policy=POLICY):
-        self.operator.apply(policy)
-        self.operator.json("enrol --all -o files")
-        self.now += 100
-        return self
-
-    def domain(self):
-        with State(Path("state")).transaction() as opened:
-            return opened.require()
-
-    def drop(self, node, flow, reason, let_through=False):
-        self.alarms.add(self.domain(), node, Drop(flow, reason, 1, "eth0", let_through), 0)
-
-    def publish(self):
-        with State(Path("state")).transaction() as opened:
-            domain, known = opened.require(), {one.node: one.identifier for one in opened.installations()}
-        held = [epoch.number for epoch in domain.epochs], domain.sending, [one.number for one in domain.control.epochs]
-        heard = [(known[node], Heard(self.now, domain.serial, *held, **said)) for node, said in self.says.items()]
-        with closing(State(Path("state")).report_writer()) as writer:
-            writer.write(heard, {"sightings": self.alarms.sightings(), "reached": domain.serial})
-
-    def run(self, command, status=0):
-        self.publish()
-        return self.operator.run(f"{command} --state state", status)
-
-    def why(self, question="scada plc tcp/502", status=0):
-        return json.loads(self.run(f"why {question} --json", status).out)
-
-    def causes(self, *arguments):
-        return [one["cause"] for one in self.why(*arguments)["findings"]]
-
-
 @pytest.fixture
-def site(operator, monkeypatch):
-    return Site(operator, monkeypatch)
+def site(make_site):
+    return make_site(POLICY, NODES, "scada plc tcp/502")
 
 
 def test_at_the_stage_tag_only_what_is_still_untagged_is_a_finding(site):

@@ -76,7 +76,7 @@ def test_a_rule_is_shown_in_the_policys_words(why):
         ("no plc-2 modbus", "{from: 'no', to: plc-2"),
         ("plc-1 scada modbus", "line 16 grants it the other way round"),
         ("vendor plc-1 tcp/102", "line 20 granted it until 2020-0"),
-        ("plc-1 plc-2 tcp/22", "Behind cell, devices reach each other unchecked"),
+        ("plc-1 plc-2 tcp/22", "all the same, since both are behind 'cell'"),
         ("10.9.9.9 scada tcp/22", "host-10-9-9-9: {addresses: [10.9.9.9]}"),
         ("scada vendor ip/gre", "contents: unchecked"),
         ("scada vendor udp/67", "legacy rule 'dhcp'"),

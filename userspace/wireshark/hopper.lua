@@ -79,17 +79,25 @@ local function join(key, now, offset, bytes, more)
 	end
 end
 
--- No packet names its suite. In the others, the place of the free bits has MACs, which are seldom two zeros.
-local function is_sealed(tag, encrypted)
+-- No packet names its suite. In the others, the place of the free bits has MACs, which seldom fit the addresses.
+local function is_sealed(tag, encrypted, most_free)
 	if tag:len() < SHORTEST_SEALED_TAG or hopper.prefs.tags == UNSEALED then
 		return false
 	end
-	return hopper.prefs.tags == SEALED or encrypted or tag(SEAL_SIZE, 2):uint() == 0
+	return hopper.prefs.tags == SEALED or encrypted
+		or math.max(tag(SEAL_SIZE, 1):uint(), tag(SEAL_SIZE + 1, 1):uint()) <= most_free
 end
 
-local function dissect_tag(tag, encrypted, tree)
+local function most_free_bits(protocol, pinfo)
+	if protocol == 0 then
+		return 0
+	end
+	return tostring(pinfo.net_src):find(":") and 127 or 31
+end
+
+local function dissect_tag(tag, encrypted, most_free, tree)
 	tree = tree:add(field.tag, tag)
-	if is_sealed(tag, encrypted) then
+	if is_sealed(tag, encrypted, most_free) then
 		tree:add(field.seal, tag(0, SEAL_SIZE))
 		tree:add(field.receiver_free_bits, tag(SEAL_SIZE, 1))
 		tree:add(field.sender_free_bits, tag(SEAL_SIZE + 1, 1))
@@ -163,7 +171,7 @@ function hopper.dissector(buffer, pinfo, root)
 	end
 	local encrypted, content = buffer(0, 1):bitfield(5, 1) == 1, rest_of(buffer, start)
 
-	dissect_tag(buffer(HEADER_SIZE, tag_length), encrypted, tree)
+	dissect_tag(buffer(HEADER_SIZE, tag_length), encrypted, most_free_bits(protocol, pinfo), tree)
 	if protocol == 0 then
 		tree:add(field.length, buffer(start, 2))
 		content = rest_of(buffer, start + 2, buffer(start, 2):uint())

@@ -152,8 +152,8 @@ def test_pairing_two_nodes_with_one_number_is_refused(operator):
 def test_check_says_what_goes_unchecked(operator):
     found = operator.check(POLICY)
     assert found["unchecked"] == [
-        {"delegate": "a", "devices": ["plc", "relay"]},
-        {"delegate": "b", "devices": ["relay"]},
+        {"delegate": "a", "devices": ["plc", "relay"], "isolate": False, "same_port": [["plc", "relay"]]},
+        {"delegate": "b", "devices": ["relay"], "isolate": False, "same_port": []},
     ]
     assert "  a: plc, relay" in operator.run("check p.yaml").out and not found["warnings"]
     bare = POLICY.replace(' mac: "02:00:00:00:02:21",', "")

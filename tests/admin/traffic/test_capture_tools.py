@@ -19,7 +19,7 @@ from hopper.protocol import ENCRYPTED, REPLY
 from hopper.traffic.capture import Capture
 from hopper.util.errors import HopperError
 from lab import ROOT
-from support import A_MAC, B_MAC, ETHER, SEALED, V4, V6, pieces, tagged, tagged_frame, udp, vector_cases
+from support import A_MAC, B_MAC, ETHER, SEALED, V4, V6, changed, pieces, tagged, tagged_frame, udp, vector_cases
 
 READ_REGISTERS = bytes(V4 / TCP(sport=40000, dport=502, flags="PA") / bytes.fromhex("000100000006010300070002"))
 GOOSE = bytes(ETHER / Dot1Q(vlan=7, type=0x88B8) / bytes.fromhex("0001000f0000000061058003726c79"))
@@ -102,7 +102,15 @@ def test_tshark_shows_the_seal_and_leaves_ciphertext_alone(tmp_path):
     assert rows[1][2:] == [secret[50:66].hex(), "8", "3", secret[68:90].hex(), secret[90:].hex()]
     assert [row[6] for row in rows[2:5]] == [framed[76:].hex(), first[98:].hex(), last[98:].hex()]
     assert rows[6][2:] == ["", "", "", old[50:70].hex(), ""]
-    assert tshark(source, "hopper.free_bits.receiver", options=("-o", "hopper.tags:sealed"))[5] == ["8"]
+    assert rows[5][2:5] == [to_network[50:66].hex(), "8", "0"]
+    assert tshark(source, "hopper.free_bits.receiver", options=("-o", "hopper.tags:unsealed"))[5] == [""]
+
+
+def test_tshark_takes_a_tag_for_sealed_if_its_free_bits_fit_the_addresses(tmp_path):
+    v4, v6 = tagged(udp(), SEALED, free_bits=(16, 31)), tagged(udp(V6), SEALED, free_bits=(80, 125))
+    source = write(tmp_path / "in", [v4, v6, changed(v4, 67, 32), changed(v6, 86, 128)])
+    rows = tshark(source, "hopper.free_bits.receiver", "hopper.free_bits.sender")
+    assert rows == [["16", "31"], ["80", "125"], ["", ""], ["", ""]]
 
 
 def test_no_damage_breaks_the_dissector(tmp_path):

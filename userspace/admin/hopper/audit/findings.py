@@ -16,11 +16,18 @@ _LOOSENINGS = {
     loosenings.STAGE: (HIGH, "host", "Not enforced, so that any device can reach them: {}."),
     loosenings.FORWARDER_STAGE: (MEDIUM, "forwarder", "Not enforced, so that only receivers drop: {}."),
     loosenings.UNENCRYPTED: (HIGH, "flow", "In clear, although the policy asks for encryption: {}."),
+    loosenings.FROM_INTERNET: (HIGH, "flow", "Open to anyone on the internet: {}."),
+    loosenings.TO_INTERNET: (MEDIUM, "flow", "Leading to anywhere on the internet: {}."),
+    loosenings.UNMANAGED: (MEDIUM, "host", "Unmanaged, so that they check nothing and can be posed as: {}."),
+    loosenings.UNAUTHENTICATED: (MEDIUM, "flow", "Unauthenticated, so that a forged address gets through: {}."),
     loosenings.TUNNEL: (MEDIUM, "flow", "Tunnels whose contents nobody checks: {}."),
     loosenings.WIDE: (MEDIUM, "flow", "Open on every port: {}."),
     loosenings.FORGEABLE: (MEDIUM, "multicast group", "Members can pose as any sender: {}."),
     loosenings.WIDE_REPLY: (NOTE, "flow", "Answered from any port: {}."),
     loosenings.LEGACY: (NOTE, "legacy rule", "Untagged traffic is admitted: {}."),
+    loosenings.SAME_PORT: (NOTE, "device", "Unchecked in spite of 'isolate', for want of a port of their own: {}."),
+    loosenings.NETWORK: (NOTE, "host", "Any address in them has all their flows: {}."),
+    loosenings.FLOATING: (NOTE, "host", "Several machines hold the same keys: {}."),
 }
 # Half of a handful is no news.
 _WIDE_REACH = 10
@@ -28,7 +35,7 @@ _WARNINGS_SHOWN = 5
 
 
 def find(plant: Plant, audit: Audit) -> list[Finding]:
-    found = [*_of_state(plant), *_of_exceptions(plant, audit), *_of_zones(audit), *_of_flows(audit)]
+    found = [*_of_state(plant), *_of_exceptions(plant, audit), *_of_zones(plant, audit), *_of_flows(audit)]
     found += [_finding(MEDIUM, "key_plan", f"Weak key plan: {text}.") for text in audit.strength.warnings]
     warnings, others = plant.policy.warnings[:_WARNINGS_SHOWN], plant.policy.warnings[_WARNINGS_SHOWN:]
     found += [_finding(NOTE, "policy_warning", f"Warning: {one.message}.", lines=[one.line]) for one in warnings]
@@ -65,7 +72,7 @@ def _of_state(plant: Plant) -> Iterator[Finding]:
         text = f"Out of touch with the controller, so that what they enforce is unknown: {plural(len(names), 'node')}."
         yield _finding(MEDIUM, "out_of_touch", text, names)
     if names := sorted(plant.revoked & plant.policy.profiles.keys()):
-        yield _finding(NOTE, "revoked", f"Revoked, and still in the policy: {plural(len(names), 'device')}.", names)
+        yield _finding(NOTE, "revoked", f"Revoked, and still in the policy: {plant.counted(names, 'device')}.", names)
 
 
 def _of_exceptions(plant: Plant, audit: Audit) -> Iterator[Finding]:
@@ -75,25 +82,28 @@ def _of_exceptions(plant: Plant, audit: Audit) -> Iterator[Finding]:
             lines = sorted(set(lines)) if kind == loosenings.UNENCRYPTED else lines
             names = [] if noun == "flow" else [name for one in found for name in one.names]
             names = list(plant.policy.settings.legacy) if kind == loosenings.LEGACY else names
-            yield _finding(severity, kind, text.format(plural(len(names or lines), noun)), names, lines)
-    if shared := {name: devices for name, devices in plant.cells.items() if len(devices) > 1}:
-        count = plural(len({name for devices in shared.values() for name in devices}), "device")
+            count = plant.counted(names, noun) if noun in ("host", "device") else plural(len(names or lines), noun)
+            yield _finding(severity, kind, text.format(count), names, lines)
+    if shared := {name: one.members for name, one in plant.cells.items() if one.members[1:] and not one.isolates}:
+        count = plant.counted((name for members in shared.values() for name in members), "device")
         text = f"Unchecked among their neighbours: {count} behind {plural(len(shared), 'delegate')}."
         yield _finding(NOTE, loosenings.CELL, text, shared)
 
 
-def _of_zones(audit: Audit) -> Iterator[Finding]:
+def _of_zones(plant: Plant, audit: Audit) -> Iterator[Finding]:
     if audit.zoned_by != zones.ZONE:
         yield _finding(MEDIUM, "no_zones", "The policy has no zones. Give each host a 'zone'.")
     else:
         if names := [name for one in audit.conduits for name in one.shared_delegates]:
             text = f"Zones meet unchecked behind {plural(len(set(names)), 'delegate')}."
             yield _finding(HIGH, "zones_share_delegate", text, names)
-        if names := [one.name for one in audit.devices if one.zone == zones.NO_ZONE]:
-            yield _finding(NOTE, "unzoned", f"In no zone: {plural(len(names), 'host')}.", names)
-    enough = max(len(audit.devices) / 2, _WIDE_REACH)
+        if names := [
+            row.name for table in (audit.devices, audit.networks) for row in table if row.zone == zones.NO_ZONE
+        ]:
+            yield _finding(NOTE, "unzoned", f"In no zone: {plant.counted(names, 'host')}.", names)
+    enough = max(audit.machines / 2, _WIDE_REACH)
     if names := [one.name for one in audit.reach if one.onward >= enough and ROOT_KEYS not in one.through]:
-        text = f"Hopping onward leads to half the plant or more from {plural(len(names), 'device')}."
+        text = f"Hopping onward leads to half the plant or more from {plant.counted(names, 'device')}."
         yield _finding(MEDIUM, "wide_reach", text, names)
     if audit.controller:
         text = "The controller holds every key, so its compromise reaches every device."

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from hashlib import sha256
 
-from hopper.audit import findings, loosenings, unused, zones
+from hopper.audit import findings, loosenings, networks, unused, zones
 from hopper.audit.model import Audit, Device, Flow
 from hopper.audit.plant import Plant
 from hopper.audit.reach import Graph
@@ -31,13 +31,14 @@ def audit(plant: Plant, file: str | None, captures: Sequence[Capture]) -> Audit:
         findings=[],
         zones=listed,
         conduits=zones.conduits(plant, zone_of, listed),
-        devices=[_device(plant, name, zone.name) for zone in listed for name in zone.devices],
+        devices=[_device(plant, name, zone.name) for zone in listed for name in (*zone.devices, *zone.floating)],
         flows=list(_flows(plant, verdicts)),
         reach=graph.devices(zone_of),
         classes=graph.classes(),
         evidence=verdicts.evidence,
         unused=[one for _, one in verdicts.found],
         exceptions=loosenings.find(plant),
+        networks=[networks.describe(plant, name, zone.name) for zone in listed for name in zone.networks],
     )
     found.findings = findings.find(plant, found)
     return found
@@ -47,14 +48,17 @@ def _device(plant: Plant, name: str, zone: str) -> Device:
     policy, levels = plant.policy, plant.levels
     host, profile, controller = policy.hosts.get(name), policy.profiles[name], policy.settings.controller
     roles = {
-        "host": host and not host.via,
-        "device": profile.via,
+        "host": host and host.is_node,
+        "device": host and host.via,
+        "unmanaged": profile.unmanaged,
+        "floating": profile.shared_by,
         "forwarder": name in policy.forwarders,
         "delegate": profile.outside is not None,
         "controller": controller and controller.host == name,
     }
     addresses = [*(host.addresses if host else ()), profile.source, *(one.address for one in profile.attachments)]
-    stages = [levels.of_host(one) for one in ([name] if host else plant.cells.get(name, ()))]
+    behind = plant.cells[name].members if name in plant.cells else []
+    stages = [levels.of_host(one) for one in ([name] if host else behind)]
     stages += [levels.of_transit(name)] * (name in policy.forwarders)
     return Device(
         name=name,
@@ -62,14 +66,16 @@ def _device(plant: Plant, name: str, zone: str) -> Device:
         roles=[role for role, holds in roles.items() if holds],
         addresses=[address_text(address) for address in dict.fromkeys(addresses) if address],
         groups=list(host.groups) if host else [],
-        via=profile.via,
+        via=[] if profile.shared_by else profile.via,
         port=profile.port,
         forwarder_class=policy.forwarders.get(name),
-        stage=NAMES[min(stages, default=levels.of_transit(DOMAIN))],
+        stage=None if profile.unmanaged else NAMES[min(stages, default=levels.of_transit(DOMAIN))],
         state=plant.state(name),
         line=host.line if host else None,
         limits_replays=profile.limits_replays,
         open=plant.is_open(name),
+        shared_by=profile.shared_by,
+        isolates=profile.isolates,
     )
 
 
@@ -90,4 +96,6 @@ def _flows(plant: Plant, verdicts: unused.Verdicts) -> Iterator[Flow]:
             pairs=len(senders) * len(listeners) - len(senders & listeners),
             unused=True if at in idle else False if at in verdicts.used else None,
             encrypt=rule.encrypt,
+            networks=sorted((senders | listeners) & plant.networks.keys()),
+            unauthenticated=not plant.unmanaged.isdisjoint(senders | listeners),
         )

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from hopper.audit import networks
 from hopper.audit.model import Loosening
 from hopper.audit.plant import Plant
 from hopper.bundle import ROUTING_KINDS, UNLIMITED
@@ -13,14 +14,21 @@ from hopper.policy.services import ANY_PORT_REPLY
 from hopper.policy.stages import NAMES
 from hopper.protocol import ANY_PORT, address_text
 
-OPEN, BYPASS, STAGE, FORWARDER_STAGE, UNENCRYPTED, TUNNEL, WIDE, WIDE_REPLY, FORGEABLE, LEGACY, LINK, CELL = KINDS = (
-    *("open", "bypass", "stage", "forwarder_stage", "unencrypted", "unchecked_contents", "any_port", "any_port_reply"),
-    *("forgeable_group", "legacy", "link_port", "behind_delegate"),
+OPEN, BYPASS, STAGE, FORWARDER_STAGE, UNENCRYPTED = _OF_STATE = (
+    *("open", "bypass", "stage", "forwarder_stage", "unencrypted"),
 )
+FROM_INTERNET, TO_INTERNET, UNAUTHENTICATED, TUNNEL, WIDE, WIDE_REPLY = _OF_FLOWS = (
+    *("from_internet", "to_internet", "unauthenticated", "unchecked_contents", "any_port", "any_port_reply"),
+)
+UNMANAGED, FORGEABLE, LEGACY, LINK, CELL, SAME_PORT, NETWORK, FLOATING = _OF_HOSTS = (
+    *("unmanaged", "forgeable_group", "legacy", "link_port", "behind_delegate", "same_port", "network", "floating"),
+)
+KINDS = *_OF_STATE, *_OF_FLOWS, *_OF_HOSTS
 
 
 def find(plant: Plant) -> list[Loosening]:
     found = [*_stages(plant), *_unencrypted(plant), *_untagged(plant), *_shared_keys(plant)]
+    found += [*_of_hosts(plant), *_of_ends(plant)]
     for at, rule in plant.live.items():
         words = plant.wording.flows[at]
         names = list(dict.fromkeys(words.senders + words.receivers))
@@ -83,5 +91,36 @@ def _shared_keys(plant: Plant) -> Iterator[Loosening]:
         if group.forgeable:
             text = f"Each of the group's {len(group.members):,} members can pose as any sender to the others."
             yield Loosening(FORGEABLE, [group.name], text, None)
-    for delegate, devices in plant.cells.items():
-        yield Loosening(CELL, [delegate, *devices], "A delegate and its devices reach each other unchecked.", None)
+    for cell in plant.cells.values():
+        if cell.isolates:
+            text = "They share a port of their delegate, or may, and so reach each other unchecked."
+            yield from (Loosening(SAME_PORT, names, text, None) for names in cell.same_port)
+        else:
+            text = "A delegate and its devices reach each other unchecked, unless it has 'isolate: true'."
+            yield Loosening(CELL, [cell.delegate, *cell.members], text, None)
+
+
+def _of_hosts(plant: Plant) -> Iterator[Loosening]:
+    for name, host in plant.policy.hosts.items():
+        if host.unmanaged:
+            text = "It checks nothing, so whatever gets to it is taken in, and anyone can forge its address."
+            yield Loosening(UNMANAGED, [name], text, host.line)
+        elif host.is_network and name not in plant.revoked:
+            text = f"Whoever has or forges one of its {networks.size(plant.networks[name])} has all its flows."
+            yield Loosening(NETWORK, [name], text, host.line)
+        elif host.shared_by and name not in plant.revoked:
+            text = "Each half has the keys of the floating address at all times, and can use its flows."
+            yield Loosening(FLOATING, [name, *plant.floating[name]], text, host.line)
+
+
+def _of_ends(plant: Plant) -> Iterator[Loosening]:
+    world = {name for name, own in plant.networks.items() if networks.is_internet(own)}
+    for rule in plant.live.values() if world or plant.unmanaged else ():
+        senders, listeners = ({host.name for host in side} - plant.revoked for side in (rule.senders, rule.listeners))
+        for kind, ends, text in (
+            (FROM_INTERNET, senders & world, "Anyone on the internet can start it."),
+            (TO_INTERNET, listeners & world, "It can carry data to anyone on the internet."),
+            (UNAUTHENTICATED, (senders | listeners) & plant.unmanaged, "It has no tag to or from an unmanaged host."),
+        ):
+            if ends and senders and listeners:
+                yield Loosening(kind, sorted(ends), text, rule.line)

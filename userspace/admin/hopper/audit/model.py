@@ -20,9 +20,13 @@ class Finding:
 
 @dataclass(slots=True)
 class Zone:
+    """`below_enforce` counts devices only."""
+
     name: str
     devices: list[str]
     below_enforce: int
+    networks: list[str]
+    floating: list[str]
 
 
 @dataclass(slots=True)
@@ -36,10 +40,14 @@ class Conduit:
     lines: list[int]
     loosened: bool
     shared_delegates: list[str]
+    networks: list[str]
+    unauthenticated: bool
 
 
 @dataclass(slots=True)
 class Device:
+    """A machine, or with `shared_by` a floating address. An unmanaged host has no `stage`."""
+
     name: str
     zone: str
     roles: list[str]
@@ -48,10 +56,30 @@ class Device:
     via: list[str]
     port: str
     forwarder_class: str | None
-    stage: str
+    stage: str | None
     state: str | None
     line: int | None
     limits_replays: bool
+    open: bool
+    shared_by: list[str]
+    isolates: bool
+
+
+@dataclass(slots=True)
+class Network:
+    """`prefixes` are as they are cut, and `size` says in words how many addresses that leaves."""
+
+    name: str
+    zone: str
+    prefixes: list[str]
+    size: str
+    internet: bool
+    groups: list[str]
+    via: list[str]
+    port: str
+    stage: str
+    state: str | None
+    line: int
     open: bool
 
 
@@ -71,11 +99,16 @@ class Flow:
     pairs: int
     unused: bool | None
     encrypt: bool
+    networks: list[str]
+    unauthenticated: bool
 
 
 @dataclass(slots=True)
 class Reach:
-    """What falls within reach of one compromised device. `onward` includes `direct`."""
+    """What falls within reach of one compromised device, or of any machine in a `network`.
+
+    `onward` includes `direct`. Both count devices, and the networks are listed apart.
+    """
 
     name: str
     zone: str
@@ -86,6 +119,9 @@ class Reach:
     services: list[str]
     direct_names: list[str]
     zone_names: list[str]
+    network: bool
+    direct_networks: list[str]
+    onward_networks: list[str]
 
 
 @dataclass(slots=True)
@@ -155,3 +191,9 @@ class Audit:
     evidence: list[Evidence]
     unused: list[Unused]
     exceptions: list[Loosening]
+    networks: list[Network]
+
+    @property
+    def machines(self) -> int:
+        """The devices, without the floating addresses."""
+        return sum(not one.shared_by for one in self.devices)

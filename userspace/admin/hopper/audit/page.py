@@ -68,8 +68,8 @@ def _alike(reach: list[Reach]) -> list[tuple[list[str], Reach]]:
     """Devices of one zone that reach the same share a row."""
     rows: dict[object, tuple[list[str], Reach]] = {}
     for one in reach:
-        lists = one.through, one.services, one.direct_names, one.zone_names
-        rows.setdefault((one.zone, one.direct, one.onward, one.zones, *map(tuple, lists)), ([], one))[0].append(
-            one.name
-        )
+        lists = one.through, one.services, one.direct_names, one.zone_names, one.direct_networks, one.onward_networks
+        rows.setdefault((one.zone, one.network, one.direct, one.onward, one.zones, *map(tuple, lists)), ([], one))[
+            0
+        ].append(one.name)
     return list(rows.values())

@@ -80,8 +80,9 @@ def draw(audit: Audit) -> Picture:
     styles = {
         one.name: "lax" if one.stage != "enforce" or one.open else "behind" * bool(one.via) for one in audit.devices
     }
+    styles |= {one.name: "lax" if one.stage != "enforce" or one.open else "behind" for one in audit.networks}
     inside = {one.to_zone: len(one.lines) for one in conduits if one.from_zone == one.to_zone}
-    largest = max((len(zone.devices) for zone in zones), default=1)
+    largest = max([1, *(len(zone.devices) for zone in zones)])
 
     cards: dict[str, Card] = {}
     heights: dict[tuple[str, str], float] = {}
@@ -92,10 +93,11 @@ def draw(audit: Audit) -> Picture:
         card = cards[zone.name] = Card(zone, colour, *titles, "", y, 23, y + 11.5)
         card.bar = round(max(2, 70 * len(zone.devices) / largest), 1)
         if labelled:
-            notes = [plural(len(zone.devices), "device")]
+            counts = {"device": len(zone.devices), "network": len(zone.networks)}
+            notes = [plural(count, noun) for noun, count in counts.items() if count]
             notes += [f"{plural(inside[zone.name], 'flow')} inside"] if zone.name in inside else []
             card.title, card.note = _fit(zone.name, 205, 15), " · ".join(notes)
-            card.chips = _chips(zone.devices, styles, y + 34, card_width)
+            card.chips = _chips([*zone.networks, *zone.devices, *zone.floating], styles, y + 34, card_width)
             ports = [one.from_zone for one in crossing if one.to_zone == zone.name]
             # Arrows from above come in over the zone's own way out, and those from below under it.
             if zone.name in lanes:
@@ -132,7 +134,8 @@ def _fold(zones: list[Zone], conduits: list[Conduit]) -> tuple[list[Zone], list[
     kept = set(sorted(weight, key=weight.__getitem__, reverse=True)[: MAX_ZONES - 1])
     others = [zone for zone in zones if zone.name not in kept]
     devices = [name for zone in others for name in zone.devices]
-    rest = Zone(f"({len(others):,} other zones)", devices, sum(zone.below_enforce for zone in others))
+    networks, floating = ([name for zone in others for name in getattr(zone, key)] for key in ("networks", "floating"))
+    rest = Zone(f"({len(others):,} other zones)", devices, sum(one.below_enforce for one in others), networks, floating)
     zones = [*(zone for zone in zones if zone.name in kept), rest]
     merged: dict[tuple[str, str], list[Conduit]] = {}
     for one in conduits:

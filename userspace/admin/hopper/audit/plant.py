@@ -2,21 +2,22 @@
 
 import math
 import time
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 from hashlib import sha256
 
 from hopper.audit.wording import Wording
-from hopper.domain import Domain, strength
+from hopper.domain import Domain, strength, transitions, unchecked
 from hopper.policy import Policy, load
-from hopper.policy.brownfield.delegates import cells
-from hopper.policy.model import Rule
+from hopper.policy.model import Host, Networks, Rule
 from hopper.policy.stages import ENFORCE, Levels
 from hopper.state import State
 from hopper.state.reports import Sighting
 from hopper.state.survey import REVOKED, Row, survey
 from hopper.state.updates import stored_policy
 from hopper.util.errors import HopperError
+from hopper.util.prose import plural
 
 
 @dataclass
@@ -72,9 +73,45 @@ class Plant:
 
     @cached_property
     def revoked(self) -> set[str]:
-        """With the devices that have no delegate left."""
+        """With the devices that have no delegate left, and the floating addresses that have no half."""
         named = set(self.domain.revoked_nodes if self.domain else ())
-        return named | {host.name for host in self.policy.hosts.values() if named.issuperset(host.holders)}
+
+        def is_out(host: Host) -> bool:
+            if host.shared_by and all(map(is_out, host.shared_by)):
+                return True
+            return host.name in named or bool(host.via and named.issuperset(host.via))
+
+        return named | {host.name for host in self.policy.hosts.values() if is_out(host)}
+
+    @cached_property
+    def cutting(self) -> Networks:
+        barred = transitions.barred_under(self.domain, self.policy) if self.domain else {}
+        return Networks(self.policy.owners, self.policy.profiles, barred)
+
+    @cached_property
+    def networks(self) -> dict[str, list[bytes]]:
+        """Each one's prefixes."""
+        return {
+            name: [prefix for address in host.addresses for prefix in self.cutting.spelled(address)]
+            for name, host in self.policy.hosts.items()
+            if host.is_network
+        }
+
+    @cached_property
+    def floating(self) -> dict[str, list[str]]:
+        """Each such address's halves."""
+        return {name: one.shared_by for name, one in self.policy.profiles.items() if one.shared_by}
+
+    @cached_property
+    def unmanaged(self) -> set[str]:
+        return {name for name, host in self.policy.hosts.items() if host.unmanaged}
+
+    def counted(self, names: Iterable[str], noun: str) -> str:
+        """Networks and floating addresses apart from the machines, for which `noun` stands."""
+        named = set(names)
+        networks, floating = len(named & self.networks.keys()), len(named & self.floating.keys())
+        counts = {noun: len(named) - networks - floating, "network": networks, "floating address": floating}
+        return " and ".join(plural(count, word) for word, count in counts.items() if count)
 
     @cached_property
     def bypassed(self) -> set[str]:
@@ -87,17 +124,18 @@ class Plant:
 
     @cached_property
     def unguarded(self) -> set[str]:
-        """The hosts that take in whatever reaches them."""
+        """The managed hosts that take in whatever reaches them."""
         return {
             name
             for name, host in self.policy.hosts.items()
             if name not in self.revoked
+            and not host.shared_by
             and (self.levels.of_host(name) < ENFORCE or self.is_open(name) or self.bypassed.intersection(host.holders))
         }
 
     @cached_property
-    def cells(self) -> dict[str, list[str]]:
-        return {name: [one.name for one in found] for name, found in cells(self.policy.hosts.values()).items()}
+    def cells(self) -> dict[str, unchecked.Cell]:
+        return {cell.delegate: cell for cell in unchecked.cells_of(self.policy)}
 
     def state(self, name: str) -> str | None:
         """As `hopper status` has it. A device has that of its delegates."""

@@ -13,6 +13,7 @@ TABLES = {
     "zones": model.Zone,
     "conduits": model.Conduit,
     "devices": model.Device,
+    "networks": model.Network,
     "flows": model.Flow,
     "reach": model.Reach,
     "classes": model.ClassReach,

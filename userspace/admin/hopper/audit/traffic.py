@@ -2,15 +2,18 @@
 
 import math
 import struct
+from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
 from functools import lru_cache
 from typing import NamedTuple
 
 from hopper.audit import bits
+from hopper.audit.plant import Plant
 from hopper.packets import headers
 from hopper.policy import channels
-from hopper.policy.model import Host, Rule
+from hopper.policy.model import Host
+from hopper.policy.rules import address_pairs
 from hopper.policy.services import ANY_PORT_REPLY, SAME_PORT_REPLY, Service, openings
 from hopper.protocol import ANY_PORT, ENCRYPTED, ETHER_TYPE, ETHERNET, ICMP, ICMPV6, REPLY, TCP, UDP
 from hopper.traffic.capture import ETHERNET as ETHERNET_LINK
@@ -41,8 +44,9 @@ class Span(NamedTuple):
 class Usage:
     """For each rule, by its place, the services, senders and receivers that were used."""
 
-    def __init__(self, rules: dict[int, Rule]) -> None:
-        self._rules = rules
+    def __init__(self, plant: Plant) -> None:
+        self._rules = rules = plant.live
+        self._networks, self._masks = plant.cutting, _masks(plant)
         self.services: dict[int, set[Service]] = {at: set() for at in rules}
         self.senders: dict[int, set[str]] = {at: set() for at in rules}
         self.receivers: dict[int, set[str]] = {at: set() for at in rules}
@@ -59,8 +63,14 @@ class Usage:
         matched, first, last = 0, 0, 0
         for record in capture:
             first, last = min(first or record.nanoseconds, record.nanoseconds), max(last, record.nanoseconds)
-            matched += any([self._note(packet) for packet in _readings(record)])  # noqa: C419
+            matched += any([self._note(self._keyed(packet)) for packet in _readings(record)])  # noqa: C419
         return Span(capture.packets, matched, first / 1e9, last / 1e9)
+
+    def _keyed(self, packet: Packet) -> Packet:
+        if not self._networks.prefixes:
+            return packet
+        sender, receiver = map(self._networks.key_of, packet[:2])
+        return packet._replace(sender=sender, receiver=receiver)
 
     def _index(self, sides: Iterable[tuple[int, tuple[Host, ...]]]) -> dict[bytes, int]:
         found: dict[bytes, int] = {}
@@ -76,15 +86,27 @@ class Usage:
         self.seen.update(filter(None, (sender, receiver)))
         if not sender or not receiver or sender == receiver:
             return False
+        # A mirror port may show one direction only.
+        is_request, is_reply = self._request(packet), self._reply(packet)
+        for address in self._masks.get(packet.sender, ()) if is_request else ():
+            self._request(packet._replace(sender=address))
+        for address in self._masks.get(packet.receiver, ()) if is_reply else ():
+            self._reply(packet._replace(receiver=address))
+        return is_request or is_reply
+
+    def _request(self, packet: Packet) -> bool:
         matched = False
         for at in bits.members(self._from.get(packet.sender, 0) & self._to.get(packet.receiver, 0)):
             if used := [one for one in self._rules[at].services if _covers(one, packet.protocol, packet.port)]:
-                matched = self._use(at, used, sender, receiver)
-        # A mirror port may show one direction only.
+                matched = self._use(at, used, self._names[packet.sender], self._names[packet.receiver])
+        return matched
+
+    def _reply(self, packet: Packet) -> bool:
+        matched = False
         for at in bits.members(self._from.get(packet.receiver, 0) & self._heard_by.get(packet.sender, 0)):
             rule = self._rules[at]
             if used := [one for one in rule.services if _answers(one, rule.reply, packet)]:
-                matched = self._use(at, used, receiver, sender)
+                matched = self._use(at, used, self._names[packet.receiver], self._names[packet.sender])
         return matched
 
     def _use(self, at: int, services: list[Service], sender: str, receiver: str) -> bool:
@@ -92,6 +114,20 @@ class Usage:
         self.senders[at].add(sender)
         self.receivers[at].add(receiver)
         return True
+
+
+def _masks(plant: Plant) -> dict[bytes, list[bytes]]:
+    """A network's addresses and its gateway's, each under the other.
+
+    Masquerading needs a flow for both, and a capture shows only one, so a packet of either counts for both.
+    """
+    hosts, found = plant.policy.hosts, defaultdict(list)
+    for network in map(hosts.__getitem__, plant.networks):
+        for gateway in (hosts[name] for name in network.via if name in hosts):
+            for one, other in address_pairs(network, gateway):
+                found[one].append(other)
+                found[other].append(one)
+    return found
 
 
 def _covers(run: Service, protocol: int, port: int | None) -> bool:

@@ -36,7 +36,7 @@ def find(plant: Plant, captures: Sequence[Capture]) -> Verdicts:
         verdicts.evidence.append(Evidence(STATE, None, bool(plant.sent), _describe_state(plant)))
         verdicts.found += [(at, one) for at, rule in plant.live.items() if (one := _by_state(plant, rule))]
     if captures:
-        usage = Usage(plant.live)
+        usage = Usage(plant)
         spans = [usage.read(capture) for capture in captures]
         for capture, span in zip(captures, spans, strict=True):
             verdicts.evidence.append(Evidence(CAPTURE, capture.name, bool(span.matched), _describe_capture(span)))
@@ -82,7 +82,7 @@ def _by_state(plant: Plant, rule: Rule) -> Unused | None:
         return host.name in plant.revoked
 
     def unheard(host: Host) -> bool:
-        return revoked(host) or plant.sent.keys().isdisjoint(host.holders)
+        return revoked(host) or (not host.unmanaged and plant.sent.keys().isdisjoint(host.holders))
 
     def mute(host: Host) -> bool:
         return revoked(host) or not any(plant.sent.get(node) for node in host.holders)
@@ -95,8 +95,7 @@ def _by_state(plant: Plant, rule: Rule) -> Unused | None:
     checks = [("revoked", "Every {} is revoked.", revoked, sides)]
     if plant.sent:
         checks.append(("never_heard", "The controller has never heard from any {}.", unheard, sides))
-        # Only tagged packets are counted.
-        if all(plant.levels.of_host(host.name) >= TAG for _, hosts in sides for host in hosts):
+        if _is_counted(plant, rule):
             answered = rule.reply != NO_REPLY and all(service.protocol == TCP for service in rule.services)
             checks.append(("sent_nothing", "No {} has sent a tagged packet.", mute, sides[: 1 + answered]))
             checks.append(("passed_nothing", "No {} has passed a tagged packet.", deaf, sides[1:]))
@@ -105,6 +104,14 @@ def _by_state(plant: Plant, rule: Rule) -> Unused | None:
             if all(map(holds, hosts)):
                 return Unused(rule.line, STATE, kind, True, text.format(side), [host.name for host in hosts])
     return None
+
+
+def _is_counted(plant: Plant, rule: Rule) -> bool:
+    """Only tagged packets are: none of an unmanaged host, and none that stay behind one delegate."""
+    sending, receiving = ({node for host in side for node in host.holders} for side in (rule.senders, rule.listeners))
+    ends = (*rule.senders, *rule.listeners)
+    is_tagged = all(plant.levels.of_host(host.name) >= TAG and not host.unmanaged for host in ends)
+    return is_tagged and plant.cells.keys().isdisjoint(sending & receiving)
 
 
 def _describe_capture(span: Span) -> str:

@@ -38,6 +38,7 @@ def _duration(text: str) -> float:
 
 _POLICY = _option("file", metavar="POLICY", help="the policy file")
 _NODE = _option("node", metavar="NODE", type=_name, help="a host, forwarder or delegate")
+_REVOCABLE = _option("node", metavar="NODE", type=_name, help="a host, network, forwarder or delegate")
 _STATE = _option("--state", metavar="DIR", type=Path, required=True, help="the domain's state directory")
 _JSON = _flag("--json", "print JSON")
 _DRY_RUN = _flag("--dry-run", "show what would change, and write nothing")
@@ -128,7 +129,9 @@ COMMANDS: dict[str, tuple[str, str, list[Option]]] = {
         "why",
         "say whether one host may reach another, and what drops its packets",
         [
-            _option("sender", metavar="FROM", type=_name, help="a host, group or zone, or an address"),
+            _option(
+                "sender", metavar="FROM", type=_name, help="a host, network, group or zone, or an address or prefix"
+            ),
             _option("receiver", metavar="TO", type=_name, help="likewise, or a multicast group"),
             _option("service", metavar="SERVICE", type=_name, help="as in a policy: tcp/502, ping, or a name"),
             _option("--policy", metavar="FILE", help="ask this file, and not the policy that is in force"),
@@ -170,11 +173,15 @@ COMMANDS: dict[str, tuple[str, str, list[Option]]] = {
             _flag("--step", "take the next step now, without waiting for the nodes"),
         ],
     ),
-    "revoke": ("nodes", "shut a node out, and replace every key that it knew", [_NODE, _STATE, _JSON, _DRY_RUN, _WAIT]),
+    "revoke": (
+        "nodes",
+        "shut a node out, and replace every key that it knew",
+        [_REVOCABLE, _STATE, _JSON, _DRY_RUN, _WAIT],
+    ),
     "replace": (
         "nodes",
         "give a node's place to another machine",
-        [_NODE, _STATE, _JSON, _WAIT, _output("the new machine's enrolment (NODE.enrolment)")],
+        [_REVOCABLE, _STATE, _JSON, _WAIT, _output("the new machine's enrolment (NODE.enrolment)")],
     ),
     "bundle": (
         "keys",

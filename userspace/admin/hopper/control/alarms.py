@@ -11,7 +11,7 @@ from hopper.control.messages import REPAIRED, Drop
 from hopper.domain import Domain
 from hopper.protocol import TCP, UDP, Flow, address_text
 from hopper.state.reports import Sighting
-from hopper.state.samples import traffic_text
+from hopper.state.samples import may_be_masqueraded, traffic_text
 from hopper.traffic.drafting.known import is_fixed
 
 # Nodes report replays only of a flow that brings nothing else.
@@ -47,7 +47,8 @@ class Alarms:
             self._add_repair(node, drop, now)
             return
         # A node that asks for a flow which the policy has is only waiting for its bundle.
-        if drop.reason == "no_flow" and drop.flow and domain.permits(drop.flow):
+        is_waiting = drop.reason == "no_flow" and drop.flow and domain.permits(drop.flow)
+        if is_waiting and not (drop.flow and may_be_masqueraded(domain, node, drop.flow)):
             return
         flow = _describe(domain, drop.flow, drop.reason) if drop.flow else "other flows"
         alarm = drop.reason in ALARMING
@@ -82,13 +83,20 @@ class Alarms:
         return self._alarms if one.alarm else self._let_through if one.let_through else self._drops
 
     def _forget_noise(self, domain: Domain) -> None:
-        """Makes room for a tenth more. Scans and clients' ports go first, then flows that the policy has."""
+        """Makes room for a tenth more. A network's further clients go first, then scans and clients' ports.
+
+        After those go the flows that the policy has.
+        """
         flows = {key: flow for key, one in self._let_through.items() if (flow := one.claimed())}
         ports = Counter((key[:3], flow[:2]) for key, flow in flows.items())
+        by_use = sorted(flows, key=lambda key: self._let_through[key].packets)
+        busiest = {(key[:3], *map(domain.networks.key_of, flows[key][:2]), flows[key][2:]): key for key in by_use}
+        samples = set(busiest.values())
 
         def worth(key: tuple[str | bool, ...]) -> tuple[int, ...]:
-            if not (flow := flows.get(key)):
+            if key not in samples:
                 return ()
+            flow = flows[key]
             is_fixed_port = flow.protocol not in (TCP, UDP) or is_fixed(flow.protocol, flow.port)
             is_crowded = ports[key[:3], flow[:2]] > _PORTS_A_PAIR and (
                 not is_fixed_port or self._let_through[key].packets < 10

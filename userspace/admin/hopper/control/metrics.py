@@ -14,6 +14,7 @@ from prometheus_client import CollectorRegistry, MetricsHandler
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, InfoMetricFamily, Metric
 
 from hopper import __version__
+from hopper.domain import describe
 from hopper.state import State
 from hopper.state.survey import STATES, Row, survey
 from hopper.util.errors import HopperError
@@ -50,6 +51,8 @@ class _Collector:
             ("rekeying", "1 while a rekey is under way or waiting.", not domain.settled),
             ("trial", "1 while a policy awaits confirmation.", bool(domain.trial)),
             ("recovering", "1 while a restored state catches up.", bool(domain.recovery)),
+            ("unmanaged_hosts", "Hosts whose flows are unauthenticated.", len(describe.unmanaged_hosts(domain))),
+            ("networks", "Networks in the policy.", sum(bool(one.prefixes) for one in domain.profiles.values())),
         ):
             yield _family(name, purpose, {(): value})
         yield _family("nodes", "Nodes in each state.", {(state,): states[state] for state in STATES}, "state")

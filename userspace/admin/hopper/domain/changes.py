@@ -175,7 +175,10 @@ def _stages(old: Domain | None, new: Domain) -> Iterator[Change]:
 
     def levels(domain: Domain) -> dict[str, int]:
         goal = domain.rollout.goal
-        found = {f"host {name}": goal.of_host(name) for name in domain.addresses}
+        staged = (name for name in domain.addresses if not domain.profiles[name].unmanaged)
+        found = {
+            f"{'network' if domain.profiles[name].prefixes else 'host'} {name}": goal.of_host(name) for name in staged
+        }
         return found | {f"forwarder {name}": goal.of_transit(name) for name in domain.forwarders}
 
     was, now = (old.rollout.goal if old else Levels()).of_transit(DOMAIN), new.rollout.goal.of_transit(DOMAIN)

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
-from hopper.domain import abilities
+from hopper.domain import abilities, cutting
 from hopper.domain.changes import ADD, CHANGE, REMOVE, Change
 from hopper.domain.model import LEARN, Domain
 from hopper.domain.strength import EXPECTED, Strength
@@ -81,6 +81,8 @@ def rekey_status(domain: Domain) -> Iterator[str]:
         yield f"On trial: run 'hopper confirm' before {times.describe_moment(domain.trial.deadline)}, or it is undone."
     if domain.holding_up:
         yield f"The change of suite is held up: {abilities.describe(domain.holding_up)}."
+    if keyless := cutting.keyless(domain):
+        yield f"Until a rekey has cut the networks anew, some addresses of these have no keys: {names(keyless)}."
     if domain.step is None:
         if reasons := domain.rekey_reasons():
             yield f"A rekey is waiting: {', '.join(reasons)}."
@@ -103,7 +105,8 @@ def stage_status(domain: Domain) -> Iterator[str]:
     """Where the hosts and forwarders stand, unless all enforce and will go on doing so."""
 
     def census(levels: Levels) -> str:
-        counts = Counter(NAMES[levels.of_host(name)] for name in domain.addresses)
+        staged = (name for name in domain.addresses if not domain.profiles[name].unmanaged)
+        counts = Counter(NAMES[levels.of_host(name)] for name in staged)
         counts.update(NAMES[levels.of_transit(name)] for name in domain.forwarders)
         return ", ".join(f"{counts[stage]:,} at {stage}" for stage in LEVELS if counts[stage])
 
@@ -112,6 +115,11 @@ def stage_status(domain: Domain) -> Iterator[str]:
         yield f"Stages: {census(rollout.at)}; the controller moves them to {census(rollout.goal)}."
     elif rollout.at != Levels():
         yield f"Stages: {census(rollout.at)}. Below enforce, nothing is dropped."
+
+
+def unmanaged_hosts(domain: Domain) -> list[str]:
+    """Those that are not revoked."""
+    return sorted({domain.owners[address] for address in domain.unmanaged} - domain.shut_out)
 
 
 def _percent(chance: float) -> str:

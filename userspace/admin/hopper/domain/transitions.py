@@ -68,7 +68,7 @@ def update(old: Domain, policy: Policy, trial: Trial | None = None, rollout: Rol
         grants=policy.grants,
         encrypted=policy.encrypted,
         expiring=expiry.schedule(policy),
-        barred=_barred(old, policy),
+        barred=barred_under(old, policy),
     )
     # There is nothing to try out in a policy that changes nothing.
     new = replace(new, trial=None if new == old and not old.trial else trial)
@@ -85,7 +85,7 @@ def update(old: Domain, policy: Policy, trial: Trial | None = None, rollout: Rol
     return start_what_is_due(new)
 
 
-def _barred(old: Domain, policy: Policy) -> dict[bytes, str]:
+def barred_under(old: Domain, policy: Policy) -> dict[bytes, str]:
     """An address stays barred until the policy gives it to a host again."""
     revoked = (host for host in old.revoked_nodes if host in old.addresses and not old.profiles[host].prefixes)
     barred = old.barred | {address: host for host in revoked for address in old.addresses[host] if len(address) != 6}

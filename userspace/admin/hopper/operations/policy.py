@@ -170,6 +170,7 @@ def _skipping(old: Domain | None, new: Domain) -> Collection[str]:
     if not old:
         return ()
     hosts, forwarders = old.addresses.keys() & new.addresses.keys(), old.forwarders.keys() & new.forwarders.keys()
+    hosts = {name for name in hosts if not (old.profiles[name].unmanaged or new.profiles[name].unmanaged)}
     return stages.jumps(old.rollout.at, new.rollout.at, hosts, forwarders)
 
 

@@ -33,9 +33,9 @@ def observe(state: State, wait: float | None) -> Status:
         _await_everyone(state, wait)
     with state.transaction() as opened:
         domain = opened.outline()
-        # Whom the stages wait for depends on the flows, and so does what is not encrypted yet.
+        # Whom the stages wait for depends on the flows, and so does what is not encrypted or not tagged.
         may_have_gaps = domain.settings.parameters.sealed and not Readiness.of_domain(domain).complete
-        domain = opened.require() if domain.rollout.moving or may_have_gaps else domain
+        domain = opened.require() if domain.rollout.moving or may_have_gaps or domain.unmanaged else domain
         rows = survey(opened, domain, reports := state.reports())
     for row in rows:
         # The state assumes the oldest release until it hears better, and that is nothing to show.

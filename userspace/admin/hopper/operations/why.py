@@ -3,7 +3,7 @@
 import time
 from typing import NamedTuple
 
-from hopper.domain import Domain
+from hopper.domain import Domain, transitions
 from hopper.domain.encryption import Readiness
 from hopper.policy import Policy, load, parse
 from hopper.state import State
@@ -45,7 +45,8 @@ def ask(sender: str, receiver: str, service: str, policy: str | None, state: Sta
             domain, reports = opened.require(), state.reports()
             source, rows = opened.policy(domain.policy_digest), survey(opened, domain, reports)
     asked = load(policy, _LONG_AGO) if policy else parse(source, IN_FORCE, _LONG_AGO)
-    question, is_in_force = questions.read(asked, sender, receiver, service), asked.source == source
+    barred = transitions.barred_under(domain, asked) if domain else {}
+    question, is_in_force = questions.read(asked, sender, receiver, service, barred), asked.source == source
     expiry = Expiry(state.now() if state else time.time(), domain if is_in_force else None)
     verdict = judge(asked, question, expiry)
     readiness = Readiness.of_domain(domain) if domain and is_in_force else Readiness.of_policy(asked)
@@ -56,4 +57,4 @@ def ask(sender: str, receiver: str, service: str, policy: str | None, state: Sta
         regular = {row.node: row for row in rows if not row.spare}
         recency = Recency(domain, regular, state.log() if state.log_path.exists() else [], time.time())
         found = Diagnosis(domain, regular, question, recency, verdict.ended_early).conclude(reports.sightings)
-    return Answer(asked, question, verdict, secrecy.judge(now, question.asked, readiness), domain, is_in_force, found)
+    return Answer(asked, question, verdict, secrecy.judge(now, question, readiness), domain, is_in_force, found)

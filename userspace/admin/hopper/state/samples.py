@@ -1,5 +1,6 @@
 """The names of what a sample of a drop shows. userspace/node/base/reasons.c gives a node's tools the same ones."""
 
+from hopper.domain import Domain
 from hopper.policy.channels import Run
 from hopper.protocol import ETHERNET, ICMP, ICMPV6, TCP, UDP, Flow, is_group
 
@@ -36,6 +37,13 @@ def legacy_kind(flow: Flow) -> str | None:
     if protocol == UDP and port in (319, 320) and is_group(receiver):
         return "ptp"
     return _BY_PROTOCOL.get(protocol) or _BY_PORT.get((protocol, port))
+
+
+def may_be_masqueraded(domain: Domain, node: str, flow: Flow) -> bool:
+    """Whether a delegate reports it from an address of its own, which NAT may have put in place of a device's."""
+    profile = domain.profiles.get(node)
+    is_own = domain.owners.get(flow.sender) == node or bool(profile and profile.has(flow.sender))
+    return bool(profile and profile.outside and node in domain.devices and is_own)
 
 
 def service_text(flow: Flow) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator, Sequence
 
 
 def plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
+    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}{'es' if noun.endswith('ss') else 's'}"
 
 
 def names(listed: Collection[str], most: int = 20) -> str:

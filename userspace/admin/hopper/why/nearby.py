@@ -12,6 +12,7 @@ from hopper.traffic.drafting import known
 from hopper.why import legacy
 from hopper.why.finding import Finding
 from hopper.why.question import Question
+from hopper.why.sides import Side
 
 # The asked service has handed the port out, so the drop is a fault of that service.
 DATA_PORT = "data_port"
@@ -49,8 +50,14 @@ class Nearby:
 
     def _client_and_server(self, flow: Flow) -> tuple[str, str] | None:
         """As in the question, whichever of the two has sent this."""
-        sender, receiver = self._domain.name_of(flow.sender) or "", self._domain.name_of(flow.receiver) or ""
-        return next((pair for pair in ((sender, receiver), (receiver, sender)) if pair in self._hosts), None)
+        ways = (flow.sender, flow.receiver), (flow.receiver, flow.sender)
+        named = ((self._name(self._question.sender, one), self._name(self._question.receiver, to)) for one, to in ways)
+        return next((pair for pair in named if pair in self._hosts), None)
+
+    def _name(self, side: Side, address: bytes) -> str:
+        """Of a network, only the addresses that were asked about count."""
+        is_meant = self._domain.networks.key_of(address) in (address, side.key_of(address))
+        return (is_meant and self._domain.name_of(address)) or ""
 
     def _other_port(self, seen: Sighting, flow: Flow, client: str, server: str) -> Finding:
         from_server, broker = self._domain.name_of(flow.sender) == server, self._brokers.get(flow.protocol)
@@ -70,8 +77,8 @@ class Nearby:
 
     def _other_address(self, seen: Sighting, flow: Flow) -> Finding | None:
         """One end's own node refuses what it sends to the other end from an address that the policy lacks."""
-        peer = self._domain.name_of(flow.receiver)
-        if seen.reason != "no_flow" or flow.sender in self._domain.owners:
+        peer, owner = self._domain.name_of(flow.receiver), self._domain.name_of(flow.sender)
+        if seen.reason != "no_flow" or flow.sender in self._domain.owners or owner in self._domain.hosts_of(seen.node):
             return None
         if self._hosts.isdisjoint({(seen.node, peer), (peer, seen.node)}):
             return None

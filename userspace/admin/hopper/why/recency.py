@@ -51,7 +51,7 @@ class Recency:
             return None
         lacks_tag = seen.reason == "untagged" and self._domain.permits(flow)
         if lacks_tag and seen.let_through:
-            if not self.is_tagged(flow):
+            if not self.is_tagged(flow) and not self._domain.is_untagged(flow[:2]):
                 return "packets have no tags at the present stage"
             if any(seen.last < moment + _QUEUE_SECONDS for moment in self._moments(_OF_POLICY)):
                 return "they were let through while the stages or the policy were changing"
@@ -66,14 +66,20 @@ class Recency:
 
     def is_tagged(self, flow: Flow) -> bool:
         """Whether the stages call for tags on a flow that the policy has."""
-        level = self._staging.level(self._domain.owners[flow.sender])
-        return level >= TAG and not self._staging.unready([(flow.receiver, flow.sender)])
+        domain = self._domain
+        pair = domain.networks.key_of(flow.receiver), domain.networks.key_of(flow.sender)
+        if domain.is_untagged(pair) or pair[1] not in domain.owners:
+            return False
+        return self._staging.level(domain.owners[pair[1]]) >= TAG and not self._staging.unready([pair])
 
     def are_current(self, seen: Sighting, flow: Flow) -> bool:
         """Whether the node that reported, and those that send for the flow, have their latest bundles in force."""
-        sender = self._domain.owners.get(flow.sender)
+        sender = self._owner(flow.sender)
         holders = self._domain.holders(sender) if sender else []
-        return bool(holders or not sender) and all(map(self._is_current, (seen.node, *holders)))
+        return sender not in self._domain.shut_out and all(map(self._is_current, (seen.node, *holders)))
+
+    def _owner(self, address: bytes) -> str | None:
+        return self._domain.owners.get(self._domain.networks.key_of(address))
 
     def _is_current(self, node: str) -> bool:
         return node in self._rows and self._rows[node].state == CURRENT and not self._rows[node].open
@@ -89,5 +95,5 @@ class Recency:
         if node in domain.forwarders:
             if self._staging.transit_stage(node) != NAMES[ENFORCE]:
                 return True
-            hosts += [domain.owners[address] for address in flow[:2] if address in domain.owners]
+            hosts += filter(None, map(self._owner, flow[:2]))
         return any(self._staging.level(host) < ENFORCE for host in hosts)

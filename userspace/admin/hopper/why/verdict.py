@@ -1,26 +1,23 @@
 """What a policy says to a question."""
 
 import json
-import math
 import re
 from dataclasses import dataclass, field
 
-import yaml
-
-from hopper.policy import Policy, PolicyError, channels, document, parse, values
+from hopper.policy import Policy, channels, document, values
 from hopper.policy.channels import NONE, Grants, Run
 from hopper.policy.loader import sections
 from hopper.policy.model import Host, Rule
 from hopper.policy.problems import Log
-from hopper.policy.rules import granted_by, is_tunnel
+from hopper.policy.rules import granted_by
 from hopper.policy.services import openings
 from hopper.policy.stages import ENFORCE, NAMES
-from hopper.protocol import ETHERNET, ICMP, ICMPV6, REPLY, UDP, address_text, is_group
+from hopper.protocol import ETHERNET, ICMP, ICMPV6, REPLY, UDP
 from hopper.util import prose, times
+from hopper.why import brownfield, proposal
 from hopper.why.expiry import EARLY, EARLY_REMEDY, Expiry
-from hopper.why.question import ROUTING, Question, Side
+from hopper.why.question import ROUTING, Question
 
-_MEMBERS, _DELEGATE = "ITS-MEMBERS", "ITS-DELEGATE"
 # Only the rules that admit all of a service. The others also look at addresses, TTL or contents.
 _WHOLLY_LEGACY = {
     "icmp-errors": channels.pack([Run(ICMP, 0, 3, 3), Run(ICMP, 0, 11, 12), Run(ICMPV6, 0, 1, 4)]),
@@ -59,7 +56,7 @@ def judge(policy: Policy, question: Question, expiry: Expiry) -> Verdict:
     verdict, left = Verdict(), dict(question.asked)
     expired = [rule for rule in policy.rules if expiry.has_ended(rule)]
     verdict.rules = _granting([rule for rule in policy.rules if rule not in expired], question.asked, left)
-    verdict.legacy = [kind for kind in policy.settings.legacy if _take_legacy(policy, kind, left)]
+    verdict.legacy = [kind for kind in policy.settings.legacy if _take_legacy(policy, question, kind, left)]
     unable = []
     for sender, receiver in question.host_pairs:
         pairs = question.asked_of(sender, receiver)
@@ -68,16 +65,24 @@ def judge(policy: Policy, question: Question, expiry: Expiry) -> Verdict:
         if not pairs or (question.framed and all(len(pair[0]) != 6 for pair in pairs)):
             verdict.missing[sender.name, receiver.name] = question.word
             unable.append((sender, receiver))
+    verdict.notes = [*question.sender.remarks, *question.receiver.remarks]
     if verdict.missing:
         unwritten = dict(left)
         early = _granting(list(filter(expiry.is_early, expired)), left, unwritten)
         verdict.ended_early = {pair: channels.difference(left[pair], unwritten[pair]) for pair in left if early}
         needs_flow = (unable or any(unwritten.values())) and not (question.sender.router or question.receiver.router)
-        verdict.additions = _additions(question) if needs_flow else {}
-        verdict.notes = [] if unable or not verdict.additions else _objections(policy, verdict.additions)
+        verdict.additions = proposal.additions(question, verdict.missing) if needs_flow else {}
+        if verdict.additions and not unable:
+            verdict.notes = [*proposal.objections(policy, verdict.additions), *verdict.notes]
+            verdict.notes += proposal.caveats(question)
         verdict.notes += [_ending(rule, expiry) for rule in _granting(expired, left, dict(left))]
         verdict.notes += [*_near_misses(policy, question, expired, left), *_loopholes(policy, question, left)]
-    if unable:
+    denied = [pair for pair in question.host_pairs if any(left[one] for one in question.asked_of(*pair))]
+    verdict.notes += brownfield.notes(policy, question, denied)
+    if unable and question.framed and (odd := [host.name for host in unable[0] if host.is_network or host.shared_by]):
+        verdict.additions = {}
+        verdict.notes.insert(0, f"That goes between MAC addresses, and {odd[0]} can have none; name single hosts.")
+    elif unable:
         lack = "a 'mac'" if question.framed else "an address of a family that carries it"
         verdict.notes.insert(0, f"First give both {unable[0][0].name} and {unable[0][1].name} {lack}.")
     return verdict
@@ -113,51 +118,14 @@ def _granting(rules: list[Rule], asked: Grants, left: Grants) -> list[Rule]:
     return found
 
 
-def _take_legacy(policy: Policy, kind: str, left: Grants) -> bool:
+def _take_legacy(policy: Policy, question: Question, kind: str, left: Grants) -> bool:
     number = int(kind.removeprefix("ether/"), 16) if kind.startswith("ether/") else None
     admitted = channels.pack([Run(ETHERNET, 0, number, number)]) if number else _WHOLLY_LEGACY.get(kind, NONE)
     senders, before = policy.settings.legacy_senders.get(kind), dict(left)
     for pair in before:
-        if senders is None or pair[1] in senders:
+        if senders is None or all(one in senders for one in question.sender.spelled(pair[1])):
             left[pair] = channels.difference(left[pair], admitted)
     return left != before
-
-
-def _additions(question: Question) -> dict[str, list[str]]:
-    def line(value: object) -> str:
-        return yaml.safe_dump(
-            value, default_flow_style=True, allow_unicode=True, sort_keys=False, width=math.inf
-        ).strip()
-
-    found: dict[str, list[str]] = {}
-    for side in (question.sender, question.receiver):
-        if side.stranger:
-            section, entry = _entry_for(side)
-            found.setdefault(section, []).append(f"{side.word}: {line(entry)}")
-    flow = {"from": question.sender.word, "to": question.receiver.word, "services": [question.word]}
-    unchecked = {"contents": "unchecked"} if any(map(is_tunnel, question.services)) else {}
-    return found | {"flows": [f"- {line(flow | unchecked)}"]}
-
-
-def _objections(policy: Policy, additions: dict[str, list[str]]) -> list[str]:
-    text = "".join(f"{section}:\n" + "".join(f"  {line}\n" for line in lines) for section, lines in additions.items())
-    if _MEMBERS in text or _DELEGATE in text:
-        return ["Fill in the names in capitals."]
-    try:
-        parse(policy.source, policy.file, 0, text.encode())
-    except PolicyError as error:
-        return [f"But 'hopper check' would then say: {note.message}." for note in error.notes[:3]]
-    return []
-
-
-def _entry_for(side: Side) -> tuple[str, dict[str, object]]:
-    address = side.hosts[0].addresses[0]
-    text = address_text(address)
-    if address == b"\xff" * 4:
-        return "multicast", {"broadcast": text, "members": [_MEMBERS]}
-    if is_group(address):
-        return "multicast", {"address": text, "members": [_MEMBERS]}
-    return "hosts", {"mac": text, "via": _DELEGATE} if len(address) == 6 else {"addresses": [text]}
 
 
 def _ending(rule: Rule, expiry: Expiry) -> str:
@@ -184,7 +152,10 @@ def _near_misses(policy: Policy, question: Question, expired: list[Rule], left: 
 def _routing_advice(policy: Policy, question: Question, kind: str) -> str:
     if kind in policy.settings.legacy:
         return f"The legacy rule {kind!r} admits it untagged, but only from the senders under its 'from'."
-    entry = f"{{kind: {kind}, from: [{question.sender.word}]}}"
+    side = question.sender
+    # A legacy rule cannot name a network.
+    sender = (side.place if side.address else "ITS-ADDRESSES") if side.parts else side.word
+    entry = f"{{kind: {kind}, from: [{sender}]}}"
     return f"Routing should not depend on keys, so admit it with {entry} under legacy."
 
 
@@ -205,8 +176,6 @@ def _loopholes(policy: Policy, question: Question, left: Grants) -> list[str]:
     if controller and question.receiver.word == controller.host and channels.permitted(lacking, control):
         notes.append("hopperd's own packets to the controller have keys of their own, and need no flow.")
     denied = [pair for pair in question.host_pairs if any(left[one] for one in question.asked_of(*pair))]
-    if shared := {name for sender, receiver in denied for name in sender.via if name in receiver.via}:
-        notes.append(f"Behind {prose.names(shared)}, devices reach each other unchecked all the same.")
     if lax := {host.name: level(host) for _, host in denied if host.name in policy.hosts and level(host) != ENFORCE}:
         notes.append(f"At the stage {NAMES[min(lax.values())]}, {prose.names(lax)} still accepts it.")
     return notes

@@ -24,7 +24,8 @@ def report(
         warnings.append(f"warning: {file} is not the policy in force; leave it out to report on that one")
     counts = Counter(one.severity for one in audit.findings)
     found = ", ".join(f"{counts[severity]} {severity}" for severity in SEVERITIES if counts[severity]) or "none"
-    sizes = f"{plural(len(audit.devices), 'device')}, {plural(len(audit.flows), 'flow')}"
+    networks = f"{plural(len(audit.networks), 'network')}, " * bool(audit.networks)
+    sizes = f"{plural(audit.machines, 'device')}, {networks}{plural(len(audit.flows), 'flow')}"
     data = _data(audit) | {"files": list(map(str, written))}
     return Result([f"Wrote {output}: {sizes}. Findings: {found}."], data, warnings)
 

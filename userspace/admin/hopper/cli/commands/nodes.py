@@ -12,6 +12,13 @@ from hopper.util.prose import names
 
 _ADVICE = "On the node, run 'hopperctl enrol FILE' and start hopperd. Then delete every copy of the file."
 _UNDONE = "warning: the policy that was on trial is undone; apply it again"
+_MACHINE_REPLACED = "The machine that was {node} is out, at serial {serial}."
+_NEW_KEYS = "{node} gets new keys, at serial {serial}, and its flows may stop until the rekey has switched."
+_REPLACED = {
+    exposure.NETWORK: f"{_NEW_KEYS} That shuts out no machine in the network.",
+    exposure.FLOATING: f"{_NEW_KEYS} To shut out a machine that shares it, replace that one.",
+    exposure.UNMANAGED: "{node} is admitted, at serial {serial}. It has no keys, so this shuts out no machine.",
+}
 
 
 def enrol(nodes: list[str], state: State, output: Path | None, everyone: bool, again: bool) -> Result:
@@ -42,19 +49,21 @@ def revoke(node: str, state: State, dry_run: bool, wait: float | None) -> Result
         result.lines.append(f"  from the controller, unless they are heard from during the rekey: {names(stranded)}")
     if not (found.peers or found.root_keys or found.behind or stranded):
         result.lines.append("  nobody")
+    result.lines += exposure.limits(node, found)
     if dry_run:
         return Result([*result.lines, "Nothing was written."], result.data)
     result.lines += [f"Revoked {node}, at serial {domain.serial}.", *describe.rekey_status(domain)]
-    if domain.settings.controller and not found.via:
+    if domain.settings.controller and found.kind == exposure.NODE:
         result.lines.append("The control keys change too. Issue spares again, and take a new backup.")
     return delivery(result, state, domain, wait)
 
 
 def replace(node: str, state: State, output: Path | None, wait: float | None) -> Result:
     domain, found, undid_trial, _, written = replace_node(node, state, output)
-    lines = [f"The machine that was {node} is out, at serial {domain.serial}."]
+    lines = [_REPLACED.get(exposure.kind_of(domain, node), _MACHINE_REPLACED).format(node=node, serial=domain.serial)]
     if found and found.partners:
-        lines.append(f"For the devices that {names(found.partners)} also serves, only the rekey shuts it out.")
+        shared = "addresses" if found.floating else "devices"
+        lines.append(f"For the {shared} that {names(found.partners)} also serves, only the rekey shuts it out.")
     if written:
         lines += [f"Wrote {written[node]} for the new one.", _ADVICE]
     lines += describe.rekey_status(domain)

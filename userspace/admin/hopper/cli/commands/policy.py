@@ -5,12 +5,11 @@ from dataclasses import asdict
 
 from hopper.cli.commands import Result, summary
 from hopper.cli.commands.delivery import delivery
-from hopper.domain import Domain, changes, describe, encryption
+from hopper.domain import Domain, changes, describe, encryption, unchecked
 from hopper.domain.encryption import Readiness
 from hopper.domain.strength import Strength
 from hopper.operations.policy import apply_policy, check_policy, confirm_trial, undo_trial
 from hopper.policy import Note, Policy, channels
-from hopper.policy.brownfield.delegates import cells
 from hopper.policy.schema import policy_schema
 from hopper.state import State
 from hopper.util import prose, times
@@ -19,8 +18,10 @@ from hopper.util.clock import BEHIND_SECONDS
 
 def check(file: str) -> Result:
     policy, plan, gaps = check_policy(file)
+    networks = sum(host.is_network for host in policy.hosts.values())
     counts = {
-        "hosts": len(policy.hosts),
+        "hosts": len(policy.hosts) - networks,
+        "networks": networks,
         "forwarders": len(policy.forwarders),
         "rules": len(policy.rules),
         "flows": sum(map(channels.count, policy.grants.values())),
@@ -28,24 +29,30 @@ def check(file: str) -> Result:
     }
     said = {key: prose.plural(count, key.removesuffix("s")) for key, count in counts.items()}
     encrypted = sum(map(channels.count, policy.encrypted.values()))
+    ends = said["hosts"] + f", {said['networks']}" * bool(networks)
     lines = [
-        f"Domain {policy.domain} is valid: {said['hosts']}, {said['forwarders']}, "
+        f"Domain {policy.domain} is valid: {ends}, {said['forwarders']}, "
         f"{said['rules']} making {said['flows']}, {said['tests']} passed.",
         f"Crypto: {changes.describe_crypto(policy.settings.parameters)}.",
         *[f"To be encrypted: {encrypted:,} of the {said['flows']}."] * bool(encrypted),
         *encryption.describe(gaps),
         *describe.strength(plan),
     ]
-    unchecked = {
-        name: sorted(one.name for one in devices) for name, devices in sorted(cells(policy.hosts.values()).items())
-    }
-    if unchecked:
-        lines += ["", "Behind a delegate, devices reach each other and the delegate unchecked:"]
-        lines += [f"  {name}: {prose.names(devices, 200)}" for name, devices in unchecked.items()]
+    cells, untagged = sorted(unchecked.cells_of(policy)), unchecked.flows_of_policy(policy, policy.grants)
+    unmanaged = sorted(name for name, host in policy.hosts.items() if host.unmanaged)
+    for part in (list(unchecked.describe_unmanaged(unmanaged, untagged)), list(unchecked.describe_cells(cells))):
+        lines += ["", *part] if part else []
     data = {"domain": policy.domain, **counts, **asdict(policy.settings.parameters), "strength": asdict(plan)}
     data |= {"encrypted": encrypted, "unencrypted": [gap.as_json() for gap in gaps]}
-    data["unchecked"] = [{"delegate": name, "devices": devices} for name, devices in unchecked.items()]
+    data |= {"unmanaged": unmanaged, "unauthenticated": [one.as_json() for one in untagged]}
+    data["unchecked"] = [_cell_as_json(cell) for cell in cells if cell.unchecked]
     return Result(lines, data, _warnings(policy, plan))
+
+
+def _cell_as_json(cell: unchecked.Cell) -> dict[str, object]:
+    devices = sorted({name for names in cell.unchecked for name in names} - {cell.delegate})
+    same_port = list(map(sorted, cell.same_port))
+    return {"delegate": cell.delegate, "devices": devices, "isolate": cell.isolates, "same_port": same_port}
 
 
 def schema() -> Result:
@@ -94,6 +101,8 @@ def apply(
         result.lines += [f"Domain {new.name} is unchanged, at serial {new.serial}.", *describe.rekey_status(new)]
     gaps = Readiness.of_domain(new).gaps(new.encrypted)
     result.lines += [*describe.stage_status(new), *encryption.describe(gaps)]
+    untagged = unchecked.flows_of_domain(new)
+    result.lines += unchecked.describe_unmanaged(describe.unmanaged_hosts(new), untagged)
     result.data = {
         **summary(new),
         "dry_run": dry_run,
@@ -102,6 +111,7 @@ def apply(
         "rekey_started": reasons,
         "strength": asdict(plan),
         "unencrypted": [gap.as_json() for gap in gaps],
+        "unauthenticated": [one.as_json() for one in untagged],
     }
     return result if dry_run or old is None else delivery(result, state, new, wait)
 

@@ -6,22 +6,30 @@ from typing import Any
 
 from hopper.cli.commands import Result, summary
 from hopper.cli.commands.delivery import NOTHING_TO_AWAIT
-from hopper.domain import Domain, describe, encryption
+from hopper.domain import Domain, describe, encryption, unchecked
 from hopper.domain.staging import Staging
 from hopper.operations.status import observe
 from hopper.policy.stages import NAMES
+from hopper.protocol import address_text
 from hopper.state import State, recovery
 from hopper.state.reports import Sighting
 from hopper.state.survey import SILENT, UNHEARD, Row
 from hopper.util import prose, times
 
 _SIGHTINGS_SHOWN = 10
+# For each list of what is no node: the field that has its name, and what people call them.
+_KINDS = {
+    "devices": ("device", "devices"),
+    "networks": ("network", "networks"),
+    "floating": ("host", "floating addresses"),
+    "unmanaged": ("host", "unmanaged hosts"),
+}
 
 
 def status(state: State, wait: float | None) -> Result:
     domain, rows, late, gaps, running, heard = observe(state, wait)
     exposed = sorted({row.node for row in rows if row.open})
-    devices = _devices(domain, exposed)
+    served, untagged = _served(domain, exposed), unchecked.flows_of_domain(domain)
     sightings = sorted(heard.sightings, key=lambda one: -one.last)
     alarms, drops = ([one for one in sightings if one.alarm == alarm] for alarm in (True, False))
     controller = "running" if running else "not running" if domain.settings.controller else "not in the policy"
@@ -33,6 +41,7 @@ def status(state: State, wait: float | None) -> Result:
         lines.append(f"OPEN, so that packets get past the checks at any stage: {prose.names(exposed)}.")
     lines += [f"Restored, and waiting for {obstacle}." for obstacle in recovery.obstacles(domain)]
     lines += [*describe.rekey_status(domain), *describe.stage_status(domain), *encryption.describe(gaps)]
+    lines += unchecked.describe_unmanaged(describe.unmanaged_hosts(domain), untagged)
     if late:
         lines.append(f"The next stage waits until these are enrolled and current: {prose.names(late)}.")
     lines.append("")
@@ -40,8 +49,13 @@ def status(state: State, wait: float | None) -> Result:
         lines.insert(2, f"The next flow expires at {times.describe_moment(domain.next_expiry)}.")
     header = "node", "state", "stage", "serial", "epoch", "release", "last contact", "drops", "would drop"
     lines += prose.table(header, list(map(_cells, rows)))
-    if revoked := [one["device"] for one in devices if one["revoked"]]:
-        lines.append(f"Revoked devices: {prose.names(revoked)}")
+    for kind, (key, title) in _KINDS.items():
+        if revoked := [one[key] for one in served[kind] if one["revoked"]]:
+            lines.append(f"Revoked {title}: {prose.names(revoked)}")
+    barred = [{"address": address_text(address), "host": host} for address, host in sorted(domain.barred.items())]
+    if barred and served["networks"]:
+        addresses = [f"{one['address']} ({one['host']})" for one in barred]
+        lines.append(f"Kept out of every network, since their hosts were revoked: {prose.names(addresses)}")
     lines += [f"{row.name}: {row.problem}" for row in rows if row.problem]
     if heard.dropped:
         lines.append(f"The controller itself has dropped: {_counts(heard.dropped)}")
@@ -54,7 +68,9 @@ def status(state: State, wait: float | None) -> Result:
         "unencrypted": [gap.as_json() for gap in gaps],
         "upgrade": sorted({one.node for one in domain.unable}),
         "open": exposed,
-        "devices": devices,
+        **served,
+        "unauthenticated": [one.as_json() for one in untagged],
+        "barred": barred,
         "nodes": list(map(asdict, rows)),
         "alarms": [one.as_json() for one in alarms],
         "drops": [one.as_json() for one in drops],
@@ -66,14 +82,23 @@ def status(state: State, wait: float | None) -> Result:
     return Result(lines, data, warnings)
 
 
-def _devices(domain: Domain, exposed: list[str]) -> list[dict[str, Any]]:
-    staging = Staging(domain)
-    return [
-        {"device": name, "via": one.via, "stage": NAMES[staging.level(name)], "revoked": name in domain.revoked_nodes}
-        | {"open": any(node in exposed for node in one.via)}
-        for name, one in sorted(domain.profiles.items())
-        if one.via
-    ]
+def _served(domain: Domain, exposed: list[str]) -> dict[str, list[dict[str, Any]]]:
+    staging, found = Staging(domain), {kind: list[dict[str, Any]]() for kind in _KINDS}
+    for name in sorted(domain.profiles.keys() - domain.nodes.keys()):
+        one, revoked = domain.profiles[name], name in domain.revoked_nodes
+        addresses = [address_text(prefix) for at in domain.addresses[name] for prefix in domain.spelled(at)]
+        is_open = any(node in exposed for node in one.via)
+        entry = {"via": one.via, "stage": NAMES[staging.level(name)], "revoked": revoked, "open": is_open}
+        if one.unmanaged:
+            found["unmanaged"].append({"host": name, "addresses": addresses, "revoked": revoked})
+        elif one.shared_by:
+            halves = {"shared_by": one.shared_by, "holders": domain.holders(name)}
+            found["floating"].append({"host": name, "addresses": addresses, **halves, **entry})
+        elif one.prefixes:
+            found["networks"].append({"network": name, "prefixes": addresses, **entry})
+        else:
+            found["devices"].append({"device": name, **entry})
+    return found
 
 
 def _ago(moment: float | None) -> str:

@@ -22,6 +22,7 @@ def why(sender: str, receiver: str, service: str, policy: str | None, state: Sta
     result = _answer(asked, question, verdict)
     result.lines += found.lines
     result.data |= {"encrypted": found.encrypted, "unencrypted": [gap.as_json() for gap in found.gaps]}
+    result.data["unauthenticated"] = [one.as_json() for one in found.unauthenticated]
     if not state or not domain:
         return result
     if not is_in_force:
