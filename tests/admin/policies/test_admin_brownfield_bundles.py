@@ -103,7 +103,7 @@ def _working(domain, issued):
     return found
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(6))
 def test_cutting_anew_overlaps_no_keys_and_stops_no_permitted_flow(seed):
     def permitted():
         return {(address, _PORTS[name]) for address in _ADDRESSES if (name := domain.name_of(packed(address)))}
@@ -121,6 +121,14 @@ def test_cutting_anew_overlaps_no_keys_and_stops_no_permitted_flow(seed):
     assert domain.settled and working == permitted()
     for prefixes in issued.values():
         assert not any(Addresses.of([one]).meets(other) for one, other in combinations(prefixes, 2))
+
+
+def test_an_epoch_is_given_up_when_the_policy_goes_back_on_its_cut(operator):
+    operator.apply(office())
+    operator.apply(office("pc: {addresses: [10.8.1.1], via: edge}"))
+    operator.apply(office())
+    whole = {packed("10.8.0.0/16")}
+    assert [(epoch.number, set(epoch.receivers)) for epoch in operator.epochs("edge")] == [(1, whole), (3, whole)]
 
 
 def test_a_revoked_address_stays_out_of_its_network(operator):

@@ -1,12 +1,23 @@
-"""The addresses that wait for a rekey, because the epoch in use has the networks cut differently."""
+"""The addresses that have no keys in an epoch, because it has the networks cut differently."""
 
-from hopper.domain.model import Domain
+from hopper.domain.model import LEARN, Domain, Epoch
 from hopper.util.prefixes import Addresses
 
 
 def keyless(domain: Domain) -> dict[str, Addresses]:
-    """By the host or network that the policy gives them to."""
-    epoch = next(epoch for epoch in domain.epochs if epoch.number == domain.sending)
+    """In the epoch that senders use, by the host or network that the policy gives them to."""
+    return _keyless_in(domain, next(epoch for epoch in domain.epochs if epoch.number == domain.sending))
+
+
+def switch_would_lose_keys(domain: Domain) -> bool:
+    """It would if the policy has gone back on a cut since the epoch that is being learned was made."""
+    if domain.step != LEARN:
+        return False
+    now, then = (_keyless_in(domain, epoch) for epoch in domain.epochs)
+    return any(lacking - now.get(name, Addresses()) for name, lacking in then.items())
+
+
+def _keyless_in(domain: Domain, epoch: Epoch) -> dict[str, Addresses]:
     found: dict[str, Addresses] = {}
     for name in domain.addresses if epoch.prefixes or domain.networks.prefixes else ():
         own = domain.addresses[name] if domain.holders(name) else []

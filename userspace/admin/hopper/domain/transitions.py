@@ -7,7 +7,7 @@ from dataclasses import replace
 from hashlib import sha256
 
 from hopper import bundle
-from hopper.domain import expiry, meaning, unmanaged
+from hopper.domain import cutting, expiry, meaning, unmanaged
 from hopper.domain.model import LEARN, RETIRE, SWITCH, Domain, Epoch, Trial
 from hopper.keys import control_keys, keyplan, subsets
 from hopper.keys.keyplan import Distribution, Plan
@@ -185,8 +185,8 @@ def next_step_refuses(domain: Domain) -> bool:
 def start_what_is_due(domain: Domain) -> Domain:
     if domain.trial or domain.recovery:
         return domain
-    if domain.rekey_is_due:
-        # Nobody has switched to a stalled epoch, so it can be given up. Its number is not used again.
+    if domain.rekey_is_due or cutting.switch_would_lose_keys(domain):
+        # Nobody has switched to a stalled or miscut epoch, so it can be given up. Its number is not used again.
         make = _epoch_as_before if domain.holding_up else new_epoch
         domain = replace(domain, epochs=[domain.epochs[0], make(domain, domain.epochs[-1].number + 1)])
     control, settings = domain.control, domain.settings

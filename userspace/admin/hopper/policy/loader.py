@@ -111,6 +111,7 @@ def _read(source: bytes, now: float, additions: bytes, is_new: bool, log: Log) -
     floating.check(hosts, levels, log)
     owners = {address: name for name, host in hosts.items() for address in host.addresses}
     prefixes = networks.cut(hosts.values(), chain(owners, groups, *addresses.values()), log)
+    log.stop_on_errors()
     connections = profiles(hosts, forwarders, delegates, addresses, settings.controller, prefixes, rules, log)
     cutting = Networks({at: name for at, name in owners.items() if name in prefixes}, connections)
     stage_settings.check_flows(rules, levels, log)
