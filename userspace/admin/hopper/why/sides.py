@@ -67,7 +67,7 @@ def surrounding(policy: Policy, addresses: Addresses) -> list[Host]:
 def cut_out(policy: Policy, host: Host) -> Iterator[str]:
     """Of the networks that would have its addresses, were it not listed."""
     own = Addresses.of(prefix for address in host.addresses for prefix in policy.networks.spelled(address))
-    if around := [one.name for one in surrounding(policy, own) if one.name != host.name]:
+    if around := [one.name for one in surrounding(policy, own) if one.name != host.name and own - one.excepted]:
         yield f"{host.name} is listed by itself, so it is cut out of {prose.names(around)}, whose flows leave it out."
 
 

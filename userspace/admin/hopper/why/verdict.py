@@ -57,11 +57,12 @@ def judge(policy: Policy, question: Question, expiry: Expiry) -> Verdict:
     expired = [rule for rule in policy.rules if expiry.has_ended(rule)]
     verdict.rules = _granting([rule for rule in policy.rules if rule not in expired], question.asked, left)
     verdict.legacy = [kind for kind in policy.settings.legacy if _take_legacy(policy, question, kind, left)]
-    unable = []
+    unable, denied = [], []
     for sender, receiver in question.host_pairs:
         pairs = question.asked_of(sender, receiver)
         if lacking := channels.union(*(left[pair] for pair in pairs)):
             verdict.missing[sender.name, receiver.name] = channels.describe(lacking)
+            denied.append((sender, receiver))
         if not pairs or (question.framed and all(len(pair[0]) != 6 for pair in pairs)):
             verdict.missing[sender.name, receiver.name] = question.word
             unable.append((sender, receiver))
@@ -76,8 +77,7 @@ def judge(policy: Policy, question: Question, expiry: Expiry) -> Verdict:
             verdict.notes = [*proposal.objections(policy, verdict.additions), *verdict.notes]
             verdict.notes += proposal.caveats(question)
         verdict.notes += [_ending(rule, expiry) for rule in _granting(expired, left, dict(left))]
-        verdict.notes += [*_near_misses(policy, question, expired, left), *_loopholes(policy, question, left)]
-    denied = [pair for pair in question.host_pairs if any(left[one] for one in question.asked_of(*pair))]
+        verdict.notes += [*_near_misses(policy, question, expired, left), *_loopholes(policy, question, left, denied)]
     verdict.notes += brownfield.notes(policy, question, denied)
     if unable and question.framed and (odd := [host.name for host in unable[0] if host.is_network or host.shared_by]):
         verdict.additions = {}
@@ -159,7 +159,7 @@ def _routing_advice(policy: Policy, question: Question, kind: str) -> str:
     return f"Routing should not depend on keys, so admit it with {entry} under legacy."
 
 
-def _loopholes(policy: Policy, question: Question, left: Grants) -> list[str]:
+def _loopholes(policy: Policy, question: Question, left: Grants, denied: list[tuple[Host, Host]]) -> list[str]:
     """Ways in which what the policy denies may arrive all the same."""
 
     def level(host: Host) -> int:
@@ -175,7 +175,6 @@ def _loopholes(policy: Policy, question: Question, left: Grants) -> list[str]:
     control = channels.pack([Run(UDP, 0, controller.port, controller.port)]) if controller else NONE
     if controller and question.receiver.word == controller.host and channels.permitted(lacking, control):
         notes.append("hopperd's own packets to the controller have keys of their own, and need no flow.")
-    denied = [pair for pair in question.host_pairs if any(left[one] for one in question.asked_of(*pair))]
     if lax := {host.name: level(host) for _, host in denied if host.name in policy.hosts and level(host) != ENFORCE}:
         notes.append(f"At the stage {NAMES[min(lax.values())]}, {prose.names(lax)} still accepts it.")
     return notes
