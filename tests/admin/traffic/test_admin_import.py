@@ -10,9 +10,8 @@ import pytest
 from openpyxl.styles import Font
 from openpyxl.xml.constants import SHARED_STRINGS, SHEET_MAIN_NS
 
-from hopper import policy
-from hopper.policy import channels
 from hopper.traffic.importing.ports import Services, Unclear
+from support.drafts import Imported
 
 SAMPLES = Path(__file__).parent / "samples"
 MATRIX = (SAMPLES / "matrix.csv").read_text(encoding="utf-8")
@@ -22,29 +21,12 @@ FLOWS = {
     ("SCADA", "PLC Nord"): "tcp/102, tcp/4840",
     ("PLC Süd", "Historian"): "udp/5000-5003",
     ("Laptop", "PLC Nord"): "tcp/44818",
+    ("SCADA", "internet"): "tcp/443",
 }
 MUD = (SAMPLES / "level-sensor.json").read_text()
 HOSTS = "--host a=10.0.0.1 --host b=10.0.0.2 --host c=10.0.0.3"
 STRUCK = "struck out, wholly or in part"
 PEERS = "--device sensor=10.0.3.1 --host broker.example.com=10.0.1.30 --host my-controller=10.0.1.10"
-
-
-class Imported:
-    def __init__(self, operator, contents, options="", name="m.csv"):
-        if contents is not None:
-            Path(name).write_bytes(contents if isinstance(contents, bytes) else contents.encode())
-        said = json.loads(operator.run(f"import {name} -o out.yaml --force --json {options}").out)
-        self.policy, self.warnings = policy.load("out.yaml"), "\n".join(said["warnings"])
-        names = {at: host.name for host in self.policy.hosts.values() for at in host.addresses}
-        self.flows, self.replies = (
-            {
-                (names[sender], names[receiver]): channels.describe(channels.pack(runs))
-                for (receiver, sender), granted in self.policy.grants.items()
-                if (runs := [run for run in channels.runs(granted) if run.flags & 1 == reply])
-            }
-            for reply in (0, 1)
-        )
-        self.review, self.left_out = ({one["place"]: one["cause"] for one in said[x]} for x in ("review", "left_out"))
 
 
 def joined(separator):
@@ -67,7 +49,8 @@ def joined(separator):
 )
 def test_a_list_however_it_was_saved(operator, contents):
     found = Imported(operator, contents)
-    assert found.flows == FLOWS and len(found.left_out) == 2 and not found.review
+    assert found.flows == FLOWS and len(found.left_out) == 1 and len(found.review) == 2
+    assert "needs a gateway" in found.review[""] and "narrowed to Internet" in found.warnings
     assert found.policy.rules[0].reason == "Polling of levels"
 
 
@@ -113,12 +96,12 @@ def test_services_in_cells(cells, services):
 def test_what_cannot_be_expressed_is_listed_by_row(operator):
     rows = {
         "a,b,123,udp/123,allow,": "source port",
-        "any,b,,tcp/80,allow,": "'any' names none",
-        "10.9.0.0/24,b,,tcp/80,allow,": "none is known in 10.9.0.0/24",
+        "10.9.0.9-10.9.0.1,b,,tcp/80,allow,": "lower address first",
+        "a,239.0.0.0/8,,tcp/80,allow,": "no address for a network",
         "a,updates.example.com,,tcp/80,allow,": "--host 'updates.example.com=ADDRESS'",
         "a,b,,tcp/80,disabled,": "switched off",
         "a,b,,tcp/80,pending,": "'pending'",
-        "a,b,,tcp/80,allow,01/02/2027": "expires",
+        "a,b,,tcp/80,allow,01/02/2027": "may be 2027-01-02 or 2027-02-01",
         ",b,,tcp/80,allow,": "source is empty",
         "a,10.0.0.300,,tcp/80,allow,": "invalid address",
         "a,a,,tcp/80,allow,": "to itself only",
@@ -131,14 +114,11 @@ def test_what_cannot_be_expressed_is_listed_by_row(operator):
 
 
 def test_what_differs_from_its_row_is_marked(operator):
-    rows = "10.0.0.0/30,c,,102,,\nc,a,>1023,tcp/22,<-,\nb,a,,udp/514,one-way,Mondays\nb,c,,s7,one-way,"
+    rows = "10.0.0.1-2,c,,102,,\nc,a,>1023,tcp/22,<-,\nb,a,,udp/514,one-way,Mondays\nb,c,,s7,one-way,"
     found = Imported(operator, f"from,to,src port,port,direction,schedule\n{rows}", HOSTS)
     assert found.flows == {("a", "c"): "tcp/22, tcp/102", ("b", "c"): "tcp/102", ("b", "a"): "udp/514"}
     assert ("a", "b") not in found.replies
-    assert all(
-        word in found.warnings
-        for word in ("narrowed", "TCP needs replies", "has no protocol", "permits any", "'schedule'")
-    )
+    assert all(word in found.warnings for word in ("TCP needs replies", "has no protocol", "permits any", "'schedule'"))
 
 
 @pytest.mark.parametrize(
@@ -317,11 +297,14 @@ def as_in_the_drafts(text):
 def test_a_mud_file(operator, spell):
     found = Imported(operator, spell(MUD), PEERS, "s.json")
     assert found.flows == {
-        ("sensor", "broker.example.com"): "tcp/8883",
+        ("sensor", "broker.example.com"): "tcp/80, tcp/8883",
+        ("sensor", "my-controller"): "tcp/80",
+        ("sensor", "anywhere"): "tcp/80",
         ("my-controller", "sensor"): "tcp/502",
-        ("sensor", "host-10-0-1-20"): "udp/514",
+        ("sensor", "host-10-0-1-20"): "tcp/80, udp/514",
     }
-    assert len(found.replies) == 2 and list(found.left_out) == ["s.json[out]:anywhere"] and not found.review
+    assert "udp" not in found.replies["host-10-0-1-20", "sensor"]
+    assert not found.left_out and found.review.keys() == {"", "s.json[out]:anywhere"}
 
 
 def test_no_list_of_a_mud_file_is_lost_unsaid(operator):
@@ -354,4 +337,4 @@ def test_a_mud_entry_is_never_widened(operator, change, cause):
         entries.insert(0, {"name": "no", "matches": denied, "actions": {"forwarding": "drop"}})
     found = Imported(operator, json.dumps(described), PEERS, "s.json")
     assert cause in found.left_out["s.json[out]:publish"]
-    assert ("sensor", "broker.example.com") not in found.flows and ("my-controller", "sensor") in found.flows
+    assert found.flows["sensor", "broker.example.com"] == "tcp/80" and ("my-controller", "sensor") in found.flows

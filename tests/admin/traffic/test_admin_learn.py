@@ -7,58 +7,15 @@ from pathlib import Path
 import pytest
 from scapy.layers.inet import ICMP, IP, TCP, UDP, fragment
 from scapy.layers.inet6 import ICMPv6EchoReply, ICMPv6EchoRequest, ICMPv6ND_NS, IPv6, fragment6
-from scapy.layers.l2 import ARP, LLC, Dot1Q, Dot3, Ether
+from scapy.layers.l2 import ARP, LLC, Dot1Q, Dot3
 
 from hopper import frames, policy
-from hopper.policy import channels
 from hopper.protocol import REPLY, Parameters, address_text
-from hopper.traffic import capture
 from hopper.traffic.learning import conversations, uses
+from support.drafts import A_MAC, B_MAC, Learned, ip, link, tcp, udp, write
 
 A, B, C, SCANNER = "10.0.0.1", "10.0.0.2", "10.0.0.3", "10.0.0.66"
-A_MAC, B_MAC = "02:00:00:00:00:01", "02:00:00:00:00:02"
 DHCP = bytes(236) + bytes.fromhex("63825363")
-
-
-def link(to=B_MAC, sender=A_MAC, **fields):
-    return Ether(src=sender, dst=to, **fields)
-
-
-def ip(source, destination, **fields):
-    return link() / (IPv6 if ":" in source else IP)(src=source, dst=destination, **fields)
-
-
-def tcp(client, client_port, server, port, script="S sa A PA pa"):
-    """The client's flags are in capitals. A push has data."""
-    for flags in script.split():
-        way = 1 if flags.isupper() else -1
-        source, destination = (client_port, port)[::way]
-        segment = TCP(sport=source, dport=destination, flags=flags.upper()) / (b"data" * ("P" in flags.upper()))
-        yield ip(*(client, server)[::way]) / segment
-
-
-def udp(source, source_port, destination, port, data=b"data"):
-    return ip(source, destination) / UDP(sport=source_port, dport=port) / data
-
-
-def write(packets, name="c.pcap"):
-    records = (capture.Record(at * 10**6, bytes(packet), 0) for at, packet in enumerate(packets))
-    Path(name).write_bytes(capture.pcap_header() + b"".join(map(capture.pcap_record, records)))
-
-
-class Learned:
-    def __init__(self, operator, packets, options=""):
-        write(packets)
-        self.said = json.loads(operator.run(f"learn c.pcap -o learned.yaml --force --json {options}").out)
-        operator.run("check learned.yaml")
-        self.policy, self.text = policy.load("learned.yaml"), Path("learned.yaml").read_text()
-        self.grants = {
-            (address_text(sender), address_text(receiver)): channels.describe(granted)
-            for (receiver, sender), granted in self.policy.grants.items()
-        }
-        self.review, self.left_out = (
-            "\n".join(f"{one['subject']}: {one['cause']}" for one in self.said[key]) for key in ("review", "left_out")
-        )
 
 
 @pytest.mark.parametrize(
@@ -242,7 +199,9 @@ def test_stray_packets_bring_no_legacy_rule(operator):
 )
 def test_dhcp_is_admitted_with_a_mark(operator, packet):
     found = Learned(operator, [packet])
-    assert "dhcp" in found.policy.settings.legacy and "legacy rule dhcp: anyone can answer" in found.review
+    servers = [*map(address_text, found.policy.settings.legacy_senders.get("dhcp", ()))]
+    assert "dhcp" in found.policy.settings.legacy and servers == [B] * (bytes(packet)[12:14] == b"\x08\0")
+    assert f"legacy rule dhcp: {'only these may' if servers else 'anyone can'} answer" in found.review
 
 
 def test_tagged_traffic_says_which_side_serves(operator):

@@ -4,10 +4,12 @@ from contextlib import closing
 from ipaddress import ip_address
 from pathlib import Path
 
+from hopper import policy
 from hopper.control import alarms
 from hopper.control.messages import Drop
 from hopper.protocol import ICMP, REPLY, TCP, UDP, Flow
 from hopper.state import State
+from support.drafts import flows_of
 
 POLICY = """\
 version: 1
@@ -84,3 +86,31 @@ def test_a_handshake_shows_a_server_above_its_clients_port(operator):
     flows = [line.partition(", reason")[0] for line in said["diff"].split("\n") if "from:" in line]
     assert flows == ["+  - {from: scada, to: plc, services: [ads]"]
     assert "mld" not in said["diff"] and not any("broken off" in one["cause"] for one in said["left_out"])
+
+
+def test_a_sender_on_a_delegates_port_is_its_device_and_networks_keep_their_names(operator):
+    more = """\
+crypto: {suite: siphash-chacha20}
+delegates: {cell: {inside: ["lan*"], outside: lan0}}
+networks: {office: {prefixes: [10.8.0.0/16], via: cell, port: lan3}}
+"""
+    operator.apply(POLICY + more)
+    with State(Path("state")).transaction() as opened:
+        domain = opened.require()
+    table = alarms.Alarms([], print)
+    senders = {"10.0.0.7": "lan1", "10.0.0.8": "lan0", "10.8.1.1": "lan0", "10.8.2.2": "lan0", "10.0.0.2": "lan2"}
+    for sender, interface in senders.items():
+        flow = Flow(SCADA, ip_address(sender).packed, UDP, 514, 0)
+        table.add(domain, "cell", Drop(flow, "no_flow", 20, interface, True), 0)
+    for port in range(33434, 33454):
+        table.add(domain, "scada", Drop(Flow(PLC, SCADA, UDP, port, 0), "no_flow", 1, "eth0", True), 0)
+    with closing(State(Path("state")).report_writer()) as writer:
+        writer.write([], {"sightings": table.sightings()})
+
+    said = operator.json("learn --observed")
+    drafted = policy.parse(said["policy"].encode(), "", 0)
+    places = {name: (host.via, host.port) for name, host in drafted.hosts.items() if name.startswith("host")}
+    assert places == {"host-10-0-0-7": (("cell",), "lan1"), "host-10-0-0-8": ((), "")}
+    flows = flows_of(drafted)
+    assert (flows["office", "scada"], flows["scada", "plc"], len(drafted.rules)) == ("udp/514", "udp/33434-33534", 5)
+    assert any("plc was seen behind cell" in line for line in said["warnings"])

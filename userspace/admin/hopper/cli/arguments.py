@@ -20,6 +20,12 @@ def _flag(name: str, purpose: str, **settings: Any) -> Option:
     return _option(name, action="store_true", help=purpose, **settings)
 
 
+def _repeated(name: str, metavar: str, purpose: str) -> Option:
+    return _option(
+        name, metavar=metavar, action="append", default=[], dest=f"{name[2:]}s", help=f"{purpose}; may be repeated"
+    )
+
+
 def _output(purpose: str, required: bool = False) -> Option:
     return _option("-o", "--output", metavar="FILE", type=Path, required=required, help=purpose)
 
@@ -51,6 +57,7 @@ _WAIT = _option(
 )
 _SOME_STATE = _option("--state", metavar="DIR", type=Path, help="the domain's state directory")
 _DOMAIN = _option("--domain", metavar="NAME", type=_name, help="the name of the new policy's domain")
+_GATEWAY = _repeated("--gateway", "[PREFIX=]NAME[:PORT]", "the delegate that new networks are behind")
 _FORCE = _flag("--force", "replace the file of -o if it exists")
 _PASSPHRASE = _option("--passphrase-file", metavar="FILE", type=Path, help="read it from this file's first line")
 _METRICS = _option(
@@ -66,7 +73,8 @@ COMMANDS: dict[str, tuple[str, str, list[Option]]] = {
             _option("captures", metavar="CAPTURE", nargs="*", help="pcap or pcapng files; - is standard input"),
             _flag("--observed", "take the flows that nodes below the enforce stage report, with --state"),
             _option("--policy", metavar="FILE", help="propose additions to this policy, as a diff"),
-            *(_SOME_STATE, _DOMAIN, _FORCE, _JSON, _output("the policy to write (standard output)")),
+            _repeated("--network", "NAME=PREFIX", "draft these addresses as one network"),
+            *(_GATEWAY, _SOME_STATE, _DOMAIN, _FORCE, _JSON, _output("the policy to write (standard output)")),
         ],
     ),
     "import": (
@@ -74,18 +82,11 @@ COMMANDS: dict[str, tuple[str, str, list[Option]]] = {
         "draft a policy from flow matrices in CSV or xlsx, and from MUD files",
         [
             _option("files", metavar="FILE", type=Path, nargs="+", help="CSV, xlsx or RFC 8520 files"),
-            _option(
-                "--host",
-                metavar="NAME=ADDRESS",
-                action="append",
-                default=[],
-                dest="hosts",
-                help="the address of a name that the files give none for; may be repeated",
-            ),
+            _repeated("--host", "NAME=ADDRESS", "what a name in the files is: an address, a prefix or 'internet'"),
             _option("--device", metavar="NAME[=ADDRESS]", help="the device that a MUD file describes"),
             _option("--sheet", metavar="NAME", help="read only this sheet of a workbook"),
             _option("--policy", metavar="FILE", help="take names from this policy, and add to it"),
-            *(_DOMAIN, _FORCE, _JSON, _output("the policy to write (standard output)")),
+            *(_GATEWAY, _DOMAIN, _FORCE, _JSON, _output("the policy to write (standard output)")),
         ],
     ),
     "check": ("policy", "validate a policy, run its tests and report the key plan's strength", [_POLICY, _JSON]),

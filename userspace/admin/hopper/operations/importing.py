@@ -1,17 +1,20 @@
 """Drafts a policy, or additions to one, from flow matrices and MUD files."""
 
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
 from hopper.policy import load
 from hopper.policy.problems import quote
 from hopper.traffic.drafting.draft import Draft
+from hopper.traffic.drafting.networks import Plan
 from hopper.traffic.drafting.output import Drafted, Output
 from hopper.traffic.importing import access, headers, matrix, tables
 from hopper.traffic.importing.access import Access
-from hopper.traffic.importing.directory import Directory, looks_like_address
+from hopper.traffic.importing.directory import Directory
 from hopper.traffic.importing.matrix import Matrix
 from hopper.traffic.importing.mud import Description
+from hopper.traffic.importing.references import looks_like_address
 from hopper.traffic.importing.tables import Table
 from hopper.util.errors import HopperError
 from hopper.util.files import read
@@ -31,10 +34,11 @@ def import_(
     domain: str | None,
     force: bool,
     output: Path | None,
+    gateways: Sequence[str] = (),
 ) -> Drafted:
     base = load(policy) if policy else None
     result, draft = Output("import", base, domain, output, force, map(str, files)), Draft(base)
-    directory = Directory(draft)
+    directory = Directory(draft, Plan(draft, gateways))
     if device and looks_like_address(device):
         device = f"device={device}"
     if device and "=" in device:
@@ -65,6 +69,8 @@ def import_(
             raise HopperError(f"{name}: a MUD file does not say where its device is; give --device {example}")
         lists.append(description.rules(described, draft))
     access.propose(lists, directory, draft)
+    if not any(lists) and not draft.left_out:
+        draft.ignored.append("the files have no row of traffic under a header")
     return result.deliver(draft)
 
 

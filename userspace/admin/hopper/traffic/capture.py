@@ -13,21 +13,19 @@ import zlib
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from hopper.traffic import links
 from hopper.util.errors import HopperError
 
-ETHERNET = 1
+ETHERNET = links.ETHERNET
 MAX_FRAME = 1 << 18
 MAX_BLOCK = 16 << 20
 MAX_INTERFACES = 4096
 
 _SECOND = 10**9
-_PCAP_UNITS = {0xA1B2C3D4: 1000, 0xA1B23C4D: 1}
+# By the magic number: the nanoseconds in a tick, and the bytes that a packet's header has beyond the usual ones.
+_PCAP_KINDS = {0xA1B2C3D4: (1000, 0), 0xA1B23C4D: (1, 0), 0xA1B2CD34: (1000, 8)}
 _SECTION, _INTERFACE, _OLD_PACKET, _SIMPLE_PACKET, _PACKET = 0x0A0D0D0A, 1, 2, 3, 6
 _RESOLUTION, _OFFSET = 9, 14
-_COOKED, _COOKED_2 = 113, 276
-# Where the IP header starts: BSD loopback, and raw IP under its several numbers.
-_IP_STARTS = {0: 4, 108: 4, 12: 0, 14: 0, 101: 0, 228: 0, 229: 0}
-_ETHER_TYPES = {4: b"\x08\x00", 6: b"\x86\xdd"}
 
 
 class Record(NamedTuple):
@@ -54,7 +52,7 @@ class Capture:
 
     def __init__(self, path: str | os.PathLike[str], progress: bool = False) -> None:
         self.name = os.fspath(path)
-        self.packets = 0
+        self.packets = self.foreign = 0
         self.warnings: list[str] = []
         self._progress = progress
 
@@ -74,10 +72,12 @@ class Capture:
                 self.packets += 1
                 if link == ETHERNET:
                     yield Record(moment, data, length)
-                elif frame := _as_ethernet(link, data):
+                elif found := links.as_ethernet(link, data):
+                    frame, link = found
                     yield Record(moment, frame, max(length + len(frame) - len(data), len(frame)), link)
                 else:
                     foreign[link] = foreign.get(link, 0) + 1
+                    self.foreign += 1
         except (_CutShortError, EOFError):
             self.warnings.append(f"warning: {self.name} is cut short after packet {self.packets:,}")
         except (ValueError, struct.error) as error:
@@ -112,16 +112,20 @@ def _packets(stream: io.BufferedIOBase) -> Iterator[tuple[int, int, bytes, int]]
     if magic == _SECTION.to_bytes(4):
         return _pcapng(stream, magic)
     for order, number in (("<", int.from_bytes(magic, "little")), (">", int.from_bytes(magic))):
-        if number in _PCAP_UNITS:
-            return _pcap(stream, order, _PCAP_UNITS[number])
+        if number in _PCAP_KINDS:
+            return _pcap(stream, order, *_PCAP_KINDS[number])
     raise ValueError("not a pcap or pcapng file; convert it with editcap" if magic else "the file is empty")
 
 
-def _pcap(stream: io.BufferedIOBase, order: str, unit: int) -> Iterator[tuple[int, int, bytes, int]]:
-    link = struct.unpack(f"{order}16xI", _take(stream, 20))[0] & 0xFFFF
-    header = struct.Struct(f"{order}4I")
+def _pcap(stream: io.BufferedIOBase, order: str, unit: int, extra: int) -> Iterator[tuple[int, int, bytes, int]]:
+    major, minor, link = struct.unpack(f"{order}HH12xI", _take(stream, 20))
+    header, link = struct.Struct(f"{order}4I{extra}x"), link & 0xFFFF
+    # Before version 2.4, and on DG/UX, the two lengths may be the other way round.
+    may_swap = (major, minor) < (2, 4) or major == 543
     while start := stream.read(header.size):
         seconds, fraction, size, length = header.unpack(start + _take(stream, header.size - len(start)))
+        if may_swap and size > length:
+            size, length = length, size
         if size > MAX_FRAME:
             raise ValueError(f"a packet of {size:,} bytes, where {MAX_FRAME:,} is the limit")
         yield seconds * _SECOND + fraction * unit, link, _take(stream, size), length
@@ -167,15 +171,6 @@ def _interface(order: str, body: bytes) -> _Interface:
             (offset,) = struct.unpack_from(f"{order}q", body, at + 4)
         at += 4 + (size + 3 & ~3)
     return _Interface(link, ticks, offset)
-
-
-def _as_ethernet(link: int, data: bytes) -> bytes | None:
-    if link == _COOKED and len(data) >= 16:
-        return bytes(6) + data[6:12] + data[14:]
-    if link == _COOKED_2 and len(data) >= 20:
-        return bytes(6) + data[12:18] + data[:2] + data[20:]
-    packet = data[_IP_STARTS.get(link, len(data)) :]
-    return bytes(12) + _ETHER_TYPES[packet[0] >> 4] + packet if packet and packet[0] >> 4 in _ETHER_TYPES else None
 
 
 def pcap_header() -> bytes:

@@ -32,11 +32,15 @@ def _shown(found: Drafted) -> Result:
     warnings = found.draft.warnings + [f"review: {remark}" for remark in review[:_SHOWN]]
     warnings += [f"review: {len(review) - _SHOWN:,} more, marked in the policy"] * (len(review) > _SHOWN)
     warnings += [f"left out: {remark}" for remark in left_out]
-    if found.is_empty:
-        warnings.append("warning: the policy has no flow" if is_new else f"nothing to add to {found.file}")
+    causes = "; ".join(found.draft.ignored + [f"{len(left_out):,} left out"] * bool(left_out))
+    if is_new and not found.added["flows"]:
+        warnings.append(f"warning: the policy has no flow: {causes}".removesuffix(": "))
+    elif found.is_empty:
+        warnings.append(f"nothing to add to {found.file}: {causes}".removesuffix(": "))
 
     shown = found.text if found.diff is None else found.diff
     if found.written and is_new:
-        sizes = f"{plural(found.added['hosts'], 'host')} and {plural(found.added['flows'], 'flow')}"
+        networks = f", {plural(found.added['networks'], 'network')}" * bool(found.added["networks"])
+        sizes = f"{plural(found.added['hosts'], 'host')}{networks} and {plural(found.added['flows'], 'flow')}"
         shown = f"Wrote {found.written}: {sizes}; {len(review):,} to review, {len(left_out):,} left out."
     return Result([shown.removesuffix("\n")] * bool(shown), data, warnings)

@@ -6,15 +6,16 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from hopper.keys import subsets
 from hopper.policy import Policy, channels, document, values
-from hopper.policy.channels import NONE, Run
+from hopper.policy.channels import NONE, Channels, Run
 from hopper.policy.problems import Log
 from hopper.policy.services import PING, SAME_PORT_REPLY, TUNNEL_PROTOCOLS, Catalogue, openings
 from hopper.protocol import ICMP, ICMPV6, Parameters, address_text, is_group
 from hopper.suites import SEALED_SUITE
-from hopper.traffic.drafting import known
-from hopper.traffic.drafting.editing import Entry, listed, one_line, scalar
+from hopper.traffic.drafting.editing import listed, one_line
+from hopper.util.prefixes import Addresses
+
+_NODE = "a forwarder or delegate that has traffic of its own, so it becomes a host too"
 
 
 class Remark(NamedTuple):
@@ -30,7 +31,11 @@ class Remark(NamedTuple):
 
 @dataclass(eq=False)
 class Party:
-    """A host, or with `members` a multicast group. One that is not `new` is in the policy already."""
+    """A host, a multicast group if it has `members`, or a network. One that is not `new` is in the policy already.
+
+    A network has the addresses in `cover`, which are all or a part of the `blocks` that it is written with. Its
+    `addresses` only stand in for them. A party that is cut out of a network of the policy has that as its `parent`.
+    """
 
     name: str
     addresses: list[bytes]
@@ -38,6 +43,17 @@ class Party:
     zone: str = ""
     members: "list[Party] | None" = None
     review: list[str] = field(default_factory=list)
+    via: Sequence[str] = ()
+    port: str = ""
+    unmanaged: bool = False
+    cover: Addresses | None = None
+    blocks: Sequence[Addresses] = ()
+    parent: "Party | None" = None
+
+    @property
+    def families(self) -> set[int]:
+        """The sizes of its IP addresses."""
+        return {*map(len, self.addresses)} - {6}
 
 
 @dataclass
@@ -90,7 +106,7 @@ def spelled(service: Run) -> str:
 
 def name_for(address: bytes, kind: str = "host") -> str:
     """For an address that has none."""
-    return f"{kind}-{re.sub('[.:]+', '-', address_text(address))}"
+    return f"{kind}-{re.sub('[.:/]+', '-', address_text(address))}"
 
 
 def is_usable(address: bytes) -> bool:
@@ -108,7 +124,12 @@ class Draft:
         self.items: list[Item] = []
         self.left_out: list[Remark] = []
         self.warnings: list[str] = []
+        # What was read and gave no flow, to explain a draft that has none.
+        self.ignored: list[str] = []
+        self.parameters = base.settings.parameters if base else Parameters(SEALED_SUITE)
+        # Hosts and groups, by their addresses.
         self.owners: dict[bytes, Party] = {}
+        self.networks: list[Party] = []
         # What each name of the base policy stands for.
         self.names: dict[str, list[Party]] = {}
         self.services: dict[str, tuple[Run, ...]] = {}
@@ -116,18 +137,26 @@ class Draft:
         if base:
             self._take_names(base)
         self._taken = {*self.names, *(base.profiles if base else ())}
-        self._words = {runs[0]: name for name, runs in self.services.items() if len(runs) == 1}
 
     def _take_names(self, base: Policy) -> None:
         for host in base.hosts.values():
-            party = Party(host.name, list(host.addresses), new=False)
-            self.owners |= dict.fromkeys(host.addresses, party)
+            party = Party(host.name, [*host.addresses], False, via=host.via, port=host.port, unmanaged=host.unmanaged)
+            if host.is_network:
+                party.cover, party.blocks = Addresses.of(base.profiles[host.name].prefixes), host.blocks
+                self.networks.append(party)
+            else:
+                self.owners |= dict.fromkeys(host.addresses, party)
             for name in filter(None, (host.name, host.zone, *host.groups)):
                 self.names.setdefault(name, []).append(party)
         for address, group in base.groups.items():
             members = [self.names[name][0] for name in group.members]
             self.owners[address] = Party(group.name, [address], new=False, members=members)
             self.names[group.name] = [self.owners[address]]
+        for name, addresses in base.node_addresses.items():
+            own = [address for address in addresses if len(address) != 6 and address not in self.owners]
+            # Under any other name, it would be one more node to enrol.
+            party = self.names[name][0] if name in base.hosts else Party(name, [*dict.fromkeys(own)], review=[_NODE])
+            self.owners |= dict.fromkeys(own, party)
         log = Log(base.file)
         for key, node in values.entries(document.parse(base.source, log), "the policy", ""):
             if values.fold(key.text) in ("service", "services"):
@@ -158,12 +187,25 @@ class Draft:
         if not (self.base and rule.kind in self.base.settings.legacy):
             self.items.append(rule)
 
+    def enlist(self, group: Party, members: Iterable[Party]) -> None:
+        """Gives a new group those that can be its members."""
+        found = [*dict.fromkeys(members)]
+        group.members = [one for one in found if not one.unmanaged]
+        for one in (one for one in found if one.unmanaged):
+            group.review.append(f"{one.name} is unmanaged, so it is no member, and will not hear what is sent here")
+
     def propose(self, flow: Proposal) -> None:
         """Keeps the services that the policy lacks."""
+        if empty := [one for one in flow.receivers if one.members == []]:
+            self.leave_out(flow.place, flow, f"no host is known that can be a member of {empty[0].name}")
+            flow.receivers, flow.label = [one for one in flow.receivers if one not in empty], (flow.label[0], ())
+        for end in (one for one in (*flow.senders, *flow.receivers) if one.unmanaged and flow.encrypt):
+            flow.encrypt = False
+            flow.review.append(f"it was seen encrypted, but {end.name} is unmanaged and cannot encrypt")
         flow.services = [service for service in dict.fromkeys(flow.services) if not self._has(flow, service)]
         if any(service.protocol in TUNNEL_PROTOCOLS for service in flow.services):
             flow.review.append("a tunnel, inside which anything can travel")
-        if flow.services:
+        if flow.services and flow.receivers:
             self.items.append(flow)
 
     def _has(self, flow: Proposal, service: Run) -> bool:
@@ -182,97 +224,21 @@ class Draft:
             for to, source, unicast in pairs
         )
 
-    def grants(self, receiver: bytes, sender: bytes, wanted: channels.Channels) -> bool:
-        granted = self.base.grants.get((receiver, sender), NONE) if self.base else NONE
-        return not channels.difference(wanted, channels.with_every_port(granted))
+    def granted(self, receiver: bytes, sender: bytes) -> Channels:
+        """What the policy has, with every port that an `any` takes in."""
+        if not self.base:
+            return NONE
+        key_of = self.base.networks.key_of
+        return channels.with_every_port(self.base.grants.get((key_of(receiver), key_of(sender)), NONE))
 
-    def parties(self, items: Iterable[Item]) -> list[Party]:
-        """The new hosts and groups that these need."""
-        named = {one for item in items if isinstance(item, Proposal) for one in (*item.senders, *item.receivers)}
-        named |= {member for one in named for member in one.members or ()}
-        return sorted((one for one in named if one.new), key=lambda one: (len(one.addresses[0]), one.addresses[0]))
+    def grants(self, receiver: bytes, sender: bytes, wanted: Channels) -> bool:
+        return not channels.difference(wanted, self.granted(receiver, sender))
 
-    def doubts(self, party: Party) -> list[str]:
-        found = list(party.review)
-        if self._is_crowded(party):
-            found.append("too many members to keep each from posing as a sender; raise macs, or keep forgeable")
-        if _needs_delegate(party):
-            found.append("it has no IP address, so it needs a delegate; put the real one in place of this")
-        return found
+    def is_delegate(self, name: str) -> bool:
+        return bool(self.base and name in self.base.isolates)
 
-    def _is_crowded(self, party: Party) -> bool:
-        parameters = self.base.settings.parameters if self.base else Parameters(SEALED_SUITE)
-        return bool(party.members) and not subsets.fits(parameters, len(party.members or ()))
-
-    def sections(self, items: Sequence[Item]) -> dict[str, list[Entry]]:
-        sections: dict[str, list[Entry]] = {name: [] for name in ("services", "hosts", "delegates", "multicast")}
-        flows, rules = [one for one in items if isinstance(one, Proposal)], [x for x in items if isinstance(x, Legacy)]
-        words, taken = dict(self._words), {values.fold(name) for name in self.services}
-        for run in sorted({service for flow in flows for service in flow.services} - words.keys()):
-            name = self.hints.get(run) or (run.first == run.last and known.NAMES.get((run.protocol, run.first)))
-            if name and name not in taken:
-                words[run] = name
-                sections["services"].append(Entry(f"{name}: {run}"))
-        parties = self.parties(items)
-        for party in parties:
-            fields = self._group(party) if party.members is not None else _host(party)
-            if _needs_delegate(party):
-                delegate = scalar(f"{party.name}-delegate")
-                fields.append(f"via: {delegate}")
-                sections["delegates"].append(Entry(f"{delegate}: {{inside: eth1, outside: eth0}}"))
-            entry = Entry(f"{scalar(party.name)}: {{{', '.join(fields)}}}", _marks(self.doubts(party)))
-            sections["hosts" if party.members is None else "multicast"].append(entry)
-        sections["flows"] = [Entry(_flow(flow, words), _marks(flow.review)) for flow in flows]
-        sections["legacy"] = [Entry(one.spelled(), _marks(one.review)) for one in rules]
-        given = {rule.kind for rule in rules} | set(self.base.settings.legacy if self.base else ())
-        sections["legacy"] += [Entry(kind) for kind in self._implied(parties) if kind not in given]
-        return sections
-
-    def _implied(self, parties: list[Party]) -> list[str]:
-        """A short capture shows no ARP, and nothing works without it. An existing policy has made its own choice."""
-        hosts = {len(at) for one in parties if one.members is None and not self.base for at in one.addresses}
-        groups = {len(one.addresses[0]) for one in parties if one.members is not None and not _is_broadcast(one)}
-        wanted = {"arp": 4 in hosts, "nd": 16 in hosts, "igmp": 4 in groups, "mld": 16 in groups}
-        return [kind for kind in wanted if wanted[kind]]
-
-    def _group(self, party: Party) -> list[str]:
-        return [
-            f"{'broadcast' if _is_broadcast(party) else 'address'}: {scalar(address_text(party.addresses[0]))}",
-            f"members: {listed(one.name for one in party.members or ())}",
-            *["forgeable: true"] * self._is_crowded(party),
-        ]
-
-
-def _is_broadcast(group: Party) -> bool:
-    return len(group.addresses[0]) == 4 and group.addresses[0][0] >> 4 != 0xE
-
-
-def _needs_delegate(party: Party) -> bool:
-    return party.members is None and all(len(address) == 6 for address in party.addresses)
-
-
-def _marks(review: Sequence[str]) -> list[str]:
-    return [f"review: {doubt}" for doubt in dict.fromkeys(review)]
-
-
-def _host(party: Party) -> list[str]:
-    addresses = [address_text(address) for address in party.addresses if len(address) != 6]
-    return [
-        *[f"addresses: {listed(addresses)}"] * bool(addresses),
-        *(f"mac: {scalar(address_text(address))}" for address in party.addresses if len(address) == 6),
-        *[f"zone: {scalar(party.zone)}"] * bool(party.zone),
-    ]
-
-
-def _flow(flow: Proposal, words: dict[Run, str]) -> str:
-    senders, receivers = (scalar(side[0]) if len(side) == 1 else listed(side) for side in flow.sides())
-    services = listed(dict.fromkeys(words.get(run) or spelled(run) for run in flow.services))
-    fields = [
-        f"from: {senders}, to: {receivers}, services: {services}",
-        *[f"reply: {flow.reply}"] * (flow.reply != SAME_PORT_REPLY),
-        *["encrypt: true"] * flow.encrypt,
-        *["contents: unchecked"] * any(run.protocol in TUNNEL_PROTOCOLS for run in flow.services),
-        *[f"expires: {scalar(flow.expires)}"] * bool(flow.expires),
-        *[f"reason: {scalar(one_line(flow.reason))}"] * bool(flow.reason),
-    ]
-    return f"{{{', '.join(fields)}}}"
+    def parts_of(self, networks: Iterable[Party]) -> list[Party]:
+        """The new hosts and networks that are cut out of these."""
+        wholes = {one for one in networks if one.cover and not one.new}
+        found = (*self.owners.values(), *self.networks) if wholes else ()
+        return [one for one in dict.fromkeys(found) if one.parent in wholes]

@@ -13,7 +13,7 @@ from hopper.policy import values
 from hopper.util.errors import HopperError
 
 _LISTS = ("flows", "legacy")
-_PLAIN = re.compile(r"[^\W\d][\w./-]*|\d+(\.\d+){3}")
+_PLAIN = re.compile(r"[^\W\d][\w./-]*|\d+(\.\d+){3}(/\d+)?")
 _TYPED = (*values.TRUE, *values.FALSE, "null")
 
 

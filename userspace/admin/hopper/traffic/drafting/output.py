@@ -13,6 +13,7 @@ from hopper.suites import SEALED_SUITE
 from hopper.traffic.drafting import editing
 from hopper.traffic.drafting.draft import Draft, Item, Remark
 from hopper.traffic.drafting.editing import Editor, one_line, scalar
+from hopper.traffic.drafting.sections import Additions
 from hopper.util.errors import HopperError
 from hopper.util.files import write_secret
 
@@ -25,6 +26,7 @@ crypto: {{suite: {suite}}}
 # stage: observe
 services:
 hosts: {{}}
+networks:
 delegates:
 multicast:
 flows: []
@@ -76,7 +78,8 @@ class Output:
 
     def deliver(self, draft: Draft, packets: int | None = None) -> Drafted:
         items = self._valid(draft, [], draft.items)
-        sections = draft.sections(items)
+        additions = Additions(draft, items)
+        sections = additions.sections()
         text = self._editor.adding(sections)
         if not self._base:
             text = re.sub(r"(?m)^\w+:\n(?! )", "", text)
@@ -85,9 +88,9 @@ class Output:
         if self._path:
             _write(self._path, text)
 
-        review = [Remark("", one.name, doubt) for one in draft.parties(items) for doubt in draft.doubts(one)]
+        review = additions.review()
         review += [Remark(one.place, str(one), doubt) for one in items for doubt in dict.fromkeys(one.review)]
-        counts = {section: len(sections[section]) for section in ("hosts", "flows", "legacy")}
+        counts = {section: len(sections[section]) for section in ("hosts", "networks", "flows", "legacy")}
         change = editing.diff(self._old, text, self._file) if self._base else None
         return Drafted(self._file, self._path, text, change, counts, not items, review, draft, packets)
 
@@ -106,7 +109,7 @@ class Output:
         return self._valid(draft, self._valid(draft, good, rest[:half]), rest[half:])
 
     def _refusal(self, draft: Draft, items: list[Item]) -> str | None:
-        text = self._editor.adding(draft.sections(items))
+        text = self._editor.adding(Additions(draft, items).sections())
         self._budget -= len(text)
         try:
             parse(text.encode(), self._file, time.time())

@@ -10,8 +10,9 @@ from hopper.policy.rules import MAX_ADDRESS_PAIRS
 from hopper.policy.services import SAME_PORT_REPLY
 from hopper.protocol import ANY_PORT, FAMILY_NAMES
 from hopper.traffic.drafting.draft import Draft, Party, Proposal, spelled
-from hopper.traffic.importing.directory import Directory, Reference, Side
+from hopper.traffic.importing.directory import Directory, Side
 from hopper.traffic.importing.ports import Unclear
+from hopper.traffic.importing.references import Reference
 
 
 @dataclass
@@ -58,7 +59,7 @@ class _Denial:
 def propose(lists: list[list[Access]], directory: Directory, draft: Draft) -> None:
     """Order counts within a list. A denial that comes later, or in another list, only raises a doubt."""
     rules = {(which, at): rule for which, listed in enumerate(lists) for at, rule in enumerate(listed)}
-    directory.meet(one for rule in rules.values() for one in (*rule.senders, *rule.receivers))
+    directory.settle([one for rule in rules.values() for one in (*rule.senders, *rule.receivers)])
     denials = [_denial(rule, position, directory) for position, rule in rules.items() if not rule.permits]
     seen = set()
     for position, rule in rules.items():
@@ -72,7 +73,7 @@ def _denial(rule: Access, position: tuple[int, int], directory: Directory) -> _D
     sides, unsure = list[set[Party] | None](), False
     for references in (rule.senders, rule.receivers):
         try:
-            anybody = any(one.is_anybody for one in references)
+            anybody = any(one.is_anybody or any(at.endswith("/0") for at in one.addresses) for one in references)
             sides.append(None if anybody else {x for one in references for x in directory.find(one, True).parties})
         except Unclear:
             sides.append(None)
@@ -101,19 +102,22 @@ def _flows(
     if not senders.parties or not receivers.parties:
         return []
     doubts = [*rule.doubts, *senders.doubts, *receivers.doubts]
-    families = [{len(at) for one in side.parties for at in one.addresses} - {6} for side in (senders, receivers)]
+    families = [{size for one in side.parties for size in one.families} for side in (senders, receivers)]
     if senders.parties == receivers.parties[:1] == receivers.parties:
-        draft.leave_out(rule.place, rule, "it leads from a host to itself only, and that needs no flow")
+        draft.leave_out(rule.place, rule, "it leads from a host or network to itself only, and that needs no flow")
         return []
     if rule.family and rule.family not in families[0] & families[1]:
         draft.leave_out(rule.place, rule, f"it is for {FAMILY_NAMES[rule.family]}, which one side has no address in")
         return []
     if rule.family and len(families[0] & families[1]) > 1:
         doubts.append(f"the rule is for {FAMILY_NAMES[rule.family]} alone, and the flow is for both families")
+    if shared := {rule.family} - {0} or families[0] & families[1]:
+        senders, receivers = _in_families(senders, shared), _in_families(receivers, shared)
     for group in receivers.parties:
         if group.new and group.members == []:
             size = len(group.addresses[0])
-            group.members = [one for one in senders.parties if one.members is None and size in map(len, one.addresses)]
+            hosts = (one for one in senders.parties if one.members is None and not one.cover)
+            draft.enlist(group, (one for one in hosts if size in map(len, one.addresses)))
             group.review.append("the files do not say who listens, so the members are only its senders; add the others")
 
     whole = Proposal(senders.parties, receivers.parties, rule.services, rule.reply, rule.reason, doubts, rule.place)
@@ -128,9 +132,18 @@ def _flows(
     return _without(whole, earlier, draft) if earlier else [whole]
 
 
+def _in_families(side: Side, families: set[int]) -> Side:
+    """`any` and `internet` take in hosts of a family that the rule is not for, or that its other side lacks."""
+    apart = {one.name for one in side.parties if one.families and not one.families & families}
+    if not any(one.cover for one in side.parties) or not apart <= set(side.words):
+        return side
+    parties = [one for one in side.parties if one.name not in apart]
+    return Side(parties, [word for word in side.words if word not in apart], side.doubts)
+
+
 def _without(whole: Proposal, denials: list[_Denial], draft: Draft) -> list[Proposal]:
     places = ", ".join(denial.rule.place for denial in denials)
-    flows = []
+    senders = defaultdict(list)
     for sender in whole.senders if len(whole.senders) * len(whole.receivers) <= MAX_ADDRESS_PAIRS else ():
         alike = defaultdict(list)
         for receiver in whole.receivers:
@@ -139,9 +152,11 @@ def _without(whole: Proposal, denials: list[_Denial], draft: Draft) -> list[Prop
                 services = denial.remainder(services) if denial.touches([sender], [receiver]) else services
             if services and receiver is not sender:
                 alike[tuple(services)].append(receiver)
-        flows += [
-            replace(whole, senders=[sender], receivers=to, services=[*left], label=((), ()), review=[*whole.review])
-            for left, to in alike.items()
-        ]
+        for left, to in alike.items():
+            senders[left, tuple(to)].append(sender)
+    flows = [
+        replace(whole, senders=some, receivers=to, services=[*left], label=((), ()), review=[*whole.review])
+        for (left, to), some in senders.items()
+    ]
     draft.leave_out(whole.place, f"{'part of ' * bool(flows)}{whole}", f"denied before, by {places}")
     return flows

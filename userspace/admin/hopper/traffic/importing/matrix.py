@@ -11,13 +11,13 @@ from hopper.policy.problems import quote
 from hopper.policy.services import ANY_PORT_REPLY, NO_REPLY, PING
 from hopper.protocol import TCP, UDP
 from hopper.traffic.drafting.draft import Draft
-from hopper.traffic.importing import headers, ports
+from hopper.traffic.importing import dates, headers, ports, references
 from hopper.traffic.importing.access import Access
-from hopper.traffic.importing.directory import EXCEPTING, Directory, Reference, looks_like_address
+from hopper.traffic.importing.directory import Directory
 from hopper.traffic.importing.headers import Header
 from hopper.traffic.importing.ports import ANY, Services, Unclear
+from hopper.traffic.importing.references import Reference
 from hopper.traffic.importing.tables import Table
-from hopper.util import times
 
 _YES = "yes y true 1 x ja j wahr oui vrai si on \u2713 \u2714"
 _NO = "no n false 0 nein falsch non faux off \u2717"
@@ -28,7 +28,6 @@ _DENIES = "deny denied drop dropped reject rejected block blocked forbidden verb
 _DISABLED = f"{_NO} disabled inactive deleted removed obsolete expired deaktiviert inaktiv"
 _REFUSALS = {*_DENIES.split(), *_DISABLED.split()} - {*_NO.split()}
 _STRUCK = "struck out, wholly or in part"
-_JOINERS = ("and", "und", "&", "+")
 _NUMBERINGS = ("#", "id", "no", "nr", "rule", "rule id", "flow id")
 _EVERY_PORT = ("", *ANY, "0-65535", "1-65535", "ephemeral", "dynamic", "random", "high", "dynamisch")
 _HIGH_PORTS = re.compile(r"(>=?|gt) *102[34]|(102[345]|32768|49152)(-6[0-9]{4}|\+)")
@@ -56,7 +55,7 @@ class Matrix:
             self._list(header)
         elif header and header.lists_hosts:
             rows = (self._cells(header, row) for number, row in self._table.rows.items() if number > header.row)
-            self._directory.meet(reference for cells in rows for reference in _references(cells, ""))
+            self._directory.meet(reference for cells in rows for reference in references.in_row(cells, ""))
         elif corner:
             self._grid(*corner)
         else:
@@ -65,19 +64,29 @@ class Matrix:
 
     @staticmethod
     def _cells(header: Header, row: list[str]) -> dict[str, list[str]]:
-        found = {kind: [row[at] if at < len(row) else "" for at in columns] for kind, columns in header.columns.items()}
-        return {kind: list(dict.fromkeys(texts)) for kind, texts in found.items()}
+        def text(at: int) -> str:
+            return row[at] if at < len(row) else ""
+
+        def whole(at: int) -> str:
+            return _range(text(at), text(header.ranges[at])) if at in header.ranges else text(at)
+
+        return {kind: list(dict.fromkeys(map(whole, columns))) for kind, columns in header.columns.items()}
 
     def _list(self, header: Header) -> None:
         table = self._table
         unread = [header.titles[at] for at in header.unknown]
         if said := ", ".join(quote(title) for title in unread if ports.tidy(title).strip(".") not in _NUMBERINGS):
             self._draft.warnings.append(f"warning: {table.at(header.row)}: these columns were not read: {said}")
+        for kind, columns in header.columns.items():
+            if kind != "reason" and (guessed := header.guessed.intersection(columns)):
+                title, meant = quote(header.titles[min(guessed)]), re.sub("^from ", "source ", kind).removeprefix("to ")
+                self._draft.warnings.append(f"warning: {table.at(header.row)}: {title} was taken for the {meant}")
         for number, row in table.rows.items():
             header = number > header.row and headers.repeated(header, number, row) or header
             if number <= header.row:
                 continue
             essential = [at for kind, columns in header.columns.items() if kind != "reason" for at in columns]
+            essential += header.ranges.values()
             cells, texts = self._cells(header, row), {*row} - {""}
             subject = " | ".join(dict.fromkeys(row[at] for at in sorted(essential) if at < len(row) and row[at]))
             try:
@@ -101,7 +110,7 @@ class Matrix:
             return _cell(cells, kind)
 
         permits = _permits(cells)
-        senders, receivers = _references(cells, "from "), _references(cells, "to ")
+        senders, receivers = references.in_row(cells, "from "), references.in_row(cells, "to ")
         services = Services(self._draft.services)
         rule = Access(
             place, senders, receivers, [], permits, reason=cell("reason").replace("\n", "; ") or _source(place)
@@ -118,9 +127,9 @@ class Matrix:
             if not senders or not receivers:
                 raise Unclear(f"the {'destination' if senders else 'source'} is empty")
             rule.services = [run for reading in _readings(cells) for run in services.read(*reading)]
-            rule.doubts = services.doubts + _source_port(cell("source port"))
+            rule.doubts = services.doubts + _source_port(cell("source port")) + _port_doubts(cells)
             rule.doubts += _side_doubts(cells, "from ", senders) + _side_doubts(cells, "to ", receivers)
-            rule.expires = _expiry(cell("expires"))
+            rule.expires = dates.expiry(cell("expires"), rule.doubts)
             if (reply := ports.tidy(cell("reply"))) == ANY_PORT_REPLY:
                 rule.reply = reply
             elif reply not in ("", *_YES.split(), *_NO.split()):
@@ -133,7 +142,9 @@ class Matrix:
         else:
             # What cannot be read of a denial is taken at its widest.
             rule.senders, rule.receivers = rule.senders or [Reference("any")], rule.receivers or [Reference("any")]
-            denied = [_denied(services, *reading) for reading in _readings(cells)]
+            readings = _readings(cells)
+            readings += [("", "", cell("service"))] * ports.has_port(cell("service"))
+            denied = [_denied(services, *reading) for reading in readings]
             rule.services = [run for runs in denied for run in runs] * all(denied)
             self._draft.leave_out(place, rule, "a denial; whatever has no flow is denied")
         self._rules.append(rule)
@@ -151,7 +162,7 @@ class Matrix:
                 name, title = "".join(row[left : left + 1]), "".join(titles[column : column + 1])
                 if (word := ports.tidy(row[column])) in ("", *_NO.split(), *_DENIES.split()) or row[column] == name:
                     continue
-                pair = [_parse(name), _parse(title)][:: -1 if sides[:1] == ["to"] else 1]
+                pair = [references.parse(name), references.parse(title)][:: -1 if sides[:1] == ["to"] else 1]
                 services, place = Services(self._draft.services), table.at(number)
                 try:
                     if (number, column) in table.struck:
@@ -172,6 +183,21 @@ def _cell(cells: dict[str, list[str]], kind: str) -> str:
     return "\n".join(filter(None, cells.get(kind, ())))
 
 
+def _range(first: str, last: str) -> str:
+    """Of two columns, for a range's two ends. Cloud firewalls write -1 for all."""
+    ends = ["any" if end == "-1" else end for end in map(ports.tidy, (first, last)) if end]
+    return "-".join(dict.fromkeys(ends))
+
+
+def _port_doubts(cells: dict[str, list[str]]) -> list[str]:
+    """Where several columns give ports, one may be something else."""
+    given = [text for text in cells.get("port", ()) if ports.tidy(text)]
+    spelled_out = [text for text in cells.get("service", ()) if ports.has_port(text)]
+    if len({frozenset(re.findall("[1-9][0-9]*", text)) for text in given + spelled_out}) < 2:
+        return []
+    return [f"its columns differ on the port: {' and '.join(map(quote, spelled_out + given))}"]
+
+
 def _readings(cells: dict[str, list[str]]) -> list[tuple[str, str, str]]:
     """The protocol, port and service of a row. A column headed TCP or UDP has ports of its own, or a mark."""
     protocol, port, service = (_cell(cells, kind) for kind in ("protocol", "port", "service"))
@@ -190,7 +216,7 @@ def _readings(cells: dict[str, list[str]]) -> list[tuple[str, str, str]]:
 def _side_doubts(cells: dict[str, list[str]], side: str, found: list[Reference]) -> list[str]:
     if not found[0].name and not found[0].addresses and (side + "name" in cells or side + "address" in cells):
         return [f"the row names no host in {found[0].zone}, so the whole zone was taken"]
-    named = _parse(next(filter(None, cells.get(side + "name", ())), ""))
+    named = references.parse(next(filter(None, cells.get(side + "name", ())), ""))
     if len(named) > max(len(found), sum(len(one.addresses) for one in found)):
         return [f"{', '.join(map(str, named))} are more names than addresses, and only the addresses were taken"]
     return []
@@ -226,58 +252,6 @@ def _is_service(text: str) -> bool:
     return False
 
 
-def _split(cell: str) -> list[str]:
-    parts = [part.strip() for part in re.split(r"[,;\n](?![^(]*\))", cell)]
-    pieces = [[word for word in part.split() if word not in _JOINERS] for part in parts]
-    words = [some if all(map(looks_like_address, some)) else [part] for part, some in zip(parts, pieces, strict=True)]
-    return [word for listed in words for word in listed if word not in ("", "-")]
-
-
-def _parse(cell: str) -> list[Reference]:
-    """Names, addresses, and names with their address as in `PLC 1 (10.0.2.21)`."""
-    if EXCEPTING.search(cell):
-        return [Reference(cell)]
-    found: list[Reference] = []
-    for part in _split(cell):
-        both = re.fullmatch(r"(.*?) *[(\[](.*)[)\]]|(.*?)[ :/-]* (\S+)", part) if len(part) < 1000 else None
-        name, inner = (both[1] or both[3] or "", _split(both[2] or both[4] or "")) if both else ("", [])
-        if looks_like_address(part):
-            found.append(Reference("", (part,)))
-        elif " " in name and not looks_like_address(name) and any(map(looks_like_address, name.split())):
-            found.append(Reference(part))
-        elif inner and all(map(looks_like_address, inner)):
-            found.append(Reference(name, tuple(inner)))
-        elif looks_like_address(name):
-            found.append(Reference(" ".join(inner), (name,)))
-        else:
-            found.append(Reference(part))
-    # A name with its address on the next line.
-    if "\n" in cell and len(found) == 2 and not found[0].addresses and not found[1].name:
-        return [Reference(found[0].name, found[1].addresses)]
-    return found
-
-
-def _references(cells: dict[str, list[str]], side: str) -> list[Reference]:
-    def cell(kind: str) -> str:
-        return next(filter(None, cells.get(side + kind, ())), "")
-
-    if excepting := next(filter(EXCEPTING.search, (cell("address"), cell("name"))), None):
-        return [Reference(excepting)]
-    named, zone = _parse(cell("name")), cell("zone")
-    addresses, macs = (
-        tuple(word for text in cells.get(side + x, ()) for word in _split(text)) for x in ("address", "mac")
-    )
-    if not addresses and not macs:
-        return [one._replace(zone=zone) for one in named] or [Reference(zone=zone)] * bool(zone)
-    if not any(map(looks_like_address, addresses + macs)) and not any(values.fold(word) in ANY for word in addresses):
-        # Firewalls keep the names of objects in that column, and people write "DHCP".
-        return named or [Reference(word) for word in addresses]
-    if len(named) == len(addresses) > 1:
-        return [Reference(one.name, (address,), zone) for one, address in zip(named, addresses, strict=True)]
-    name = named[0].name if len(named) == 1 and not named[0].is_anybody else ""
-    return [Reference(name, addresses + macs, zone)]
-
-
 def _permits(cells: dict[str, list[str]]) -> bool:
     """False for a denial. Raises Unclear for a row that is switched off."""
     words = [ports.tidy(text) for text in cells.get("action", ())]
@@ -310,16 +284,6 @@ def _source_port(cell: str) -> list[str]:
     if _HIGH_PORTS.fullmatch(text):
         return [f"the source ports were {text}, and a flow permits any"]
     raise Unclear(f"a flow cannot hold a client to the source port {quote(text)}; empty that cell to permit any")
-
-
-def _expiry(cell: str) -> str:
-    if ports.tidy(cell) in ("", "never", "none", "permanent", "unlimited", "unbefristet"):
-        return ""
-    try:
-        times.moment(cell)
-    except ValueError as error:
-        raise Unclear(f"it expires {quote(cell)}; {error}") from None
-    return cell
 
 
 def _denied(services: Services, protocol: str, port: str, service: str) -> list[Run]:

@@ -14,8 +14,8 @@ from hopper.policy.services import NO_REPLY, PING, SAME_PORT_REPLY
 from hopper.protocol import ICMP, ICMPV6, TCP, UDP
 from hopper.traffic.drafting.draft import Draft
 from hopper.traffic.importing.access import Access
-from hopper.traffic.importing.directory import Reference
 from hopper.traffic.importing.ports import Unclear, port_range, spelled_out
+from hopper.traffic.importing.references import Reference
 from hopper.util.errors import HopperError
 
 Ports = tuple[int, int]
@@ -26,6 +26,8 @@ _CONTAINERS = ("ipv4", "ipv6", "eth", "mud", "l2", "l3", "l4", *_LAYERS)
 _CLASSES = ("my-controller", "local-networks", "same-manufacturer")
 _NAMED_CLASSES = ("controller", "manufacturer", "model")
 _EVERYONE = "ff:ff:ff:ff:ff:ff"
+# An entry has its family apart from its peer.
+_EVERYWHERE = ("0.0.0.0/0", "::/0")
 _ENDS = {"src": "source", "dst": "destination"}
 
 
@@ -212,7 +214,7 @@ def _match_one(entry: _Entry, key: str, value: Any) -> None:
             return
         if not entry.peer.is_anybody and str(entry.peer) not in ("local-networks", _EVERYONE):
             raise Unclear(f"the peer is both {entry.peer} and {value}")
-        entry.peer = Reference("", (str(value).lower(),))
+        entry.peer = Reference("any") if value in _EVERYWHERE else Reference("", (str(value).lower(),))
     elif (is_peers and what in ("dnsname", "hostname")) or key in _NAMED_CLASSES or key in _CLASSES:
         name = key if key in _CLASSES else str(value).removeprefix("urn:ietf:params:mud:").rstrip(".")
         if entry.peer.is_anybody or entry.peer.name == "local-networks":

@@ -47,6 +47,11 @@ def tidy(cell: str) -> str:
     return "" if text in ("-", "--", "n/a") else text
 
 
+def has_port(cell: str) -> bool:
+    """Whether it spells a port out, and does not only name a service."""
+    return bool(re.search(r"(?<![a-z])(tcp|udp)[\W_]*[0-9]|[0-9][\W_]*(tcp|udp)|^[0-9][-0-9,; ]*$", tidy(cell)))
+
+
 class Services:
     """`named` are those of the policy that is added to. `doubts` gathers what was guessed or narrowed."""
 

@@ -1,6 +1,7 @@
 """Pairs packets into conversations, and finds the server's side of each."""
 
 from collections import Counter
+from dataclasses import replace
 from itertools import islice
 
 from hopper.protocol import TCP, UDP, is_group
@@ -9,19 +10,39 @@ from hopper.traffic.learning import uses
 from hopper.traffic.learning.uses import Target, Traffic, Use
 
 MAX_CONVERSATIONS = 40_000
+# A place is the number of a capture in this many bytes, and then the MAC address that a frame came from.
+PLACE_SIZE = 4
 
 # What a side has sent. ASKS and ANSWERS say which side it is: by a SYN, a tag or the contents.
 ASKS, ANSWERS, ACK, DATA, RESET = 1, 2, 4, 8, 16
+# A probe of traceroute, and datagrams long after the other side's last.
+TRACES, STREAMS = 32, 64
+# What a packet is to its conversation: the first of its direction, a copy from another place of capture, or neither.
+USUAL, FIRST, COPY = range(3)
 
 _REPLY_TIME = 10 * 10**9
 _MANY_PEERS = 4
+_COPY_DELAY = 10**9
+# A node may forget a UDP request after this long.
+_REPLY_STATE = 120 * 10**9
+# A capture can be shorter. A stream that is still going at its end has had at least this time and these packets.
+_STREAM_TIME, _STREAM_PACKETS = 30 * 10**9, 5
+_EVERYONE = b"\xff" * 4
+_MOVED = "the server moved the session to this port; if it draws the port anew each time, permit udp/any"
+_STREAM = "a stream that one request starts, and that outlasts what a reply may"
+_TO_CLIENT = f"{_STREAM}; fix this port at the client, or have it ask every minute"
 
 # The protocol, then the address and port of the side that was seen first, then those of the other.
 Key = tuple[int, bytes, int, bytes, int]
 
 
 class _Conversation:
-    __slots__ = ("any_port", "back", "encrypted", "first", "forth", "last", "opens", "packets")
+    """`places` and `latest` are by whether a packet goes forth. `run` counts one side's packets in a row."""
+
+    __slots__ = (
+        *("any_port", "back", "doubt", "encrypted", "first", "forth", "last", "latest", "moved_to", "opens"),
+        *("packets", "places", "run", "translated"),
+    )
 
     def __init__(self, moment: int) -> None:
         self.first = self.last = moment
@@ -30,7 +51,32 @@ class _Conversation:
         self.back: int | None = None
         # Whether the side that was seen first also sent the first data.
         self.opens: bool | None = None
-        self.any_port = self.encrypted = False
+        self.any_port = self.encrypted = self.translated = False
+        self.places, self.latest, self.run = [b"", b""], [moment, moment], 0
+        self.moved_to, self.doubt = 0, ""
+
+    def count(self, forth: bool, moment: int, place: bytes) -> int:
+        """Captures from both sides of a router have each packet twice. It counts where it was seen first."""
+        kind = USUAL
+        if place != self.places[forth]:
+            if self.places[forth] and self.first - _COPY_DELAY <= moment <= self.latest[forth] + _COPY_DELAY:
+                return COPY
+            self.places[forth], self.first, kind = place, min(self.first, moment), FIRST
+        self.packets += 1
+        self.latest[forth] = moment
+        if moment > self.last:
+            self.last = moment
+        return kind
+
+    def silence(self, forth: bool) -> int:
+        """For how long a side has gone on without the other, in one capture."""
+        is_comparable = self.places[0][:PLACE_SIZE] == self.places[1][:PLACE_SIZE]
+        return (self.latest[forth] - self.latest[not forth]) * is_comparable
+
+    def streams(self, forth: bool) -> bool:
+        if ((self.forth if forth else self.back) or 0) & STREAMS:
+            return True
+        return self.run >= _STREAM_PACKETS and self.silence(forth) >= _STREAM_TIME
 
 
 class Conversations:
@@ -41,23 +87,26 @@ class Conversations:
         self._open: dict[Key, _Conversation] = {}
         # The latest request from each UDP socket to a host, or with no host to a group.
         self._requests: dict[tuple[bytes, int, bytes], tuple[_Conversation, Key]] = {}
+        # The latest request to a group from each socket, and with no address from each port: who, where to, and when.
+        self._calls: dict[tuple[bytes, int], tuple[bytes, bytes, int, int]] = {}
 
-    def see(self, key: Key, moment: int, signs: int, encrypted: bool = False) -> None:
+    def see(self, key: Key, moment: int, signs: int, place: bytes, encrypted: bool = False) -> int:
+        """Returns USUAL, FIRST or COPY."""
         protocol, source, source_port, destination, port = key
+        if protocol == UDP:
+            self._note_members(key, moment)
         if talk := self._open.get(key):
             forth = True
         elif talk := self._open.get((protocol, destination, port, source, source_port)):
             forth = False
         elif protocol == UDP and self._is_answer_from_elsewhere(key, moment):
-            return
+            return USUAL
         else:
-            if len(self._open) >= MAX_CONVERSATIONS:
-                self.conclude(MAX_CONVERSATIONS // 2)
-            talk, forth = self._open.setdefault(key, _Conversation(moment)), True
-            if protocol == UDP and source_port != port and not is_fixed(UDP, source_port):
-                self._requests[source, source_port, b"" if self._is_group(destination) else destination] = talk, key
-        talk.packets += 1
-        talk.last = moment
+            talk, forth = self._begin(key, moment), True
+        was_forth = talk.latest[True] > talk.latest[False]
+        if (kind := talk.count(forth, moment, place)) != COPY and protocol == UDP:
+            talk.run = talk.run * (was_forth == forth) + 1
+            signs |= STREAMS * (talk.silence(forth) > _REPLY_STATE)
         talk.encrypted |= encrypted
         if forth:
             talk.forth = (talk.forth or 0) | signs
@@ -65,6 +114,40 @@ class Conversations:
             talk.back = (talk.back or 0) | signs
         if talk.opens is None and signs & DATA:
             talk.opens = forth
+        return kind
+
+    def _begin(self, key: Key, moment: int) -> _Conversation:
+        if len(self._open) >= MAX_CONVERSATIONS:
+            self.conclude(MAX_CONVERSATIONS // 2)
+        talk = self._open[key] = _Conversation(moment)
+        protocol, source, source_port, destination, port = key
+        if protocol == UDP and source_port != port and not is_fixed(UDP, source_port):
+            socket = source, source_port, b"" if self._is_group(destination) else destination
+            if socket[2] and socket in self._requests and self._requests[socket][0].moved_to == port:
+                # As in HART-IP: the client goes on with the port that answered it.
+                talk.forth, talk.doubt = ASKS, _MOVED
+            self._requests[socket] = talk, key
+        return talk
+
+    def _note_members(self, key: Key, moment: int) -> None:
+        """Whoever answers a request to a group is in it. Between equals, as in BACnet, that looks like a request."""
+        _, source, source_port, destination, port = key
+        to_group = self._is_group(destination)
+        if call := self._calls.get((b"" if to_group else destination, port)):
+            caller, group, asked, then = call
+            if source != caller and source_port == asked and abs(moment - then) < _REPLY_TIME:
+                if not to_group:
+                    uses.remember(self._traffic.members, [(group, source)])
+                elif (group == _EVERYONE) != (destination == _EVERYONE):
+                    uses.remember(self._traffic.members, [(group, source), (destination, caller)])
+        if to_group:
+            if len(self._calls) >= MAX_CONVERSATIONS:
+                self._calls.clear()
+            self._calls[source, source_port] = self._calls[b"", source_port] = source, destination, port, moment
+
+    def mark_translated(self, key: Key) -> None:
+        if talk := self._open.get(key) or self._open.get((key[0], *key[3:], *key[1:3])):
+            talk.translated = True
 
     def refuse(self, key: Key) -> None:
         """An ICMP error has quoted this packet."""
@@ -79,12 +162,14 @@ class Conversations:
         _, source, source_port, destination, port = key
         for asked in (source, b""):
             talk, request = self._requests.get((destination, port, asked), (None, key))
-            if talk and moment - talk.last < _REPLY_TIME and (talk.back is None or talk.any_port or not asked):
+            is_timely = talk and talk.first - _REPLY_TIME < moment < talk.last + _REPLY_TIME
+            if talk and is_timely and (talk.back is None or talk.any_port or not asked):
                 talk.any_port |= source_port != request[4]
+                talk.moved_to = source_port
                 talk.forth, talk.back = (talk.forth or 0) | ASKS, DATA
                 talk.packets += 1
-                if not asked and len(self._traffic.members) < uses.MAX_USES:
-                    self._traffic.members.add((request[3], source))
+                if not asked:
+                    uses.remember(self._traffic.members, [(request[3], source)])
                 return True
         return False
 
@@ -105,18 +190,24 @@ class Conversations:
     def _conclude(self, key: Key, talk: _Conversation, peers: Counter[tuple[int, int]]) -> None:
         protocol, one, its_port, other, port = key
         targets = Target(one, other, protocol, port), Target(other, one, protocol, its_port)
-        if protocol == UDP and its_port == port and talk.back is not None and talk.back & DATA:
+        use = Use(uses.ANSWERED, talk.packets, 1, talk.first, talk.last, "", talk.any_port, talk.encrypted, talk.doubt)
+        use.translated = int(talk.translated)
+        is_answered = bool((talk.back or 0) & DATA)
+        if (talk.forth or 0) & TRACES and not is_answered:
+            use.outcome = uses.ONE_WAY
+            self._traffic.add(Target(one, other, UDP, uses.TRACED), use)
+        elif protocol == UDP and its_port == port and is_answered:
             # Equals, as in BACnet and cyclic I/O. Either may speak unasked.
             for target in targets:
-                self._traffic.add(
-                    target, Use(uses.ANSWERED, talk.packets, 1, talk.first, talk.last, encrypted=talk.encrypted)
-                )
-            return
-        forth, guess = self._direction(targets, talk, peers)
-        client, server = (talk.forth, talk.back) if forth else (talk.back, talk.forth)
-        outcome = _outcome(protocol, port, client, server)
-        use = Use(outcome, talk.packets, 1, talk.first, talk.last, guess, talk.any_port, talk.encrypted)
-        self._traffic.add(targets[not forth], use)
+                self._traffic.add(target, replace(use))
+        else:
+            forth, use.guess = self._direction(targets, talk, peers)
+            client, server = (talk.forth, talk.back) if forth else (talk.back, talk.forth)
+            use.outcome = _outcome(protocol, port, client, server)
+            if protocol == UDP and use.outcome == uses.ANSWERED and talk.streams(not forth) and targets[forth].port > 0:
+                doubt = _TO_CLIENT if targets[forth].port >= FIRST_EPHEMERAL else _STREAM
+                self._traffic.add(targets[forth], replace(use, outcome=uses.ONE_WAY, any_port=False, doubt=doubt))
+            self._traffic.add(targets[not forth], use)
 
     def _direction(
         self, targets: tuple[Target, Target], talk: _Conversation, peers: Counter[tuple[int, int]]

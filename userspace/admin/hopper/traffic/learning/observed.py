@@ -6,16 +6,17 @@ otherwise the lower of the packet's two.
 
 from collections import Counter
 from collections.abc import Iterable
+from fnmatch import fnmatchcase
 
 from hopper.policy import channels
-from hopper.policy.channels import NONE, Run
+from hopper.policy.channels import Run
 from hopper.protocol import FORBIDDEN_PROTOCOLS, REPLY, TCP, UDP, Flow, is_group
 from hopper.state import samples
 from hopper.state.reports import Sighting
 from hopper.traffic.drafting.draft import Draft
 from hopper.traffic.drafting.known import is_fixed
 from hopper.traffic.learning import uses
-from hopper.traffic.learning.uses import ICMP_REQUESTS, Target, Traffic, Use, legacy_kind
+from hopper.traffic.learning.uses import ICMP_REQUESTS, TRACEROUTE, Target, Traffic, Use, legacy_kind
 
 # The fewest that a TCP client sends on a connection which works. A refused one gets as many answers as it tries.
 _HANDSHAKE = 3
@@ -29,6 +30,8 @@ def traffic_of(sightings: Iterable[Sighting], draft: Draft) -> Traffic:
             # Several nodes see the same packet.
             packets[flow] = max(packets[flow], one.packets)
             lacking |= {flow} if one.reason == "no_flow" else set()
+            if one.reason == "no_flow" and _is_inside(draft, one):
+                traffic.places.setdefault(flow.sender, set()).add((one.node, one.interface))
 
     asked, answered = Counter[Target](), Counter[Target]()
     for flow, count in packets.items():
@@ -48,6 +51,7 @@ def traffic_of(sightings: Iterable[Sighting], draft: Draft) -> Traffic:
         else:
             asked[Target(sender, receiver, protocol, port)] += count
 
+    _join_traces(asked, answered)
     lowest = _lowest_client_ports(packets)
     carried = {one for one in asked.keys() & answered.keys() if one.port > lowest.get(one[:3], one.port)}
     ftp_data = {Target(one.server, one.client, TCP, _FTP_DATA) for one in carried}
@@ -56,6 +60,23 @@ def traffic_of(sightings: Iterable[Sighting], draft: Draft) -> Traffic:
         outcome = uses.ANSWERED if target in carried else _outcome(target, asked[target], answered[target])
         traffic.add(target, Use(outcome, asked[target] + answered[target], guess="" if is_sure else uses.LOWER_PORT))
     return traffic
+
+
+def _is_inside(draft: Draft, sighting: Sighting) -> bool:
+    """A delegate reports a sender that it does not know at the port by which that came in."""
+    profile = draft.base.profiles.get(sighting.node) if draft.base else None
+    if not profile or sighting.interface in ("", profile.outside):
+        return False
+    return any(fnmatchcase(sighting.interface, pattern) for pattern in profile.inside)
+
+
+def _join_traces(asked: Counter[Target], answered: Counter[Target]) -> None:
+    """Samples have no TTL, so traceroute is known by unanswered ports in a row."""
+    probes = {one for one in asked if one.protocol == UDP and TRACEROUTE.first <= one.port <= TRACEROUTE.last}
+    probes -= answered.keys()
+    tracing = {one[:2] for one in probes if one._replace(port=one.port + 1) in probes}
+    for one in (one for one in probes if one[:2] in tracing):
+        asked[one._replace(port=uses.TRACED)] += asked.pop(one)
 
 
 def _lowest_client_ports(flows: Iterable[Flow]) -> dict[tuple[bytes, bytes, int], int]:
@@ -71,9 +92,8 @@ def _lowest_client_ports(flows: Iterable[Flow]) -> dict[tuple[bytes, bytes, int]
 def _has_higher_port(draft: Draft, flow: Flow) -> bool:
     """Whether the port can be that of a client, on a flow which the policy has to a higher one."""
     client, server = (flow.sender, flow.receiver) if flow.flags & REPLY else (flow.receiver, flow.sender)
-    granted = draft.base.grants.get((server, client), NONE) if draft.base else NONE
     higher = channels.pack([Run(flow.protocol, 0, flow.port, 0xFFFF)])
-    covered = channels.difference(higher, channels.with_every_port(granted)) != higher
+    covered = channels.difference(higher, draft.granted(server, client)) != higher
     return covered and not is_fixed(flow.protocol, flow.port)
 
 

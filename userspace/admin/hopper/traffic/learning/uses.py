@@ -1,19 +1,26 @@
 """Who has used which service, in a table of bounded size."""
 
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
-from hopper.protocol import ETHERNET, ICMP, ICMPV6, UDP
+from hopper.policy.channels import Run
+from hopper.protocol import ANY_PORT, ETHERNET, ICMP, ICMPV6, TCP, UDP
 
 MAX_USES = 40_000
 SCAN = 16  # targets that one client has probed
+
+Fact = TypeVar("Fact")
 
 # What became of a conversation. Of several, the best counts.
 ORPHANED, UNANSWERED, REFUSED, ABANDONED, ONE_WAY, HALF_SEEN, IDLE, ANSWERED = range(8)
 
 # The weakest grounds for a guess.
 LOWER_PORT, FIRST_WORD = "the lower port alone", "who spoke first"
+
+# Traceroute takes the next port for each probe. A target has TRACED in place of all these.
+TRACEROUTE, TRACED = Run(UDP, 0, 33434, 33534), -2
 
 ICMP_REQUESTS = {(ICMP, 0): 8, (ICMP, 14): 13, (ICMPV6, 129): 128}
 
@@ -36,10 +43,27 @@ class Target(NamedTuple):
     protocol: int
     port: int
 
+    @property
+    def service(self) -> Run:
+        """Port 0 is what an encrypted flow for any port shows."""
+        is_wide = self.protocol in (TCP, UDP) and not self.port
+        return TRACEROUTE if self.port == TRACED else Run(self.protocol, ANY_PORT * is_wide, self.port, self.port)
+
+
+class Translation(NamedTuple):
+    """A NAT has shown `face` to `peer` in place of `hidden`."""
+
+    hidden: bytes
+    face: bytes
+    peer: bytes
+
 
 @dataclass(slots=True)
 class Use:
-    """`guess` says how the server's side was guessed, and is empty if it is known."""
+    """`guess` says how the server's side was guessed, and is empty if it is known.
+
+    `doubt` says what else was odd. `translated` counts the conversations that a NAT has held for somebody else.
+    """
 
     outcome: int
     packets: int
@@ -49,6 +73,8 @@ class Use:
     guess: str = ""
     any_port: bool = False
     encrypted: bool = False
+    doubt: str = ""
+    translated: int = 0
 
     def add(self, other: "Use") -> None:
         self.outcome, self.guess = max(self.outcome, other.outcome), self.guess and other.guess
@@ -57,6 +83,8 @@ class Use:
         self.first, self.last = min(self.first, other.first), max(self.last, other.last)
         self.any_port |= other.any_port
         self.encrypted |= other.encrypted
+        self.doubt = self.doubt or other.doubt
+        self.translated += other.translated
 
     @property
     def is_probe(self) -> bool:
@@ -101,7 +129,14 @@ class Traffic:
     legacy: dict[str, int] = field(default_factory=dict)  # the most packets in a second from one sender
     members: set[tuple[bytes, bytes]] = field(default_factory=set)  # group and member
     broadcasts: set[bytes] = field(default_factory=set)
-    arp: dict[bytes, bytes] = field(default_factory=dict)  # an IP address for each MAC address
+    servers: set[bytes] = field(default_factory=set)  # of DHCP, and its relays
+    leases: set[bytes] = field(default_factory=set)
+    claims: set[tuple[bytes, bytes]] = field(default_factory=set)  # ARP's MAC and IP address
+    sent_for: dict[bytes, set[bytes]] = field(default_factory=dict)  # a few IP addresses for each MAC address
+    translations: set[Translation] = field(default_factory=set)
+    free_bits: dict[bytes, int] = field(default_factory=dict)  # of the addresses that tags show to be in networks
+    places: dict[bytes, set[tuple[str, str]]] = field(default_factory=dict)  # the delegates and ports of a sender
+    ignored: Counter[str] = field(default_factory=Counter)  # packets that need no flow, by kind
     names: dict[tuple[int, int], str] = field(default_factory=dict)  # of ports that gave their protocol away
     unfit: Counter[str] = field(default_factory=Counter)  # packets that no flow can carry, by cause
 
@@ -138,6 +173,11 @@ class Traffic:
                 self.lost += 1
         self.forgotten = Counter(dict(self.forgotten.most_common(MAX_USES // 40)))
         self.flooded = Counter(dict(self.flooded.most_common(MAX_USES // 40)))
+
+
+def remember(held: set[Fact], facts: Iterable[Fact]) -> None:
+    if len(held) < MAX_USES:
+        held.update(facts)
 
 
 def without_answer(protocol: int, port: int) -> int:

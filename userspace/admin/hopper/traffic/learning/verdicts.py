@@ -1,17 +1,24 @@
 """Decides which uses become flows, which of those need a second look, and which are left out."""
 
 from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from ipaddress import ip_address
 from itertools import filterfalse
 
 from hopper.policy import routing
+from hopper.policy.brownfield.networks import INTERNET
 from hopper.policy.channels import Run, pack
 from hopper.policy.legacy import DEFAULT_RATE
 from hopper.policy.services import ANY_PORT_REPLY, NO_REPLY, SAME_PORT_REPLY
-from hopper.protocol import ANY_PORT, ETHER_NAMES, ETHERNET, ICMP, ICMPV6, REPLY, TCP, UDP, address_text, is_group
+from hopper.protocol import ETHER_NAMES, ETHERNET, ICMP, ICMPV6, REPLY, TCP, UDP, address_text
 from hopper.traffic.drafting import known
 from hopper.traffic.drafting.draft import Draft, Legacy, Party, Proposal, is_usable, spelled
+from hopper.traffic.drafting.networks import Plan, Wish
 from hopper.traffic.learning import uses
+from hopper.traffic.learning.owners import Owners
 from hopper.traffic.learning.uses import Target, Traffic, Use
+from hopper.util.prefixes import Addresses
 from hopper.util.prose import names, plural
 
 MAX_FLOWS = 10_000
@@ -28,6 +35,8 @@ _FAILURES = {
     uses.ABANDONED: "broken off before any data",
 }
 _OPEN_DHCP = "anyone can answer as a server; name the servers under 'from', or take it out if addresses are fixed"
+_DHCP_SERVERS = "only these may answer; check that each is a server or relay, and add any that was not seen"
+_PUBLIC_IPV4 = INTERNET & Addresses.parse("0.0.0.0/0")
 _ROUTERS = "these can change routes; check that each is a router"
 _CHANGING = "the port seems to be drawn anew each time; fix it on the server, or permit {}/any"
 
@@ -35,13 +44,14 @@ _CHANGING = "the port seems to be drawn anew each time; fix it on the server, or
 class Judge:
     """`sampled` is for what nodes report, which has no times and only one port of each packet."""
 
-    def __init__(self, traffic: Traffic, draft: Draft, sampled: bool = False) -> None:
+    def __init__(self, traffic: Traffic, draft: Draft, plan: Plan, wishes: Sequence[Wish], sampled: bool) -> None:
         self._traffic, self._draft, self._sampled = traffic, draft, sampled
         self._probes = traffic.probes()
         self._by_client = self._probes.by_client
         working = [target for target, use in traffic.uses.items() if sampled or use.outcome >= uses.ONE_WAY]
         # A stray frame to everyone's MAC address, or a host at .255 in a larger network, makes no broadcast address.
         traffic.broadcasts -= {one.client for one in working} | {one.server for one in working if one.protocol == TCP}
+        self._owners = Owners(traffic, draft, plan, wishes)
         self._brokered = {
             (frozenset(one[:2]), one.protocol) for one in working if known.NAMES.get(one[2:]) in known.BROKERS
         }
@@ -49,52 +59,78 @@ class Judge:
         self._left: dict[tuple[str, str], set[str]] = defaultdict(set)
 
     def fill(self, reason: str) -> None:
-        draft, traffic = self._draft, self._traffic
+        draft, traffic, owners = self._draft, self._traffic, self._owners
         draft.hints |= {Run(protocol, 0, port, port): name for (protocol, port), name in traffic.names.items()}
+        draft.hints[uses.TRACEROUTE] = "traceroute"
         kept = [target for target, use in traffic.uses.items() if self._keeps(target, use)]
         routed = [one for one in kept if one[2:] in routing.KINDS and not traffic.uses[one].encrypted]
         self._admit_routing(routed)
         kept = list(filterfalse(set(routed).__contains__, kept))
-        kept.sort(key=lambda target: -traffic.uses[target].packets)
-        if excess := traffic.lost + len(kept[MAX_FLOWS:]):
+        owners.settle(kept)
+        merged = sorted(self._merged(kept), key=lambda pair: -pair[1].packets)
+        if excess := traffic.lost + len(merged[MAX_FLOWS:]):
             draft.leave_out("", f"about {excess:,} rarely used flows", "too many; split the capture by network")
+        del merged[MAX_FLOWS:]
+        owners.find_members([target for target, _ in merged])
 
         flows: dict[tuple[Party, Party, str, tuple[str, ...], bool, bool], list[Run]] = defaultdict(list)
-        for target in sorted(kept[:MAX_FLOWS]):
-            use, sender, receiver = traffic.uses[target], self._party(target.client), self._party(target.server)
-            if lacking := [at for at in target[:2] if at not in self._party(at).addresses]:
-                owner = self._party(lacking[0]).name
-                self._leave(target, f"add mac: {address_text(lacking[0])} to {owner} first")
-            elif sender is not receiver:
-                reply = ANY_PORT_REPLY if use.any_port else NO_REPLY if use.outcome == uses.ONE_WAY else SAME_PORT_REPLY
-                doubts = tuple(self._doubts(target, use))
-                flows[sender, receiver, reply, doubts, use.encrypted, target.protocol == ETHERNET].append(
-                    _service(target)
-                )
-        self._find_members(kept[:MAX_FLOWS])
+        for target, use in sorted(merged, key=lambda pair: pair[0]):
+            sender, receiver = map(owners.party, target[:2])
+            reply = ANY_PORT_REPLY if use.any_port else NO_REPLY if use.outcome == uses.ONE_WAY else SAME_PORT_REPLY
+            doubts = (*self._doubts(target, use), *self._doubts_of_ends(sender, receiver, use))
+            flows[sender, receiver, reply, doubts, use.encrypted, target.protocol == ETHERNET].append(target.service)
+        before = len(draft.items) + len(draft.left_out)
         for (sender, receiver, reply, doubts, encrypt, _), services in flows.items():
             draft.propose(Proposal([sender], [receiver], services, reply, reason, list(doubts), encrypt=encrypt))
-        for kind, rate in sorted(traffic.legacy.items()):
+        if had := len(flows) - (len(draft.items) + len(draft.left_out) - before):
+            draft.ignored.append(f"{plural(had, 'flow')} that it has already")
+        self._admit_legacy()
+        owners.warn_of_misplaced()
+        self._report()
+
+    def _merged(self, kept: list[Target]) -> list[tuple[Target, Use]]:
+        """One for each flow. All the addresses of a network share theirs, and the lowest stands for them."""
+        merged: dict[tuple[Party, Party, int, int], tuple[Target, Use]] = {}
+        for target in sorted(kept):
+            use, (sender, receiver) = self._traffic.uses[target], map(self._owners.party, target[:2])
+            if lacking := next(filter(self._owners.lacks, target[:2]), None):
+                addition = f"{'mac: ' * (len(lacking) == 6)}{address_text(lacking)}"
+                self._leave(target, f"add {addition} to {self._owners.party(lacking).name} first")
+            elif sender is receiver:
+                self._traffic.ignored[f"inside {sender.name}"] += use.packets
+            elif held := merged.get(key := (sender, receiver, target.protocol, target.port)):
+                held[1].add(use)
+            else:
+                merged[key] = target, replace(use)
+        return [*merged.values()]
+
+    def _admit_legacy(self) -> None:
+        for kind, rate in sorted(self._traffic.legacy.items()):
             # A burst of ARP or of errors is a scan or a fault, and no reason to admit more.
             if rate > DEFAULT_RATE and (kind == "ptp" or "/" in kind):
-                draft.admit(Legacy(kind, 2 * rate, ["twice the highest rate that was seen"]))
+                self._draft.admit(Legacy(kind, 2 * rate, ["twice the highest rate that was seen"]))
+            elif kind == "dhcp" and (servers := set(filter(is_usable, self._traffic.servers))):
+                self._admit_from(kind, servers, _DHCP_SERVERS)
             else:
-                draft.admit(Legacy(kind, review=[_OPEN_DHCP] * (kind == "dhcp")))
-        self._report()
+                self._draft.admit(Legacy(kind, review=[_OPEN_DHCP] * (kind == "dhcp")))
 
     def _admit_routing(self, targets: list[Target]) -> None:
         """As flows, these could cut a site off at a rekey. Both ends are routers, unless one is a group."""
-        draft, routers = self._draft, defaultdict[str, set[bytes]](set)
+        routers = defaultdict[str, set[bytes]](set)
         for target in targets:
-            routers[routing.KINDS[target[2:]]].update(filterfalse(self._is_group, target[:2]))
+            routers[routing.KINDS[target[2:]]].update(filterfalse(self._owners.is_group, target[:2]))
         for kind, addresses in sorted(routers.items()):
-            named = draft.base.settings.legacy_senders.get(kind, []) if draft.base else []
-            absent = [address_text(one) for one in sorted(addresses.difference(named))]
-            if not named:
-                draft.admit(Legacy(kind, review=[_ROUTERS], senders=absent))
-            elif absent:
-                advice = "add to its 'from' if that is right, unless it has their MAC addresses"
-                draft.leave_out("", names(absent), f"seen in {kind.upper()}, which has a legacy rule; {advice}")
+            self._admit_from(kind, addresses, _ROUTERS)
+
+    def _admit_from(self, kind: str, addresses: set[bytes], doubt: str) -> None:
+        draft = self._draft
+        named = draft.base.settings.legacy_senders.get(kind, []) if draft.base else []
+        absent = [address_text(one) for one in sorted(addresses.difference(named))]
+        if not named:
+            draft.admit(Legacy(kind, review=[doubt], senders=absent))
+        elif absent:
+            advice = "add to its 'from' if that is right, unless it has their MAC addresses"
+            draft.leave_out("", names(absent), f"seen in {kind.upper()}, which has a legacy rule; {advice}")
 
     def _report(self) -> None:
         for client, count in self._traffic.forgotten.items():
@@ -108,29 +144,30 @@ class Judge:
             self._draft.leave_out("", f"{more:,} more pairs of hosts", "for the same kinds of reason")
         for cause, count in self._traffic.unfit.items():
             self._draft.leave_out("", plural(count, "packet"), cause)
-
-    def _is_group(self, address: bytes) -> bool:
-        if party := self._draft.owners.get(address):
-            return party.members is not None
-        return is_group(address) or address in self._traffic.broadcasts
+        self._draft.ignored += [
+            f"{plural(count, 'packet')} {kind}" for kind, count in self._traffic.ignored.most_common(5)
+        ]
 
     def _may_be_ephemeral(self, target: Target) -> bool:
         if target.protocol not in (TCP, UDP) or known.is_fixed(*target[2:]) or target[2:] in self._traffic.names:
             return False
-        return (self._sampled or target.port >= known.FIRST_EPHEMERAL) and not self._is_group(target.server)
+        return (self._sampled or target.port >= known.FIRST_EPHEMERAL) and not self._owners.is_group(target.server)
 
     def _scan(self, client: bytes) -> str:
         return f"looks like a scan: {self._by_client[client]:,} targets that it barely spoke to, or that never answered"
 
     def _keeps(self, target: Target, use: Use) -> bool:
         client, server, protocol, port = target
-        if client == server or not is_usable(client) or not (is_usable(server) or self._is_group(server)):
-            if client != server and not any(client):
-                self._leave(target, "the sender has no address")
+        if kind := self._needless(client, server):
+            self._traffic.ignored[kind] += use.packets
             return False
-        if self._is_group(client):
+        if not any(client):
+            self._leave(target, "the sender has no address")
             return False
-        if use.outcome < uses.ONE_WAY and self._draft.grants(server, client, pack([_service(target)])):
+        if cause := self._owners.translation(target, use):
+            self._leave(target, cause)
+            return False
+        if use.outcome < uses.ONE_WAY and self._draft.grants(server, client, pack([target.service])):
             return False
         is_faint = use.is_probe or (use.outcome < uses.IDLE and use.packets <= _FEW_PACKETS)
         if self._by_client[prober := use.prober(target)] >= uses.SCAN and (
@@ -149,13 +186,21 @@ class Judge:
             return True
         return False
 
+    def _needless(self, client: bytes, server: bytes) -> str | None:
+        if any(map(_is_loopback, (client, server))):
+            return "on the loopback interface; capture on the one that leads to the network"
+        if client == server:
+            return "from a host to itself"
+        is_possible = (is_usable(client) or not any(client)) and (is_usable(server) or self._owners.is_group(server))
+        return None if is_possible and not self._owners.is_group(client) else "with an address that no host can have"
+
     def _is_slight(self, target: Target, use: Use) -> bool:
         """No more than a scanner says to a port that it finds open."""
         return use.packets <= (2 * _FEW_PACKETS if target.protocol == TCP else 4) or use.outcome == uses.IDLE
 
     def _is_granted(self, target: Target) -> bool:
-        return self._draft.grants(target.server, target.client, pack([_service(target)])) or self._draft.grants(
-            target.server, target.client, pack([_service(target)._replace(flags=REPLY)])
+        return self._draft.grants(target.server, target.client, pack([target.service])) or self._draft.grants(
+            target.server, target.client, pack([target.service._replace(flags=REPLY)])
         )
 
     def _objection(self, target: Target, use: Use) -> str | None:
@@ -176,16 +221,16 @@ class Judge:
                 return changing
             # On an open connection, the first data may as well be an answer or a notification.
             is_weak = use.guess == uses.LOWER_PORT or (use.guess == uses.FIRST_WORD and protocol == TCP)
-            if is_weak or (use.outcome == uses.ONE_WAY and use.packets < _FEW_PACKETS):
+            if is_weak or (use.outcome == uses.ONE_WAY and use.packets < _FEW_PACKETS and not use.doubt):
                 return "nothing shows that this port is a server's; capture for longer, or while the client connects"
         elif is_brokered and use.conversations < _SEVERAL_PORTS and port <= known.LAST_OLD_EPHEMERAL:
             return None if known.is_fixed(protocol, port) or target[2:] in self._traffic.names else changing
         return None
 
     def _doubts(self, target: Target, use: Use) -> list[str]:
-        name, to_group = known.NAMES.get(target[2:]), self._is_group(target.server)
+        name, to_group = known.NAMES.get(target[2:]), self._owners.is_group(target.server)
         brief = (use.last - use.first) * 20 < self._traffic.duration
-        unusual = target.protocol not in (TCP, UDP) and _service(target) not in _ORDINARY
+        unusual = target.protocol not in (TCP, UDP) and target.service not in _ORDINARY
         doubts = {
             f"the server's side is a guess, from {use.guess}": use.guess,
             "one-off: seen once, and briefly": use.conversations == 1 and (use.packets <= _FEW_PACKETS or brief),
@@ -194,66 +239,40 @@ class Judge:
             and self._odd_ports[target[:3]] >= _SEVERAL_PORTS,
             "it connected, and sent no data": use.outcome == uses.IDLE,
             "never answered, so taken to be one-way": use.outcome == uses.ONE_WAY
+            and not (use.doubt or target.port == uses.TRACED)
             and not (to_group or name in known.ONE_WAY or target.protocol == ETHERNET),
             "only one direction was seen": use.outcome == uses.HALF_SEEN,
             "answers come from another port": use.any_port,
             "discovery that most plants can do without": name in known.CHATTER,
             "an unusual protocol": unusual,
             "this client also seems to scan": self._by_client[target.client] >= uses.SCAN,
-            "a host that the policy did not have": self._draft.base
-            and any(self._party(address).new for address in target[:2]),
+            use.doubt: use.doubt,
         }
         return [doubt for doubt, holds in doubts.items() if holds]
 
-    def _party(self, address: bytes) -> Party:
-        draft = self._draft
-        ip = self._traffic.arp.get(address)
-        if ip and address not in draft.owners and is_usable(address) and is_usable(ip) and not self._is_group(ip):
-            host = draft.party(ip)
-            if not host.new:
-                return host
-            if host.members is None and 6 not in map(len, host.addresses):
-                host.addresses.append(address)
-                draft.owners[address] = host
-        return draft.party(address, group=self._is_group(address))
-
-    def _find_members(self, kept: list[Target]) -> None:
-        """Listeners are silent, so a group has those that joined or answered, and its senders if it has several."""
-        senders, heard = defaultdict[bytes, set[bytes]](set), defaultdict[bytes, set[bytes]](set)
-        for target in kept:
-            if self._is_group(target.server):
-                senders[target.server].add(target.client)
-        for address, member in self._traffic.members:
-            if address in senders and is_usable(member) and not self._is_group(member):
-                heard[address].add(member)
-        for address, sending in sorted(senders.items()):
-            group, members = self._party(address), heard[address]
-            if group.new:
-                found = "those that joined or answered" if members else "only its senders"
-                group.review.append(f"listeners are silent, so the members are {found}; add the others")
-                members = members | sending if len(sending) > 1 or not members else members
-                group.members = [host for at in sorted(members) if at in (host := self._party(at)).addresses]
-            elif absent := {self._party(at).name for at in members} - {one.name for one in group.members or ()}:
-                self._draft.leave_out("", names(absent), f"seen in {group.name}; add to its members if that is right")
+    def _doubts_of_ends(self, sender: Party, receiver: Party, use: Use) -> Iterator[str]:
+        if self._draft.base and any(one.new and not one.cover and one.members is None for one in (sender, receiver)):
+            yield "a host that the policy did not have"
+        if sender.cover and (sender.cover & _PUBLIC_IPV4).size > _PUBLIC_IPV4.size // 2:
+            yield f"{sender.name} is the whole internet; give those that may connect a network of their own"
+        behind = [one.name for one in self._draft.networks if sender.name in one.via and not one.new]
+        if behind and not use.translated and not receiver.cover and receiver.members is None:
+            yield f"if {sender.name} masquerades for {names(behind)} here, add that under 'from' too"
 
     def _shown(self, target: Target) -> str:
         if self._may_be_ephemeral(target):
             return f"{'tcp' if target.protocol == TCP else 'udp'} on a high port"
-        return spelled(_service(target))
+        return spelled(target.service)
 
     def _note(self, address: bytes, cause: str) -> None:
         self._left.setdefault((address_text(address), cause), set())
 
     def _leave(self, target: Target, cause: str) -> None:
-        owners = [(self._draft.owners.get(address), address) for address in target[:2]]
-        sides = [owner.name if owner and not owner.new else address_text(address) for owner, address in owners]
-        self._left[" -> ".join(sides), cause].add(self._shown(target))
+        self._left[" -> ".join(map(self._owners.shown, target[:2])), cause].add(self._shown(target))
 
 
-def _service(target: Target) -> Run:
-    """Port 0 is what an encrypted flow for any port shows."""
-    is_wide = target.protocol in (TCP, UDP) and not target.port
-    return Run(target.protocol, ANY_PORT * is_wide, target.port, target.port)
+def _is_loopback(address: bytes) -> bool:
+    return len(address) != 6 and ip_address(address).is_loopback
 
 
 _ORDINARY = {
