@@ -63,6 +63,13 @@ def test_patch_applies_the_diff_and_nothing_of_the_file_is_lost(operator, layout
     assert (again.out, again.err) == ("", "nothing to add to p.yaml\n")
 
 
+def test_a_policy_whose_lines_end_in_carriage_returns(operator):
+    Path("p.yaml").write_bytes(BLOCK.replace("\n", "\r").encode())
+    Path("m.csv").write_text(MATRIX)
+    operator.run("import m.csv --policy p.yaml -o new.yaml")
+    assert len(policy.load("new.yaml").rules) == 4 and b"\n" not in Path("new.yaml").read_bytes()
+
+
 def test_a_flow_that_the_policys_tests_forbid_is_left_out(operator):
     Path("p.yaml").write_text(BLOCK + "tests: [{from: scada, to: plc, service: polling, expect: deny}]\n")
     Path("m.csv").write_text(MATRIX)

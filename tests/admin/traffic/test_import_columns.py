@@ -109,3 +109,9 @@ def test_dates_in_rows(operator):
 @pytest.mark.parametrize(("rows", "cause"), [("", "the files have no row"), ("a,nobody,ssh", "1 left out")])
 def test_an_empty_policy_has_its_cause(operator, rows, cause):
     assert f"has no flow: {cause}" in Imported(operator, f"From,To,Service\n{rows}", HOSTS).warnings
+
+
+@pytest.mark.parametrize("row", ["a,b,telnet,discard", "a,b,tcp/23,24,deny"])
+def test_a_row_that_may_be_a_denial_marks_what_follows(operator, row):
+    found = Imported(operator, f"From,To,Service,Action\n{row}\na,b,tcp/22-23,allow", HOSTS)
+    assert found.review == {"m.csv:3": "m.csv:2 may deny some of this"} and "m.csv:2" in found.left_out

@@ -32,7 +32,7 @@ def test_a_session_that_moves_to_another_port(operator):
     found = Learned(operator, packets)
     assert {(*map(str, rule.services), rule.senders[0].name, rule.reply) for rule in found.policy.rules} == {
         ("udp/5094", "host-10-0-0-1", "any-port"),
-        ("udp/5100", "host-10-0-0-1", "true"),
+        ("udp/5100", "host-10-0-0-1", "false"),
     }
     assert "moved the session" in found.review
 

@@ -106,7 +106,7 @@ def spelled(service: Run) -> str:
 
 def name_for(address: bytes, kind: str = "host") -> str:
     """For an address that has none."""
-    return f"{kind}-{re.sub('[.:/]+', '-', address_text(address))}"
+    return f"{kind}-{re.sub('[.:]+', '-', address_text(address))}"
 
 
 def is_usable(address: bytes) -> bool:

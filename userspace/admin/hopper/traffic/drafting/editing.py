@@ -51,7 +51,7 @@ class Editor:
     def __init__(self, text: str, file: str) -> None:
         self._mark = "\ufeff" * text.startswith("\ufeff")
         self._text, self._file = text.removeprefix("\ufeff"), file
-        self._newline = "\r\n" if "\r\n" in text else "\n"
+        self._newline = next((end for end in ("\r\n", "\n", "\r") if end in text), "\n")
         self._sections: dict[str, _Value] = {}
         # The policy's reader forgives these, and blanking them moves nothing.
         tame = re.sub(r"(?m)^```.*|[\xa0\t\x1a\ufeff]", lambda found: " " * len(found[0]), self._text)
@@ -110,7 +110,7 @@ class Editor:
         if fits and opening.flow_style:
             return value.last, value.last, "," * bool(value.first) + _inline(name, entries, margin)
         if fits:
-            dashes = re.finditer(r"(?m)^( *)-\s", self._text[value.key_end : value.first.index + 1])
+            dashes = re.finditer(r"(?m)(?:^|\r)( *)-\s", self._text[value.key_end : value.first.index + 1])
             column = len(next(dashes)[1]) if name in _LISTS else value.first.column
             at = self._line_end(value.last)
             return at, at, _block(name, entries, " " * column)

@@ -1,5 +1,6 @@
 """Divides blocks of addresses, which may overlap, into networks that do not, and finds a gateway for each."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from fnmatch import fnmatchcase
@@ -11,7 +12,7 @@ from hopper.policy.document import Scalar
 from hopper.policy.forwarders import exact_interface
 from hopper.policy.problems import Problem, quote
 from hopper.protocol import address_text
-from hopper.traffic.drafting.draft import Draft, Party, name_for
+from hopper.traffic.drafting.draft import Draft, Party
 from hopper.util import prefixes
 from hopper.util.errors import HopperError
 from hopper.util.prefixes import Addresses, Span
@@ -21,7 +22,7 @@ MAX_BLOCKS = 5000
 # What a policy writes in one word, although it has gaps.
 _WORDS = {word: read_block(Scalar(0, word)) for word in ("0.0.0.0/0", "::/0", "internet")}
 _UNICAST = Addresses([*_WORDS["0.0.0.0/0"], *_WORDS["::/0"]])
-_PLACEHOLDER = "a network needs a gateway; put the real one in place of {}, or remove the network if it has no host"
+_PLACEHOLDER = "a network needs a gateway; {!r} is a placeholder for it, so name the real one"
 _PUBLIC = "a public address; if it lies outside the plant, give it 'via' and its gateway"
 
 
@@ -149,7 +150,9 @@ class Plan:
     def _network(self, wish: Wish, parent: Party | None, cover: Addresses) -> Party:
         block = wish.block & _UNICAST
         sizes = sorted({len(prefixes.split(prefix)[0]) for prefix in cover.prefixes()})
-        name = self._draft.free_name(wish.name or name_for(block.prefixes()[0], "net"))
+        name = self._draft.free_name(
+            wish.name or "net-" + re.sub("[.:/]+", "-", next(spelled_blocks(block)).replace("-", "-to-"))
+        )
         party = Party(name, [*map(bytes, sizes)], review=[*wish.review], cover=cover, blocks=[block])
         if parent:
             party.addresses = [stand_in for stand_in in parent.addresses if len(stand_in) in sizes]

@@ -48,9 +48,10 @@ class Additions:
             old = [[self._draft.names[host.name][0] for host in side] for side in sides]
             new = [[part for host in side for part in parts.get(host.name, ())] for side in sides]
             expires = describe_moment(rule.expires) if rule.expires else ""
+            reason = rule.reason or "as for the network that it was cut out of"
             for senders, receivers in ((new[0], old[1] + new[1]), (old[0], new[1])):
                 if any(one is not other and one.families & other.families for one in senders for other in receivers):
-                    flow = Proposal(senders, receivers, [*rule.services], rule.reply, rule.reason)
+                    flow = Proposal(senders, receivers, [*rule.services], rule.reply, reason)
                     flow.expires, flow.encrypt = expires, rule.encrypt
                     yield flow
 

@@ -17,7 +17,10 @@ from hopper.traffic.importing.references import Reference
 
 @dataclass
 class Access:
-    """A denial with no `services` is one of all. `family` is the size of the addresses that it is limited to."""
+    """A denial with no `services` is one of all. `family` is the size of the addresses that it is limited to.
+
+    An `unsure` denial is a row that could not be read, and may be one.
+    """
 
     place: str
     senders: list[Reference]
@@ -29,6 +32,7 @@ class Access:
     expires: str = ""
     family: int = 0
     doubts: list[str] = field(default_factory=list)
+    unsure: bool = False
 
     def __str__(self) -> str:
         sides = " -> ".join(", ".join(map(str, side)) for side in (self.senders, self.receivers))
@@ -70,7 +74,7 @@ def propose(lists: list[list[Access]], directory: Directory, draft: Draft) -> No
 
 
 def _denial(rule: Access, position: tuple[int, int], directory: Directory) -> _Denial:
-    sides, unsure = list[set[Party] | None](), False
+    sides, unsure = list[set[Party] | None](), rule.unsure
     for references in (rule.senders, rule.receivers):
         try:
             anybody = any(one.is_anybody or any(at.endswith("/0") for at in one.addresses) for one in references)

@@ -4,7 +4,7 @@ import re
 import unicodedata
 from collections.abc import Container
 from dataclasses import dataclass, field
-from itertools import accumulate, islice, zip_longest
+from itertools import islice, zip_longest
 
 from hopper.traffic.importing.ports import has_port
 from hopper.traffic.importing.references import looks_like_address
@@ -202,11 +202,11 @@ def _under(above: list[str], titles: list[str]) -> list[str]:
     """Tells repeated titles apart by a row like `Original,,,Translated,,` over them."""
     if len({*titles} - {""}) == len([*filter(None, titles)]) or not any(map(_is_aside, above[1:])):
         return titles
-    spread = accumulate(above + [""] * len(titles), lambda before, own: own or before)
-    return [
-        f"{upper} {title}" if title and _is_aside(upper) else title
-        for upper, title in zip(spread, titles, strict=False)
-    ]
+    found, upper = [], ""
+    for own, title in zip_longest(above[: len(titles)], titles, fillvalue=""):
+        upper = own or upper
+        found.append(f"{upper} {title}" if title and _is_aside(upper) else title)
+    return found
 
 
 def _checked(header: Header, table: Table) -> Header:

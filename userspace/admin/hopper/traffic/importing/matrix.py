@@ -39,6 +39,10 @@ _DIRECTIONS = {
 }
 
 
+class _UnknownAction(Unclear):
+    pass
+
+
 def is_understood(table: Table) -> bool:
     return bool(headers.find(table) or _grid_corner(table))
 
@@ -98,6 +102,9 @@ class Matrix:
                 if next(filter(None, row)).startswith(("# ", "//")) or re.match(r"#\D", row[0]):
                     raise Unclear("commented out")
                 if any(row[len(header.titles) :]):
+                    if any(ports.tidy(text) in _DENIES.split() for text in row):
+                        anybody = [Reference("any")]
+                        self._rules.append(Access(table.at(number), anybody, anybody, [], False, unsure=True))
                     raise Unclear("it has more cells than the header; put a cell that holds the separator in quotes")
                 # Whatever its column is called.
                 cells["action"] = cells.get("action", []) + [x for x in row if ports.tidy(x) in _REFUSALS]
@@ -109,7 +116,10 @@ class Matrix:
         def cell(kind: str) -> str:
             return _cell(cells, kind)
 
-        permits = _permits(cells)
+        try:
+            permits, unknown = _permits(cells), ""
+        except _UnknownAction as cause:
+            permits, unknown = False, str(cause)
         senders, receivers = references.in_row(cells, "from "), references.in_row(cells, "to ")
         services = Services(self._draft.services)
         rule = Access(
@@ -146,7 +156,8 @@ class Matrix:
             readings += [("", "", cell("service"))] * ports.has_port(cell("service"))
             denied = [_denied(services, *reading) for reading in readings]
             rule.services = [run for runs in denied for run in runs] * all(denied)
-            self._draft.leave_out(place, rule, "a denial; whatever has no flow is denied")
+            rule.unsure = bool(unknown)
+            self._draft.leave_out(place, rule, unknown or "a denial; whatever has no flow is denied")
         self._rules.append(rule)
         if direction == "both":
             self._rules.append(replace(rule, senders=rule.receivers, receivers=rule.senders))
@@ -264,7 +275,8 @@ def _permits(cells: dict[str, list[str]]) -> bool:
         return False
     for word in words:
         if word not in _PERMITS.split():
-            raise Unclear(f"its action or status is {quote(word) if word else 'empty'}; write 'allow' if it is wanted")
+            kind = _UnknownAction if word else Unclear
+            raise kind(f"its action or status is {quote(word) if word else 'empty'}; write 'allow' if it is wanted")
     return True
 
 

@@ -28,7 +28,6 @@ _REPLY_STATE = 120 * 10**9
 # A capture can be shorter. A stream that is still going at its end has had at least this time and these packets.
 _STREAM_TIME, _STREAM_PACKETS = 30 * 10**9, 5
 _EVERYONE = b"\xff" * 4
-_MOVED = "the server moved the session to this port; if it draws the port anew each time, permit udp/any"
 _STREAM = "a stream that one request starts, and that outlasts what a reply may"
 _TO_CLIENT = f"{_STREAM}; fix this port at the client, or have it ask every minute"
 
@@ -125,7 +124,7 @@ class Conversations:
             socket = source, source_port, b"" if self._is_group(destination) else destination
             if socket[2] and socket in self._requests and self._requests[socket][0].moved_to == port:
                 # As in HART-IP: the client goes on with the port that answered it.
-                talk.forth, talk.doubt = ASKS, _MOVED
+                talk.forth, talk.doubt = ASKS, uses.MOVED
             self._requests[socket] = talk, key
         return talk
 

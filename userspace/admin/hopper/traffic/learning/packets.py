@@ -126,8 +126,8 @@ class Reader:
     ) -> None:
         frame = record.frame
         if not (found := headers.transport(frame, protocol, at)):
-            kind = "of the control channel, or in later pieces" if protocol == IP_PROTOCOL else "in later fragments"
-            self._traffic.ignored[kind] += 1
+            what = "of the control channel, or in later pieces" if protocol == IP_PROTOCOL else "in later fragments"
+            self._traffic.ignored[what] += 1
             return
         if found[0] is not None:
             self._note_free_bits(frame[at : found[3]], destination, source)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple, TypeVar
 
 from hopper.policy.channels import Run
+from hopper.policy.services import ANY_PORT_REPLY, NO_REPLY, SAME_PORT_REPLY
 from hopper.protocol import ANY_PORT, ETHERNET, ICMP, ICMPV6, TCP, UDP
 
 MAX_USES = 40_000
@@ -18,6 +19,8 @@ ORPHANED, UNANSWERED, REFUSED, ABANDONED, ONE_WAY, HALF_SEEN, IDLE, ANSWERED = r
 
 # The weakest grounds for a guess.
 LOWER_PORT, FIRST_WORD = "the lower port alone", "who spoke first"
+
+MOVED = "the server moved the session to this port; if it draws the port anew each time, permit udp/any"
 
 # Traceroute takes the next port for each probe. A target has TRACED in place of all these.
 TRACEROUTE, TRACED = Run(UDP, 0, 33434, 33534), -2
@@ -90,6 +93,14 @@ class Use:
     def is_probe(self) -> bool:
         """Whether a scan would leave the same trace."""
         return self.outcome < ONE_WAY or (self.outcome < IDLE and self.packets <= 3)
+
+    @property
+    def reply(self) -> str:
+        # A moved session is answered on the flow that opened it. With a reply of its own, the server would tag its
+        # first answer as that, before the client has asked this port, and it would be dropped as unsolicited.
+        if self.any_port:
+            return ANY_PORT_REPLY
+        return NO_REPLY if self.outcome == ONE_WAY or self.doubt == MOVED else SAME_PORT_REPLY
 
     def prober(self, target: Target) -> bytes:
         """A scan from a well-known port looks like answers."""

@@ -10,7 +10,6 @@ from hopper.policy import routing
 from hopper.policy.brownfield.networks import INTERNET
 from hopper.policy.channels import Run, pack
 from hopper.policy.legacy import DEFAULT_RATE
-from hopper.policy.services import ANY_PORT_REPLY, NO_REPLY, SAME_PORT_REPLY
 from hopper.protocol import ETHER_NAMES, ETHERNET, ICMP, ICMPV6, REPLY, TCP, UDP, address_text
 from hopper.traffic.drafting import known
 from hopper.traffic.drafting.draft import Draft, Legacy, Party, Proposal, is_usable, spelled
@@ -76,9 +75,9 @@ class Judge:
         flows: dict[tuple[Party, Party, str, tuple[str, ...], bool, bool], list[Run]] = defaultdict(list)
         for target, use in sorted(merged, key=lambda pair: pair[0]):
             sender, receiver = map(owners.party, target[:2])
-            reply = ANY_PORT_REPLY if use.any_port else NO_REPLY if use.outcome == uses.ONE_WAY else SAME_PORT_REPLY
             doubts = (*self._doubts(target, use), *self._doubts_of_ends(sender, receiver, use))
-            flows[sender, receiver, reply, doubts, use.encrypted, target.protocol == ETHERNET].append(target.service)
+            is_ethernet = target.protocol == ETHERNET
+            flows[sender, receiver, use.reply, doubts, use.encrypted, is_ethernet].append(target.service)
         before = len(draft.items) + len(draft.left_out)
         for (sender, receiver, reply, doubts, encrypt, _), services in flows.items():
             draft.propose(Proposal([sender], [receiver], services, reply, reason, list(doubts), encrypt=encrypt))
