@@ -101,7 +101,8 @@ static enum hopper_verdict check(const struct hopper_context *context, struct sk
 		return HOPPER_MALFORMED;
 	if (!hopper_is_control(packet->epoch))
 		return check_data(context, skb, view, packet, local);
-	to_us = hopper_keyring_has_address(keyring, flow->family, flow->receiver) ||
+	/* While a node moves, hopperd speaks from an address that the machine has and the bundle lacks. */
+	to_us = (*local && !view->link.to_group) || hopper_keyring_has_address(keyring, flow->family, flow->receiver) ||
 		hopper_address_is(&keyring->source, flow->family, flow->receiver);
 	return hopper_screen_control(&keyring->summary, &view->head, packet, to_us);
 }

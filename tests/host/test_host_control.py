@@ -51,6 +51,21 @@ def test_control_packets_reach_a_raw_socket_unstripped_and_uncounted(wire):
     assert (ipv4.receive_all(1), ipv6.receive_all(1)) == ([frames[0][14:]], [frames[1][54:]])
 
 
+@in_one_guest
+def test_control_packets_pass_for_an_address_that_the_machine_has_and_the_bundle_lacks(wire):
+    moved = "192.0.2.9"
+    wire.host.load(controlled(**HOST))
+    wire.host.ip(f"address add {moved}/24 dev eth0")
+    raw = wire.host.socket(moved, socket.SOCK_RAW, protocol=253)
+    down = udp(ETHER / IP(src=A4, dst=moved), sport=PORT, dport=PORT)
+    control = tagged(down, flags=1, epoch=CONTROL)
+    assert wire.judge([control, down]) == {"untagged": 1}
+    assert raw.receive_all(1) == [control[14:]]
+    up = tagged(udp(dport=PORT), epoch=CONTROL)[34:]
+    raw.sendto(up, (A4, 0))
+    assert wire.sent(1)[0][34:] == up
+
+
 @in_guests
 def test_only_control_packets_leave_with_a_tag_of_their_own(wire):
     wire.host.ip("link set lo up")
