@@ -212,7 +212,8 @@ build/fuzz/packet-coverage: SANITIZERS = -fsanitize=fuzzer -fprofile-instr-gener
 build/fuzz/packet build/fuzz/packet-coverage: tests/fuzz/packet.c
 build/fuzz/message: tests/fuzz/message.c $(TAGGING) userspace/node/base/sodium.c
 build/fuzz/bundle: tests/fuzz/bundle.c $(FORMATS)
-build/fuzz/channel: tests/fuzz/channel.c $(CHANNEL)
+build/fuzz/channel: private C_OPTIONS += -Iuserspace/node
+build/fuzz/channel: tests/fuzz/channel.c $(CHANNEL) userspace/node/hopperd/datagram.c common/bundle.c $(TAGGING)
 build/fuzz/netlink: tests/fuzz/netlink.c common/bundle.c
 $(FUZZERS): tests/fuzz/fuzz.h $(filter %.h,$(COMMON))
 	@mkdir -p $(@D)

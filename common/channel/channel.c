@@ -2,7 +2,7 @@
 #include "channel.h"
 
 enum { VERSION = 1 };
-enum type { HELLO = 1, WELCOME, CALL, SEALED };
+enum type { HELLO = 1, WELCOME, CALL, SEALED, INVITATION };
 enum { IDENTIFIER_AT = 2, GENERATION_AT = 10, NONCE_AT = 14, PROOF_AT = 30, NAME_AT = 10, INDEX_AT = 14 };
 enum { PROOF_LEN = HOPPER_GREETING_LEN - PROOF_AT };
 
@@ -68,6 +68,24 @@ void hopper_channel_hello(const struct hopper_identity *identity, const u8 *nonc
 bool hopper_channel_is_call(const struct hopper_identity *identity, const u8 *datagram, size_t len)
 {
 	return is_greeting(datagram, len, CALL, identity, no_nonce);
+}
+
+size_t hopper_channel_open_invitation(const struct hopper_identity *identity, const u8 *address, u8 *datagram,
+				      size_t len)
+{
+	u8 expected[NONCE_AT], key[HOPPER_SECRET_LEN];
+	bool opens;
+
+	write_start(expected, INVITATION, identity->identifier);
+	hopper_put_be(32, expected + GENERATION_AT, identity->generation);
+	if (len <= HOPPER_INVITED_AT + HOPPER_SEAL_LEN || len > HOPPER_MAX_DATAGRAM ||
+	    memcmp(datagram, expected, sizeof(expected)))
+		return 0;
+	len -= HOPPER_INVITED_AT + HOPPER_SEAL_LEN;
+	derive('i', identity->key, datagram, HOPPER_INVITED_AT, address, key, sizeof(key));
+	opens = hopper_decrypt(key, datagram, HOPPER_INVITED_AT, datagram + HOPPER_INVITED_AT, len);
+	hopper_wipe(key, sizeof(key));
+	return opens ? len : 0;
 }
 
 static void start_direction(struct hopper_direction *direction, char label, const u8 *key, const u8 *ours,

@@ -12,6 +12,7 @@ enum {
 	HOPPER_SHA512_LEN = 64,
 	HOPPER_GREETING_LEN = 46,
 	HOPPER_MESSAGE_AT = 18,
+	HOPPER_INVITED_AT = 30,
 	HOPPER_SEAL_LEN = 16,
 	HOPPER_MAX_MESSAGE = 1040,
 	HOPPER_MAX_DATAGRAM = HOPPER_MESSAGE_AT + HOPPER_MAX_MESSAGE + HOPPER_SEAL_LEN,
@@ -51,6 +52,12 @@ void hopper_random(void *bytes, size_t len);
 void hopper_channel_hello(const struct hopper_identity *identity, const u8 *nonce, u8 *datagram);
 /* Whether this is the controller's call for the present generation. */
 bool hopper_channel_is_call(const struct hopper_identity *identity, const u8 *datagram, size_t len);
+/*
+ * Opens in place an invitation for the present generation and for this address, which is padded to 16 bytes. Returns
+ * the length of its contents at HOPPER_INVITED_AT, or 0.
+ */
+size_t hopper_channel_open_invitation(const struct hopper_identity *identity, const u8 *address, u8 *datagram,
+				      size_t len);
 /*
  * If this is the welcome that answers `nonce`, gives the association and the next identity. The caller stores that,
  * and forgets the old one, before it seals anything.

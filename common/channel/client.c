@@ -383,15 +383,20 @@ static bool take_welcome(struct hopper_client *client, const u8 *datagram, size_
 	return true;
 }
 
+void hopper_client_call(struct hopper_client *client, u64 now)
+{
+	/* The controller is back, so a hello that has slowed down starts afresh. */
+	if (client->hello.runs && client->hello.tries > QUICK_TRIES)
+		start_timer(&client->hello, now);
+	start_hello(client);
+}
+
 bool hopper_client_receive(struct hopper_client *client, u8 *datagram, size_t len, u64 now)
 {
 	client->told_time = 0;
 	if (!hopper_channel_is_call(&client->identity, datagram, len))
 		return take_welcome(client, datagram, len) || take_sealed(client, datagram, len, now);
-	/* The controller is back, so a hello that has slowed down starts afresh. */
-	if (client->hello.runs && client->hello.tries > QUICK_TRIES)
-		start_timer(&client->hello, now);
-	start_hello(client);
+	hopper_client_call(client, now);
 	return true;
 }
 

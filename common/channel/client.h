@@ -114,6 +114,8 @@ void hopper_client_stop(struct hopper_client *client);
 u64 hopper_client_tick(struct hopper_client *client, u64 now);
 /* Takes a datagram from the controller, and overwrites it. Returns whether it was authentic. */
 bool hopper_client_receive(struct hopper_client *client, u8 *datagram, size_t len, u64 now);
+/* Starts a new association, as a call from the controller does. */
+void hopper_client_call(struct hopper_client *client, u64 now);
 /* What the node would report has changed. */
 void hopper_client_changed(struct hopper_client *client);
 /* Reports up to HOPPER_BATCH_DROPS drops, if hopper_client_takes_drops(). */

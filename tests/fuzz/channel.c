@@ -5,9 +5,10 @@
  */
 #include "channel/client.h"
 #include "fuzz.h"
+#include "hopperd/datagram.h"
 
-enum step { RAW, GREET, RING, SEAL, SKIP, WAIT, ADD_DROPS, SET_PROBLEM, TOGGLE_FAILURES, STEPS };
-enum { ROOM = 40 * 1024, WELCOME = 2, CALL = 3, PROOF_AT = 30 };
+enum step { RAW, GREET, RING, SEAL, SKIP, WAIT, ADD_DROPS, SET_PROBLEM, TOGGLE_FAILURES, INVITE, STEPS };
+enum { ROOM = 40 * 1024, WELCOME = 2, CALL = 3, INVITATION = 5, PROOF_AT = 30 };
 
 static struct {
 	struct hopper_association association;
@@ -96,11 +97,50 @@ static void seal(struct hopper_client *client, struct input message)
 	free(datagram);
 }
 
+static const u8 address[16] = { 10, 0, 1, 10 };
+
+/* Whatever is read of an epoch must pack to the same bytes. */
+static void unpack(const u8 *bytes, size_t len)
+{
+	u8 *copy = copy_of((struct input){ bytes, len }, 0), packed[PACKED_EPOCH_SIZE];
+	struct control_epoch epoch;
+	size_t used = control_epoch_unpack(&epoch, copy, len);
+
+	assert(!used || (used <= len && control_epoch_pack(&epoch, packed) == used && !memcmp(packed, bytes, used)));
+	free(copy);
+}
+
+static void invite(struct hopper_client *client, struct input contents)
+{
+	u8 derived[1 + HOPPER_SECRET_LEN + HOPPER_INVITED_AT + sizeof(address)] = "i", key[HOPPER_SHA512_LEN];
+	size_t len = HOPPER_INVITED_AT + contents.len + HOPPER_SEAL_LEN, opened;
+	u8 *datagram = malloc(len);
+
+	hopper_channel_hello(&client->identity, client->nonce, datagram);
+	datagram[1] = INVITATION;
+	memcpy(derived + 1, client->identity.key, HOPPER_SECRET_LEN);
+	memcpy(derived + 1 + HOPPER_SECRET_LEN, datagram, HOPPER_INVITED_AT);
+	memcpy(derived + sizeof(derived) - sizeof(address), address, sizeof(address));
+	hopper_sha512(derived, sizeof(derived), key);
+	memcpy(datagram + HOPPER_INVITED_AT, contents.bytes, contents.len);
+	hopper_encrypt(key, datagram, HOPPER_INVITED_AT, datagram + HOPPER_INVITED_AT, contents.len);
+	assert(!deliver(client, (struct input){ datagram, len }));
+	opened = hopper_channel_open_invitation(&client->identity, address, datagram, len);
+	assert(opened == (len <= HOPPER_MAX_DATAGRAM ? contents.len : 0));
+	unpack(datagram + HOPPER_INVITED_AT, opened);
+	if (opened)
+		hopper_client_call(client, world.now);
+	free(datagram);
+}
+
 /* The fuzzer has no key, so a datagram of its own changes nothing. */
 static void forge(struct hopper_client *client, struct input datagram)
 {
+	u8 *copy = copy_of(datagram, 0);
 	struct hopper_client before;
 
+	assert(!hopper_channel_open_invitation(&client->identity, address, copy, datagram.len));
+	free(copy);
 	memcpy(&before, client, sizeof(before));
 	assert(!deliver(client, datagram) && !memcmp(&before, client, sizeof(before)));
 }
@@ -119,6 +159,8 @@ static void take_step(struct hopper_client *client, enum step step, struct input
 		return greet(client, CALL);
 	case SEAL:
 		return seal(client, part);
+	case INVITE:
+		return invite(client, part);
 	case SKIP:
 		for (u8 count = take_byte(&part); count; count--)
 			hopper_channel_seal(&world.association, lost, 0);

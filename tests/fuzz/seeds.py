@@ -105,6 +105,7 @@ def _bundle():
 
 def _channel():
     raw, greet, ring, seal, skip, wait, add_drops = (bytes([step]) for step in range(7))
+    invite = b"\x09"
     start = greet + part() + seal + part(messages.acknowledgement(1, 5))
     pieces = [seal + part(messages.piece(1, bytes(2100), number, 9)) for number in (2, 0, 1)]
     return [
@@ -112,6 +113,8 @@ def _channel():
         start + pieces[0] + (wait + part(b"\xff")) * 14 + ring + part() + greet + part(),
         start + add_drops + part(bytes(range(1, 69))) + skip + part(b"\x7f") + pieces[0],
         start + raw + part(b"\1\4identity\0\0\0\0\0\0\0\1" + bytes(30)),
+        invite + part(bytes([129, 1, 32, 4]) + bytes(1024)) + start + invite + part(bytes([130, 3, 4, 2]) + bytes(192)),
+        raw + part(b"\1\5identity" + bytes(60)),
     ]
 
 

@@ -9,6 +9,7 @@ enum { TRIAL_BUNDLE_AT = BOOT_ID_LEN + 8 };
 enum { IDENTIFIER_AT = 2, GENERATION_AT = 10, KEY_AT = 14, IDENTITY_LEN = KEY_AT + HOPPER_SECRET_LEN };
 
 const struct record_kind identity_kind = { "identity", "HOPI" }, trial_kind = { "trial", "HOPT" };
+const struct record_kind source_kind = { "source", "HOPA" };
 
 u64 boot_time(void)
 {

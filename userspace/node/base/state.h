@@ -17,7 +17,7 @@ struct held {
 	u64 trial_end; /* in seconds after boot; 0 if it is not on trial */
 };
 
-extern const struct record_kind identity_kind, trial_kind;
+extern const struct record_kind identity_kind, trial_kind, source_kind;
 
 /* Milliseconds after boot, counting sleep. */
 u64 boot_time(void);

@@ -212,7 +212,9 @@ int loader_accept(const char *state, const u8 *bytes, size_t len, u32 trial_seco
 
 static int forget(const struct store *store, const struct hopper_summary *owner)
 {
-	return state_remove(store, owner, &identity_kind) ?: state_remove(store, owner, &trial_kind);
+	return state_remove(store, owner, &identity_kind)      ?:
+		       state_remove(store, owner, &trial_kind) ?:
+								 state_remove(store, owner, &source_kind);
 }
 
 int loader_unload(const char *state)

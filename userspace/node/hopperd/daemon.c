@@ -32,6 +32,7 @@ void daemon_adopt(struct daemon *daemon, struct held *held)
 	const struct hopper_records *settings = &held->bundle.settings;
 	bool forwarded = hopper_is_forwarder(&daemon->summary);
 
+	moving_adopt(daemon, &held->bundle);
 	daemon->has_bundle = held->file.len;
 	daemon->summary = held->bundle.summary;
 	daemon->checksum = checksum_of(held);
@@ -39,7 +40,6 @@ void daemon_adopt(struct daemon *daemon, struct held *held)
 	daemon->settings.len = 0;
 	if (daemon->has_bundle)
 		buffer_append(&daemon->settings, settings->next, settings->end - settings->next);
-	transport_configure(&daemon->transport, &held->bundle);
 	site_links_configure(&daemon->site_links, &held->bundle);
 	held_wipe(held);
 	if (!forwarded && hopper_is_forwarder(&daemon->summary) && objects_access == ACCESS_NONE)

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
 /*
- * What hopperd knows, and its work: daemon.c loads the bundle, guard.c keeps the machine in step with it, and follow.c
- * talks with the controller.
+ * What hopperd knows, and its work: daemon.c loads the bundle, guard.c keeps the machine in step with it, follow.c
+ * talks with the controller, and moving.c keeps that up while the node's address changes.
  */
 #ifndef HOPPER_DAEMON_H
 #define HOPPER_DAEMON_H
@@ -94,5 +94,14 @@ void follow_receive(struct daemon *daemon, int which);
 bool follow_is_answered(const struct daemon *daemon);
 /* What the controller is told as this node's problem, or null. */
 const char *follow_problem(const struct daemon *daemon);
+
+/* Gives the transport the control keys of the bundle that is about to replace daemon->summary. */
+void moving_adopt(struct daemon *daemon, const struct hopper_bundle *bundle);
+/* A datagram has gone to the controller and back. `reply` is the flow that it came in. */
+void moving_note_answer(struct daemon *daemon, const struct hopper_flow *reply);
+/* Takes the keys in a message that came to an address which has none, if it is an invitation. */
+void moving_take_invitation(struct daemon *daemon, const struct reply *reply);
+/* Tries the new address at once if the machine may have got it. `news` is as rtnl_read_news() gives it. */
+void moving_hear(struct daemon *daemon, u32 news);
 
 #endif

@@ -3,11 +3,13 @@
 #include "rewrite.h"
 #include "hopperd/datagram.h"
 
-static struct hopper_flow reverse(const struct hopper_flow *flow)
+enum { KEYS_AT = 4 }; /* in a packed epoch */
+
+struct hopper_flow control_flow_reverse(const struct hopper_flow *flow)
 {
 	struct hopper_flow back = *flow;
 
-	back.flags = HOPPER_REPLY;
+	back.flags ^= HOPPER_REPLY;
 	hopper_copy16(back.receiver, flow->sender);
 	hopper_copy16(back.sender, flow->receiver);
 	return back;
@@ -24,7 +26,7 @@ static bool read_epoch(struct control_epoch *epoch, const struct hopper_epoch_su
 	if (!flow)
 		return false;
 	memcpy(&epoch->flow, flow, sizeof(epoch->flow));
-	back = reverse(&epoch->flow);
+	back = control_flow_reverse(&epoch->flow);
 	do
 		receiver = hopper_records_next(&records, HOPPER_RECORD_RECEIVER);
 	while (receiver && (receiver[0] != back.family || memcmp(receiver + 1, back.receiver, sizeof(back.receiver))));
@@ -50,6 +52,33 @@ void control_keys_read(struct control_keys *keys, const struct hopper_bundle *bu
 		keys->count += read_epoch(&keys->epochs[keys->count], &summary->control[place],
 					  bundle->control_records[place]);
 	}
+}
+
+size_t control_epoch_pack(const struct control_epoch *epoch, u8 *out)
+{
+	const u8 start[KEYS_AT] = { epoch->id, epoch->params.suite, epoch->params.macs, epoch->params.mac_len };
+	size_t keys_len = hopper_key_count(&epoch->params) * HOPPER_KEY_LEN;
+
+	memcpy(out, start, sizeof(start));
+	memcpy(out + KEYS_AT, epoch->up.bytes, keys_len);
+	memcpy(out + KEYS_AT + keys_len, epoch->down.bytes, keys_len);
+	return KEYS_AT + 2 * keys_len;
+}
+
+size_t control_epoch_unpack(struct control_epoch *epoch, const u8 *bytes, size_t len)
+{
+	size_t keys_len;
+
+	if (len < KEYS_AT || !hopper_is_control(bytes[0]) || !hopper_is_built(bytes[1]))
+		return 0;
+	epoch->id = bytes[0];
+	epoch->params = (struct hopper_params){ .suite = bytes[1], .macs = bytes[2], .mac_len = bytes[3] };
+	keys_len = hopper_key_count(&epoch->params) * HOPPER_KEY_LEN;
+	if (!hopper_complete_params(&epoch->params) || len < KEYS_AT + 2 * keys_len)
+		return 0;
+	memcpy(epoch->up.bytes, bytes + KEYS_AT, keys_len);
+	memcpy(epoch->down.bytes, bytes + KEYS_AT + keys_len, keys_len);
+	return KEYS_AT + 2 * keys_len;
 }
 
 static u32 sum_words(const u8 *bytes, size_t len)
@@ -97,7 +126,7 @@ size_t datagram_tag(const struct control_epoch *epoch, u16 instance, u64 sequenc
 static enum hopper_verdict check(const struct control_keys *keys, const struct control_epoch *epoch,
 				 struct hopper_head *head, u8 *ip, struct hopper_packet *packet)
 {
-	const struct hopper_flow expected = reverse(&epoch->flow);
+	const struct hopper_flow expected = control_flow_reverse(&epoch->flow);
 	bool to_us = packet->flow.family == expected.family &&
 		     !memcmp(packet->flow.receiver, expected.receiver, sizeof(expected.receiver));
 	const struct hopper_message message = hopper_message_of(head, packet, &epoch->params, ip, false);
@@ -117,6 +146,11 @@ static enum hopper_verdict check(const struct control_keys *keys, const struct c
 	return packet->destination_port == packet->source_port ? HOPPER_PASSED : HOPPER_UNSOLICITED;
 }
 
+static bool claims_controller(const struct control_keys *keys, const struct hopper_packet *packet)
+{
+	return packet->flow.flags == HOPPER_REPLY && hopper_check_control(&keys->controllers, packet) == HOPPER_PASSED;
+}
+
 enum hopper_verdict datagram_untag(const struct control_keys *keys, u8 *ip, size_t len, struct reply *reply)
 {
 	const struct hopper_link link = { .len = len,
@@ -124,6 +158,7 @@ enum hopper_verdict datagram_untag(const struct control_keys *keys, u8 *ip, size
 	struct hopper_head head = { 0 };
 	enum hopper_verdict verdict;
 
+	reply->message = NULL;
 	memcpy(head.bytes, ip, len < sizeof(head) ? len : sizeof(head));
 	verdict = hopper_parse(&head, &link, &reply->packet);
 	if (verdict != HOPPER_PASSED)
@@ -132,7 +167,7 @@ enum hopper_verdict datagram_untag(const struct control_keys *keys, u8 *ip, size
 		if (keys->epochs[reply->epoch].id != reply->packet.epoch)
 			continue;
 		verdict = check(keys, &keys->epochs[reply->epoch], &head, ip, &reply->packet);
-		if (verdict == HOPPER_PASSED) {
+		if (verdict == HOPPER_PASSED || (verdict == HOPPER_NO_KEY && claims_controller(keys, &reply->packet))) {
 			reply->message = ip + hopper_payload_at(&reply->packet) + UDP_HEADER_LEN;
 			reply->len = reply->packet.payload_len - UDP_HEADER_LEN;
 		}

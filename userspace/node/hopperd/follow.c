@@ -107,17 +107,22 @@ void follow_identity(struct daemon *daemon)
 	explicit_bzero(&identity, sizeof(identity));
 }
 
-static void take_reply(struct daemon *daemon, const struct reply *reply)
+static void take_reply(struct daemon *daemon, const struct reply *reply, u32 source)
 {
+	bool is_call = hopper_channel_is_call(&daemon->client.identity, reply->message, reply->len);
 	u32 generation = daemon->client.identity.generation;
 
-	if (hopper_client_receive(&daemon->client, reply->message, reply->len, boot_time()))
+	if (hopper_client_receive(&daemon->client, reply->message, reply->len, boot_time())) {
 		daemon->last_contact = boot_time();
+		/* A call does not show that the controller hears us from there. */
+		if (!is_call)
+			moving_note_answer(daemon, &reply->packet.flow);
+	}
 	if (daemon->client.told_time)
 		countdown_set(daemon, daemon->client.told_time);
 	/* Hellos take turns in the control epochs. Stay in the one that was answered. */
 	if (generation != daemon->client.identity.generation)
-		daemon->transport.epoch = reply->epoch;
+		daemon->transport.sources[source].epoch = reply->epoch;
 	/* The client has wiped the bundle, and its pages can go. */
 	if (daemon->incoming_was_used)
 		madvise(daemon->incoming.bytes, HOPPER_BUNDLE_MAX, MADV_DONTNEED);
@@ -130,7 +135,9 @@ void follow_receive(struct daemon *daemon, int which)
 
 	for (int i = 0; i < RECEIVE_BURST && transport_receive(&daemon->transport, which, &arrival); i++) {
 		if (arrival.verdict == HOPPER_PASSED && daemon->enrolled)
-			take_reply(daemon, &arrival.reply);
+			take_reply(daemon, &arrival.reply, arrival.source);
+		else if (arrival.verdict == HOPPER_NO_KEY && arrival.reply.message && daemon->enrolled)
+			moving_take_invitation(daemon, &arrival.reply);
 		else if (arrival.verdict == HOPPER_BAD_TAG || arrival.verdict == HOPPER_BAD_SEAL ||
 			 arrival.verdict == HOPPER_WRONG_PORT)
 			alarms_add(&daemon->alarms, &arrival.reply.packet.flow, arrival.verdict, arrival.ifindex);

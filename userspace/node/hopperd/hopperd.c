@@ -132,8 +132,12 @@ static int run(struct daemon *daemon, struct http *http)
 			continue;
 		if (sources[STATE].revents)
 			daemon_check_state(daemon);
-		if (sources[NETWORK].revents)
-			guard_hear(daemon, rtnl_read_news());
+		if (sources[NETWORK].revents) {
+			u32 news = rtnl_read_news();
+
+			guard_hear(daemon, news);
+			moving_hear(daemon, news);
+		}
 		if (sources[KEY_FRAMES].revents)
 			site_links_receive(&daemon->site_links);
 		for (int which = CONTROL_IPV4; which <= CONTROL_IPV6; which++)

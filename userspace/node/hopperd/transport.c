@@ -56,12 +56,6 @@ int transport_open(struct transport *transport)
 	return 0;
 }
 
-void transport_configure(struct transport *transport, const struct hopper_bundle *bundle)
-{
-	control_keys_read(&transport->keys, bundle);
-	transport->epoch = 0;
-}
-
 static void *add_ancillary(struct msghdr *header, int level, int type, size_t len)
 {
 	struct cmsghdr *item = header->msg_control;
@@ -100,23 +94,47 @@ static int send_packet(const struct transport *transport, const struct hopper_fl
 	return sendmsg(socket, &header, 0) < 0 ? errno : 0;
 }
 
-void transport_send(struct transport *transport, const u8 *message, size_t len, bool other_epoch)
+static int send_from(struct transport *transport, struct control_source *source, const u8 *message, size_t len,
+		     bool other_epoch)
 {
 	u8 bytes[DATAGRAM_OVERHEAD + HOPPER_MAX_DATAGRAM];
 	struct iovec packet = { .iov_base = bytes };
 	const struct control_epoch *epoch;
-	int error;
 
-	if (!transport->keys.count)
-		return;
-	transport->epoch = (transport->epoch + other_epoch) % transport->keys.count;
-	epoch = &transport->keys.epochs[transport->epoch];
+	source->epoch = (source->epoch + other_epoch) % source->keys.count;
+	epoch = &source->keys.epochs[source->epoch];
 	packet.iov_len = datagram_tag(epoch, transport->instance, transport->sequence++, message, len, bytes);
-	error = send_packet(transport, &epoch->flow, &packet);
+	return send_packet(transport, &epoch->flow, &packet);
+}
+
+/*
+ * The kernel refuses a source that the machine does not have. Of the other copies, the controller answers the first.
+ * They take turns at that, since an address may work in one direction only.
+ */
+void transport_send(struct transport *transport, const u8 *message, size_t len, bool other_epoch)
+{
+	const struct hopper_flow *listed = &transport->sources[SOURCE_LISTED].keys.epochs[0].flow;
+	bool has_left = false;
+	int error = 0;
+
+	for (u32 i = 0; i < SOURCE_COUNT; i++) {
+		u32 place = transport->earlier_goes_first ? SOURCE_COUNT - 1 - i : i;
+		int result;
+
+		if (!transport->sources[place].keys.count)
+			continue;
+		result = send_from(transport, &transport->sources[place], message, len, other_epoch);
+		has_left |= !result;
+		if (place == SOURCE_LISTED)
+			error = result;
+	}
+	transport->earlier_goes_first = !transport->earlier_goes_first;
+	if (has_left)
+		error = 0;
 	if (error && error != transport->last_error)
 		warnx("cannot reach the controller at %s from %s yet: %s",
-		      address_text(epoch->flow.family, epoch->flow.receiver),
-		      address_text(epoch->flow.family, epoch->flow.sender), strerror(error));
+		      address_text(listed->family, listed->receiver), address_text(listed->family, listed->sender),
+		      strerror(error));
 	transport->last_error = error;
 }
 
@@ -154,6 +172,12 @@ bool transport_receive(const struct transport *transport, int which, struct arri
 	} else {
 		arrival->ifindex = ((const struct in_pktinfo *)info)->ipi_ifindex;
 	}
-	arrival->verdict = datagram_untag(&transport->keys, arrival->bytes, missing + len, &arrival->reply);
+	/* The listed source comes last, and so judges what is for none of them. */
+	arrival->source = SOURCE_COUNT;
+	do
+		arrival->verdict = datagram_untag(&transport->sources[--arrival->source].keys, arrival->bytes,
+						  missing + len, &arrival->reply);
+	while (arrival->source != SOURCE_LISTED &&
+	       (arrival->verdict == HOPPER_NO_KEY || arrival->verdict == HOPPER_UNKNOWN_EPOCH));
 	return true;
 }

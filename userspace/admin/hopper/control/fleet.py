@@ -23,6 +23,8 @@ _REST_SECONDS = 5
 # Nodes that were cut off try every 4 s, so this is ample for all of them to be heard once one is.
 _REJOIN_SECONDS = 20
 _TURNS = 32
+# Invitations are large, so a node that is not known to have moved gets a few seconds to answer calls.
+_TRIES_BEFORE_INVITING = 6
 
 
 class Fleet:
@@ -69,6 +71,7 @@ class Fleet:
         if peer.association is not peer.line.association:
             peer.association, peer.offer, peer.transfers, peer.rests_until = peer.line.association, None, 0, 0
         peer.last_contact, peer.tries = self._clock.stamp(), 0
+        peer.address = peer.line.sender.address if peer.line.sender else peer.address
         if isinstance(message, Fetch):
             if peer.offer and peer.offer.transfer == message.transfer and not self._cannot_read(peer):
                 self._send_pieces(peer, peer.offer, message.pieces)
@@ -167,6 +170,10 @@ class Fleet:
             peer.owes_since = None
             if not self.is_current(peer):
                 self._waiting.add(peer)
+            # A reboot during a trial takes the keys of the new address from it again.
+            if peer.is_elsewhere:
+                self._invite(peer)
+                self._look_at(peer, now + _RETRY_SECONDS[-1])
             return
         peer.owes_since = now if peer.owes_since is None else peer.owes_since
         if peer.counted and now - peer.owes_since > domain.require_controller().patience:
@@ -178,6 +185,8 @@ class Fleet:
             return self._look_at(peer, peer.rests_until)
         if peer.tries >= len(_RETRY_SECONDS) - 1:
             self._lose(peer)
+        if peer.is_elsewhere or peer.tries >= _TRIES_BEFORE_INVITING:
+            self._invite(peer)
         if wanted and peer.fresh:
             self._offer(peer, wanted)
         else:
@@ -213,9 +222,25 @@ class Fleet:
                 self._channel.send(peer.line, messages.piece(offer.transfer, offer.bundle, number, seconds))
 
     def _call(self, peer: Peer) -> None:
-        domain = self._issuer.domain
-        if address := peer.line.sender.address if peer.line.sender else domain.profiles[peer.node].source:
-            self._channel.call(peer.line, [Sender(address, epoch.wire_number) for epoch in domain.control.epochs])
+        """Not for long at an earlier address, which may have a new owner. A node that returns there speaks first."""
+        earlier = peer.address if peer.is_elsewhere and peer.tries < len(_RETRY_SECONDS) else None
+        self._channel.call(peer.line, self._places(peer.line.source) + self._places(earlier))
+
+    def _invite(self, peer: Peer) -> None:
+        """Its machine may have the policy's address already, and no keys for that.
+
+        Keys are issued in this, so a restored state waits. After a crash or a restore the node's key may be ahead of
+        ours, so each try also seeks a later generation: 2 ahead on every second try, 3 on every fourth, and so on.
+        """
+        domain, can = self._issuer.domain, peer.line.installation.abilities
+        if domain.recovery or domain.unverified or (can and not can.takes_invitations):
+            return
+        ahead = (0, 1) if peer.fresh else (0, 1, 1 + (peer.tries ^ (peer.tries + 1)).bit_length())
+        for place in self._places(peer.line.source):
+            self._channel.invite(peer.line, place, ahead)
+
+    def _places(self, address: bytes | None) -> list[Sender]:
+        return [Sender(address, epoch.wire_number) for epoch in self._issuer.domain.control.epochs] if address else []
 
     def _wait_again_for_those_with(self, share: Share, now: float) -> None:
         """One that was cut off is back. Those that share an epoch with it may be about to follow."""
@@ -235,10 +260,12 @@ class Fleet:
         self._recount(peer)
 
     def _recount(self, peer: Peer) -> None:
-        """Brings the crowd and the barrier in line with a peer that has changed."""
+        """Brings the crowd, the barrier and its line up to date with a peer or a domain that has changed."""
         for share in peer.counted:
             self._crowd.add(share, -1)
-        enrolled = peer.line.installation.generation > 0 and peer.node in self._issuer.domain.nodes
+        profile = self._issuer.domain.nodes.get(peer.node)
+        peer.line.source = profile.source if profile else None
+        enrolled = peer.line.installation.generation > 0 and profile is not None
         offered = (peer.offer.target.data,) if peer.offer else ()
         peer.counted = (peer.share, *offered) if enrolled and not peer.excused else ()
         for share in peer.counted:

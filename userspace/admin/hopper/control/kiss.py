@@ -1,6 +1,7 @@
 """The control channel's cryptography: associations and sealed messages. docs/channel.md gives the bytes."""
 
 import hmac
+import secrets
 import struct
 from hashlib import sha512
 from typing import NamedTuple
@@ -12,7 +13,7 @@ from nacl.exceptions import CryptoError
 from hopper.bundle.enrolment import KEY_SIZE
 
 VERSION = 1
-HELLO, WELCOME, CALL, SEALED = 1, 2, 3, 4
+HELLO, WELCOME, CALL, SEALED, INVITATION = 1, 2, 3, 4, 5
 NONCE_SIZE = 16
 MAX_SKIP = 128
 MAX_GENERATIONS_AHEAD = 4096
@@ -60,6 +61,13 @@ def next_key(key: bytes, generations: int = 1) -> bytes:
     for _ in range(generations):
         key = sha512(b"n" + key).digest()[:KEY_SIZE]
     return key
+
+
+def invitation(identifier: bytes, generation: int, key: bytes, address: bytes, message: bytes) -> bytes:
+    """A message that needs no association, and opens only in this generation and at this address."""
+    start = _GREETING.pack(VERSION, INVITATION, identifier, generation, secrets.token_bytes(NONCE_SIZE))
+    once = sha512(b"i" + key + start + address.ljust(NONCE_SIZE, b"\0")).digest()[:KEY_SIZE]
+    return start + encrypt(message, start, _CIPHER_NONCE, once)
 
 
 class _Direction:

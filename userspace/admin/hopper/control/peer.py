@@ -27,7 +27,8 @@ class Peer:
     """An `excused` one holds no step up; the others are `counted` in the crowd. A `fresh` one has reported lately.
 
     `owes_since` is when it was first asked for what it has yet to do, and `due` when it is next looked at; both are on
-    the monotonic clock. One that `lacks_expiries` got its bundle before it could read those.
+    the monotonic clock. One that `lacks_expiries` got its bundle before it could read those. `address` is where it
+    was last heard, in this run or an earlier one.
     """
 
     line: Line
@@ -45,10 +46,16 @@ class Peer:
     batch: int | None = None
     last_contact: float | None = None
     lacks_expiries: bool = False
+    address: bytes | None = None
 
     @property
     def node(self) -> str:
         return self.line.installation.node
+
+    @property
+    def is_elsewhere(self) -> bool:
+        """Whether it has yet to be heard at an address to which the policy has moved it."""
+        return self.address not in (None, self.line.source)
 
     @property
     def share(self) -> Share | None:

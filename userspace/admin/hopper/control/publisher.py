@@ -1,13 +1,14 @@
 """Between what the controller knows in memory and its status file."""
 
 from collections.abc import Callable
+from ipaddress import ip_address
 from typing import Any
 
 from hopper.control.alarms import Alarms
 from hopper.control.fleet import Fleet
 from hopper.control.messages import Report, Share
 from hopper.control.peer import Peer
-from hopper.protocol import VERDICTS
+from hopper.protocol import VERDICTS, address_text
 from hopper.state import State
 from hopper.state.reports import OUTDATED_KEY, Clock, Heard
 from hopper.util.errors import HopperError
@@ -28,6 +29,7 @@ class Publisher:
         """What an earlier run knew of a peer."""
         if heard := self.before.heard.pop(peer.line.installation.identifier, None):
             peer.excused, peer.last_contact = heard.excused, heard.last_contact
+            peer.address = ip_address(heard.address).packed if heard.address else None
             peer.report = Report(
                 serial=heard.serial,
                 trial=heard.trial,
@@ -75,6 +77,7 @@ def _heard(peer: Peer) -> Heard:
         open=report.open,
         bpf=report.bpf,
         would_drop=_by_verdict(report.would_drop),
+        address=address_text(peer.address) if peer.address else None,
     )
 
 

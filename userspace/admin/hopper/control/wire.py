@@ -26,6 +26,7 @@ from hopper.protocol import (
     Flow,
     flow_keys,
 )
+from hopper.suites import SUITES
 from hopper.util.errors import HopperError
 
 _UDP = struct.Struct(">HHHH")
@@ -100,6 +101,17 @@ class Wire:
 
     def knows(self, epoch: int) -> bool:
         return epoch in self._keys
+
+    def pack_keys(self, place: Sender) -> bytes | None:
+        """What a node needs to talk with us from there, as an invitation carries it. None if we lack the family."""
+        if len(place.address) not in self._by_size:
+            return None
+        (_, own), keys = self._by_size[len(place.address)], self._keys[place.epoch]
+        up, down = Flow(own, place.address, UDP, self.port, 0), Flow(place.address, own, UDP, self.port, REPLY)
+        keys.flows.update({flow: keys.of(flow) for flow in (up, down)})
+        parameters = keys.epoch.parameters
+        start = place.epoch, SUITES[parameters.suite].number, parameters.macs, parameters.mac_bytes
+        return b"".join([bytes(start), *keys.flows[up], *keys.flows[down]])
 
     def receive(self, one: socket.socket) -> Iterator[tuple[Sender, bytes]]:
         """A batch of the datagrams that have arrived and whose tags are right."""

@@ -44,6 +44,11 @@ class Abilities:
         """Whether it reads expiry records. In firmware they would only take up room."""
         return self.room is not None and not self.room.memory
 
+    @property
+    def takes_invitations(self) -> bool:
+        """The same nodes do. Firmware has no need, since its bundle gives it its address."""
+        return self.ends_flows
+
     def suite_names(self) -> list[str]:
         return [name for name, suite in SUITES.items() if self.suites >> suite.number & 1]
 

@@ -59,6 +59,8 @@ class Issuer:
         for cache in (self._revoked, self._receiver_keys, self._packed):
             for retired in cache.keys() - live:
                 del cache[retired]
+        if domain.epochs[0].owners != self.domain.epochs[0].owners:
+            vars(self).pop("_neighbourhood", None)
         if domain.narrowing != self.domain.narrowing:
             for packed in self._packed.values():
                 for node in list(filter(self.refuses_something, packed)):

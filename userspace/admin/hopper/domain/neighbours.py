@@ -13,9 +13,16 @@ class Neighbourhood:
         self._domain = domain
         # Where ARP or ND is admitted, fixed entries would only stand in the way of a spare.
         sizes = {size for size, rule in _RESOLVERS.items() if rule not in domain.settings.legacy}
+        # A node may not have heard yet that it has moved, so its old address counts until the rekey is over.
+        self._left = {
+            address: host
+            for epoch in (domain.epochs if domain.settings.controller else ())
+            for address, host in epoch.owners.items()
+            if len(address) in sizes and address not in domain.owners and host in domain.nodes
+        }
         self._macs = {
             address: mac
-            for address, host in domain.owners.items()
+            for address, host in (self._left | domain.owners).items()
             if len(address) in sizes and (mac := domain.profiles[host].mac)
         }
         self._gateways: dict[tuple[int, int, int], list[bytes]] = defaultdict(list)
@@ -37,7 +44,7 @@ class Neighbourhood:
         controller, attachments = self._domain.settings.controller, self._domain.profiles[node].attachments
         own = {*addresses, *(attachment.address for attachment in attachments)}
         wanted = set(controller.addresses if controller else ())
-        for address in own:
+        for address in (*own, *(address for address, host in self._left.items() if host == node)):
             for prefix in self._prefixes.values():
                 wanted.update(self._gateways.get(prefix.network_of(address), ()))
         if not enrolment:

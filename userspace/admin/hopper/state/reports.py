@@ -21,7 +21,7 @@ OUTDATED_KEY = "a machine uses an outdated copy of its key; if that is the node,
 
 @dataclass(slots=True)
 class Heard:
-    """An installation's last report."""
+    """An installation's last report, and the `address` that it came from."""
 
     last_contact: float | None = None
     serial: int = 0
@@ -36,6 +36,7 @@ class Heard:
     open: bool = False
     bpf: bool = False
     would_drop: dict[str, int] = field(default_factory=dict)
+    address: str | None = None
 
 
 @dataclass(slots=True)

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 
 from hopper.domain import Domain
 from hopper.domain.staging import Staging
-from hopper.protocol import DROPS
-from hopper.state.reports import REPORT_SECONDS, Heard, Reports
+from hopper.protocol import DROPS, address_text
+from hopper.state.reports import OUTDATED_KEY, REPORT_SECONDS, Heard, Reports
 from hopper.state.store import Installation, Store
 
 CURRENT, UPDATING, SILENT, UNHEARD, UNENROLLED, REVOKED = STATES = (
@@ -16,7 +16,7 @@ CURRENT, UPDATING, SILENT, UNHEARD, UNENROLLED, REVOKED = STATES = (
 
 @dataclass
 class Row:
-    """An installation, or a node that has none."""
+    """An installation, or a node that has none. The policy gives it `address`, and it last spoke from `heard_at`."""
 
     node: str
     state: str
@@ -40,6 +40,8 @@ class Row:
     release: str | None = None
     suites: list[str] | None = None
     records: list[int] | None = None
+    address: str | None = None
+    heard_at: str | None = None
 
     @property
     def name(self) -> str:
@@ -58,7 +60,16 @@ def survey(opened: Store, domain: Domain, reports: Reports) -> list[Row]:
         if row.node in domain.nodes and row.state != REVOKED:
             row.stage = staging.stage(row.node)
             row.transit_stage = staging.transit_stage(row.node) if row.node in domain.forwarders else None
+            _note_address(row, domain.nodes[row.node].source)
     return sorted(rows, key=lambda row: (row.node, row.spare, row.installation or 0))
+
+
+def _note_address(row: Row, source: bytes | None) -> None:
+    row.address = address_text(source) if source else None
+    if row.address and row.heard_at not in (None, row.address) and row.problem != OUTDATED_KEY:
+        where = "was last heard" if row.state == SILENT else "is still"
+        move = f"it {where} at its old address {row.heard_at}; give the machine {row.address}, as the policy says"
+        row.problem = f"{row.problem}; also, {move}" if row.problem else move
 
 
 def _with_abilities(domain: Domain, one: Installation, row: Row) -> Row:
@@ -86,5 +97,6 @@ def _row(domain: Domain, one: Installation, heard: Heard) -> Row:
         bypassed=heard.bypassed,
         open=heard.open,
         bpf=heard.bpf,
+        heard_at=heard.address,
         problem=heard.problem if reachable else "it has missed the control keys; run 'hopper enrol --again' for it",
     )
