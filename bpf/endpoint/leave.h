@@ -44,7 +44,7 @@ HOPPER_OUTLINE int read_for_first_try(struct work *work, const struct hopper_con
 		}
 		hopper_parse_plain(&work->head, &work->link, &work->packet);
 	}
-	return work->is_readable && recall_ports(&work->packet, config);
+	return work->is_readable && recall_ports(&work->packet, config) && work->from != NO_OWN_FLOW;
 }
 
 /* It also goes so if nothing else permits it. */
@@ -73,13 +73,14 @@ HOPPER_INLINE int send_either_way(struct __sk_buff *skb, struct work *work, cons
 	return verdict;
 }
 
-/* For a frame that no keys permit. `verdict` is what try_unmanaged() has made of it. Returns tc's action. */
-HOPPER_OUTLINE int send_without_flow(struct work *work, struct hopper_config *config, u32 verdict)
+/* For a frame that no keys permit. Returns tc's action. */
+HOPPER_OUTLINE int send_without_flow(struct work *work, struct hopper_config *config)
 {
 	if (!work || !config)
 		return TC_ACT_SHOT;
+	int verdict = work->from == NO_OWN_FLOW ? HOPPER_NO_FLOW : try_unmanaged(work, config, HOPPER_NO_FLOW);
 	/* An isolating delegate has done that at the inside port. */
-	bool is_charged = work->from == FROM_DEVICE && !config->isolates;
+	bool is_charged = (work->from == FROM_DEVICE || work->from == NO_OWN_FLOW) && !config->isolates;
 
 	/* IGMP and MLD cannot be read, and are no secret even where their group has some. */
 	if (verdict != HOPPER_LEGACY && !(work->is_readable && is_secret(work, config)))
@@ -94,7 +95,8 @@ HOPPER_OUTLINE int send_without_flow(struct work *work, struct hopper_config *co
 enum { TO_BE_TAGGED = -2 };
 
 /* Notes its stage. Returns tc's action, or TO_BE_TAGGED. */
-HOPPER_OUTLINE int sort_leaving(struct work *work, const struct hopper_endpoint *endpoint, struct hopper_config *config)
+HOPPER_OUTLINE int sort_leaving(struct work *work, const struct hopper_endpoint *endpoint,
+				const struct hopper_config *config)
 {
 	if (!work || !endpoint || !config)
 		return TC_ACT_SHOT;
@@ -110,11 +112,8 @@ HOPPER_OUTLINE int sort_leaving(struct work *work, const struct hopper_endpoint 
 			owner_of(work, config, flow->family, flow->sender) :
 			NULL;
 	work->stage = stage_of(endpoint, config, owner);
-	if (origin == NO_OWN_FLOW) {
+	if (origin == NO_OWN_FLOW && !(owner && owner->is_own))
 		work->from = FROM_DEVICE;
-		if (owner && owner->is_own)
-			return send_without_flow(work, config, HOPPER_NO_FLOW);
-	}
 	/* The route to a device can lead back outside, as when the inside link is down. */
 	if (origin == FORWARDED && !owner && endpoint->has_decrypted &&
 	    owner_of(work, config, flow->family, flow->receiver))
@@ -152,7 +151,7 @@ HOPPER_INLINE int tag_frame(struct __sk_buff *skb, struct work *work, struct hop
 		return action;
 	verdict = send_either_way(skb, work, config);
 	if (verdict == HOPPER_NO_FLOW)
-		return send_without_flow(work, config, try_unmanaged(work, config, verdict));
+		return send_without_flow(work, config);
 	if (verdict == HOPPER_SENT)
 		count_sent();
 	if (verdict == HOPPER_SENT || verdict == HOPPER_PASSED)
