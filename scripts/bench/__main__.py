@@ -5,7 +5,7 @@ import re
 import sys
 from pathlib import Path
 
-from bench import BUILT, delegate, forwarding, hosts, plots, probes, real_time, replays, tables, verifier
+from bench import BUILT, delegate, forwarding, hosts, isolation, plots, probes, real_time, replays, tables, verifier
 from bench.control import channel, report, scale
 from bench.targets import Results, compare
 from lab import boot
@@ -38,6 +38,7 @@ def measure_packets(machine: Machine, rounds: int) -> Results:
     results["forwarding"] = forwarding.measure(rig, rounds)
     _say("Timing the delegate")
     results["delegate"] = delegate.measure(rig, rounds)
+    results["isolation"] = isolation.measure(rig, rounds)
     _say("Running iperf3 through two delegates")
     results["streams"] = delegate.measure_streams(rig, rounds)
     return results

@@ -88,6 +88,8 @@ def render(results: Results) -> str:
     parts = ["size", "verifier", "tagging", "checking"]
     rows = [[f"{row['what']} {_kind(row)}", *(row[part] for part in parts)] for row in results["delegate"]]
     tables.append(table("Nanoseconds in a delegate, with ten MACs", ["", "bytes", *parts[1:]], rows))
+    rows = [[row["mode"], row["nanoseconds"]] for row in results["isolation"]]
+    tables.append(table("From one device to its neighbour, on an isolating delegate", ["mode", "nanoseconds"], rows))
     rows = [[_kind(row) or "plain bridges", row["megabits_per_second"]] for row in results["streams"]]
     tables.append(table("iperf3 through two delegates", ["", "Mbit/s"], rows))
 

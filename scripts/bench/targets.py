@@ -89,6 +89,9 @@ def _delegate_targets(results: Results) -> Iterator[Target]:
         if row["suite"] != SEALED:
             name = f"delegate, {row['what']} {row['suite']}, {row['size']} bytes, the slower way, over the verifier"
             yield Target(name, max(row["tagging"], row["checking"]) / row["verifier"], 1.3)
+    usual = min(row[part] for row in results["delegate"] for part in ("tagging", "checking"))
+    for row in results["isolation"]:
+        yield Target(f"isolation, {row['mode']} mode, over a delegate's cheapest packet", row["nanoseconds"] / usual, 1)
 
 
 def _host_targets(results: Results) -> Iterator[Target]:

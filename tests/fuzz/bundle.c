@@ -53,6 +53,19 @@ static void check_epoch(const struct hopper_epoch_summary *epoch, struct hopper_
 	check_shares(records, HOPPER_RECORD_GROUP, sizeof(struct hopper_address) + sizeof(u32), &epoch->params);
 }
 
+/* Each record has its own first flow, and a search stays among the records. */
+static void check_unmanaged(const struct hopper_bundle *bundle)
+{
+	assert(count(bundle->settings, HOPPER_RECORD_UNMANAGED) == bundle->unmanaged_count);
+	for (u32 i = 0; i < bundle->unmanaged_count; i++) {
+		struct hopper_packet packet = {};
+
+		memcpy(&packet.flow, bundle->unmanaged->all[i].first, sizeof(packet.flow));
+		assert(!hopper_unmanaged_order(bundle->unmanaged, bundle->unmanaged_count, i, &packet));
+		hopper_unmanaged_has(bundle->unmanaged, bundle->unmanaged_count, &packet);
+	}
+}
+
 static bool parse(struct hopper_bundle *bundle, const u8 *bytes, size_t len)
 {
 	const struct hopper_summary *summary = &bundle->summary;
@@ -67,6 +80,7 @@ static bool parse(struct hopper_bundle *bundle, const u8 *bytes, size_t len)
 	assert(count(bundle->settings, HOPPER_RECORD_EXEMPT) == summary->exempt_count);
 	assert(count(bundle->settings, HOPPER_RECORD_LINK) == summary->link_count);
 	assert(!!count(bundle->settings, HOPPER_RECORD_REPLAY_LIMIT) == summary->limits_replays);
+	check_unmanaged(bundle);
 	for (u32 i = 0; i < summary->epoch_count; i++) {
 		check_epoch(&summary->epochs[i], bundle->records[i]);
 		encrypted += count_encrypted(&summary->epochs[i], bundle->records[i]);

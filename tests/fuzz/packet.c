@@ -2,6 +2,7 @@
 /* The input is a byte of choices, and a frame. It goes through all that reads a frame before any key is used. */
 #include "fuzz.h"
 #include "plain.h"
+#include "quotation.h"
 #include "secret.h"
 
 enum choice { HAS_KEYS = 1, ODD_TAG = 2, NO_BROADCASTS = 4, NO_SENDERS = 8, NOT_FRAMED = 16, SEALED = 32 };
@@ -27,6 +28,7 @@ static const struct hopper_legacy_senders senders = { {
 struct reading {
 	struct hopper_packet tagged, plain;
 	int verdict, always_dropped, control, type, to_group, is_plain, rule, holds;
+	struct hopper_error restored;
 };
 
 static void read_tagged(const struct hopper_head *head, struct reading *out, struct input frame, u8 choices)
@@ -92,6 +94,18 @@ static void shorten(const u8 *ip, u8 family)
 		assert((checksum(error.bytes + 8, len - 8) + len - at + HOPPER_PROTO_ICMPV6) % 0xffff == 0);
 }
 
+static void restore(const struct hopper_head *head, const struct hopper_link *link, struct reading *out)
+{
+	struct hopper_quotation quotation;
+	u32 len;
+
+	if (!hopper_read_quotation(&quotation, head, link))
+		return;
+	len = hopper_finish_quotation(&quotation);
+	assert(link->at + len <= link->len);
+	memcpy(&out->restored, &quotation.error, len);
+}
+
 static void read_untagged(const struct hopper_head *head, const struct hopper_link *link, struct reading *out,
 			  struct input frame, u8 choices)
 {
@@ -108,6 +122,8 @@ static void read_untagged(const struct hopper_head *head, const struct hopper_li
 	if ((packet->flow.family == HOPPER_IPV4 || packet->flow.family == HOPPER_IPV6) &&
 	    hopper_quotes_payload(frame.bytes + link->at, packet->flow.family, frame.len - link->at))
 		shorten(frame.bytes + link->at, packet->flow.family);
+	if (hopper_is_icmp_error(packet))
+		restore(head, link, out);
 	if (!out->is_plain)
 		return (void)memset(packet, 0, sizeof(*packet));
 	assert(packet->header_at + packet->payload_len <= frame.len);

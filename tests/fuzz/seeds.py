@@ -34,6 +34,7 @@ from support import (
     tagged,
     tagged_frame,
     udp,
+    unmanaged_cases,
     vector_cases,
 )
 from support.control import control_cases, control_epoch, controlled, enrolment
@@ -74,7 +75,11 @@ def _sealed_bundle():
     share = {"addresses": [B4], "flows": [flow(B4, A4, 6, 502, ENCRYPTED)], "groups": {"239.1.1.1": [1]}}
     share |= {"networks": [(B4, 4), (B6, 64)], "revoked_networks": [(flow("192.0.2.0", B4, 17, 9), (0, 8))]}
     control = [control_epoch(parameters=SMALL_SEALED)]
-    return controlled(epoch(SMALL_SEALED, held=[0], **share), serial=3, control=control, limits_replays=True)
+    office = packed("10.8.0.0/16")
+    plant = {"devices": [bundle.Device(office)], "unready": [office], "exempt": [office], "limits_replays": True}
+    plant |= {"isolates": True, "members": [(packed("239.1.1.1"), "eth1")], "shared": [packed(B4)]}
+    plant |= {"unmanaged": unmanaged_cases.table()[0][-3:]}
+    return controlled(epoch(SMALL_SEALED, held=[0], **share), serial=3, control=control, **plant)
 
 
 def _errors():

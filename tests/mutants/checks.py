@@ -149,7 +149,7 @@ SEALED_ROUTER = {
 
 ENDPOINT = {
     "bpf/endpoint.bpf.c": [
-        ("untagged", "skb->ifindex, HOPPER_UNTAGGED) :", "skb->ifindex, HOPPER_LEGACY) :"),
+        ("untagged", "config, HOPPER_UNTAGGED) : HOPPER_UNTAGGED;", "config, HOPPER_LEGACY) : HOPPER_LEGACY;"),
         ("broadcast", "else if (work->packet.claims_broadcast &&", "else if (0 &&"),
     ],
     "bpf/endpoint/receive.h": [
@@ -175,9 +175,9 @@ ENDPOINT = {
 MODULE = {
     "common/roles.h": [("the control flow alone", "to_us) ?: use;", "to_us);")],
     "kernel/untagged.c": [("untagged", "verdict = HOPPER_UNTAGGED;", "verdict = HOPPER_LEGACY;")],
+    "kernel/keyring.c": [("unknown_epoch", "summary->number, false) == id)", "summary->number, false) <= id)")],
     "kernel/receive.c": [
         ("broadcast", "if (packet->claims_broadcast &&", "if (0 &&"),
-        ("unknown_epoch", "epoch->summary->number, false) == id)", "epoch->summary->number, false) <= id)"),
         ("revoked", "verdict = HOPPER_REVOKED;", "verdict = HOPPER_PASSED;"),
         ("unsolicited", "return HOPPER_UNSOLICITED;", "return HOPPER_PASSED;"),
         ("a frame's type", "return HOPPER_WRONG_PORT;", "return HOPPER_PASSED;"),
@@ -223,7 +223,7 @@ ENDPOINT_SENDS_SECRETS = {
         ("ports are forgotten", "config->encrypted_flows ? 2 +", "0 ? 2 +"),
         ("the lease's end", "count < config->lease_end - config->lease_start", ON),
     ],
-    "bpf/endpoint/secrets.h": [("what cannot be read", "find_entry(work, config, HOPPER_ENTRY_PAIR, 0)", OFF)],
+    "bpf/endpoint/secrets.h": [("what cannot be read", "has_secrets(config, &work->packet.flow)", OFF)],
     "bpf/endpoint.bpf.c": [
         ("by any other interface", "!config->encrypted_flows || skb->", "1 || skb->"),
     ],
@@ -266,7 +266,7 @@ MODULE_SECRETS = {
     ],
     "kernel/untagged.c": [("no stage spares a secret", "if (out->is_secret)", "if (0)")],
     "kernel/filter.c": [
-        ("no legacy rule for a secret", "HOPPER_NO_FLOW && !hopper_is_encrypted(&out.packet.flow)", "HOPPER_NO_FLOW"),
+        ("no legacy rule for a secret", "HOPPER_TOO_BIG && !hopper_is_encrypted(&out.packet.flow)", "HOPPER_TOO_BIG"),
         ("errors are cut", "if (READ_ONCE(context.node->has_decrypted) &&", "if (0 &&"),
         ("it is not routed out", "if (is_to_us(context, skb) ||", "if ("),
     ],
@@ -313,6 +313,24 @@ ENDPOINT_ROUTING = {
 
 MODULE_ROUTING = {
     "kernel/send.c": [("no copy of a secret", "!out->is_secret && hopper_has_routing", "hopper_has_routing")]
+}
+
+BROWNFIELD = {
+    "bpf/endpoint/isolate.h": [
+        ("a neighbour's reply", "hopper_needs_request(packet) && !was_requested(packet)", OFF),
+        ("the receiver's stage", "receiver && receiver->stage < stage", OFF),
+        ("the receiver's port", " && may_be_on(owner, port)", ""),
+        ("a member's port", "has_member(work, config, port) || has_member(work, config, NULL)", ON),
+        (
+            "the delegate's own flows",
+            "} else if (is_permitted(work, config)) {",
+            "} else if (is_permitted(work, config) + 1) {",
+        ),
+    ],
+    "bpf/endpoint/judge.h": [("an unmanaged host's reply", " && !was_requested(&work->packet)", " && 0")],
+    "bpf/endpoint/leave.h": [("NAT lends no flow", " && work->from != NO_OWN_FLOW", "")],
+    "bpf/endpoint.bpf.c": [("an address that has left", "config->serves_networks && !work->is_ours", OFF)],
+    "common/crowd.h": [("a crowd's own state gives way", "share << 24 | ", "")],
 }
 
 POLICY = {
@@ -364,6 +382,7 @@ SUITES = {
         f"{_HOSTS} tests/host/test_host_edges.py -k '6.12 and (reverse or raw_socket or end_of_its or narrow)'",
         MODULE_STATE,
     ),
+    "brownfield": Suite("node", "tests/plant/brownfield -m 'not guest'", BROWNFIELD),
     "policy": Suite("node", "tests/admin/policies/test_admin_policy.py -k errors", POLICY),
     "controller": Suite(
         "node",

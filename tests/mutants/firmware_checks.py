@@ -26,7 +26,7 @@ FIRMWARE = {
         ("a bundle that it cannot read", "!hopper_can_read(&hopper_firmware_abilities, bundle)", OFF),
     ],
     "zephyr-app/core/receive.c": [
-        ("untagged", "verdict = admit(&link, port);", "verdict = admit(&link, port) ? HOPPER_LEGACY : 0;"),
+        ("untagged", "in_transit && !link.to_group);", "in_transit && !link.to_group) ? HOPPER_LEGACY : 0;"),
         ("broadcast", "&& packet.claims_broadcast &&", "&& 0 &&"),
         ("a frame's type", "!in_transit && hopper_lacks_type(packet)", OFF),
         ("the control flow alone", "hopper_check_control(&keyring->controllers, packet) != HOPPER_PASSED", OFF),
@@ -48,7 +48,7 @@ FIRMWARE = {
         ("a reply's protocol", "one->key.protocol == key->protocol", ON),
     ],
     "zephyr-app/core/send.c": [
-        ("no_flow", "if (!chosen && (choice.secret", "if (0 && (choice.secret"),
+        ("no_flow", "if (!chosen && !unmanaged && (choice.secret", "if (0 && (choice.secret"),
         ("too_big", "added + 2 + left > HOPPER_LINK_MTU", OFF),
     ],
 }

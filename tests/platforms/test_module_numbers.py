@@ -56,6 +56,8 @@ def test_the_doctor_names_the_rival_and_without_it_the_module_uses_its_numbers(t
         assert "build it with hopperctl's options" in wire.host.attempt("hopperctl load /var/lib/usual")[1]
         wire.host.loader = f"{tools}/hopperctl"
         wire.install(share, numbers=(200, 0x88B7))
+        # What the host has said before it had keys.
+        wire.tap.receive_all()
         wire.host.socket(B4).sendto(b"", (A4, 7))
         wire.host.tap("eth0").send_all([bytes(Ether(src=B_MAC, dst=A_MAC, type=0x88B8) / bytes(60))])
         in_ip, in_ethernet = wire.tap.receive_all(2)

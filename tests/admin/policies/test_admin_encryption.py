@@ -265,3 +265,22 @@ def test_status_tells_a_new_flow_that_waits_from_an_old_one_in_clear(operator):
     assert "Closed until it can be encrypted: a -> b udp/2" in operator.run("status --state state").out
     operator.json("rekey")
     assert operator.json("status")["unencrypted"] == []
+
+
+def test_a_secret_between_neighbours_gets_a_warning():
+    text = """\
+version: 1
+domain: plant
+crypto: {suite: siphash-chacha20}
+legacy: [arp]
+delegates: {cell: {inside: "eth*", outside: wan, isolate: true}}
+hosts:
+  a: {addresses: 10.0.0.1, via: cell, port: eth1}
+  b: {addresses: 10.0.0.2, via: cell, port: eth2}
+  c: {addresses: 10.0.0.3}
+flows:
+  - {from: a, to: [a, c], services: [tcp/1], encrypt: true}
+  - {from: a, to: b, services: [tcp/2], encrypt: true}
+"""
+    (warning,) = parse(text.encode(), "p.yaml", 0).warnings
+    assert warning.line == 12 and "what 'a' sends to 'b' never leaves 'cell'" in warning.message

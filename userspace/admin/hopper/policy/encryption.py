@@ -3,7 +3,7 @@
 from hopper.policy import channels
 from hopper.policy.channels import NONE, Grants
 from hopper.policy.model import Rule
-from hopper.policy.problems import Log
+from hopper.policy.problems import Log, quote
 from hopper.policy.rules import expand, granted_by
 from hopper.protocol import Parameters
 from hopper.suites import SEALED_SUITE
@@ -17,6 +17,19 @@ def check_suite(rules: list[Rule], parameters: Parameters, log: Log) -> None:
                 f"the suite {parameters.suite} cannot encrypt; write 'crypto: {{suite: {SEALED_SUITE}}}', "
                 "or remove 'encrypt'",
             )
+
+
+def warn_of_neighbours(rules: list[Rule], log: Log) -> None:
+    for rule in (rule for rule in rules if rule.encrypt):
+        behind = {node: host for host in rule.listeners for node in host.holders}
+        for sender in rule.senders:
+            if node := next((node for node in sender.holders if behind.get(node, sender) is not sender), None):
+                log.warn(
+                    rule.line,
+                    f"what {quote(sender.name)} sends to {quote(behind[node].name)} never leaves {quote(node)}, and "
+                    "so is not encrypted; put them behind different delegates, or give them a flow without 'encrypt'",
+                )
+                break
 
 
 def encrypted_part(rules: list[Rule], grants: Grants, log: Log) -> Grants:

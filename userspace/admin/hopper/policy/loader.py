@@ -142,6 +142,7 @@ def _read(source: bytes, now: float, additions: bytes, is_new: bool, log: Log) -
 
     encrypted = encryption.encrypted_part(rules, grants, log)
     _warn_of_unresolvable(inventory.hosts, settings, line_of("legacy", "hosts"), log)
+    encryption.warn_of_neighbours(rules, log)
     routing.warn_of_flows(rules, settings, forwarders, log)
     routing.warn_of_link_local_senders(settings, line_of("legacy"), log)
     warn_of_neighbours(inventory.hosts.values(), delegates, log)

@@ -1,0 +1,66 @@
+"""An isolating delegate: the time that its programs take for a frame from one of eight devices to its neighbour."""
+
+import math
+from typing import Any
+
+from scapy.layers.inet import IP, UDP
+from scapy.layers.l2 import Ether
+
+from bench import probes
+from bench.delegate import BURST
+from bench.verifier import Rig
+from bench.workloads import MTU, ROOTS, SEALED
+from hopper import bundle, layer
+from hopper.protocol import Parameters, flow_keys
+from lab import bpf, hooks
+
+DEVICES = range(1, 9)
+_PROGRAMS = ("hopper_enter", "hopper_guard")
+
+
+def _frame(mode: str, sender: int, receiver: int) -> bytes:
+    ether = Ether(src=f"02:00:00:00:00:{sender:02}", dst=f"02:00:00:00:00:{receiver:02}")
+    if mode == "Ethernet":
+        return bytes(ether)[:12] + b"\x88\x92" + bytes(46)
+    return bytes(
+        ether / IP(src=f"10.0.0.{sender}", dst=f"10.0.0.{receiver}") / UDP(sport=40000, dport=2222) / bytes(18)
+    )
+
+
+def _bundle() -> bytes:
+    parameters, devices = Parameters(SEALED), []
+    share = bundle.BundleEpoch(1, parameters, True)
+    for number in DEVICES:
+        to_next = number, number % len(DEVICES) + 1
+        flows = layer.flow_of(_frame("IP", *to_next)), layer.ethernet_flow_of(_frame("Ethernet", *to_next))
+        share.flows |= {flow: flow_keys(SEALED, ROOTS, flow) for flow in flows}
+        devices += [bundle.Device(flow.sender, "enforce", flows[1].sender, f"port{number}") for flow in flows]
+    cell = bundle.Bundle("bench", bytes(16), "cell", 1, MTU, {}, [share], [])
+    cell.devices, cell.inside, cell.outside, cell.isolates = devices, ["port*"], "outside", True
+    return bundle.encode(cell)
+
+
+def measure(rig: Rig, rounds: int) -> list[dict[str, Any]]:
+    machine = rig.machine
+    cell, devices = machine.node("cell"), machine.node("devices")
+    for node in (cell, devices):
+        node.write("/proc/sys/net/ipv6/conf/default/disable_ipv6", b"1")
+    cell.ip("link add name bridge up type bridge mcast_snooping 0")
+    for port in ("outside", *(f"port{number}" for number in DEVICES)):
+        cell.connect(port, devices, port, "master bridge")
+    # Or the bridge would flood, and run a program for each copy.
+    cell.run("bridge fdb add 02:00:00:00:00:02 dev port2 master static")
+    cell.load(_bundle())
+    wire, sink = devices.tap("port1", 0), devices.tap("port2")
+    programs = [machine.call(hooks.program_named, cell.key, name) for name in _PROGRAMS]
+    best = dict.fromkeys(("IP", "Ethernet"), math.inf)
+    for _ in range(rounds):
+        for mode in best:
+            before = machine.call(bpf.run_times, programs)
+            machine.call(probes.time_counted_burst, wire.handle, _frame(mode, 1, 2), BURST)
+            after = machine.call(bpf.run_times, programs)
+            if len(sink.receive_all(BURST)) < BURST:
+                raise RuntimeError("a frame between neighbours was lost")
+            spent = sum(new[0] - old[0] for old, new in zip(before, after, strict=True))
+            best[mode] = min(best[mode], round(spent / BURST, 1))
+    return [{"mode": mode, "nanoseconds": time} for mode, time in best.items()]
