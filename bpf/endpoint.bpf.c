@@ -73,11 +73,19 @@ HOPPER_INLINE struct hopper_port *port_of(struct hopper_endpoint *endpoint, u32 
 	return place < HOPPER_MAX_PORTS ? &endpoint->ports[at_most(place, PLACE_MASK)] : NULL;
 }
 
+/* A broadcast that is let through for a lax device still floods, but an isolating delegate that enforces ignores it. */
+HOPPER_INLINE void keep_from_own_stack(struct __sk_buff *skb, const struct work *work,
+				       const struct hopper_endpoint *endpoint, const struct hopper_config *config)
+{
+	if (config->isolates && work->link.to_group && stage_now(endpoint, config->summary.stage) == HOPPER_ENFORCE)
+		bpf_skb_change_type(skb, PACKET_OTHERHOST);
+}
+
 HOPPER_INLINE int enter(struct __sk_buff *skb, struct work *work, struct hopper_endpoint *endpoint,
 			struct hopper_config *config)
 {
 	const struct hopper_port *port = port_of(endpoint, skb->ifindex);
-	int verdict = HOPPER_NO_FLOW, claim;
+	int verdict = HOPPER_NO_FLOW, claim, stage;
 
 	if (!port)
 		return TC_ACT_SHOT;
@@ -91,15 +99,21 @@ HOPPER_INLINE int enter(struct __sk_buff *skb, struct work *work, struct hopper_
 		u32 origin = looks ? judge_proven(work, endpoint, config, port->stage) : FROM_DEVICE;
 
 		stamp(skb, config, origin);
+		if (origin == FROM_INSIDE)
+			keep_from_own_stack(skb, work, endpoint, config);
 		return origin ? GO_ON : TC_ACT_SHOT;
 	}
 	stamp(skb, config, FROM_INSIDE);
 	if (claim == CLAIM_NONE)
 		verdict = try_legacy(work, config, skb->ifindex, HOPPER_NO_FLOW);
+	if (verdict != HOPPER_LEGACY)
+		keep_from_own_stack(skb, work, endpoint, config);
+	stage = claim == CLAIM_NONE ? config->laxest : claim;
+	/* A device that enforces must not borrow a lax neighbour's stage with its address. */
+	if (config->isolates && port->stage < stage)
+		stage = port->stage;
 	hopper_parse_plain(&work->head, &work->link, &work->packet);
-	return settle_inside(work, endpoint, config, verdict, claim == CLAIM_NONE ? config->laxest : claim) ?
-		       GO_ON :
-		       TC_ACT_SHOT;
+	return settle_inside(work, endpoint, config, verdict, stage) ? GO_ON : TC_ACT_SHOT;
 }
 
 SEC("tc")

@@ -69,16 +69,18 @@ HOPPER_OUTLINE int judge_proven(struct work *work, const struct hopper_endpoint 
 	bool permitted = is_permitted(work, config);
 	const struct hopper_entry *owner;
 	int verdict;
+	/* Only the receiver checks a reply, and after NAT it would see a request of ours. */
+	u32 outward = permitted && !(flow->flags & HOPPER_REPLY) ? FROM_DEVICE : NO_OWN_FLOW;
 
 	if (!config->isolates)
-		return permitted ? FROM_DEVICE : NO_OWN_FLOW;
+		return outward;
 	if (!permitted && is_permitted_frame(work, config))
 		return NO_OWN_FLOW;
 	owner = owner_of(work, config, flow->family, flow->receiver);
 	if (permitted) {
 		/* The rest is judged when it is tagged. */
 		if (!owner && !hopper_is_to_group(&config->summary.broadcasts, flow))
-			return FROM_DEVICE;
+			return outward;
 		verdict = follow_requests(work, config);
 		if (verdict == HOPPER_PASSED) {
 			if (owner)

@@ -44,7 +44,7 @@ HOPPER_OUTLINE int read_for_first_try(struct work *work, const struct hopper_con
 		}
 		hopper_parse_plain(&work->head, &work->link, &work->packet);
 	}
-	return work->is_readable && recall_ports(&work->packet, config) && work->from != NO_OWN_FLOW;
+	return work->is_readable && recall_ports(&work->packet, config);
 }
 
 /* It also goes so if nothing else permits it. */

@@ -5,6 +5,7 @@
 
 #include "judge.h"
 #include "seal.h"
+#include "stamps.h"
 
 /* Only the first fragment of a datagram has its ports. The flow's port field is 0 in the key. */
 struct datagram {
@@ -331,7 +332,8 @@ TAKES_CONTEXT int send_on_flow(struct __sk_buff *skb, struct work *work, const s
 	struct hopper_packet *packet = &work->packet;
 	const struct hopper_entry *entry = choose_flow(work, config);
 
-	if (!entry)
+	/* What NAT has given our address with no flow of its own may only answer, as on a port that we forward. */
+	if (!entry || (work->from == NO_OWN_FLOW && !(packet->flow.flags & HOPPER_REPLY)))
 		return HOPPER_NO_FLOW;
 	/* Also when it leaves untagged, so that a connection outlasts a change of stage. */
 	if (hopper_is_request(packet))

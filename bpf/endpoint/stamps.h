@@ -16,8 +16,7 @@ enum origin {
 	LET_THROUGH = 0x4880, /* but it would have been dropped at `enforce` */
 	FROM_HERE = 0x48a0,
 	DECRYPTED = 0x48c0, /* from outside, where it must not go again as it is */
-	NO_OWN_FLOW =
-		0x48e0, /* from a device that has no flow for it as it came, so NAT must not lend it one of ours */
+	NO_OWN_FLOW = 0x48e0, /* from a device with no flow for such a request, so NAT must not lend it one of ours */
 };
 
 /* Through the veth pair, the place of its port travels too. The mark keeps off the bits that Kubernetes and Tailscale

@@ -166,7 +166,7 @@ ENDPOINT = {
         ("a reply's local port", "BLOCK_PORTS / 64] >> port % 64 & 1)", "BLOCK_PORTS / 64])"),
     ],
     "bpf/endpoint/send.h": [
-        ("no_flow", "if (!entry)\n\t\treturn HOPPER_NO_FLOW;", "if (!entry)\n\t\treturn HOPPER_PASSED;"),
+        ("no_flow", "HOPPER_REPLY)))\n\t\treturn HOPPER_NO_FLOW;", "HOPPER_REPLY)))\n\t\treturn HOPPER_PASSED;"),
         ("too_big", "added + work->len > link_mtu ?", "0 ?"),
     ],
     "common/packet.h": [("802.3's length is no EtherType", "content_len < HOPPER_TYPE_MIN ?", "1 ?")],
@@ -318,6 +318,7 @@ MODULE_ROUTING = {
 BROWNFIELD = {
     "bpf/endpoint/isolate.h": [
         ("a neighbour's reply", "hopper_needs_request(packet) && !was_requested(packet)", OFF),
+        ("a reply lends no request", " && !(flow->flags & HOPPER_REPLY)", ""),
         ("the receiver's stage", "receiver && receiver->stage < stage", OFF),
         ("the receiver's port", " && may_be_on(owner, port)", ""),
         ("a member's port", "has_member(work, config, port) || has_member(work, config, NULL)", ON),
@@ -328,7 +329,7 @@ BROWNFIELD = {
         ),
     ],
     "bpf/endpoint/judge.h": [("an unmanaged host's reply", " && !was_requested(&work->packet)", " && 0")],
-    "bpf/endpoint/leave.h": [("NAT lends no flow", " && work->from != NO_OWN_FLOW", "")],
+    "bpf/endpoint/send.h": [("NAT lends no flow", "work->from == NO_OWN_FLOW", OFF)],
     "bpf/endpoint.bpf.c": [("an address that has left", "config->serves_networks && !work->is_ours", OFF)],
     "common/crowd.h": [("a crowd's own state gives way", "share << 24 | ", "")],
 }

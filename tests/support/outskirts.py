@@ -65,9 +65,9 @@ def talks(client, source, server, target, port, size=1):
         far.close()
 
 
-def refusal(keeper, client, source, server, target, port):
+def refusal(keeper, client, source, server, target, port, source_port=0):
     """The reasons for which `keeper` drops a datagram, which must not arrive."""
-    near, far = client.socket(source), server.socket(target, port=port)
+    near, far = client.socket(source, port=source_port), server.socket(target, port=port)
     try:
         return dropped(keeper, lambda: offer(near, b"refused", (target, port)), far)
     finally:

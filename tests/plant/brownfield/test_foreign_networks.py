@@ -200,4 +200,6 @@ def test_the_gateway_masquerades_both_ways(native, tmp_path, isolate):
     # The gateway's address lends nobody a flow that it lacks.
     assert refusal(site.edge, far, "10.8.1.1", scada, "10.0.0.1", 514) == {"no_flow"}
     assert refusal(site.edge, far, "8.8.8.8", scada, "10.0.0.1", 4840) == {"no_flow"}
+    # Nor does a port from which the cloud may answer.
+    assert refusal(site.edge, far, "8.8.8.8", scada, "10.0.0.1", 4840, source_port=123) == {"no_flow"}
     assert talks(site.edge, "10.0.0.254", scada, "10.0.0.1", 514)

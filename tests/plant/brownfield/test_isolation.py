@@ -154,6 +154,16 @@ def test_the_stricter_stage_of_two_neighbours_holds(native, tmp_path):
     assert refusal(cell, plcs[1], address(1), plcs[3], address(3), 9) == {"no_flow"}
     assert refusal(cell, plcs[3], address(3), plcs[1], address(1), 9) == {"no_flow"}
     assert refusal(cell, plcs[1], address(1), cell, "10.0.0.2", 9) == {"no_flow"}
+    # A lax device's broadcast reaches its lax neighbours alone, and a device that enforces cannot send one in its name.
+    sinks = {node: node.socket("0.0.0.0", port=161) for node in (cell, plcs[2], plcs[3])}
+
+    def shout(number):
+        packet = IP(src=address(1), dst="10.0.0.255") / UDP(dport=161) / b"all"
+        plcs[number].tap("eth0").send(bytes(frame(number, "ff:ff:ff:ff:ff:ff", 0x0800) / packet))
+
+    shout(1)
+    assert sinks[plcs[2]].receive_all(1) == [b"all"]
+    assert dropped(cell, partial(shout, 3), *sinks.values()) == {"no_flow"}
     cell.run("hopperctl bypass --for 1m")
     assert talks(plcs[3], address(3), plcs[1], address(1), 9)
 

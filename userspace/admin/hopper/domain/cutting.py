@@ -9,6 +9,12 @@ def keyless(domain: Domain) -> dict[str, Addresses]:
     return _keyless_in(domain, next(epoch for epoch in domain.epochs if epoch.number == domain.sending))
 
 
+def borrowing(domain: Domain) -> set[str]:
+    """Those that have addresses to which the epoch that senders use still gives another network's flows."""
+    sending = next(epoch for epoch in domain.epochs if epoch.number == domain.sending)
+    return {name for name, lacking in _keyless_in(domain, sending).items() if lacking & sending.covered}
+
+
 def switch_would_lose_keys(domain: Domain) -> bool:
     """It would if the policy has gone back on a cut since the epoch that is being learned was made."""
     if domain.step != LEARN:
@@ -19,7 +25,7 @@ def switch_would_lose_keys(domain: Domain) -> bool:
 
 def _keyless_in(domain: Domain, epoch: Epoch) -> dict[str, Addresses]:
     found: dict[str, Addresses] = {}
-    for name in domain.addresses if epoch.prefixes or domain.networks.prefixes else ():
+    for name in domain.addresses if epoch.prefixes != domain.networks.prefixes else ():
         own = domain.addresses[name] if domain.holders(name) else []
         wanted, keyed = (Addresses.of(one for at in own for one in cut.spelled(at)) for cut in (domain, epoch))
         if lacking := wanted - keyed:

@@ -83,6 +83,8 @@ def rekey_status(domain: Domain) -> Iterator[str]:
         yield f"The change of suite is held up: {abilities.describe(domain.holding_up)}."
     if keyless := cutting.keyless(domain):
         yield f"Until a rekey has cut the networks anew, some addresses of these have no keys: {names(keyless)}."
+    if borrowing := cutting.borrowing(domain):
+        yield f"Until it has ended, these keep the flows of the network that they were part of: {names(borrowing)}."
     if domain.step is None:
         if reasons := domain.rekey_reasons():
             yield f"A rekey is waiting: {', '.join(reasons)}."

@@ -31,9 +31,11 @@ def of(domain: Domain, staging: Staging, node: str) -> list[Device]:
 
     def prefixes(host: str) -> Iterator[bytes]:
         for address in domain.addresses[host]:
-            # While an epoch still has it as part of a network, being listed would give it that network's flows.
-            if host not in domain.revoked_nodes or all(epoch.spelled(address) for epoch in domain.epochs):
-                yield from domain.spelled(address)
+            for prefix in domain.spelled(address):
+                # While an epoch has it as part of another network, being listed would give it that one's flows.
+                covering = (epoch for epoch in domain.epochs if epoch.covered.meets(prefix))
+                if host not in domain.revoked_nodes or all(prefix in epoch.spelled(address) for epoch in covering):
+                    yield prefix
 
     return [
         Device(prefix, NAMES[staging.level(host)], domain.profiles[place].mac, domain.profiles[place].port)

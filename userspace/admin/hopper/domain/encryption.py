@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
+from hopper.domain import cutting
 from hopper.domain.model import Domain
 from hopper.policy import Group, Policy, channels
 from hopper.policy.channels import NONE, Channels, Grants, Pair
@@ -32,6 +33,7 @@ class Readiness:
     def __init__(self, owners: Mapping[bytes, str], groups: Mapping[bytes, Group], levels: Mapping[str, int]) -> None:
         self._owners, self._groups, self._wait = owners, groups, ""
         self._withheld: Grants = {}
+        self.borrowing: set[str] = set()
         self._early = {host for host, level in levels.items() if level < TAG}
 
     @classmethod
@@ -44,6 +46,7 @@ class Readiness:
         levels = {host: level for host, level in domain.rollout.at.hosts.items() if domain.holders(host)}
         sending = next(epoch for epoch in domain.epochs if epoch.number == domain.sending)
         found = cls(domain.owners, domain.groups, levels)
+        found.borrowing = cutting.borrowing(domain)
         if domain.settings.parameters.sealed and not domain.encrypts_in(sending):
             found._wait, found._withheld = f"the rekey to {SEALED_SUITE} has yet to switch", domain.withheld
         return found
@@ -51,7 +54,7 @@ class Readiness:
     @property
     def complete(self) -> bool:
         """Whether there can be no gap, whatever the flows."""
-        return not (self._early or self._wait)
+        return not (self._early or self._wait or self.borrowing)
 
     def early_hosts(self, pair: Pair) -> set[str]:
         """Those of its ends, and of a group's members, that are below `tag`."""
@@ -60,12 +63,17 @@ class Readiness:
         receivers = self._groups[pair[0]].members if pair[0] in self._groups else [self._owners[pair[0]]]
         return self._early.intersection([self._owners[pair[1]], *receivers])
 
+    def _wait_of(self, pair: Pair) -> str:
+        if ends := self.borrowing.intersection(map(self._owners.get, pair)):
+            return f"the flows of another network hold for {prose.names(ends)} until a rekey has switched"
+        return self._wait
+
     def gaps(self, encrypted: Grants) -> list[Gap]:
         found: dict[tuple[str, str, str, bool], Channels] = {}
         for pair, secret in () if self.complete else encrypted.items():
             early = self.early_hosts(pair)
             verb = "are" if len(early) > 1 else "is"
-            if cause := f"{prose.names(early)} {verb} below the stage tag" if early else self._wait:
+            if cause := f"{prose.names(early)} {verb} below the stage tag" if early else self._wait_of(pair):
                 receiver = self._groups[pair[0]].name if pair[0] in self._groups else self._owners[pair[0]]
                 waiting = NONE if early else channels.intersection(secret, self._withheld.get(pair, NONE))
                 for part, withheld in ((channels.difference(secret, waiting), False), (waiting, True)):

@@ -148,9 +148,10 @@ class Issuer:
         """The addresses that get no encrypted flows in an epoch that is only being learned. None is a kept epoch.
 
         A sender tries encrypted flows first in both epochs, so it would leave a clear flow of the sending epoch for
-        one that its routers and receivers may not know yet.
+        one that its routers and receivers may not know yet. That clear flow may also be of the network that an address
+        is being cut out of.
         """
-        if sending and self.domain.encrypts_in(sending):
+        if sending and self.domain.encrypts_in(sending) and not self._readiness.borrowing:
             return []
         return [address for address in self._served(node) if not sending or self.domain.may_send(sending, address)]
 

@@ -68,7 +68,7 @@ def update(old: Domain, policy: Policy, trial: Trial | None = None, rollout: Rol
         grants=policy.grants,
         encrypted=policy.encrypted,
         expiring=expiry.schedule(policy),
-        barred=barred_under(old, policy),
+        barred=barred_under(old, policy, keeps_all=bool(trial)),
     )
     # There is nothing to try out in a policy that changes nothing.
     new = replace(new, trial=None if new == old and not old.trial else trial)
@@ -85,10 +85,12 @@ def update(old: Domain, policy: Policy, trial: Trial | None = None, rollout: Rol
     return start_what_is_due(new)
 
 
-def barred_under(old: Domain, policy: Policy) -> dict[bytes, str]:
-    """An address stays barred until the policy gives it to a host again."""
+def barred_under(old: Domain, policy: Policy, keeps_all: bool = False) -> dict[bytes, str]:
+    """An address stays barred until the policy gives it to a host again. A trial, which may be undone, `keeps_all`."""
     revoked = (host for host in old.revoked_nodes if host in old.addresses and not old.profiles[host].prefixes)
     barred = old.barred | {address: host for host in revoked for address in old.addresses[host] if len(address) != 6}
+    if keeps_all:
+        return {address: host for address, host in barred.items() if policy.owners.get(address) != host}
     return {address: host for address, host in barred.items() if address not in policy.owners}
 
 
@@ -122,7 +124,8 @@ def step_stages(domain: Domain) -> Domain:
 
 
 def confirm(domain: Domain) -> Domain:
-    return start_what_is_due(replace(domain, serial=domain.serial + 1, trial=None))
+    barred = {address: host for address, host in domain.barred.items() if address not in domain.owners}
+    return start_what_is_due(replace(domain, serial=domain.serial + 1, trial=None, barred=barred))
 
 
 def distrust(old: Domain, node: str, reason: str, for_good: bool) -> Domain:
