@@ -96,7 +96,7 @@ HOPPER_INLINE int enter(struct __sk_buff *skb, struct work *work, struct hopper_
 	if (claim == CLAIM_PROVEN) {
 		/* A gateway with addresses of its own may masquerade. */
 		bool looks = config->isolates || (config->serves_networks && config->summary.address_count);
-		u32 origin = looks ? judge_proven(work, endpoint, config, port->stage) : FROM_DEVICE;
+		u32 origin = looks ? judge_proven(work, endpoint, config, port) : FROM_DEVICE;
 
 		stamp(skb, config, origin);
 		if (origin == FROM_INSIDE)

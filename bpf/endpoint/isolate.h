@@ -59,11 +59,21 @@ HOPPER_OUTLINE int settle_inside(struct work *work, const struct hopper_endpoint
 	return settle_plain(work, verdict, stage_now(endpoint, stage), work->ifindex);
 }
 
+/*
+ * Whether the address with this owner may be one that NAT gives out on this port. A gateway's own address there can lie
+ * in the port's network, as any public one does in `internet`.
+ */
+HOPPER_INLINE bool may_be_ours(const struct hopper_entry *owner, const struct hopper_config *config,
+			       const struct hopper_port *port)
+{
+	return !owner || owner->is_own || (config->serves_networks && may_be_on(owner, port));
+}
+
 /* For a frame from one of a device's own addresses. Returns its stamp, or 0 to drop it. */
 HOPPER_OUTLINE int judge_proven(struct work *work, const struct hopper_endpoint *endpoint, struct hopper_config *config,
-				u32 port_stage)
+				const struct hopper_port *port)
 {
-	if (!work || !config)
+	if (!work || !config || !port)
 		return 0;
 	const struct hopper_flow *flow = &work->packet.flow;
 	bool permitted = is_permitted(work, config);
@@ -87,13 +97,13 @@ HOPPER_OUTLINE int judge_proven(struct work *work, const struct hopper_endpoint 
 				settle(verdict, HOPPER_ENFORCE, NULL, 0);
 			return FROM_DEVICE;
 		}
-	} else if ((!owner || owner->is_own) && work->is_readable && answers_forwarded(&work->packet)) {
+	} else if (may_be_ours(owner, config, port) && work->is_readable && answers_forwarded(&work->packet)) {
 		return NO_OWN_FLOW;
 	} else {
 		verdict = try_legacy(work, config, work->ifindex, HOPPER_NO_FLOW);
 	}
 	owner = owner_of(work, config, flow->family, flow->sender);
-	if (!settle_inside(work, endpoint, config, verdict, owner ? owner->stage : port_stage))
+	if (!settle_inside(work, endpoint, config, verdict, owner ? owner->stage : port->stage))
 		return 0;
 	if (verdict == HOPPER_NO_FLOW)
 		note_flowless(work, config);

@@ -203,3 +203,33 @@ def test_the_gateway_masquerades_both_ways(native, tmp_path, isolate):
     # Nor does a port from which the cloud may answer.
     assert refusal(site.edge, far, "8.8.8.8", scada, "10.0.0.1", 4840, source_port=123) == {"no_flow"}
     assert talks(site.edge, "10.0.0.254", scada, "10.0.0.1", 514)
+
+
+PUBLIC = """\
+legacy: [arp, nd, mld]
+delegates:
+  edge: {inside: [wan0, lan], outside: outside, isolate: true}
+hosts:
+  scada: {addresses: [10.0.0.1]}
+networks:
+  cloud: {prefixes: [internet, 192.168.0.0/24], via: edge, port: wan0}
+  guests: {prefixes: [10.7.0.0/24], via: edge, port: lan}
+flows:
+  - {from: [scada, guests], to: cloud, services: [udp/123]}
+  - {from: guests, to: cloud, services: [udp/514], reply: false}
+"""
+
+
+def test_an_isolating_gateway_masquerades_with_an_address_of_the_foreign_network(native, tmp_path):
+    site = Outskirts(native, tmp_path, PUBLIC)
+    scada, guest = site.host("scada", "10.0.0.1"), site.node("guest")
+    site.edge.connect("lan", guest, "eth0")
+    site.edge.ip("address add 10.7.0.1/24 dev lan")
+    guest.ip("address add 10.7.0.2/24 dev eth0", "route add default via 10.7.0.1")
+    site.load("edge", "scada")
+    # What is on another port gets no answer that the policy denies it.
+    client, server = guest.socket("10.7.0.2"), site.far.socket("8.8.8.8", port=514)
+    client.sendto(b"log", ("8.8.8.8", 514))
+    assert dropped(site.edge, partial(server.sendto, *server.recvfrom(9)), client) == {"no_flow"}
+    site.masquerade("wan0")
+    assert talks(scada, "10.0.0.1", site.far, "8.8.8.8", 123) and talks(guest, "10.7.0.2", site.far, "8.8.8.8", 123)
