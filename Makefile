@@ -8,6 +8,7 @@
 # make test-firmware HOPPER_FIRMWARE=image
 # make test-packages  the packages, in guests made with debootstrap
 # make test-upgrade  an upgrade from the last release, with its module in a guest too
+# make test-plant  a whole plant of real programs, from a capture to enforce
 # make test-debug the module's tests on a kernel with KASAN, UBSAN, lockdep and kmemleak
 # make test-platforms  the datapath's tests on the newest kernel, with real-time priorities, and on ARM
 # make test-mutants  takes each check out in turn, and expects a test to fail
@@ -62,7 +63,7 @@ CORTEX_M := build/tests/cortex-m.elf build/tests/cortex-m-minimal.elf build/test
 FUZZERS := $(addprefix build/fuzz/,packet packet-coverage message bundle channel netlink)
 AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo)
 
-.PHONY: userland-arm64 userland-armhf always all node module deps lab demo test test-firmware test-packages test-upgrade test-debug test-platforms test-mutants soak fuzz bench lint format menuconfig clean
+.PHONY: userland-arm64 userland-armhf always all node module deps lab demo test test-firmware test-packages test-upgrade test-plant test-debug test-platforms test-mutants soak fuzz bench lint format menuconfig clean
 .DELETE_ON_ERROR:
 .SECONDARY:
 
@@ -263,6 +264,23 @@ test-packages: deb build/released-deb $(VENV)/tools
 test-upgrade: NEEDS = build/released/kernel/hopper.ko build/kernels/6.12/module/hopper.ko
 test-upgrade: lab
 	$(AS_ROOT) env HOPPER_RELEASED_MODULE=1 $(VENV)/bin/python -B -m pytest tests/plant/test_upgrade.py $(PYTEST)
+
+# Installed, these packages would start their daemons on this machine.
+build/plant/root/unpacked: scripts/debian-apt
+	@scripts/debian-apt bookworm $$(dpkg --print-architecture) unpack $(@D) \
+		chrony openssh-server snmpd snmptrapd libnetsnmptrapd40 libmariadb3
+	@touch $@
+
+build/plant/venv/installed: tests/plant/whole/requirements.txt
+	@echo "Installing the packages in $< from PyPI into $(@D)"
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install -q -r $<
+	@touch $@
+
+test-plant: NEEDS = build/plant/root/unpacked build/plant/venv/installed
+test-plant: lab
+	@scripts/install-packages plant
+	$(AS_ROOT) env HOPPER_PLANT=1 $(VENV)/bin/python -B -m pytest tests/plant/whole $(PYTEST)
 
 test-debug: NEEDS = build/tests/no-chance.so build/kernels/debug/module/hopper.ko
 test-debug: lab
