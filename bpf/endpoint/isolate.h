@@ -60,13 +60,13 @@ HOPPER_OUTLINE int settle_inside(struct work *work, const struct hopper_endpoint
 }
 
 /*
- * Whether the address with this owner may be one that NAT gives out on this port. A gateway's own address there can lie
- * in the port's network, as any public one does in `internet`.
+ * Whether the address that owner_of() has just looked up may be one that NAT gives out on this port. A gateway's own
+ * address there can lie in the port's network, as any public one does in `internet`.
  */
-HOPPER_INLINE bool may_be_ours(const struct hopper_entry *owner, const struct hopper_config *config,
+HOPPER_INLINE bool may_be_ours(const struct work *work, const struct hopper_entry *owner,
 			       const struct hopper_port *port)
 {
-	return !owner || owner->is_own || (config->serves_networks && may_be_on(owner, port));
+	return !owner || owner->is_own || (work->key.flow.receiver_free && may_be_on(owner, port));
 }
 
 /* For a frame from one of a device's own addresses. Returns its stamp, or 0 to drop it. */
@@ -97,7 +97,7 @@ HOPPER_OUTLINE int judge_proven(struct work *work, const struct hopper_endpoint 
 				settle(verdict, HOPPER_ENFORCE, NULL, 0);
 			return FROM_DEVICE;
 		}
-	} else if (may_be_ours(owner, config, port) && work->is_readable && answers_forwarded(&work->packet)) {
+	} else if (may_be_ours(work, owner, port) && work->is_readable && answers_forwarded(&work->packet)) {
 		return NO_OWN_FLOW;
 	} else {
 		verdict = try_legacy(work, config, work->ifindex, HOPPER_NO_FLOW);

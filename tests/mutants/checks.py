@@ -321,7 +321,7 @@ BROWNFIELD = {
         ("a reply lends no request", " && !(flow->flags & HOPPER_REPLY)", ""),
         ("the receiver's stage", "receiver && receiver->stage < stage", OFF),
         ("the receiver's port", "is_own && may_be_on(owner, port)", "is_own"),
-        ("NAT's address is on this port", "serves_networks && may_be_on(owner, port)", "serves_networks"),
+        ("NAT's address is on this port", "receiver_free && may_be_on(owner, port)", "receiver_free"),
         ("a member's port", "has_member(work, config, port) || has_member(work, config, NULL)", ON),
         (
             "the delegate's own flows",
