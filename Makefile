@@ -63,7 +63,7 @@ CORTEX_M := build/tests/cortex-m.elf build/tests/cortex-m-minimal.elf build/test
 FUZZERS := $(addprefix build/fuzz/,packet packet-coverage message bundle channel netlink)
 AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo)
 
-.PHONY: userland-arm64 userland-armhf always all node module deps lab demo test test-firmware test-packages test-upgrade test-plant test-debug test-platforms test-mutants soak fuzz bench lint format menuconfig clean
+.PHONY: userland-arm64 userland-armhf always all node module deps lab demo test test-long test-firmware test-packages test-upgrade test-plant test-debug test-platforms test-mutants soak fuzz bench lint format menuconfig clean
 .DELETE_ON_ERROR:
 .SECONDARY:
 
@@ -251,7 +251,11 @@ test: NEEDS = build/tests/core.so $(CORTEX_M) $(FUZZERS) $(BENCH_PARTS) installa
 test: NEEDS += build/tests/no-chance.so build/released/build/bin/hopper
 test: NEEDS += build/kernels/rt/module/hopper.ko $(patsubst %,build/headers/%/compiled,newest arm64 armhf)
 test: lab
-	$(AS_ROOT) $(VENV)/bin/python -B -m pytest -n 2 --dist loadgroup $(PYTEST)
+	$(AS_ROOT) env HOPPER_LONG=$(LONG) $(VENV)/bin/python -B -m pytest -n 2 --dist loadgroup $(PYTEST)
+
+test-long: LONG = 1
+test-long: override PYTEST += -m long
+test-long: test
 
 test-firmware: lab
 	@test -f "$(HOPPER_FIRMWARE)" || { echo "Set HOPPER_FIRMWARE to an image of the sensor: see docs/firmware.md"; exit 1; }

@@ -35,6 +35,8 @@ def pytest_collection_modifyitems(items):
 def pytest_runtest_setup(item):
     if item.get_closest_marker("platforms") and not os.environ.get("HOPPER_PLATFORMS"):
         pytest.skip("needs the kernels of `make test-platforms`")
+    if item.get_closest_marker("long") and not os.environ.get("HOPPER_LONG"):
+        pytest.skip("takes too long for CI: run `make test-long`")
 
 
 @pytest.fixture(scope="session")

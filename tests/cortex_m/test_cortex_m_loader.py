@@ -118,6 +118,7 @@ def test_a_bundle_for_other_numbers_is_refused(board):
 
 def test_it_says_that_it_reads_all_but_what_delegates_links_and_replay_limits_need(board):
     unread = {"DEVICE", "INSIDE", "OUTSIDE", "LINK", "LINK_KEY", "REPLAY_LIMIT", "PROTECTED"}
+    unread |= {"ISOLATE", "MEMBER", "SHARED"}
     assert board.abilities() == [{number for name, number in RECORDS.items() if name not in unread}, {1, 2, 3}]
 
 

@@ -15,7 +15,7 @@ from hopper.protocol import Flow
 from lab import ROOT
 from lab.domain import Domain
 from lab.machine import wait_until
-from support import A_MAC, B_MAC, SERIES, encode, epoch, vector_cases
+from support import A_MAC, B_MAC, encode, epoch, vector_cases
 from support.cells import Floor, mac_of
 from support.leases import count_from
 from support.topology import without_ipv6
@@ -198,9 +198,7 @@ def test_the_ethernet_vectors_in_both_directions(native):
 KINDS = ("module", "bpf", "device")
 
 
-@pytest.mark.parametrize(
-    "guest", [*(pytest.param(one, marks=pytest.mark.platforms) for one in SERIES[:-1]), SERIES[-1]], indirect=True
-)
+@pytest.mark.long
 def test_every_pairing_of_module_bpf_host_and_delegate(guest, tmp_path):
     names = [f"{kind}-{side}" for kind in KINDS for side in "ab"]
     addresses = {name: (f"10.0.0.{number}", f"fd00::{number}") for number, name in enumerate(names, 1)}

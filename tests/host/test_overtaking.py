@@ -64,6 +64,7 @@ def test_300_slow_packets_arrive_once_after_10_000_fast_ones(wiring):
 
 
 @pytest.mark.parametrize("hosting", ["bpf"], indirect=True)
+@pytest.mark.long
 def test_so_do_300_that_are_spread_among_a_million(hosting):
     overtake(Wire(hosting), 3320, 4000)
 

@@ -63,7 +63,11 @@ def number_sent(wire):
 
 @natively
 @pytest.mark.parametrize(
-    ("command", "fault"), [("load", "signal=KILL"), ("enrol", "signal=KILL"), ("enrol", "error=ENOSPC")]
+    ("command", "fault"),
+    [
+        ("load", "signal=KILL"),
+        *(pytest.param("enrol", one, marks=pytest.mark.long) for one in ("signal=KILL", "error=ENOSPC")),
+    ],
 )
 def test_a_node_comes_back_from_a_fault_at_any_write(hosting, command, fault):
     wire = Wire(hosting)

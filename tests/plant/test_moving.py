@@ -184,6 +184,7 @@ def test_a_delegate_and_a_forwarder_change_their_family(native, tmp_path):
     assert not plant.alarms()
 
 
+@pytest.mark.long
 def test_a_move_outlasts_further_changes_and_restarts(native, tmp_path):
     plant = Plant(native, tmp_path, "gate", more="crypto: {suite: siphash-chacha20}")
     for address in ("10.0.1.41", "10.0.1.42"):

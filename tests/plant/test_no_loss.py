@@ -29,6 +29,7 @@ def site(machines, tmp_path):
         yield Site(machines, tmp_path)
 
 
+@pytest.mark.long
 def test_a_hundred_rekeys_with_changes_crashes_and_upgrades(site):
     crashes = list(itertools.product((CONTROLLER, "router", "scada", "plc"), ("learn", "switch", None)))
     programs = set()
@@ -53,6 +54,7 @@ def test_a_hundred_rekeys_with_changes_crashes_and_upgrades(site):
     assert site.nodes["plc"].show()["epochs"][0]["epoch"] == 101
 
 
+@pytest.mark.long
 def test_a_slow_node_and_a_lossy_channel(site):
     for hook in ("input", "output"):
         chain = f"chain lossy_{hook} {{ type filter hook {hook} priority 0; numgen random mod 100 < 30 drop; }}"

@@ -18,6 +18,7 @@ def run(folder, *options):
     return json.loads((folder / "results.json").read_text())
 
 
+@pytest.mark.long
 def test_one_round_gives_tables_json_and_plots(tmp_path):
     results = run(tmp_path, "--only", "packets", "--no-hosts")
     assert {row["what"] for row in results["verifier"]} >= {"paper", "floor", "portable", "tuned"}

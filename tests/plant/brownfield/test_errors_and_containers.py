@@ -98,9 +98,9 @@ def test_a_container_on_a_macvlan_of_a_bpf_host_gets_its_traffic(native, tmp_pat
             joined = socket.inet_aton(group) + socket.inet_aton(f"10.0.0.{number}")
             sink.setsockopt(socket.IPPROTO_IP, socket.IP_ADD_MEMBERSHIP, joined)
         # A macvlan opens its filter for the group in the kernel's own time.
-        assert wait_until(lambda: sender.sendto(b"", (group, 2222)) and sinks[-1].receive_all(1, 0.2), 20)  # noqa: B023
+        assert wait_until(lambda: sender.sendto(b"?", (group, 2222)) and sinks[-1].receive_all(1, 0.2), 20)  # noqa: B023
         sender.sendto(b"io", (group, 2222))
-        assert [next(filter(None, iter(partial(sink.recv, 9), None))) for sink in sinks] == [b"io"] * len(sinks)
+        assert all(b"io" in iter(partial(sink.recv, 9), None) for sink in sinks)
     # Without its keys, a container gets nothing past the host.
     container.run("hopperctl unload")
     stranger = floor.host("stranger", "10.0.0.9")

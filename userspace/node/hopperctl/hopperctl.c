@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "datapath/bypass.h"
+#include "datapath/host/endpoint_maps.h"
 #include "datapath/loader.h"
 #include "datapath/survey.h"
 #include "hopperctl/doctor/doctor.h"
@@ -54,12 +55,18 @@ struct request {
 #define misuse(format, ...) errx(EXIT_USAGE, format "; see 'hopperctl --help'", ##__VA_ARGS__)
 
 /* A port may yet appear, and a forwarder's verifier is attached afterwards. An open port that is there is a failure. */
-static int confirm_protection(const struct held *held)
+static int confirm_protection(const char *state, const struct held *held)
 {
 	struct survey survey = {};
+	struct store store;
 	struct node node;
-	int result = node_open(&node, NULL);
+	int result;
 
+	/* hopperd cannot reach maps that we have made, and answers by loading the keys into its own, under this lock.
+	 */
+	store_open(&store, state);
+	endpoint_forget_if_replaced();
+	result = node_open(&node, NULL);
 	node.forwards = false;
 	result = result ?: survey_take(&survey, &node, held->bundle.settings);
 	for (const struct fault *fault = survey.faults.all; fault < survey.faults.all + survey.faults.count; fault++) {
@@ -72,6 +79,7 @@ static int confirm_protection(const struct held *held)
 		warnx("the keys are loaded and stored, but they do not protect this node yet");
 	survey_close(&survey);
 	node_close(&node);
+	store_close(&store);
 	return result;
 }
 
@@ -86,7 +94,7 @@ static int run_load(const struct request *request)
 	if (result > 0)
 		warnx("already enrolled with %s; delete it, since it holds this node's first key", request->file);
 	if (result >= 0)
-		result = confirm_protection(&held);
+		result = confirm_protection(request->given[STATE], &held);
 	held_wipe(&held);
 	return result;
 }

@@ -85,21 +85,26 @@ static int look_up(u32 id, struct attached *found)
 	return found->kind == NO_PROGRAM ? -1 : 0;
 }
 
+static bool is_on_our_maps(const struct attached *program)
+{
+	u32 state = objects_map_info(endpoint.maps[MAP_STATE]).id;
+
+	for (u32 i = 0; i < program->map_count; i++)
+		if (program->map_ids[i] == state)
+			return true;
+	return false;
+}
+
 enum kinship endpoint_kinship(u32 id, enum endpoint_program kind)
 {
 	struct attached found;
-	u32 state;
 
 	for (enum endpoint_program own = 0; id && own < ENDPOINT_PROGRAMS; own++)
 		if (endpoint.ids[own] == id)
 			return own == kind ? KINSHIP_SAME : KINSHIP_OTHER;
 	if (!id || look_up(id, &found))
 		return !id || errno == ENOENT ? KINSHIP_NONE : KINSHIP_UNKNOWN;
-	state = objects_map_info(endpoint.maps[MAP_STATE]).id;
-	for (u32 i = 0; found.kind == kind && i < found.map_count; i++)
-		if (found.map_ids[i] == state)
-			return KINSHIP_SAME;
-	return KINSHIP_OTHER;
+	return found.kind == kind && is_on_our_maps(&found) ? KINSHIP_SAME : KINSHIP_OTHER;
 }
 
 static bool find_on(const struct link *link, struct attached *found)
@@ -140,6 +145,14 @@ void endpoint_find(void)
 	endpoint.state = map_state(endpoint.maps[MAP_STATE]);
 	if (endpoint.state && endpoint.state->format != HOPPER_ENDPOINT_FORMAT)
 		unmap_state();
+}
+
+void endpoint_forget_if_replaced(void)
+{
+	struct attached found;
+
+	if (endpoint.state && find_attached(&found) && !is_on_our_maps(&found))
+		endpoint_forget();
 }
 
 /* Entries mean nothing without the state whose generations they are of. */

@@ -59,6 +59,8 @@ void endpoint_find(void);
 /* Loads the object, unless this process has, on those of the maps that fit it. */
 int endpoint_load_object(void);
 void endpoint_forget(void);
+/* If another process has attached programs on maps of its own since. */
+void endpoint_forget_if_replaced(void);
 /* How an attached program stands to ours of this kind. Another process may have loaded it on our maps. */
 enum kinship endpoint_kinship(u32 id, enum endpoint_program kind);
 
