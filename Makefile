@@ -4,7 +4,8 @@
 # make deb        Debian packages, in build/deb
 # make deps       install the Debian packages that building needs
 # make demo       the hydro plant in a QEMU guest
-# make test       every test; PYTEST='-k name' picks some
+# make test       what CI tests; PYTEST='-k name' picks some
+# make test-long  the slowest tests, which CI leaves out
 # make test-firmware HOPPER_FIRMWARE=image
 # make test-packages  the packages, in guests made with debootstrap
 # make test-upgrade  an upgrade from the last release, with its module in a guest too
