@@ -148,7 +148,7 @@ SEALED_ROUTER = {
 }
 
 ENDPOINT = {
-    "bpf/endpoint.bpf.c": [
+    "bpf/endpoint/arrive.h": [
         ("untagged", "config, HOPPER_UNTAGGED) : HOPPER_UNTAGGED;", "config, HOPPER_LEGACY) : HOPPER_LEGACY;"),
         ("broadcast", "else if (work->packet.claims_broadcast &&", "else if (0 &&"),
     ],
@@ -237,17 +237,19 @@ ENDPOINT_SENDS_SECRETS = {
 
 ENDPOINT_KEEPS_SECRETS = {
     "common/secret.h": [("a redirect quotes nothing", ": icmp[0] == HOPPER_ICMPV6_REDIRECT);", ": 0);")],
-    "bpf/endpoint.bpf.c": [
+    "bpf/endpoint/arrive.h": [
         ("bad_seal is never spared", "verdict == HOPPER_BAD_SEAL ?", "0 ?"),
         ("nor is what is encrypted", "&& hopper_is_always_dropped(flow, verdict))", "&& 0)"),
         ("pieces are marked", "\t\tmark_piece(work);", "\t\t(void)0;"),
         ("untagged fragments are marked", "if (verdict == HOPPER_UNTAGGED && work->stage != HOPPER_ENFORCE", "if (0"),
+        ("and those in frames", "!keep_content_apart(skb, work, decrypted)", OFF),
+    ],
+    "bpf/endpoint.bpf.c": [
         (
             "so are those by another interface",
             "if ((owner || hopper_is_to_group(",
             "if (0 && (owner || hopper_is_to_group(",
         ),
-        ("and those in frames", "!keep_content_apart(skb, work, decrypted)", OFF),
     ],
     "bpf/endpoint/leave.h": [
         ("errors are cut", "if (endpoint->has_decrypted &&", "if (0 &&"),
@@ -294,7 +296,7 @@ ENDPOINT_COUNTS = {
         ("counters are pruned", "!is_held(&flow, config)", "is_held(&flow, config) && 0"),
         ("the highest counter stays", "memcmp(&flow, &highest, sizeof(flow))", ON),
     ],
-    "userspace/node/datapath/host/endpoint_keys.c": [("a flow put back goes on", "first && i <", "0 && i <")],
+    "userspace/node/datapath/host/endpoint_entries.c": [("a flow put back goes on", "first && i <", "0 && i <")],
 }
 
 MODULE_COUNTS = {
@@ -331,7 +333,7 @@ BROWNFIELD = {
     ],
     "bpf/endpoint/judge.h": [("an unmanaged host's reply", " && !was_requested(&work->packet)", " && 0")],
     "bpf/endpoint/send.h": [("NAT lends no flow", "work->from == NO_OWN_FLOW", OFF)],
-    "bpf/endpoint.bpf.c": [("an address that has left", "config->serves_networks && !work->is_ours", OFF)],
+    "bpf/endpoint/arrive.h": [("an address that has left", "config->serves_networks && !work->is_ours", OFF)],
     "common/crowd.h": [("a crowd's own state gives way", "share << 24 | ", "")],
 }
 
