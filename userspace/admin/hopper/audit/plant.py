@@ -92,7 +92,7 @@ class Plant:
     def networks(self) -> dict[str, list[bytes]]:
         """Each one's prefixes."""
         return {
-            name: [prefix for address in host.addresses for prefix in self.cutting.spelled(address)]
+            name: self.cutting.all_spelled(host.addresses)
             for name, host in self.policy.hosts.items()
             if host.is_network
         }

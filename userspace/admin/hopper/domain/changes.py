@@ -62,7 +62,7 @@ def describe_crypto(parameters: Parameters) -> str:
 
 def describe_network(domain: Domain, name: str) -> str:
     """Its prefixes as they are cut. Many are summed up, with a mark that changes with them."""
-    own = [prefix for address in domain.addresses[name] for prefix in domain.spelled(address)]
+    own = domain.networks.all_spelled(domain.addresses[name])
     if len(own) <= _PREFIXES_SHOWN:
         return ", ".join(map(address_text, own))
     return f"{len(own):,} prefixes from {address_text(own[0])} to {address_text(own[-1])} (#{crc32(b''.join(own)):08x})"

@@ -6,12 +6,12 @@ from hopper.util.prefixes import Addresses
 
 def keyless(domain: Domain) -> dict[str, Addresses]:
     """In the epoch that senders use, by the host or network that the policy gives them to."""
-    return _keyless_in(domain, next(epoch for epoch in domain.epochs if epoch.number == domain.sending))
+    return _keyless_in(domain, domain.sending_epoch)
 
 
 def borrowing(domain: Domain) -> set[str]:
     """Those that have addresses to which the epoch that senders use still gives another network's flows."""
-    sending = next(epoch for epoch in domain.epochs if epoch.number == domain.sending)
+    sending = domain.sending_epoch
     return {name for name, lacking in _keyless_in(domain, sending).items() if lacking & sending.covered}
 
 

@@ -44,10 +44,9 @@ class Readiness:
     def of_domain(cls, domain: Domain) -> "Readiness":
         """A host that is shut out holds nobody back."""
         levels = {host: level for host, level in domain.rollout.at.hosts.items() if domain.holders(host)}
-        sending = next(epoch for epoch in domain.epochs if epoch.number == domain.sending)
         found = cls(domain.owners, domain.groups, levels)
         found.borrowing = cutting.borrowing(domain)
-        if domain.settings.parameters.sealed and not domain.encrypts_in(sending):
+        if domain.settings.parameters.sealed and not domain.encrypts_in(domain.sending_epoch):
             found._wait, found._withheld = f"the rekey to {SEALED_SUITE} has yet to switch", domain.withheld
         return found
 

@@ -52,11 +52,11 @@ def of(domain: Domain, node: str) -> Exposure:
     after = replace(domain, revoked_nodes=[*domain.revoked_nodes, node])
     lost = (after.shut_out - domain.shut_out) | ({node} & domain.addresses.keys())
     own = [address for host in hosts for address in domain.addresses[host]]
-    keyed = [] if kind == UNMANAGED else [prefix for address in own for prefix in domain.spelled(address)]
+    keyed = [] if kind == UNMANAGED else domain.networks.all_spelled(own)
     floating = [name for name, one in domain.profiles.items() if name in served or node in one.shared_by]
     floating = sorted(name for name in floating if domain.profiles[name].shared_by)
     peers = _peers(domain, lost)
-    epoch = next(epoch for epoch in domain.epochs if epoch.number == domain.sending)
+    epoch = domain.sending_epoch
     class_name = epoch.members.get(node)
     return Exposure(
         kind=kind,

@@ -308,6 +308,10 @@ class Domain:
         """The host, network or group that has it."""
         return self.groups[address].name if address in self.groups else self.owners.get(self.networks.key_of(address))
 
+    @property
+    def sending_epoch(self) -> Epoch:
+        return next(epoch for epoch in self.epochs if epoch.number == self.sending)
+
     def spelled(self, address: bytes) -> list[bytes]:
         return self.networks.spelled(address)
 
@@ -316,9 +320,7 @@ class Domain:
 
     def permits(self, flow: Flow) -> bool:
         """Whether the policy has it."""
-        return admits(
-            self.grants.get((self.networks.key_of(flow.receiver), self.networks.key_of(flow.sender)), NONE), flow
-        )
+        return admits(self.grants.get(self.networks.keyed(flow[:2]), NONE), flow)
 
     def may_send(self, epoch: Epoch, address: bytes) -> bool:
         """False if the address has had another owner or delegate in this epoch, whose keys would be the very same."""

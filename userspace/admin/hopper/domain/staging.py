@@ -43,12 +43,12 @@ class Staging:
             return []
         owners = self._domain.owners
         unready = {to for to, sender in pairs if to in self._unready and self.level(owners[sender]) == TAG}
-        return sorted(prefix for address in unready for prefix in self._domain.spelled(address))
+        return sorted(self._domain.networks.all_spelled(unready))
 
     @cached_property
     def _lax(self) -> list[bytes]:
         addresses = (address for host in sorted(self._hosts) for address in self._domain.addresses[host])
-        return [prefix for address in addresses for prefix in self._domain.spelled(address)]
+        return self._domain.networks.all_spelled(addresses)
 
     @cached_property
     def _unready(self) -> set[bytes]:

@@ -177,6 +177,9 @@ class Networks:
         """A stand-in's prefixes, or any other address itself."""
         return self.prefixes.get(address, [address])
 
+    def all_spelled(self, addresses: Iterable[bytes]) -> list[bytes]:
+        return [prefix for address in addresses for prefix in self.spelled(address)]
+
     def ways(self, pair: Pair) -> int:
         """How many pairs of prefixes it stands for."""
         return len(self.spelled(pair[0])) * len(self.spelled(pair[1])) if self.prefixes else 1
@@ -184,6 +187,9 @@ class Networks:
     def key_of(self, address: bytes) -> bytes:
         """What grants have for a real address: the stand-in of the network that it lies in, or else itself."""
         return self._stand_ins.find(address) or address
+
+    def keyed(self, pair: Pair) -> Pair:
+        return self.key_of(pair[0]), self.key_of(pair[1])
 
 
 @dataclass(frozen=True)

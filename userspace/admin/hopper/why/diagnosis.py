@@ -137,13 +137,9 @@ class Diagnosis:
 
     def _permits_request(self, reply: Flow) -> bool:
         """Whether the state grants any of what was asked, between the two addresses of this reply."""
-        asked, key_of = (
-            self._question.asked.get(self._question.keyed((reply.sender, reply.receiver)), NONE),
-            self._domain.networks.key_of,
-        )
-        return bool(
-            channels.permitted(asked, self._domain.grants.get((key_of(reply.sender), key_of(reply.receiver)), NONE))
-        )
+        pair = reply.sender, reply.receiver
+        asked = self._question.asked.get(self._question.keyed(pair), NONE)
+        return bool(channels.permitted(asked, self._domain.grants.get(self._domain.networks.keyed(pair), NONE)))
 
     def _only_limits_replays(self, node: str, flow: Flow) -> bool:
         """Whether the node sees the flow as a forwarder with `replay: limit`, and not as its receiver."""

@@ -67,7 +67,7 @@ class Recency:
     def is_tagged(self, flow: Flow) -> bool:
         """Whether the stages call for tags on a flow that the policy has."""
         domain = self._domain
-        pair = domain.networks.key_of(flow.receiver), domain.networks.key_of(flow.sender)
+        pair = domain.networks.keyed(flow[:2])
         if domain.is_untagged(pair) or pair[1] not in domain.owners:
             return False
         return self._staging.level(domain.owners[pair[1]]) >= TAG and not self._staging.unready([pair])

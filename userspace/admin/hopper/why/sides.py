@@ -66,7 +66,7 @@ def surrounding(policy: Policy, addresses: Addresses) -> list[Host]:
 
 def cut_out(policy: Policy, host: Host) -> Iterator[str]:
     """Of the networks that would have its addresses, were it not listed."""
-    own = Addresses.of(prefix for address in host.addresses for prefix in policy.networks.spelled(address))
+    own = Addresses.of(policy.networks.all_spelled(host.addresses))
     if around := [one.name for one in surrounding(policy, own) if one.name != host.name and own - one.excepted]:
         yield f"{host.name} is listed by itself, so it is cut out of {prose.names(around)}, whose flows leave it out."
 
@@ -198,7 +198,7 @@ class Reader:
         return (ways.pop(), ports.pop() if len(ports) == 1 else "") if len(ways) == 1 else ((SOME_GATEWAY,), "")
 
     def _real(self, host: Host) -> Addresses:
-        return Addresses.of(prefix for address in host.addresses for prefix in self._networks.spelled(address))
+        return Addresses.of(self._networks.all_spelled(host.addresses))
 
     def _is_foreign(self, addresses: Addresses) -> bool:
         return not addresses - INTERNET and bool(addresses - self._sites)

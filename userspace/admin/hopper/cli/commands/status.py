@@ -86,7 +86,7 @@ def _served(domain: Domain, exposed: list[str]) -> dict[str, list[dict[str, Any]
     staging, found = Staging(domain), {kind: list[dict[str, Any]]() for kind in _KINDS}
     for name in sorted(domain.profiles.keys() - domain.nodes.keys()):
         one, revoked = domain.profiles[name], name in domain.revoked_nodes
-        addresses = [address_text(prefix) for at in domain.addresses[name] for prefix in domain.spelled(at)]
+        addresses = list(map(address_text, domain.networks.all_spelled(domain.addresses[name])))
         is_open = any(node in exposed for node in one.via)
         entry = {"via": one.via, "stage": NAMES[staging.level(name)], "revoked": revoked, "open": is_open}
         if one.unmanaged:

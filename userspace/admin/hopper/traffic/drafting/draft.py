@@ -228,8 +228,7 @@ class Draft:
         """What the policy has, with every port that an `any` takes in."""
         if not self.base:
             return NONE
-        key_of = self.base.networks.key_of
-        return channels.with_every_port(self.base.grants.get((key_of(receiver), key_of(sender)), NONE))
+        return channels.with_every_port(self.base.grants.get(self.base.networks.keyed((receiver, sender)), NONE))
 
     def grants(self, receiver: bytes, sender: bytes, wanted: Channels) -> bool:
         return not channels.difference(wanted, self.granted(receiver, sender))

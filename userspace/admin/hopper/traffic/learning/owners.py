@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 
 from hopper.policy.brownfield.networks import INTERNET
-from hopper.protocol import TCP, UDP, address_text, is_group
+from hopper.protocol import TCP, UDP, address_text, cut, is_group
 from hopper.traffic.drafting.draft import Draft, Party, is_usable
 from hopper.traffic.drafting.networks import Place, Plan, Wish, is_public
 from hopper.traffic.learning.uses import Target, Traffic, Use
@@ -97,8 +97,7 @@ class Owners:
         tagged = defaultdict[bytes, set[bytes]](set)
         for address in new:
             if free_bits := self._traffic.free_bits.get(address):
-                cut = int.from_bytes(address) >> free_bits << free_bits
-                tagged[prefixes.join(cut.to_bytes(len(address)), free_bits)].add(address)
+                tagged[prefixes.join(cut(address, free_bits), free_bits)].add(address)
         blocks = Addresses.of(tagged)
         for prefix in sorted(tagged):
             block = Addresses.of([prefix])
