@@ -10,7 +10,7 @@ from hopper.bundle import decode
 from hopper.cli import main
 from hopper.control.alarms import Alarms
 from hopper.control.messages import Drop
-from hopper.state import State
+from hopper.state import state_at
 from hopper.state.reports import Heard
 
 
@@ -67,18 +67,18 @@ class Site:
         return self
 
     def domain(self):
-        with State(Path("state")).transaction() as opened:
+        with state_at("state").transaction() as opened:
             return opened.require()
 
     def drop(self, node, flow, reason, let_through=False):
         self.alarms.add(self.domain(), node, Drop(flow, reason, 1, "eth0", let_through), 0)
 
     def publish(self):
-        with State(Path("state")).transaction() as opened:
+        with state_at("state").transaction() as opened:
             domain, known = opened.require(), {one.node: one.identifier for one in opened.installations()}
         held = [epoch.number for epoch in domain.epochs], domain.sending, [one.number for one in domain.control.epochs]
         heard = [(known[node], Heard(self.now, domain.serial, *held, **said)) for node, said in self.says.items()]
-        with closing(State(Path("state")).report_writer()) as writer:
+        with closing(state_at("state").report_writer()) as writer:
             writer.write(heard, {"sightings": self.alarms.sightings(), "reached": domain.serial})
 
     def run(self, command, status=0):

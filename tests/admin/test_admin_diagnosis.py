@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from hopper.protocol import REPLY, TCP, UDP, Flow
-from hopper.state import State, updates
+from hopper.state import state_at, updates
 from hopper.state.reports import Clock
 from hopper.util.clock import Reading
 
@@ -164,7 +164,7 @@ def expiring(site):
 
 def test_a_jump_that_the_controller_doubts_expires_nothing(site):
     site.start(expiring(site))
-    with closing(State(Path("state")).report_writer()) as writer:
+    with closing(state_at("state").report_writer()) as writer:
         writer.write([], {"clock": Clock(Reading.take(), Reading.take(), 0)})
     site.now += 400 * DAY
     assert site.why("scada plc tcp/22")["allowed"]
@@ -174,7 +174,7 @@ def test_a_jump_that_the_controller_doubts_expires_nothing(site):
 def test_a_flow_that_a_wrong_clock_has_expired_is_denied_with_one_story(site):
     policy = expiring(site)
     site.start(policy)
-    with State(Path("state")).transaction(write=True) as opened:
+    with state_at("state").transaction(write=True) as opened:
         updates.expire(opened, opened.require(), site.now + 500 * DAY)
     site.drop("scada", MODBUS._replace(port=22), "no_flow")
     answer = site.why("scada plc tcp/22", 1)

@@ -15,7 +15,7 @@ from hopper import frames
 from hopper.audit import gather, plant
 from hopper.policy import parse
 from hopper.protocol import REPLY, Parameters
-from hopper.state import State
+from hopper.state import state_at
 from hopper.state.reports import Heard
 from hopper.traffic import capture
 
@@ -223,9 +223,9 @@ def test_a_capture_of_something_else_is_no_evidence(operator):
 
 
 def hear(reports):
-    with State(Path("state")).transaction() as opened:
+    with state_at("state").transaction() as opened:
         known = {one.node: one.identifier for one in opened.installations()}
-    with closing(State(Path("state")).report_writer()) as writer:
+    with closing(state_at("state").report_writer()) as writer:
         writer.write(((known[node], Heard(time.time(), **report)) for node, report in reports.items()), {})
 
 

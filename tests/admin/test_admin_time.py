@@ -4,7 +4,6 @@ import shutil
 import struct
 import time
 from datetime import UTC, datetime
-from pathlib import Path
 
 import pytest
 
@@ -12,7 +11,7 @@ from hopper.bundle import decode
 from hopper.control import server
 from hopper.domain import meaning, note
 from hopper.policy import parse
-from hopper.state import State
+from hopper.state import state_at
 from hopper.util import clock
 from support.clocks import SettableClock
 from support.offline_controller import record, running
@@ -183,7 +182,7 @@ def test_a_state_that_is_overwritten_under_the_controller_catches_up(operator, m
         shutil.copyfile("snapshot", "state/state.db")
         for _ in range(3):
             controller.rounds(1, ["admin", "scada"])
-    assert State(Path("state")).read().revoked_nodes == ["relay"] and not operator.json("status")["trial"]
+    assert state_at("state").read().revoked_nodes == ["relay"] and not operator.json("status")["trial"]
     assert {one.port for one in operator.epochs("admin")[0].flows} == {port}
 
 
@@ -206,7 +205,7 @@ def test_the_last_release_reads_the_state_and_the_notes(tmp_path):
     domain.released = False
     domain.apply(POLICY + flow("udp/7", 30))
     domain.run("revoke", "relay")
-    assert note.read(State(domain.state).read(), decode(domain.bundle("scada")).note).policy_mark
+    assert note.read(state_at(domain.state).read(), decode(domain.bundle("scada")).note).policy_mark
     domain.released = True
     assert domain.json("status")["serial"] == 3
     domain.state.rename(tmp_path / "lost")

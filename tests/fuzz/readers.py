@@ -21,7 +21,7 @@ with atheris.instrument_imports(include=["hopper"]):
     from hopper.operations.importing import import_
     from hopper.operations.learning import learn
     from hopper.operations.untagging import untag_capture
-    from hopper.state import State
+    from hopper.state import state_at
     from hopper.util.errors import HopperError
 
 SEALED_VECTORS = json.loads((Path(__file__).parents[1] / "vectors-sealed.json").read_text())
@@ -40,9 +40,9 @@ def sealed_state():
     text = b"{version: 1, domain: plant, hosts: {}, flows: [], crypto: {suite: siphash-chacha20}}"
     domain = transitions.create(policy.parse(text, "", 0))
     epoch = replace(domain.epochs[0], number=5, root_keys=list(map(bytes.fromhex, SEALED_VECTORS["root_keys"])))
-    with State(Path("state")).transaction(write=True, create=True) as state:
+    with state_at("state").transaction(write=True, create=True) as state:
         state.save(None, replace(domain, sending=5, epochs=[epoch]), "apply")
-    return State(Path("state"))
+    return state_at("state")
 
 
 def capture(data):

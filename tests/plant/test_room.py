@@ -5,7 +5,7 @@ import pytest
 from hopper.bundle import decode
 from hopper.domain.abilities import Room
 from hopper.domain.room import Needs
-from hopper.state import State
+from hopper.state import state_at
 from lab.domain import Domain
 from lab.fleet import CONTROLLER
 from support.cortex_m import Board
@@ -38,7 +38,7 @@ def test_a_delegate_rekeys_with_the_most_flows_that_apply_accepts(native, tmp_pa
 def test_firmware_loads_two_epochs_of_what_fits_its_reported_room(tmp_path, crypto):
     board, policy = Board(), f"crypto: {crypto}\n{POLICY}"
     room, domain = Room(*board.room()), Domain(tmp_path, policy)
-    state = State(domain.state)
+    state = state_at(domain.state)
 
     def loads(count):
         """Whether it is said to fit, and whether it does."""

@@ -3,11 +3,10 @@
 import struct
 import time
 from contextlib import ExitStack, contextmanager
-from pathlib import Path
 from unittest.mock import Mock
 
 from hopper.control import server
-from hopper.state import State
+from hopper.state import state_at
 
 
 def record(kind, value):
@@ -16,7 +15,7 @@ def record(kind, value):
 
 class Controller:
     def __init__(self, stack):
-        self.server, self.now = server.Server(State(Path("state")), stack), time.monotonic()
+        self.server, self.now = server.Server(state_at("state"), stack), time.monotonic()
         self.tick()
 
     def tick(self):

@@ -7,7 +7,7 @@ import contextlib
 import itertools
 import socket
 
-from hopper.state import State
+from hopper.state import state_at
 from lab import boot, load
 from lab.domain import Domain
 from lab.fleet import CONTROLLER, Fleet
@@ -123,7 +123,7 @@ class Site(Fleet):
         return {(name, reason): count for name, node in nodes.items() for reason, count in node.drops().items()}
 
     def step(self):
-        with State(self.domain.state).transaction() as state:
+        with state_at(self.domain.state).transaction() as state:
             return state.require().step
 
 

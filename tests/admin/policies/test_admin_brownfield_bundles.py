@@ -12,7 +12,7 @@ from hopper.domain import transitions
 from hopper.domain.issuer import Issuer
 from hopper.policy import parse
 from hopper.protocol import REPLY, TCP, UDP
-from hopper.state import State
+from hopper.state import state_at
 from hopper.util.prefixes import Addresses
 from support import flow, packed
 from support.offline_controller import running
@@ -266,7 +266,7 @@ def test_the_new_records_survive_a_file(operator):
     text = more(UPS, ["office, to: [ups, pair, plc-1], services: [tcp/80]"], policy=FLOATING)
     text = text.replace("10.0.2.2}", "10.0.2.2, isolate: true}")
     operator.apply(text + "stage: tag\nnetworks: {office: {prefixes: [10.8.0.0/16], via: edge, stage: observe}}\n")
-    issuer, read = Issuer(State(Path("state")).read()), {node: operator.bundle(node) for node in NODES}
+    issuer, read = Issuer(state_at("state").read()), {node: operator.bundle(node) for node in NODES}
     for node, bundle in read.items():
         made = issuer.bundle(node)
         for name in ("isolates", "members", "shared", "devices", "unready", "exempt", "addresses"):

@@ -1,12 +1,10 @@
 """Legacy rules for routing, and the warnings of routing that needs data keys."""
 
-from pathlib import Path
-
 import pytest
 
 from hopper.bundle import ROUTING_KINDS
 from hopper.bundle.layout import Type
-from hopper.state import State
+from hopper.state import state_at
 
 POLICY = """\
 version: 1
@@ -40,7 +38,7 @@ def test_only_forwarders_and_the_nodes_of_its_senders_get_a_rule(operator):
         {"arp": 100, "nd": 100} | rules for rules in (both, both, bgp, bgp, {}, {})
     ]
     assert bundles["server"].legacy_senders == {"bgp": [bytes([10, 0, 5, last]) for last in (2, 3, 4)]}
-    with State(Path("state")).transaction() as state:
+    with state_at("state").transaction() as state:
         assert [node for node in nodes if Type.ROUTING not in state.require().features(node)] == ["plain", "other"]
 
 

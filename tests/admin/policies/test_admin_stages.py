@@ -12,7 +12,7 @@ from hopper.domain import transitions
 from hopper.domain.issuer import Issuer
 from hopper.domain.staging import awaited
 from hopper.policy import PolicyError, parse
-from hopper.state import State, updates
+from hopper.state import state_at, updates
 
 STAGES = ("observe", "accept", "tag", "enforce")
 PLANT = """\
@@ -171,7 +171,7 @@ def test_without_a_controller_stages_hold_as_written(operator):
 
 def step(times):
     for _ in range(times):
-        with State(Path("state")).transaction(write=True) as state:
+        with state_at("state").transaction(write=True) as state:
             old = state.require()
             state.save(old, transitions.step_stages(old), "stages")
 
@@ -181,7 +181,7 @@ def test_after_a_trial_the_stages_go_on_from_where_the_nodes_are(operator, lapse
     operator.apply(plant("observe"))
     operator.apply(plant("enforce"), "--confirm-within 1h")
     step(4)
-    with State(Path("state")).transaction(write=True) as state:
+    with state_at("state").transaction(write=True) as state:
         updates.undo(state, state.require(), "undo", lapsed)
     assert operator.bundle("scada").stage == stage
 

@@ -2,13 +2,12 @@
 
 from contextlib import closing
 from ipaddress import ip_address
-from pathlib import Path
 
 from hopper import policy
 from hopper.control import alarms
 from hopper.control.messages import Drop
 from hopper.protocol import ICMP, REPLY, TCP, UDP, Flow
-from hopper.state import State
+from hopper.state import state_at
 from support.drafts import flows_of
 
 POLICY = """\
@@ -24,7 +23,7 @@ SCADA, PLC, LAPTOP = (ip_address(f"10.0.0.{last}").packed for last in (1, 2, 3))
 def test_noise_pushes_no_flow_out_and_gets_none(operator, monkeypatch):
     monkeypatch.setattr(alarms, "MAX_LET_THROUGH", 100)
     operator.apply(POLICY)
-    with State(Path("state")).transaction() as opened:
+    with state_at("state").transaction() as opened:
         domain = opened.require()
     table = alarms.Alarms([], print)
 
@@ -45,7 +44,7 @@ def test_noise_pushes_no_flow_out_and_gets_none(operator, monkeypatch):
         report(PLC, SCADA, TCP, 2100 + port, packets=50)
         report(LAPTOP, PLC, TCP, port, reason="untagged")
     assert len(table.sightings()) <= 100
-    with closing(State(Path("state")).report_writer()) as writer:
+    with closing(state_at("state").report_writer()) as writer:
         writer.write([], {"sightings": table.sightings()})
 
     said = operator.json("learn --observed")
@@ -64,7 +63,7 @@ def test_noise_pushes_no_flow_out_and_gets_none(operator, monkeypatch):
 
 def test_a_handshake_shows_a_server_above_its_clients_port(operator):
     operator.apply(POLICY)
-    with State(Path("state")).transaction() as opened:
+    with state_at("state").transaction() as opened:
         domain = opened.require()
     table = alarms.Alarms([], print)
 
@@ -79,7 +78,7 @@ def test_a_handshake_shows_a_server_above_its_clients_port(operator):
         report(Flow(client, server, TCP, source, 0), 20)
     # UDP behind hop-by-hop options is no MLD.
     report(Flow(ip_address("ff02::16").packed, ip_address("fe80::1").packed, 0, UDP, 0), 1)
-    with closing(State(Path("state")).report_writer()) as writer:
+    with closing(state_at("state").report_writer()) as writer:
         writer.write([], {"sightings": table.sightings()})
 
     said = operator.json("learn --observed")
@@ -95,7 +94,7 @@ delegates: {cell: {inside: ["lan*"], outside: lan0}}
 networks: {office: {prefixes: [10.8.0.0/16], via: cell, port: lan3}}
 """
     operator.apply(POLICY + more)
-    with State(Path("state")).transaction() as opened:
+    with state_at("state").transaction() as opened:
         domain = opened.require()
     table = alarms.Alarms([], print)
     senders = {"10.0.0.7": "lan1", "10.0.0.8": "lan0", "10.8.1.1": "lan0", "10.8.2.2": "lan0", "10.0.0.2": "lan2"}
@@ -104,7 +103,7 @@ networks: {office: {prefixes: [10.8.0.0/16], via: cell, port: lan3}}
         table.add(domain, "cell", Drop(flow, "no_flow", 20, interface, True), 0)
     for port in range(33434, 33454):
         table.add(domain, "scada", Drop(Flow(PLC, SCADA, UDP, port, 0), "no_flow", 1, "eth0", True), 0)
-    with closing(State(Path("state")).report_writer()) as writer:
+    with closing(state_at("state").report_writer()) as writer:
         writer.write([], {"sightings": table.sightings()})
 
     said = operator.json("learn --observed")

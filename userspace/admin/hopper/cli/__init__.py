@@ -22,7 +22,7 @@ def _run(options: dict[str, Any]) -> int:
     if "as_json" in inspect.signature(handler).parameters:
         options["as_json"] = as_json
     if options.get("state"):
-        options["state"] = importlib.import_module("hopper.state").State(options["state"])
+        options["state"] = importlib.import_module("hopper.state").state_at(options["state"])
     if name == "controller":
         gc.enable()
     try:

@@ -45,7 +45,7 @@ def _duration(text: str) -> float:
 _POLICY = _option("file", metavar="POLICY", help="the policy file")
 _NODE = _option("node", metavar="NODE", type=_name, help="a host, forwarder or delegate")
 _REVOCABLE = _option("node", metavar="NODE", type=_name, help="a host, network, forwarder or delegate")
-_STATE = _option("--state", metavar="DIR", type=Path, required=True, help="the domain's state directory")
+_STATE = _option("--state", metavar="PLACE", required=True, help="the domain's state: a directory or a PostgreSQL URL")
 _JSON = _flag("--json", "print JSON")
 _DRY_RUN = _flag("--dry-run", "show what would change, and write nothing")
 _WAIT = _option(
@@ -56,7 +56,7 @@ _WAIT = _option(
     const=600,
     help="return only when the nodes are up to date, and rekeys and stages are through; fail after TIME (10m)",
 )
-_SOME_STATE = _option("--state", metavar="DIR", type=Path, help="the domain's state directory")
+_SOME_STATE = _option("--state", metavar="PLACE", help="the domain's state: a directory or a PostgreSQL URL")
 _DOMAIN = _option("--domain", metavar="NAME", type=_name, help="the name of the new policy's domain")
 _GATEWAY = _repeated("--gateway", "[PREFIX=]NAME[:PORT]", "the delegate that new networks are behind")
 _FORCE = _flag("--force", "replace the file of -o if it exists")
@@ -126,6 +126,17 @@ COMMANDS: dict[str, tuple[str, str, list[Option]]] = {
         [_NODE, _STATE, _JSON, _output("the file to write (NODE.spare)")],
     ),
     "status": ("status", "show each node's stage, epoch, last contact and drops, and alarms", [_STATE, _JSON, _WAIT]),
+    "flows": (
+        "flows",
+        "show each rule's and each pair's traffic, as hosts and delegates count it",
+        [
+            _option("--host", metavar="NAME", type=_name, help="only from or to this host, network or group"),
+            _option("--zone", metavar="NAME", type=_name, help="only from or to this zone"),
+            _option("--service", metavar="SERVICE", type=_name, help="only this one: tcp/502, ping, or a name"),
+            _option("--unused", metavar="TIME", type=_duration, help="only what has carried no packet for this long"),
+            *(_flag("--follow", "go on printing what the nodes report, until stopped"), _STATE, _JSON),
+        ],
+    ),
     "why": (
         "why",
         "say whether one host may reach another, and what drops its packets",
@@ -161,7 +172,7 @@ COMMANDS: dict[str, tuple[str, str, list[Option]]] = {
         "strip the tags from a capture, for tools that do not know them",
         [
             _option("file", metavar="CAPTURE", help="a pcap or pcapng file; - is standard input"),
-            _option("--state", metavar="DIR", type=Path, help="decrypt what this domain's live epochs can"),
+            _option("--state", metavar="PLACE", help="decrypt what this domain's live epochs can"),
             *(_JSON, _output("the pcap file to write or replace; - is standard output", required=True)),
         ],
     ),

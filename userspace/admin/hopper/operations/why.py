@@ -55,6 +55,6 @@ def ask(sender: str, receiver: str, service: str, policy: str | None, state: Sta
     found = Conclusions([], [], [])
     if state and domain:
         regular = {row.node: row for row in rows if not row.spare}
-        recency = Recency(domain, regular, state.log() if state.log_path.exists() else [], time.time())
+        recency = Recency(domain, regular, state.log(), time.time())
         found = Diagnosis(domain, regular, question, recency, verdict.ended_early).conclude(reports.sightings)
     return Answer(asked, question, verdict, secrecy.judge(now, question, readiness), domain, is_in_force, found)

@@ -17,21 +17,28 @@ FILE_NAME = "changes.log"
 FORMAT_VERSION = 1
 
 
-def append(path: Path, domain: Domain, action: str, details: list[str]) -> None:
-    entry = {
+def entry(domain: Domain, action: str, details: list[str]) -> dict[str, Any]:
+    return {
         "format": FORMAT_VERSION,
         "time": times.describe_moment(time.time()),
-        "user": _user(),
+        "user": user(),
         "action": action,
         "serial": domain.serial,
         "details": details,
         "note": note.write(domain).hex(),
     }
+
+
+def line(one: dict[str, Any]) -> bytes:
+    return json.dumps(one, ensure_ascii=False).encode() + b"\n"
+
+
+def append(path: Path, entries: list[dict[str, Any]]) -> None:
     try:
         with open(path, "a+b", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
             # A power cut may have left half a line.
             torn = file.tell() and os.pread(file.fileno(), 1, file.tell() - 1) != b"\n"
-            file.write(b"\n" * bool(torn) + json.dumps(entry, ensure_ascii=False).encode() + b"\n")
+            file.write(b"\n" * bool(torn) + b"".join(map(line, entries)))
             file.flush()
             os.fsync(file.fileno())
     except OSError as error:
@@ -42,16 +49,16 @@ def read(path: Path) -> Iterator[dict[str, Any]]:
     """Leaves out lines that are damaged."""
     try:
         with open(path, "rb") as file:
-            for line in file:
+            for text in file:
                 with suppress(ValueError):
-                    entry = json.loads(line)
-                    if isinstance(entry, dict) and {"time", "user", "action", "serial", "details"} <= entry.keys():
-                        yield entry
+                    one = json.loads(text)
+                    if isinstance(one, dict) and {"time", "user", "action", "serial", "details"} <= one.keys():
+                        yield one
     except OSError as error:
         raise HopperError(f"{path}: {error.strerror}; give the path of a {FILE_NAME}") from None
 
 
-def _user() -> str:
+def user() -> str:
     with suppress(KeyError):
         return os.environ.get("SUDO_USER") or pwd.getpwuid(os.getuid()).pw_name
     return str(os.getuid())

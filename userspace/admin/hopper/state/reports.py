@@ -1,20 +1,16 @@
-"""What the controller has heard, in a database beside the state. It holds no secret, and losing it loses no key."""
+"""What the controller has heard from the nodes, as it stands on the board."""
 
 import json
-import sqlite3
 from collections.abc import Iterable
-from contextlib import closing
 from dataclasses import asdict, dataclass, field
-from pathlib import Path
 from typing import Any
 
 from hopper.bundle import unpack_flow
 from hopper.protocol import Flow, address_text
+from hopper.state.board import Board
 from hopper.state.samples import UNTAGGED_REASONS, legacy_kind
 from hopper.util.clock import Reading
-from hopper.util.errors import HopperError
 
-FORMAT_VERSION = 1
 REPORT_SECONDS = 30
 OUTDATED_KEY = "a machine uses an outdated copy of its key; if that is the node, run 'hopper enrol --again'"
 
@@ -89,22 +85,19 @@ class Reports:
     clock: Clock | None = None
 
 
-def read(path: Path, nodes: bool) -> Reports:
-    """Empty if the file is missing, damaged or of another version. Its times are by the time of day as it is now."""
+def read(board: Board, nodes: bool) -> Reports:
+    """Empty if the board's rows are damaged. Its times are by the time of day as it is now."""
     found = Reports()
     try:
-        with closing(sqlite3.connect(f"{path.absolute().as_uri()}?mode=rw", uri=True)) as database:
-            if database.execute("PRAGMA user_version").fetchone() != (FORMAT_VERSION,):
-                return found
-            facts = {name: json.loads(text) for name, text in database.execute("SELECT * FROM facts")}
-            found.reached, found.dropped = facts.get("reached", 0), facts.get("dropped", {})
-            found.sightings = [Sighting(**one) for one in facts.get("sightings", [])]
-            for identifier, text in database.execute("SELECT * FROM heard") if nodes else ():
-                found.heard[identifier] = Heard(**json.loads(text))
-            if clock := facts.get("clock"):
-                found.clock = Clock(Reading(**clock["believed"]), Reading(**clock["seen"]), clock["skew"])
-                _shift(found, found.clock.skew + found.clock.seen.step_to(Reading.take()))
-    except (sqlite3.Error, ValueError, TypeError, KeyError):
+        facts = {name.decode(): json.loads(text) for name, text in board.read("facts").items()}
+        found.reached, found.dropped = facts.get("reached", 0), facts.get("dropped", {})
+        found.sightings = [Sighting(**one) for one in facts.get("sightings", [])]
+        for identifier, text in board.read("heard").items() if nodes else ():
+            found.heard[identifier] = Heard(**json.loads(text))
+        if clock := facts.get("clock"):
+            found.clock = Clock(Reading(**clock["believed"]), Reading(**clock["seen"]), clock["skew"])
+            _shift(found, found.clock.skew + found.clock.seen.step_to(Reading.take()))
+    except (ValueError, TypeError, KeyError):
         return Reports()
     return found
 
@@ -117,43 +110,15 @@ def _shift(found: Reports, seconds: float) -> None:
 
 
 class ReportWriter:
-    """The controller's side. The file is opened by the first write that can."""
+    """The controller's side."""
 
-    def __init__(self, path: Path) -> None:
-        self._path = path
-        self._db: sqlite3.Connection | None = None
+    def __init__(self, board: Board) -> None:
+        self._board = board
 
     def close(self) -> None:
-        if self._db:
-            self._db.close()
+        self._board.close()
 
     def write(self, heard: Iterable[tuple[bytes, Heard]], facts: dict[str, Any]) -> None:
-        rows = (
-            (identifier, json.dumps({name: getattr(one, name) for name in one.__slots__})) for identifier, one in heard
-        )
-        texts = ((name, json.dumps(value, default=asdict)) for name, value in facts.items())
-        try:
-            self._db = self._db or self._open_or_replace()
-            with self._db:
-                self._db.executemany("INSERT OR REPLACE INTO heard VALUES (?, ?)", rows)
-                self._db.executemany("INSERT OR REPLACE INTO facts VALUES (?, ?)", texts)
-        except (sqlite3.Error, OSError) as error:
-            raise HopperError(f"cannot write {self._path}: {error}") from None
-
-    def _open_or_replace(self) -> sqlite3.Connection:
-        try:
-            return self._open()
-        except sqlite3.DatabaseError:
-            for suffix in ("", "-wal", "-shm"):
-                Path(f"{self._path}{suffix}").unlink(missing_ok=True)
-            return self._open()
-
-    def _open(self) -> sqlite3.Connection:
-        self._path.touch(0o600)
-        database = sqlite3.connect(self._path)
-        database.executescript(
-            f"PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA user_version = {FORMAT_VERSION};"
-            "CREATE TABLE IF NOT EXISTS heard (identifier BLOB PRIMARY KEY, json TEXT NOT NULL);"
-            "CREATE TABLE IF NOT EXISTS facts (name TEXT PRIMARY KEY, json TEXT NOT NULL);"
-        )
-        return database
+        rows = ((key, json.dumps({name: getattr(one, name) for name in one.__slots__}).encode()) for key, one in heard)
+        texts = ((name.encode(), json.dumps(value, default=asdict).encode()) for name, value in facts.items())
+        self._board.write({"heard": rows, "facts": texts})

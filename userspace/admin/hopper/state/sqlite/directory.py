@@ -1,27 +1,26 @@
-"""The state object. Only this knows that a state is a directory, and which files that holds."""
+"""The state object of a directory. Only this knows which files that holds."""
 
 import fcntl
 import os
 import stat
-import time
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
-from hopper.domain import Domain
-from hopper.state import backup, journal, reports
-from hopper.state.reports import Reports, ReportWriter
+from hopper.state import backup, journal
+from hopper.state.board import Board
+from hopper.state.place import State
+from hopper.state.sqlite.board import FileBoard
+from hopper.state.sqlite.store import FileStore
 from hopper.state.store import StateError, Store, no_domain
 from hopper.util import files
 
 _DATABASE = "state.db"
 
 
-class State:
-    """One domain's storage, leadership, log and backups. It holds nothing open, so threads can share it."""
-
+class Directory(State):
     def __init__(self, directory: Path) -> None:
         self._directory, self._database, self.log_path = directory, directory / _DATABASE, directory / journal.FILE_NAME
         self._reports, self._lock = directory / "status.db", directory / "controller.lock"
@@ -39,24 +38,14 @@ class State:
         return True
 
     def connect(self, *, write: bool = False, create: bool = False) -> Store:
-        """A connection that lasts, and so can tell when another has changed the state."""
         if not create and not self.exists():
             raise no_domain(self._directory)
         if write:
             self._make_private()
-        return Store(self._database, partial(journal.append, self.log_path))
+        return FileStore(self._database, self.log_path)
 
-    @contextmanager
-    def transaction(self, *, write: bool = False, create: bool = False) -> Iterator[Store]:
-        with closing(self.connect(write=write, create=create)) as opened, opened.transaction(write):
-            yield opened
-
-    def read(self, node: str | None = None) -> Domain:
-        with self.transaction() as opened:
-            return opened.require(node)
-
-    def outline(self) -> Domain:
-        return self.read("")
+    def board(self) -> Board:
+        return FileBoard(self._reports)
 
     def lead(self) -> BinaryIO:
         """Makes this process the state's controller, until the result is closed."""
@@ -79,18 +68,6 @@ class State:
             return True
         return False
 
-    def reports(self, nodes: bool = True) -> Reports:
-        return reports.read(self._reports, nodes)
-
-    def now(self) -> float:
-        """The time of day, without a jump that the controller still doubts."""
-        clock = self.reports(nodes=False).clock
-        return clock.believed.now() if clock else time.time()
-
-    def policy_time(self, domain: Domain) -> float:
-        """The time by which the policy in force is to be read. A clock that has gone back revives no flow."""
-        return max(self.now(), domain.judged_at)
-
     def incarnation(self) -> tuple[int, int] | None:
         """Changes when other files take the state's place, which a connection that lasts would never see."""
         try:
@@ -99,30 +76,15 @@ class State:
             return None
         return found.st_dev, found.st_ino
 
-    def report_writer(self) -> ReportWriter:
-        return ReportWriter(self._reports)
-
-    def log(self) -> list[dict[str, Any]]:
-        with self.transaction():
-            return [{key: entry[key] for key in entry if key != "note"} for entry in journal.read(self.log_path)]
-
     def adopt_log(self, copy: Path) -> None:
-        """A restored state that has no log yet goes on with the one that it caught up from."""
         if not self.log_path.exists():
             files.write_secret(self.log_path, copy.read_bytes(), into_state=True)
 
-    def back_up(self, output: Path, passphrase: str) -> Domain:
-        with self.transaction() as opened:
-            domain, image = opened.require(), opened.image()
-        files.write_secret(output, backup.seal(image, passphrase))
-        return domain
-
     @contextmanager
     def restoring(self, file: Path, passphrase: Callable[[], str]) -> Iterator[Store]:
-        """A transaction on the backup's contents. Nothing else can use those before it has ended well."""
         if self.exists():
             raise StateError(f"{self}: holds a domain already; restore into a new directory")
-        image, draft = backup.read(file, passphrase), State(self._directory / f"{_DATABASE}.restoring")
+        image, draft = backup.read(file, passphrase), Directory(self._directory / f"{_DATABASE}.restoring")
         self._make_private(touch=False)
         draft._make_private(touch=False)
         files.write_secret(draft._database, image, into_state=True)

@@ -1,0 +1,1 @@
+"""A state that is a directory: SQLite files and a change log."""
