@@ -14,13 +14,15 @@ enum hopper_command {
 	 * come together and are required the first time. A later lease starts no lower than the last one ended.
 	 */
 	HOPPER_CMD_LOAD = 1,
-	/* Answers with everything from INSTANCE on, or with ENODATA where no keys are loaded. */
+	/* Answers with everything from INSTANCE to ENCRYPTED, or with ENODATA where no keys are loaded. */
 	HOPPER_CMD_GET,
 	/* A dump of HEAD. */
 	HOPPER_CMD_HEADS,
 	HOPPER_CMD_UNLOAD,
 	/* Lets everything through for BYPASS seconds from now; 0 ends that. */
 	HOPPER_CMD_BYPASS,
+	/* A dump of FLOW_COUNTER, with METER in each message. It ends with EAGAIN if the mark changes meanwhile. */
+	HOPPER_CMD_FLOW_COUNTERS,
 };
 
 enum { HOPPER_MAX_BYPASS = 7 * 24 * 3600 };
@@ -53,6 +55,8 @@ enum hopper_attribute {
 	HOPPER_A_UNREADY, /* u32: how many receivers cannot read tags yet */
 	HOPPER_A_ABILITIES, /* struct hopper_abilities */
 	HOPPER_A_ENCRYPTED, /* u32: how many of the flows that it sends on are encrypted, in both epochs */
+	HOPPER_A_METER, /* struct hopper_meter */
+	HOPPER_A_FLOW_COUNTER, /* struct hopper_counter; repeated */
 	HOPPER_A_COUNT,
 };
 

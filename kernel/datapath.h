@@ -84,6 +84,9 @@ bool hopper_is_legacy(const struct hopper_context *context, const struct hopper_
  */
 enum hopper_verdict hopper_try_unmanaged(const struct hopper_context *context, struct hopper_packet *packet,
 					 bool is_end, enum hopper_verdict otherwise);
+/* Counts an untagged packet, which may stand for many segments, for its flow. Its payload is at `at` from skb->data. */
+void hopper_meter_untagged(const struct hopper_context *context, const struct sk_buff *skb,
+			   const struct hopper_packet *packet, enum hopper_way way, int at, u32 len);
 /* Sends an untagged copy of an IP packet, if a legacy rule for routing admits it. */
 void hopper_copy_routing(const struct hopper_context *context, struct sk_buff *skb);
 /* Counts a packet that has no flow or is too big, and returns netfilter's verdict for it. */
@@ -101,6 +104,14 @@ static inline struct hopper_context hopper_context_of(struct hopper_node *node, 
 	u8 family = state->pf == NFPROTO_IPV4 ? HOPPER_IPV4 : state->pf == NFPROTO_IPV6 ? HOPPER_IPV6 : HOPPER_ETHERNET;
 
 	return (struct hopper_context){ node, keyring, state, dev, family, hopper_node_stage(node, keyring) };
+}
+
+/* Counts a packet for its flow. `len` is what follows its IP or Ethernet header. */
+static inline void hopper_meter(const struct hopper_context *context, const struct hopper_packet *packet,
+				enum hopper_way way, u32 len)
+{
+	hopper_counters_add(rcu_dereference(context->node->flow_counters), packet, way,
+			    hopper_amount_of(packet, len, 0, 0));
 }
 
 /* Counts a packet that has failed a check, and returns what the stage makes of that. `flow` may be null. */

@@ -87,8 +87,10 @@ static noinline unsigned int send_frame(const struct hopper_context *context, st
 		verdict = hopper_find_flow(context, &out);
 	else
 		out.is_secret = hopper_keyring_has_secrets(context->keyring, &out.packet.flow);
-	if (verdict == HOPPER_LEGACY)
+	if (verdict == HOPPER_LEGACY) {
+		hopper_meter(context, &out.packet, HOPPER_WAY_SENT, out.packet.payload_len);
 		return NF_ACCEPT;
+	}
 	if (verdict != HOPPER_PASSED)
 		return !hopper_is_encrypted(&out.packet.flow) && hopper_is_legacy(context, &view) ?
 			       NF_ACCEPT :
@@ -96,6 +98,7 @@ static noinline unsigned int send_frame(const struct hopper_context *context, st
 	if (skb_is_gso(skb) || HOPPER_HEADER_LEN + out.packet.tag_len + sizeof(__be16) + out.packet.payload_len >
 				       min_t(u32, READ_ONCE(context->dev->mtu), U16_MAX))
 		return hopper_refuse(context, &out, HOPPER_TOO_BIG);
+	hopper_meter(context, &out.packet, HOPPER_WAY_SENT, out.packet.payload_len);
 	return hopper_tags(context, &out.packet.flow) ? tag_frame(context, skb, &out) : NF_ACCEPT;
 }
 

@@ -191,6 +191,15 @@ static unsigned int forward(const struct hopper_context *context, const struct s
 	return NF_ACCEPT;
 }
 
+static unsigned int send_untagged(const struct hopper_context *context, const struct sk_buff *skb,
+				  const struct hopper_outbound *out)
+{
+	u32 at = hopper_ip_header_len(context->family);
+
+	hopper_meter_untagged(context, skb, &out->packet, HOPPER_WAY_SENT, at, skb->len - at);
+	return NF_ACCEPT;
+}
+
 static unsigned int ip_out(void *node, struct sk_buff *skb, const struct nf_hook_state *state)
 {
 	struct hopper_context context = hopper_context_of(node, state, state->out);
@@ -210,13 +219,13 @@ static unsigned int ip_out(void *node, struct sk_buff *skb, const struct nf_hook
 	if (verdict == HOPPER_PASSED) {
 		hopper_note_request(&context, &out.packet);
 		if (!hopper_tags(&context, &out.packet.flow))
-			return NF_ACCEPT;
+			return send_untagged(&context, skb, &out);
 		if (run_later_hooks(skb, state, out.is_secret) == 1)
 			hopper_send(&context, skb, &out);
 		return NF_STOLEN;
 	}
 	if (verdict == HOPPER_LEGACY)
-		return NF_ACCEPT;
+		return send_untagged(&context, skb, &out);
 	if (verdict != HOPPER_TOO_BIG && !hopper_is_encrypted(&out.packet.flow) && may_leave_as_it_is(&context, skb))
 		return NF_ACCEPT;
 	if (hopper_refuse(&context, &out, verdict) == NF_ACCEPT) {

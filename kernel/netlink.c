@@ -220,6 +220,60 @@ static int dump_heads(struct sk_buff *reply, struct netlink_callback *callback)
 	return reply->len;
 }
 
+/* Counters are only ever appended, so a place stays valid while the mark does. */
+struct counter_cursor {
+	u32 mark;
+	u32 place;
+	bool is_done;
+};
+
+static bool put_counters(struct sk_buff *reply, struct counter_cursor *cursor, struct hopper_flow_counters *counters)
+{
+	struct hopper_flow_counter *one;
+	u32 place = 0;
+
+	list_for_each_entry_rcu(one, &counters->all, list) {
+		struct hopper_counter counter;
+
+		if (place++ < cursor->place)
+			continue;
+		counter = (struct hopper_counter){ one->name,
+						   { atomic64_read(&one->packets), atomic64_read(&one->bytes) } };
+		if (nla_put(reply, HOPPER_A_FLOW_COUNTER, sizeof(counter), &counter))
+			return false;
+		cursor->place++;
+	}
+	return true;
+}
+
+static int dump_counters(struct sk_buff *reply, struct netlink_callback *callback)
+{
+	struct hopper_node *node = hopper_node_of(sock_net(callback->skb->sk));
+	struct counter_cursor *cursor = (struct counter_cursor *)callback->ctx;
+	struct hopper_flow_counters *counters;
+	struct hopper_meter meter;
+	void *header;
+
+	if (cursor->is_done)
+		return 0;
+	if (!node)
+		return -ENODATA;
+	counters = hopper_node_counters(node);
+	meter = (struct hopper_meter){ counters->mark, counters->began, atomic64_read(&counters->missed) };
+	if (cursor->mark && cursor->mark != (u32)meter.mark)
+		return -EAGAIN;
+	cursor->mark = meter.mark;
+	header = genlmsg_put(reply, NETLINK_CB(callback->skb).portid, callback->nlh->nlmsg_seq, &family, NLM_F_MULTI,
+			     HOPPER_CMD_FLOW_COUNTERS);
+	if (!header || nla_put(reply, HOPPER_A_METER, sizeof(meter), &meter))
+		return -EMSGSIZE;
+	rcu_read_lock();
+	cursor->is_done = put_counters(reply, cursor, counters);
+	rcu_read_unlock();
+	genlmsg_end(reply, header);
+	return reply->len;
+}
+
 static int unload(struct sk_buff *request, struct genl_info *info)
 {
 	hopper_node_unload(genl_info_net(info));
@@ -248,6 +302,7 @@ static const struct genl_small_ops commands[] = {
 	{ .cmd = HOPPER_CMD_HEADS, .dumpit = dump_heads, .flags = GENL_ADMIN_PERM },
 	{ .cmd = HOPPER_CMD_UNLOAD, .doit = unload, .flags = GENL_ADMIN_PERM },
 	{ .cmd = HOPPER_CMD_BYPASS, .doit = bypass, .flags = GENL_ADMIN_PERM },
+	{ .cmd = HOPPER_CMD_FLOW_COUNTERS, .dumpit = dump_counters, .flags = GENL_ADMIN_PERM },
 };
 
 static struct genl_family family __ro_after_init = {

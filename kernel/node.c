@@ -167,8 +167,10 @@ static struct hopper_node *create_node(struct net *net, const struct hopper_leas
 	spin_lock_init(&node->drops_lock);
 	atomic_set(&node->fragment_id, get_random_u32());
 	node->counts = alloc_percpu(struct hopper_counts);
-	if (node->counts && !hopper_requests_init(&node->requests))
+	RCU_INIT_POINTER(node->flow_counters, hopper_counters_create());
+	if (node->counts && hopper_node_counters(node) && !hopper_requests_init(&node->requests))
 		return node;
+	hopper_counters_destroy(hopper_node_counters(node));
 	free_percpu(node->counts);
 	kvfree(node);
 	return NULL;
@@ -184,8 +186,22 @@ static void destroy_node(struct hopper_node *node)
 	hopper_requests_destroy(&node->requests);
 	rbtree_postorder_for_each_entry_safe(sequence, after, &node->sequences, node)
 		kfree(sequence);
+	hopper_counters_destroy(hopper_node_counters(node));
 	free_percpu(node->counts);
 	kvfree(node);
+}
+
+/* If there is no memory for that, the next load does it. */
+static void renew_counters(struct hopper_node *node)
+{
+	struct hopper_flow_counters *old = hopper_node_counters(node);
+	struct hopper_flow_counters *new = atomic64_read(&old->missed) ? hopper_counters_create() : NULL;
+
+	if (!new)
+		return;
+	rcu_assign_pointer(node->flow_counters, new);
+	synchronize_net();
+	hopper_counters_destroy(old);
 }
 
 int hopper_node_load(struct net *net, struct hopper_keyring *keyring, const struct hopper_lease *lease,
@@ -221,6 +237,7 @@ int hopper_node_load(struct net *net, struct hopper_keyring *keyring, const stru
 			hopper_ethernet_stop(node);
 		synchronize_net();
 		prune_sequences(node, keyring);
+		renew_counters(node);
 		if (!hopper_keyring_guards_alike(old, keyring))
 			hopper_end_offloads(net);
 		detach_inbound(old, keyring);

@@ -7,6 +7,7 @@
 #include <linux/rbtree.h>
 
 #include "drops.h"
+#include "flow_counters.h"
 #include "keyring.h"
 #include "netlink.h"
 #include "requests.h"
@@ -29,6 +30,7 @@ struct hopper_node {
 	struct net *net;
 	struct hopper_keyring __rcu *keyring;
 	struct hopper_counts __percpu *counts;
+	struct hopper_flow_counters __rcu *flow_counters;
 	atomic64_t bypass_until; /* in nanoseconds after boot, or 0 */
 	struct hopper_lease lease;
 	struct rb_root sequences; /* of the flows that it sends; a new one begins at the lease's start */
@@ -50,6 +52,11 @@ struct hopper_node *hopper_node_of(struct net *net);
 static inline struct hopper_keyring *hopper_node_keyring(struct hopper_node *node)
 {
 	return rcu_dereference_protected(node->keyring, true);
+}
+
+static inline struct hopper_flow_counters *hopper_node_counters(struct hopper_node *node)
+{
+	return rcu_dereference_protected(node->flow_counters, true);
 }
 
 /* In nanoseconds; not positive where there is none. */

@@ -117,6 +117,7 @@ static unsigned int count(const struct hopper_context *context, const struct hop
 		return (may_let_through ? hopper_reject : hopper_drop)(context, verdict,
 								       is_news ? &packet->flow : NULL);
 	hopper_count(context->node, verdict);
+	hopper_meter(context, packet, HOPPER_WAY_RECEIVED, hopper_carried_len(packet));
 	return NF_ACCEPT;
 }
 

@@ -207,6 +207,7 @@ static void send_segment(const struct hopper_context *context, struct sk_buff *s
 		return drop(context, skb, out, HOPPER_NO_ROOM);
 	if (skb->ip_summed == CHECKSUM_PARTIAL && skb_csum_hwoffload_help(skb, 0))
 		return drop(context, skb, out, HOPPER_NO_ROOM);
+	hopper_meter(context, &out->packet, HOPPER_WAY_SENT, skb->len - ip_len);
 	if (!fits)
 		return send_in_pieces(context, skb, out);
 	if (out->packet.flow.protocol == IPPROTO_TCP)

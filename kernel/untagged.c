@@ -84,6 +84,18 @@ enum hopper_verdict hopper_try_unmanaged(const struct hopper_context *context, s
 											   HOPPER_LEGACY;
 }
 
+void hopper_meter_untagged(const struct hopper_context *context, const struct sk_buff *skb,
+			   const struct hopper_packet *packet, enum hopper_way way, int at, u32 len)
+{
+	u32 segment_len = skb_shinfo(skb)->gso_size;
+	u8 length_field = 0;
+
+	if (skb_is_gso_tcp(skb) && skb_copy_bits(skb, at + HOPPER_TCP_LENGTH_AT, &length_field, 1))
+		segment_len = 0;
+	hopper_counters_add(rcu_dereference(context->node->flow_counters), packet, way,
+			    hopper_amount_of(packet, len, segment_len, hopper_transport_len(packet, length_field)));
+}
+
 unsigned int hopper_admit(const struct hopper_context *context, const struct sk_buff *skb,
 			  const struct hopper_view *view, struct hopper_packet *packet, bool local)
 {
@@ -95,6 +107,10 @@ unsigned int hopper_admit(const struct hopper_context *context, const struct sk_
 
 	if (hopper_parse_plain(&view->head, &view->link, packet))
 		verdict = hopper_try_unmanaged(context, packet, local, verdict);
+	/* A later fragment does not show which of its pair's flows it is of. */
+	if (verdict == HOPPER_LEGACY && local && !packet->fragment_offset)
+		hopper_meter_untagged(context, skb, packet, HOPPER_WAY_RECEIVED, view->offset + packet->header_at,
+				      packet->payload_len);
 	if (rule && verdict != HOPPER_LEGACY)
 		verdict = hopper_charge(&context->node->allowances, &context->keyring->summary.legacy, rule, &origin,
 					ktime_get_coarse_ns());

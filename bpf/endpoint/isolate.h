@@ -82,10 +82,14 @@ HOPPER_OUTLINE int judge_proven(struct work *work, const struct hopper_endpoint 
 	/* Only the receiver checks a reply, and after NAT it would see a request of ours. */
 	u32 outward = permitted && !(flow->flags & HOPPER_REPLY) ? FROM_DEVICE : NO_OWN_FLOW;
 
+	if (permitted)
+		meter_plain(work, HOPPER_WAY_INSIDE);
 	if (!config->isolates)
 		return outward;
-	if (!permitted && is_permitted_frame(work, config))
+	if (!permitted && is_permitted_frame(work, config)) {
+		meter_plain(work, HOPPER_WAY_INSIDE);
 		return NO_OWN_FLOW;
+	}
 	owner = owner_of(work, config, flow->family, flow->receiver);
 	if (permitted) {
 		/* The rest is judged when it is tagged. */
@@ -174,8 +178,12 @@ HOPPER_OUTLINE int may_leave_by(struct work *work, const struct hopper_endpoint 
 			return true;
 	} else if (is_permitted(work, config)) {
 		verdict = follow_requests(work, config);
-		if (verdict == HOPPER_PASSED && leads_to_receiver(work, config, port))
+		if (verdict == HOPPER_PASSED && leads_to_receiver(work, config, port)) {
+			/* A group's packet comes by once for each port. */
+			if (!hopper_is_to_group(&config->summary.broadcasts, &work->packet.flow))
+				meter_plain(work, HOPPER_WAY_INSIDE);
 			return true;
+		}
 	}
 	if (try_legacy(work, config, 0, HOPPER_NO_FLOW) == HOPPER_LEGACY)
 		return true;

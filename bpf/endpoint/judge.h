@@ -3,6 +3,7 @@
 #ifndef HOPPER_ENDPOINT_JUDGE_H
 #define HOPPER_ENDPOINT_JUDGE_H
 
+#include "metering.h"
 #include "networks.h"
 #include "requests.h"
 
@@ -21,6 +22,7 @@ HOPPER_INLINE void read_frame(struct __sk_buff *skb, struct work *work)
 {
 	long failed = bpf_skb_load_bytes(skb, 0, work->head.bytes, from_one_to(skb->len, sizeof(work->head)));
 
+	work->segment_len = skb->gso_size;
 	read_link(work, failed ? 0 : skb->len, skb->vlan_present);
 }
 
@@ -58,14 +60,18 @@ HOPPER_OUTLINE int is_unmanaged(struct work *work, const struct hopper_config *c
 }
 
 /* HOPPER_LEGACY, HOPPER_UNSOLICITED, or `otherwise`. The other end keeps no reply state, so we do in both ways. */
-HOPPER_OUTLINE int try_unmanaged(struct work *work, const struct hopper_config *config, u32 otherwise)
+HOPPER_OUTLINE int try_unmanaged(struct work *work, const struct hopper_config *config, u32 way, u32 otherwise)
 {
 	if (!work || !config || !work->is_readable || !is_unmanaged(work, config))
 		return otherwise;
 	if (hopper_is_request(&work->packet) && hopper_shows_ports(&work->packet))
 		note_request(&work->packet, &config->summary.broadcasts, true);
-	return hopper_needs_request(&work->packet) && !was_requested(&work->packet) ? HOPPER_UNSOLICITED :
-										      HOPPER_LEGACY;
+	if (hopper_needs_request(&work->packet) && !was_requested(&work->packet))
+		return HOPPER_UNSOLICITED;
+	/* A later fragment does not show which of its pair's flows it is of. */
+	if (!work->packet.fragment_offset)
+		meter_plain(work, way);
+	return HOPPER_LEGACY;
 }
 
 HOPPER_INLINE const struct hopper_entry *owner_of(struct work *work, const struct hopper_config *config, u8 family,

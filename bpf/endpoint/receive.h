@@ -3,6 +3,7 @@
 #ifndef HOPPER_ENDPOINT_RECEIVE_H
 #define HOPPER_ENDPOINT_RECEIVE_H
 
+#include "metering.h"
 #include "requests.h"
 #include "seal.h"
 #include "windows.h"
@@ -164,6 +165,8 @@ HOPPER_OUTLINE int check_packet(struct work *work, const struct hopper_config *c
 	verdict = check_flow(work, config, (const void *)share->indices, share->count, epoch);
 	if (verdict == HOPPER_PASSED && hopper_needs_request(packet) && !was_requested(packet))
 		return HOPPER_UNSOLICITED;
+	if (verdict == HOPPER_PASSED)
+		meter_tagged(packet);
 	return verdict;
 }
 

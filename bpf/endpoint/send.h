@@ -338,6 +338,7 @@ TAKES_CONTEXT int send_on_flow(struct __sk_buff *skb, struct work *work, const s
 	/* Also when it leaves untagged, so that a connection outlasts a change of stage. */
 	if (hopper_is_request(packet))
 		note_request(packet, &config->summary.broadcasts, hopper_has_network(&packet->flow));
+	meter_plain(work, HOPPER_WAY_SENT);
 	if (!hopper_stage_tags(work->stage, &packet->flow, is_unready(work, config)))
 		return HOPPER_PASSED;
 	if (hopper_has_routing(&config->summary.legacy) && needs_copy(work, config))

@@ -3,7 +3,7 @@
 
 enum kind { REPORT = 1, ACKNOWLEDGEMENT, PIECE, FETCH };
 enum record { STATE = 1, EPOCH, COUNTERS, PROBLEM, NOTE, BATCH, DROP, WOULD_DROP, ABILITIES, ROOM };
-enum flag { ON_TRIAL = 1, BYPASSED = 2, BY_BPF = 4, OPEN = 8 };
+enum flag { ON_TRIAL = 1, BYPASSED = 2, BY_BPF = 4, OPEN = 8, TAKES_POLLS = 16 };
 
 enum {
 	ACKNOWLEDGEMENT_LEN = 7,
@@ -76,7 +76,7 @@ static void send_hello(struct hopper_client *client)
 	client->ops->send(client, datagram, sizeof(datagram), client->hello.tries > 1);
 }
 
-static void send_sealed(struct hopper_client *client, u8 *datagram, size_t len)
+void hopper_client_send(struct hopper_client *client, u8 *datagram, size_t len)
 {
 	client->ops->send(client, datagram, hopper_channel_seal(&client->association, datagram, len), false);
 }
@@ -117,14 +117,14 @@ static void add_counters(u8 **end, enum record type, const u64 *counters)
 		hopper_put_be(64, record + 8 * verdict, counters[verdict]);
 }
 
-static void add_state(u8 **end, const struct hopper_report *report)
+static void add_state(u8 **end, const struct hopper_report *report, bool takes_polls)
 {
 	const struct hopper_summary *summary = report->summary;
 	u8 *record = add_record(end, STATE, 9);
 
 	hopper_put_be(64, record, summary ? summary->serial : 0);
 	record[8] = (report->on_trial ? ON_TRIAL : 0) | (report->bypassed ? BYPASSED : 0) |
-		    (report->by_bpf ? BY_BPF : 0) | (report->is_open ? OPEN : 0);
+		    (report->by_bpf ? BY_BPF : 0) | (report->is_open ? OPEN : 0) | (takes_polls ? TAKES_POLLS : 0);
 	if (summary) {
 		add_epochs(end, summary->epochs, summary->epoch_count, false);
 		add_epochs(end, summary->control, summary->control_count, true);
@@ -203,7 +203,7 @@ static void send_report(struct hopper_client *client)
 	message[0] = REPORT;
 	hopper_put_be(32, message + 1, client->report_number);
 	hopper_put_be(32, message + 5, client->finished);
-	add_state(&end, &report);
+	add_state(&end, &report, client->take_poll);
 	add_abilities(&end, &report.abilities);
 	add_room(&end, &report.room);
 	problem = client->key_problem ?: client->refusal ?: report.problem;
@@ -213,7 +213,7 @@ static void send_report(struct hopper_client *client)
 		add_batch(&end, client);
 	if (problem)
 		add_problem(&end, problem, message + HOPPER_MAX_MESSAGE - end);
-	send_sealed(client, datagram, end - message);
+	hopper_client_send(client, datagram, end - message);
 }
 
 void hopper_client_changed(struct hopper_client *client)
@@ -293,7 +293,7 @@ static void send_fetch(struct hopper_client *client)
 	hopper_put_be(32, message + 1, transfer->number);
 	hopper_put_be(16, message + 5, transfer->first);
 	hopper_put_be(32, message + 7, wanted);
-	send_sealed(client, datagram, FETCH_LEN);
+	hopper_client_send(client, datagram, FETCH_LEN);
 }
 
 static void begin_transfer(struct hopper_client *client, u32 number, u32 len, u64 now)
@@ -352,6 +352,8 @@ static bool take_sealed(struct hopper_client *client, u8 *datagram, size_t len, 
 		take_acknowledgement(client, message, len, now);
 	else if (message[0] == PIECE && len >= PIECE_AT)
 		take_piece(client, message, len - PIECE_AT, now);
+	else if (message[0] == HOPPER_POLL && client->take_poll)
+		client->take_poll(client, message, len);
 	hopper_wipe(message, len);
 	return true;
 }

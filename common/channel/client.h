@@ -13,6 +13,9 @@ enum { HOPPER_BATCH_DROPS = 8, HOPPER_MAX_PROBLEM = 200 };
 /* In place of a drop's verdict: the node has put back something of its own that was changed on that interface. */
 enum { HOPPER_REPAIRED = 127 };
 
+/* The kinds of message that counts.h has. */
+enum { HOPPER_POLL = 5, HOPPER_COUNTS };
+
 /* What a node has room for. A field is 0 where it has no such limit. */
 struct hopper_room {
 	u32 storage; /* bytes of a bundle that it can store */
@@ -79,6 +82,8 @@ struct hopper_transfer {
 struct hopper_client {
 	const struct hopper_client_ops *ops;
 	void *owner;
+	/* A node that counts its flows' packets sets this after the start, and is then polled. */
+	void (*take_poll)(struct hopper_client *client, const u8 *message, size_t len);
 	u8 *buffer;
 	size_t room;
 
@@ -114,6 +119,8 @@ void hopper_client_stop(struct hopper_client *client);
 u64 hopper_client_tick(struct hopper_client *client, u64 now);
 /* Takes a datagram from the controller, and overwrites it. Returns whether it was authentic. */
 bool hopper_client_receive(struct hopper_client *client, u8 *datagram, size_t len, u64 now);
+/* Seals and sends the `len` bytes at HOPPER_MESSAGE_AT of a datagram, which has room for the seal. */
+void hopper_client_send(struct hopper_client *client, u8 *datagram, size_t len);
 /* Starts a new association, as a call from the controller does. */
 void hopper_client_call(struct hopper_client *client, u64 now);
 /* What the node would report has changed. */

@@ -32,6 +32,7 @@ void daemon_adopt(struct daemon *daemon, struct held *held)
 	const struct hopper_records *settings = &held->bundle.settings;
 	bool forwarded = hopper_is_forwarder(&daemon->summary);
 
+	daemon_watch_counting(daemon);
 	moving_adopt(daemon, &held->bundle);
 	daemon->has_bundle = held->file.len;
 	daemon->summary = held->bundle.summary;

@@ -10,6 +10,7 @@
 #include "datapath/loader.h"
 #include "hopperd/alarms.h"
 #include "hopperd/countdown.h"
+#include "hopperd/readings.h"
 #include "hopperd/transport.h"
 #include "links/site_links.h"
 
@@ -47,6 +48,7 @@ struct daemon {
 	struct attachments attachments;
 	struct site_links site_links;
 	struct alarms alarms;
+	struct readings readings;
 	char object_problem[FAILURE_SIZE];
 	struct guard guard;
 
@@ -63,6 +65,11 @@ struct daemon {
 static inline struct hopper_records daemon_settings(const struct daemon *daemon)
 {
 	return (struct hopper_records){ daemon->settings.bytes, daemon->settings.bytes + daemon->settings.len };
+}
+
+static inline void daemon_watch_counting(struct daemon *daemon)
+{
+	readings_watch(&daemon->readings, &daemon->summary, daemon_settings(daemon), daemon->guard.is_open);
 }
 
 /* Puts keys and programs in place, and drops privileges. */

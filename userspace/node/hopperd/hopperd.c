@@ -81,6 +81,7 @@ static int keep_time(struct daemon *daemon)
 		if (daemon->trial_end && now / 1000 >= daemon->trial_end)
 			daemon_reload(daemon, NULL);
 		countdown_tick(daemon);
+		daemon_watch_counting(daemon);
 		alarms_collect(&daemon->alarms);
 		alarms_tell(&daemon->alarms, daemon->enrolled ? &daemon->client : NULL, now);
 	}

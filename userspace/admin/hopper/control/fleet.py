@@ -8,11 +8,13 @@ from collections.abc import Callable, Iterable
 from hopper.bundle import BundleError, encode
 from hopper.control import messages
 from hopper.control.associations import ControlChannel, Line
-from hopper.control.messages import Fetch, Report, Share
+from hopper.control.messages import Counts, Fetch, Report, Share
 from hopper.control.peer import Offer, Peer, Target
+from hopper.control.poller import Poller
 from hopper.control.rejoining import Crowd, next_share
 from hopper.control.timekeeper import Timekeeper
 from hopper.control.wire import Sender
+from hopper.domain import Domain
 from hopper.domain.issuer import Issuer
 from hopper.state import Installation
 from hopper.state.reports import REPORT_SECONDS
@@ -25,6 +27,8 @@ _REJOIN_SECONDS = 20
 _TURNS = 32
 # Invitations are large, so a node that is not known to have moved gets a few seconds to answer calls.
 _TRIES_BEFORE_INVITING = 6
+# Counting waits while more nodes than this lack their bundles. The nodes lose nothing meanwhile.
+_MANY_LAGGING = 32
 
 
 class Fleet:
@@ -33,6 +37,7 @@ class Fleet:
         self.lagging: set[Peer] = set()  # of those that a step waits for
         self.touched: set[Peer] = set()  # whose status has changed
         self.last_move = -math.inf  # when a node last reported another bundle
+        self.poller = Poller(channel, clock, issuer.domain)
         self._channel, self._issuer, self._clock, self._say = channel, issuer, clock, say
         self._crowd = Crowd()
         self._regular: dict[str, Peer] = {}  # by node
@@ -40,6 +45,14 @@ class Fleet:
         self._missed: set[Peer] = set()
         self._agenda: list[tuple[float, int, Peer]] = []
         self._order = itertools.count()
+
+    @property
+    def domain(self) -> Domain:
+        return self._issuer.domain
+
+    @property
+    def is_busy(self) -> bool:
+        return len(self.lagging) > _MANY_LAGGING
 
     def register(self, installations: Iterable[Installation], recall: Callable[[Peer], None]) -> None:
         """Follows the state's list. Keys that we have moved on in memory stay."""
@@ -51,6 +64,7 @@ class Fleet:
             self._recount(peer)
             self._waiting.discard(peer)
             self._missed.discard(peer)
+            self.poller.forget(peer)
         for identifier in listed.keys() - self.peers.keys():
             peer = self.peers[identifier] = Peer(self._channel.lines.setdefault(identifier, Line(listed[identifier])))
             recall(peer)
@@ -67,7 +81,9 @@ class Fleet:
             peer.rests_until = 0
             self._look_at(peer, 0)
 
-    def hear(self, peer: Peer, message: Report | Fetch, now: float) -> None:
+    def hear(self, peer: Peer, message: Report | Fetch | Counts, now: float) -> None:
+        if isinstance(message, Counts):
+            return self.poller.hear_counts(peer, message, self.domain, now)
         if peer.association is not peer.line.association:
             peer.association, peer.offer, peer.transfers, peer.rests_until = peer.line.association, None, 0, 0
         peer.last_contact, peer.tries = self._clock.stamp(), 0
@@ -93,6 +109,7 @@ class Fleet:
                 peer.rests_until = now + _REST_SECONDS
             peer.offer = None
         self._recount(peer)
+        self.poller.hear_report(peer, now)
         if not peer.offer:
             self._look_at(peer, now)
 
@@ -111,7 +128,8 @@ class Fleet:
             if peer.due == due:
                 peer.due = None
                 self._serve(peer, now)
-        return 0 if self._crowd.changed else self._agenda[0][0] - now if self._agenda else math.inf
+        next_poll = math.inf if self.is_busy else self.poller.work(now)
+        return 0 if self._crowd.changed else min(next_poll, self._agenda[0][0] - now if self._agenda else math.inf)
 
     def is_current(self, peer: Peer) -> bool:
         return peer.holds == self._live() and not peer.offer

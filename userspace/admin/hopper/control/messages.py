@@ -7,21 +7,25 @@ from typing import NamedTuple
 from hopper.bundle import unpack_flow
 from hopper.domain.abilities import FIRST_RELEASE, Abilities, Room
 from hopper.protocol import VERDICTS, Flow
+from hopper.state.flows.counters import name_size
 
-REPORT, ACKNOWLEDGEMENT, PIECE, FETCH = 1, 2, 3, 4
+REPORT, ACKNOWLEDGEMENT, PIECE, FETCH, POLL, COUNTS = range(1, 7)
 PIECE_SIZE = 1024
 FIRST_PIECES = 8
 # In place of a drop's reason: the node has put back something of its own, as many times as `packets` says.
 REPAIRED = "repaired"
 
 _STATE, _EPOCH, _COUNTERS, _PROBLEM, _NOTE, _BATCH, _DROP, _WOULD_DROP, _ABILITIES, _ROOM = range(1, 11)
-_ON_TRIAL, _BYPASSED, _BPF, _OPEN = 1, 2, 4, 8
+_ON_TRIAL, _BYPASSED, _BPF, _OPEN, _TAKES_POLLS = 1, 2, 4, 8, 16
+_WAS_LAX, _WAS_OPEN = 1, 2
 _REASONS = dict(enumerate(VERDICTS)) | {127: REPAIRED}
 _LET_THROUGH = 128
 _RECORD = struct.Struct(">HH")
 _DROP_START = struct.Struct(">40sBI")
 _ABILITIES_START = struct.Struct(">BQ")
 _ROOM_FIELDS = struct.Struct(">IIIHHB")
+_COUNTS_START = struct.Struct(">IQQQIB")
+_AMOUNT = struct.Struct(">QQ")
 _MAX_DROPS = 8
 
 
@@ -61,6 +65,7 @@ class Report:
     would_drop: tuple[int, ...] = ()
     abilities: Abilities = FIRST_RELEASE
     room: Room | None = None
+    takes_polls: bool = False
 
 
 class Fetch(NamedTuple):
@@ -68,15 +73,45 @@ class Fetch(NamedTuple):
     pieces: list[int]
 
 
-def parse(message: bytes) -> Report | Fetch | None:
+class Counts(NamedTuple):
+    """One part of a `reading`, which is a time in milliseconds after the `mark` began. A `next_place` of 0 ends it.
+
+    `counters` have a name, packets and bytes. The two flags tell of any time since the reading before.
+    """
+
+    number: int
+    mark: int
+    reading: int
+    missed: int
+    next_place: int
+    was_lax: bool
+    was_open: bool
+    counters: list[tuple[bytes, int, int]]
+
+
+def parse(message: bytes) -> Report | Fetch | Counts | None:
     """None for what is malformed, or from a later version."""
     try:
         if message[0] == FETCH:
             transfer, first, wanted = struct.unpack_from(">IHI", message, 1)
             return Fetch(transfer, [first + bit for bit in range(32) if wanted >> bit & 1])
+        if message[0] == COUNTS:
+            return _counts(message)
         return _report(message) if message[0] == REPORT else None
-    except (ValueError, IndexError, struct.error):
+    except (ValueError, LookupError, struct.error):
         return None
+
+
+def _counts(message: bytes) -> Counts:
+    number, mark, reading, missed, next_place, flags = _COUNTS_START.unpack_from(message, 1)
+    counts = Counts(number, mark, reading, missed, next_place, bool(flags & _WAS_LAX), bool(flags & _WAS_OPEN), [])
+    start = 1 + _COUNTS_START.size
+    while start < len(message):
+        middle = start + name_size(message[start])
+        packets, size = _AMOUNT.unpack_from(message, middle)
+        counts.counters.append((message[start:middle], packets, size))
+        start = middle + _AMOUNT.size
+    return counts
 
 
 def _report(message: bytes) -> Report:
@@ -94,7 +129,7 @@ def _read_record(report: Report, kind: int, value: bytes) -> None:
     if kind == _STATE:
         report.serial, flags = struct.unpack_from(">QB", value)
         report.trial, report.bypassed, report.bpf = (bool(flags & bit) for bit in (_ON_TRIAL, _BYPASSED, _BPF))
-        report.open = bool(flags & _OPEN)
+        report.open, report.takes_polls = bool(flags & _OPEN), bool(flags & _TAKES_POLLS)
     elif kind == _EPOCH:
         number, control, sends = struct.unpack_from(">I??", value)
         old = report.control if control else report.data
@@ -137,6 +172,10 @@ def _text(value: bytes) -> str:
 def acknowledgement(number: int, seconds: int, time_of_day: float | None = None) -> bytes:
     told = b"" if time_of_day is None else struct.pack(">Q", max(int(1000 * time_of_day), 1))
     return struct.pack(">BIH", ACKNOWLEDGEMENT, number, seconds) + told
+
+
+def poll(number: int, mark: int, since: int, reading: int = 0, place: int = 0) -> bytes:
+    return struct.pack(">BIQQQI", POLL, number, mark, since, reading, place)
 
 
 def piece(transfer: int, bundle: bytes, number: int, trial_seconds: int) -> bytes:

@@ -28,7 +28,7 @@ class Peer:
 
     `owes_since` is when it was first asked for what it has yet to do, and `due` when it is next looked at; both are on
     the monotonic clock. One that `lacks_expiries` got its bundle before it could read those. `address` is where it
-    was last heard, in this run or an earlier one.
+    was last heard, in this run or an earlier one. `ledger_row` is what an earlier run has left of its counts.
     """
 
     line: Line
@@ -47,6 +47,7 @@ class Peer:
     last_contact: float | None = None
     lacks_expiries: bool = False
     address: bytes | None = None
+    ledger_row: bytes = b""
 
     @property
     def node(self) -> str:

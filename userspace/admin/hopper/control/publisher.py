@@ -6,6 +6,7 @@ from typing import Any
 
 from hopper.control.alarms import Alarms
 from hopper.control.fleet import Fleet
+from hopper.control.historian import Historian
 from hopper.control.messages import Report, Share
 from hopper.control.peer import Peer
 from hopper.protocol import VERDICTS, address_text
@@ -20,13 +21,16 @@ class Publisher:
     def __init__(self, state: State, complain: Callable[[str], None]) -> None:
         self.before = state.reports()
         self._writer, self._complain = state.report_writer(), complain
+        self._historian = Historian(state.board())
         self._next, self._reached = 0.0, 0
 
     def close(self) -> None:
         self._writer.close()
+        self._historian.close()
 
     def recall(self, peer: Peer) -> None:
         """What an earlier run knew of a peer."""
+        self._historian.recall(peer)
         if heard := self.before.heard.pop(peer.line.installation.identifier, None):
             peer.excused, peer.last_contact = heard.excused, heard.last_contact
             peer.address = ip_address(heard.address).packed if heard.address else None
@@ -47,6 +51,7 @@ class Publisher:
         self, fleet: Fleet, alarms: Alarms, dropped: dict[str, int], reached: int, clock: Clock, now: float
     ) -> None:
         """A full disk costs the status, and not the service."""
+        self._historian.work(fleet, clock.believed.now())
         if now < self._next and reached == self._reached:
             return
         self._next, self._reached = now + _INTERVAL, reached
@@ -55,6 +60,7 @@ class Publisher:
             facts["sightings"] = alarms.sightings()
         try:
             self._writer.write(((peer.line.installation.identifier, _heard(peer)) for peer in fleet.touched), facts)
+            self._historian.write(fleet)
         except HopperError as error:
             return self._complain(str(error))
         fleet.touched.clear()

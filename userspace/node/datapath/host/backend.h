@@ -4,6 +4,7 @@
 #define HOPPER_BACKEND_H
 
 #include "drops.h"
+#include "meter.h"
 #include "netlink.h"
 #include "base/store.h"
 
@@ -45,6 +46,8 @@ struct host_backend {
 	int (*load)(struct host *host, const struct buffer *bundle, const struct lease *lease,
 		    const struct buffer *heads, bool force);
 	int (*get_heads)(struct host *host, struct buffer *heads);
+	/* Appends each struct hopper_counter. One that counts nothing leaves `meter` alone. */
+	int (*get_counters)(struct host *host, struct hopper_meter *meter, struct buffer *counters);
 	/* 0 ends it. */
 	int (*bypass)(struct host *host, u32 seconds);
 	int (*unload)(struct host *host);

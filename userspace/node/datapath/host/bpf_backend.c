@@ -6,6 +6,7 @@
 #include "datapath/bpf/totals.h"
 #include "datapath/host/endpoint_keys.h"
 #include "datapath/host/endpoint_maps.h"
+#include "datapath/host/endpoint_meter.h"
 #include "datapath/host/ports.h"
 
 #define MILLISECOND 1000000ull
@@ -68,6 +69,11 @@ static int endpoint_get_heads(struct host *host UNUSED, struct buffer *heads)
 	return endpoint_keys_heads(heads);
 }
 
+static int endpoint_get_counters(struct host *host UNUSED, struct hopper_meter *meter, struct buffer *counters)
+{
+	return endpoint_meter_read(meter, counters);
+}
+
 static int endpoint_bypass(struct host *host UNUSED, u32 seconds)
 {
 	endpoint.state->bypass_until = seconds ? (boot_time() + seconds * 1000ull) * MILLISECOND : 0;
@@ -88,6 +94,7 @@ const struct host_backend bpf_backend = {
 	.open = endpoint_open,
 	.load = endpoint_load,
 	.get_heads = endpoint_get_heads,
+	.get_counters = endpoint_get_counters,
 	.bypass = endpoint_bypass,
 	.unload = endpoint_unload,
 };

@@ -7,6 +7,7 @@
 #include "datapath/host/endpoint_entries.h"
 #include "datapath/host/endpoint_keys.h"
 #include "datapath/host/endpoint_maps.h"
+#include "datapath/host/endpoint_meter.h"
 
 union key {
 	struct hopper_entry_key entry;
@@ -134,6 +135,8 @@ int endpoint_keys_replace(const struct hopper_bundle *bundle, const struct lease
 	prune_generations(false);
 	if (endpoint_counts_prune(&first_count))
 		return fail_errno("cannot read the flows' sequence counters");
+	/* The keys matter more than the counts. */
+	endpoint_meter_renew(old);
 	memset(config, 0, sizeof(*config));
 	config->generation = old ? old->generation + 1 : 1;
 	take_lease(config, old, lease);

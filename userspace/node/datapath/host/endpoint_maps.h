@@ -22,6 +22,8 @@ enum endpoint_map {
 	MAP_PREFIXES,
 	MAP_UNMANAGED,
 	MAP_CROWD,
+	MAP_METER,
+	MAP_AMOUNTS,
 	ENDPOINT_MAPS
 };
 

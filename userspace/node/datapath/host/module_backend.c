@@ -166,6 +166,35 @@ static int module_get_heads(struct host *host, struct buffer *heads)
 		       0;
 }
 
+struct counted {
+	struct hopper_meter *meter;
+	struct buffer *counters;
+};
+
+static int take_counter(const struct nlattr *attribute, void *into)
+{
+	struct counted *counted = into;
+	struct hopper_counter counter = {};
+
+	if (mnl_attr_get_type(attribute) == HOPPER_A_METER)
+		copy(counted->meter, sizeof(*counted->meter), attribute);
+	if (mnl_attr_get_type(attribute) == HOPPER_A_FLOW_COUNTER && counted->counters->len <= HOPPER_BUNDLE_MAX) {
+		copy(&counter, sizeof(counter), attribute);
+		buffer_append(counted->counters, &counter, sizeof(counter));
+	}
+	return MNL_CB_OK;
+}
+
+static int module_get_counters(struct host *host, struct hopper_meter *meter, struct buffer *counters)
+{
+	struct counted counted = { meter, counters };
+
+	/* The module of release 0.1.0 has no such command. */
+	return command(host, HOPPER_CMD_FLOW_COUNTERS, NLM_F_DUMP, take_counter, &counted) && errno != EOPNOTSUPP ?
+		       fail_errno("cannot read the flows' counters") :
+		       0;
+}
+
 static int module_bypass(struct host *host, u32 seconds)
 {
 	u64 bytes[8];
@@ -186,6 +215,7 @@ const struct host_backend module_backend = {
 	.open = module_open,
 	.load = module_load,
 	.get_heads = module_get_heads,
+	.get_counters = module_get_counters,
 	.bypass = module_bypass,
 	.unload = module_unload,
 };

@@ -13,6 +13,7 @@ KIND = "ledgers"
 _FORMAT = b"\1"
 _COUNT = struct.Struct(">QQQQdQff")
 _MISSED_READINGS, _SLACK_SECONDS = 3, 60
+_GAP_FACTOR = 100
 
 
 class Count(NamedTuple):
@@ -42,8 +43,9 @@ class Count(NamedTuple):
 class Ledger:
     """The node's counters all start again whenever it has another `mark`. `reading` is the last that came whole.
 
-    It has counted all its flows from `since` to `until`, and has admitted only tagged packets from `strict_since`. It
-    has `missed` as many packets under this mark, and is read every `interval` seconds. `counts` are packed, by name.
+    It has counted all its flows from `since` to `until`, but for a restart: `gap` seconds before it `resumed`. It has
+    admitted only tagged packets from `strict_since`. It has `missed` as many packets under this mark, and is read every
+    `interval` seconds. `counts` are packed, by name.
     """
 
     node: str
@@ -51,10 +53,18 @@ class Ledger:
     reading: int = 0
     missed: int = 0
     since: float = 0
+    gap: float = 0
+    resumed: float = 0
     strict_since: float = 0
     until: float = 0
     interval: float = 0
     counts: dict[bytes, bytes] = field(default_factory=dict, repr=False)
+
+    @property
+    def counted_since(self) -> float:
+        """A restart is passed over once it is as nothing beside the time since."""
+        is_slight = self.gap * _GAP_FACTOR <= self.until - self.resumed
+        return self.since if is_slight else max(self.since, self.resumed)
 
     def is_fresh(self, now: float) -> bool:
         return now - self.until <= _MISSED_READINGS * self.interval + _SLACK_SECONDS

@@ -79,8 +79,8 @@ class Witnesses:
             return Watch(
                 unknown=f"{node} has reported no counts for {times.describe_duration(self._now - ledger.until)}"
             )
-        if ledger.since >= ledger.until:
-            return Watch(unknown=f"{node} has missed packets of late")
+        if ledger.counted_since >= ledger.until:
+            return Watch(unknown=f"{node} may have missed packets just now")
         if strictly and ledger.strict_since >= ledger.until:
             return Watch(unknown=f"{node} admits untagged packets")
-        return Watch(max(ledger.since, ledger.strict_since if strictly else 0), ledger.until)
+        return Watch(max(ledger.counted_since, ledger.strict_since if strictly else 0), ledger.until)

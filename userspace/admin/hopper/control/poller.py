@@ -1,0 +1,126 @@
+"""Asks each node for its counters in turn. The controller sets the pace, so no node and no plant can swamp it."""
+
+import heapq
+import itertools
+import math
+from dataclasses import dataclass
+
+from hopper.control import counting, messages
+from hopper.control.associations import MESSAGES_A_SECOND, ControlChannel
+from hopper.control.messages import Counts
+from hopper.control.peer import Peer
+from hopper.control.timekeeper import Timekeeper
+from hopper.domain import Domain
+from hopper.state.flows import ledger
+from hopper.state.flows.ledger import Ledger
+
+SHORTEST_INTERVAL = 5
+_POLLS_A_SECOND = 200
+# The rest is for retries, and for catching up after a rekey.
+_PLANNED_POLLS_A_SECOND = 150
+_BURST_SECONDS = 0.05
+# Half of what the node may send.
+_NEXT_PART_SECONDS = 2 / MESSAGES_A_SECOND
+_RETRY_SECONDS = 1
+# Each takes an index, and a node that hears none of them can skip only so many.
+_TRIES = 3
+# More than a full table of IPv6 flows takes.
+_MAX_PARTS = 4096
+
+
+@dataclass(slots=True)
+class _Turn:
+    """`awaited` is the number of the poll that is out. The `reading` under way, from `began`, has come in `parts`.
+
+    `load` is the parts of the one before.
+    """
+
+    ledger: Ledger
+    due: float | None = None
+    awaited: int | None = None
+    tries: int = 0
+    reading: int = 0
+    place: int = 0
+    began: float = 0
+    parts: int = 0
+    load: int = 0
+
+
+class Poller:
+    """`changed` has the ledgers that the board lacks, by installation."""
+
+    def __init__(self, channel: ControlChannel, clock: Timekeeper, domain: Domain) -> None:
+        self.changed: dict[bytes, Ledger] = {}
+        self._channel, self._clock, self._claims = channel, clock, counting.Claims(domain)
+        self._turns: dict[Peer, _Turn] = {}
+        self._agenda: list[tuple[float, int, Peer]] = []
+        self._numbers = itertools.count()
+        self._load, self._free_at = 0, -math.inf
+
+    def hear_report(self, peer: Peer, now: float) -> None:
+        if not (peer.report and peer.report.takes_polls):
+            return
+        if peer not in self._turns:
+            self._turns[peer], peer.ledger_row = _Turn(ledger.decode(peer.ledger_row) or Ledger(peer.node)), b""
+        if (turn := self._turns[peer]).due is None:
+            turn.tries = 0
+            self._plan(peer, turn, now)
+
+    def hear_counts(self, peer: Peer, counts: Counts, domain: Domain, now: float) -> None:
+        """Only the answer to the last poll is taken, so that the parts of a reading follow each other."""
+        turn = self._turns.get(peer)
+        if not turn or counts.number != turn.awaited or peer.node not in domain.nodes:
+            return
+        turn.awaited, turn.tries, turn.parts = None, 0, turn.parts + 1
+        if domain is not self._claims.domain:
+            self._claims = counting.Claims(domain)
+        if counts.mark:
+            self._take(turn, counts)
+        if counts.mark and counts.next_place and turn.parts < _MAX_PARTS:
+            return self._plan(peer, turn, now + _NEXT_PART_SECONDS)
+        self._load += turn.parts - turn.load
+        interval = max(SHORTEST_INTERVAL, self._load / _PLANNED_POLLS_A_SECOND)
+        if counts.mark:
+            turn.ledger.interval = interval + turn.parts * _NEXT_PART_SECONDS
+            self.changed[peer.line.installation.identifier] = turn.ledger
+        turn.load, turn.parts, turn.place = turn.parts, 0, 0
+        self._plan(peer, turn, now + interval)
+
+    def forget(self, peer: Peer) -> None:
+        if turn := self._turns.pop(peer, None):
+            self._load -= turn.load
+
+    def work(self, now: float) -> float:
+        """Returns the seconds until there is more to do."""
+        while self._agenda and max(self._agenda[0][0], self._free_at) <= now:
+            due, _, peer = heapq.heappop(self._agenda)
+            if (turn := self._turns.get(peer)) and turn.due == due:
+                turn.due = None
+                self._poll(peer, turn, now)
+        return max(self._agenda[0][0], self._free_at) - now if self._agenda else math.inf
+
+    def _poll(self, peer: Peer, turn: _Turn, now: float) -> None:
+        """One that does not answer is left alone until it reports again."""
+        if turn.tries == _TRIES or not (peer.fresh and peer.report and peer.report.takes_polls):
+            return
+        self._plan(peer, turn, now + _RETRY_SECONDS)
+        if peer.offer:
+            return
+        turn.awaited, turn.tries, book = next(self._numbers) % 2**32, turn.tries + 1, turn.ledger
+        self._free_at = max(self._free_at, now - _BURST_SECONDS) + 1 / _POLLS_A_SECOND
+        self._channel.send(peer.line, messages.poll(turn.awaited, book.mark, book.reading, turn.reading, turn.place))
+
+    def _take(self, turn: _Turn, counts: Counts) -> None:
+        if not turn.place or (counts.mark, counts.reading) != (turn.ledger.mark, turn.reading):
+            turn.reading, turn.began = counts.reading, self._clock.now()
+            counting.begin(turn.ledger, counts, turn.began)
+        if turn.parts == 1:
+            counting.make_room(turn.ledger, self._claims)
+        counting.enter(turn.ledger, counts, self._claims, turn.began)
+        turn.place = counts.next_place
+        if not turn.place:
+            counting.finish(turn.ledger, counts, turn.began)
+
+    def _plan(self, peer: Peer, turn: _Turn, when: float) -> None:
+        turn.due = when
+        heapq.heappush(self._agenda, (when, next(self._numbers), peer))
