@@ -72,6 +72,7 @@ struct hopper_endpoint {
 	u64 bypass_until; /* in nanoseconds after boot */
 	u32 fragment_id;
 	bool has_decrypted; /* from then on, its ICMP errors quote no payload in the clear */
+	u8 lingering; /* as `current`, for the config before it, while that may finish its datagrams */
 	struct hopper_port ports[HOPPER_MAX_PORTS];
 	struct hopper_config configs[2];
 };

@@ -143,6 +143,7 @@ HOPPER_INLINE int tag_frame(struct __sk_buff *skb, struct work *work, struct hop
 	if (work->from == FROM_HERE && has_its_tag(work, config))
 		return bpf_redirect(work->ifindex, 0);
 	work->is_readable = hopper_parse_plain(&work->head, &work->link, &work->packet);
+	config = config_for(&work->packet, endpoint, config);
 	if (endpoint->has_decrypted && !hopper_has_ports(work->packet.flow.protocol) &&
 	    !hide_quotation(skb, work, config))
 		return refuse(work, config, HOPPER_NO_ROOM, HOPPER_ENFORCE);

@@ -3,47 +3,10 @@
 #ifndef HOPPER_ENDPOINT_SEND_H
 #define HOPPER_ENDPOINT_SEND_H
 
+#include "fragments.h"
 #include "judge.h"
 #include "seal.h"
 #include "stamps.h"
-
-/* Only the first fragment of a datagram has its ports. The flow's port field is 0 in the key. */
-struct datagram {
-	struct hopper_flow flow;
-	u32 id;
-	u32 second; /* in which the first came by, or 0 */
-};
-
-struct ports {
-	u16 source;
-	u16 destination;
-};
-
-TABLE(hopper_cut, BPF_MAP_TYPE_LRU_HASH, struct datagram, struct ports, 4096, 0);
-
-/*
- * False for a later fragment whose first has not come by. Identifications come round again, so a node with secrets soon
- * forgets: a fragment of one that overtook its first could otherwise leave on an earlier datagram's clear flow.
- */
-HOPPER_OUTLINE int recall_ports(struct hopper_packet *packet, const struct hopper_config *config)
-{
-	if (!packet || !config || !packet->in_pieces)
-		return true;
-	struct datagram datagram = { packet->flow, packet->fragment_id,
-				     config->encrypted_flows ? 2 + bpf_ktime_get_coarse_ns() / HOPPER_SECOND : 0 };
-	struct ports first = { packet->source_port, packet->destination_port }, *known;
-
-	if (!packet->fragment_offset)
-		return !bpf_map_update_elem(&hopper_cut, &datagram, &first, BPF_ANY);
-	known = bpf_map_lookup_elem(&hopper_cut, &datagram);
-	if (!known && datagram.second--)
-		known = bpf_map_lookup_elem(&hopper_cut, &datagram);
-	if (!known)
-		return false;
-	packet->source_port = known->source;
-	packet->destination_port = known->destination;
-	return true;
-}
 
 HOPPER_OUTLINE int name_ends(struct hopper_packet *packet, const struct hopper_config *config, u32 epoch)
 {

@@ -1,12 +1,16 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 #include <bpf/bpf.h>
 #include <sys/random.h>
+#include <unistd.h>
 
 #include "datapath/bpf/kernel.h"
 #include "datapath/host/endpoint_counts.h"
 #include "datapath/host/endpoint_entries.h"
 #include "datapath/host/endpoint_keys.h"
 #include "datapath/host/endpoint_maps.h"
+
+/* The largest datagram takes 55 ms from a device at 10 Mbit/s. */
+enum { LINGER_MICROSECONDS = 60000 };
 
 union key {
 	struct hopper_entry_key entry;
@@ -92,9 +96,20 @@ static void take_lease(struct hopper_config *config, const struct hopper_config 
 	config->lease_end = lease ? lease->end : old->lease_end;
 }
 
-static void make_current(u32 current)
+/* Whether a receiver might not join the pieces that are sent under the two. */
+static bool parts_pieces(const struct hopper_config *old, const struct hopper_config *new)
 {
+	return old->encrypted_flows || new->encrypted_flows || old->epochs->params.suite != new->epochs->params.suite;
+}
+
+static void make_current(u32 current, bool lingers)
+{
+	__atomic_store_n(&endpoint.state->lingering, lingers ? endpoint.state->current : 0, __ATOMIC_SEQ_CST);
 	__atomic_store_n(&endpoint.state->current, current, __ATOMIC_SEQ_CST);
+	if (lingers) {
+		usleep(LINGER_MICROSECONDS);
+		__atomic_store_n(&endpoint.state->lingering, 0, __ATOMIC_SEQ_CST);
+	}
 	/* Then the next load prunes. */
 	if (kernel_wait_for_programs())
 		return;
@@ -129,6 +144,7 @@ int endpoint_keys_replace(const struct hopper_bundle *bundle, const struct lease
 	/* After an unload, another process may have attached programs that have maps of their own. */
 	endpoint.is_new |= !old;
 	/* A load that was killed may have left some of the next generation, or packets that use the last. */
+	__atomic_store_n(&endpoint.state->lingering, 0, __ATOMIC_SEQ_CST);
 	if (kernel_wait_for_programs())
 		return -1;
 	prune_generations(false);
@@ -141,7 +157,7 @@ int endpoint_keys_replace(const struct hopper_bundle *bundle, const struct lease
 		prune_generations(true);
 		return -1;
 	}
-	make_current(next);
+	make_current(next, old && !foreign && parts_pieces(old, config));
 	/* If this fails, the next load does it. */
 	endpoint_counts_prune(&first_count);
 	if (foreign || (old && redefines_epoch(old, config))) {
@@ -155,7 +171,7 @@ int endpoint_keys_replace(const struct hopper_bundle *bundle, const struct lease
 
 void endpoint_keys_remove(void)
 {
-	make_current(0);
+	make_current(0, false);
 	prune(MAP_SENT, false, NULL);
 }
 
