@@ -4,6 +4,7 @@ import ipaddress
 import socket
 import syslog
 import threading
+import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -15,13 +16,18 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, InfoM
 
 from hopper import __version__
 from hopper.domain import describe
-from hopper.state import State
+from hopper.state import State, flows
+from hopper.state.flows import Use, rules
 from hopper.state.survey import STATES, Row, survey
 from hopper.util.errors import HopperError
 
 DEFAULT = "127.0.0.1:9254"
 _PREFIX = "hopper_controller_"
 _CLIENT_SECONDS = 5
+_MAX_RULES = 10_000
+_RULE_LABELS = "rule", "from", "to", "services"
+# The rules' metrics take at most a twentieth of the controller's time, unless they are this quick to work out.
+_REST_FACTOR, _QUICK_SECONDS = 19, 0.25
 
 
 def _family(name: str, purpose: str, samples: Mapping[Any, float], *labels: str) -> Metric:
@@ -34,7 +40,9 @@ def _family(name: str, purpose: str, samples: Mapping[Any, float], *labels: str)
 
 class _Collector:
     def __init__(self, state: State) -> None:
-        self._state = state
+        self._state, self._policies = state, rules.PolicyCache()
+        self._of_rules: list[Metric] = []
+        self._next_of_rules = 0.0
 
     def collect(self) -> Iterator[Metric]:
         with self._state.transaction() as opened:
@@ -59,6 +67,37 @@ class _Collector:
         dropped = {(reason,): float(count) for reason, count in heard.dropped.items()}
         yield _family("dropped_packets_total", "What the controller itself has dropped.", dropped, "reason")
         yield from _of_nodes([row for row in rows if not row.spare or row.last_contact])
+        if (started := time.monotonic()) >= self._next_of_rules:
+            cpu = time.thread_time()
+            self._of_rules = list(self._collect_rules())
+            spent = time.thread_time() - cpu
+            self._next_of_rules = started + (1 + _REST_FACTOR) * spent * (spent > _QUICK_SECONDS)
+        yield from self._of_rules
+
+    def _collect_rules(self) -> Iterator[Metric]:
+        with self._state.transaction() as opened:
+            domain = opened.outline()
+            policy = self._policies.in_force(opened, domain)
+        history, live = flows.read(self._state, domain), rules.live(policy, self._state.policy_time(domain))
+        uses = {}
+        for rule in live[:_MAX_RULES]:
+            words = map(", ".join, (rule.sender_words, rule.receiver_words, rule.service_words))
+            uses[(policy.places.refer(rule.line), *words)] = history.of_rule(rule).use
+        yield from _of_rules(uses)
+        yield _family("rules_omitted", "Rules beyond those that have metrics.", {(): max(len(live) - _MAX_RULES, 0)})
+
+
+def _of_rules(uses: dict[tuple[str, ...], Use]) -> Iterator[Metric]:
+    def each(name: str, purpose: str, value: Callable[[Use], float | None]) -> Metric:
+        samples = {labels: found for labels, use in uses.items() if (found := value(use)) is not None}
+        return _family(f"rule_{name}", purpose, samples, *_RULE_LABELS)
+
+    yield each("packets_total", "Packets on its flows, replies included.", lambda use: use.packets)
+    yield each("bytes_total", "Their bytes, without IP headers and tags.", lambda use: use.bytes)
+    yield each("last_use_timestamp_seconds", "When a packet was last reported.", lambda use: use.last)
+    yield each("idle_seconds", "For how long it has certainly carried no packet.", lambda use: use.idle_seconds)
+    unknown = sum(bool(use.unknown) for use in uses.values())
+    yield _family("rules_unknown", "Rules whose packets could go uncounted.", {(): unknown})
 
 
 def _of_nodes(rows: list[Row]) -> Iterator[Metric]:

@@ -64,7 +64,7 @@ class Witnesses:
         if not profiles[node].isolates or (to_group and node == sender):
             return False
         ports = {profiles[sender].port, profiles[receiver].port}
-        return node in (sender, receiver) or (len(ports) == 2 and all(port and "*" not in port for port in ports))
+        return node in (sender, receiver) or (len(ports) == 2 and all(ports))
 
     def _of_host(self, host: str, strictly: bool) -> Watch:
         """A receiver cannot tell the flow of an untagged packet, so it is a witness only while it refuses those."""
