@@ -57,12 +57,13 @@ def _make_delegates(nodes: dict[str, Node], kind: Kind, mtu: int) -> None:
         nodes[name].load(bundle.encode(cell))
 
 
-class _Line:
+class Line:
     """source ── near ── switch ── far ── sink"""
 
-    def __init__(self, rig: Rig, kind: Kind) -> None:
+    def __init__(self, rig: Rig, kind: Kind, loader: str = "hopperctl") -> None:
         self.kind, self._machine = kind, rig.machine
         self.nodes = _bridges(rig, ("source", "near", "switch", "far", "sink"), MTU)
+        self.nodes["near"].loader = self.nodes["far"].loader = loader
         _make_delegates(self.nodes, kind, MTU)
         self.nodes["switch"].load(router_bundle(kind.suite, 10))
         self.nodes["switch"].attach("west")
@@ -88,7 +89,7 @@ class _Line:
 
 
 def measure(rig: Rig, rounds: int) -> list[dict[str, Any]]:
-    lines = [_Line(rig, kind) for kind in KINDS]
+    lines = [Line(rig, kind) for kind in KINDS]
     best = {(line, size): dict.fromkeys(PARTS, math.inf) for line in lines for size in (78, 1514)}
     for _ in range(rounds):
         for (line, size), times in best.items():

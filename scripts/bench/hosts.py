@@ -96,7 +96,7 @@ PEERS: dict[str, SetUp] = {
 }
 
 
-def _count(machine: Machine, set_up: SetUp) -> dict[int, int]:
+def count(machine: Machine, set_up: SetUp) -> dict[int, int]:
     ends = machine.node("sender"), machine.node("receiver")
     for node in ends:
         node.write("/proc/sys/net/ipv6/conf/default/disable_ipv6", b"1")
@@ -120,6 +120,6 @@ def measure() -> list[dict[str, Any]]:
         machine.root.run("modprobe hopper")
         for name, set_up in PEERS.items():
             with machine.scope():
-                counts = _count(machine, set_up)
-            results += [{"what": name, "payload": size, "instructions": count} for size, count in counts.items()]
+                counts = count(machine, set_up)
+            results += [{"what": name, "payload": size, "instructions": one} for size, one in counts.items()]
     return results

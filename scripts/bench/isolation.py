@@ -13,8 +13,10 @@ from bench.workloads import MTU, ROOTS, SEALED
 from hopper import bundle, layer
 from hopper.protocol import Parameters, flow_keys
 from lab import bpf, hooks
+from lab.machine import Machine
 
 DEVICES = range(1, 9)
+MODES = "IP", "Ethernet"
 _PROGRAMS = ("hopper_enter", "hopper_guard")
 
 
@@ -40,27 +42,32 @@ def _bundle() -> bytes:
     return bundle.encode(cell)
 
 
+class Cell:
+    def __init__(self, machine: Machine, loader: str = "hopperctl") -> None:
+        self._machine, cell, devices = machine, machine.node("cell"), machine.node("devices")
+        for node in (cell, devices):
+            node.write("/proc/sys/net/ipv6/conf/default/disable_ipv6", b"1")
+        cell.ip("link add name bridge up type bridge mcast_snooping 0")
+        for port in ("outside", *(f"port{number}" for number in DEVICES)):
+            cell.connect(port, devices, port, "master bridge")
+        # Or the bridge would flood, and run a program for each copy.
+        cell.run("bridge fdb add 02:00:00:00:00:02 dev port2 master static")
+        cell.loader = loader
+        cell.load(_bundle())
+        self._wire, self._sink = devices.tap("port1", 0), devices.tap("port2")
+        self._programs = [machine.call(hooks.program_named, cell.key, name) for name in _PROGRAMS]
+
+    def burst(self, mode: str) -> float:
+        before = self._machine.call(bpf.run_times, self._programs)
+        self._machine.call(probes.time_counted_burst, self._wire.handle, _frame(mode, 1, 2), BURST)
+        after = self._machine.call(bpf.run_times, self._programs)
+        if len(self._sink.receive_all(BURST)) < BURST:
+            raise RuntimeError("a frame between neighbours was lost")
+        return round(sum(new[0] - old[0] for old, new in zip(before, after, strict=True)) / BURST, 1)
+
+
 def measure(rig: Rig, rounds: int) -> list[dict[str, Any]]:
-    machine = rig.machine
-    cell, devices = machine.node("cell"), machine.node("devices")
-    for node in (cell, devices):
-        node.write("/proc/sys/net/ipv6/conf/default/disable_ipv6", b"1")
-    cell.ip("link add name bridge up type bridge mcast_snooping 0")
-    for port in ("outside", *(f"port{number}" for number in DEVICES)):
-        cell.connect(port, devices, port, "master bridge")
-    # Or the bridge would flood, and run a program for each copy.
-    cell.run("bridge fdb add 02:00:00:00:00:02 dev port2 master static")
-    cell.load(_bundle())
-    wire, sink = devices.tap("port1", 0), devices.tap("port2")
-    programs = [machine.call(hooks.program_named, cell.key, name) for name in _PROGRAMS]
-    best = dict.fromkeys(("IP", "Ethernet"), math.inf)
+    cell, best = Cell(rig.machine), dict.fromkeys(MODES, math.inf)
     for _ in range(rounds):
-        for mode in best:
-            before = machine.call(bpf.run_times, programs)
-            machine.call(probes.time_counted_burst, wire.handle, _frame(mode, 1, 2), BURST)
-            after = machine.call(bpf.run_times, programs)
-            if len(sink.receive_all(BURST)) < BURST:
-                raise RuntimeError("a frame between neighbours was lost")
-            spent = sum(new[0] - old[0] for old, new in zip(before, after, strict=True))
-            best[mode] = min(best[mode], round(spent / BURST, 1))
+        best = {mode: min(time, cell.burst(mode)) for mode, time in best.items()}
     return [{"mode": mode, "nanoseconds": time} for mode, time in best.items()]
