@@ -11,7 +11,7 @@ from hopper.domain.expiry import Expiring
 from hopper.keys.control_keys import ControlKeys
 from hopper.keys.keyplan import Distribution, Plan
 from hopper.keys.subsets import Shares
-from hopper.policy import Controller, Group, Profile, Settings, channels
+from hopper.policy import Controller, Group, Profile, Settings, TimedGrant, channels
 from hopper.policy.channels import NONE, Channels, Grants, Pair, admits
 from hopper.policy.model import Networks
 from hopper.policy.stages import Front, Rollout
@@ -164,6 +164,7 @@ class Domain:
     expiring: list[Expiring] | None = None
     meaning: bytes = b""
     barred: dict[bytes, str] = field(default_factory=dict)
+    timed: list[TimedGrant] = field(default_factory=list)
     judged_at: float = field(default=0, compare=False)
     readers: list[Reader] = field(default_factory=list, compare=False)
 

@@ -11,7 +11,7 @@ from hopper.domain import cutting, expiry, meaning, unmanaged
 from hopper.domain.model import LEARN, RETIRE, SWITCH, Domain, Epoch, Trial
 from hopper.keys import control_keys, keyplan, subsets
 from hopper.keys.keyplan import Distribution, Plan
-from hopper.policy import Note, Policy, PolicyError, channels
+from hopper.policy import Policy, PolicyError, channels
 from hopper.policy.channels import NONE, Grants
 from hopper.policy.stages import DOMAIN, Rollout
 from hopper.protocol import KEY_SIZE, Parameters
@@ -54,9 +54,7 @@ def update(old: Domain, policy: Policy, trial: Trial | None = None, rollout: Rol
     """
     if policy.domain != old.name:
         message = f"this policy is for domain {policy.domain!r}, and the state is that of {old.name!r}"
-        raise PolicyError(
-            [Note(policy.file, policy.domain_line, f"{message}; correct the name or use another --state")]
-        )
+        raise PolicyError([policy.note(policy.domain_line, f"{message}; correct the name or use another --state")])
     new = replace(
         old,
         settings=policy.settings,
@@ -351,4 +349,4 @@ def _check_room_to_revoke(domain: Domain, policy: Policy) -> None:
         if count > (limit := bundle.revocation_limit(keys, sum(sent[host] for host in hosts))):
             message = f"this revokes {count:,} flows to {node!r}, and its bundle has room for {limit:,}"
             line = policy.hosts[hosts[0]].line
-            raise PolicyError([Note(policy.file, line, f"{message}; remove some now and the rest after the rekey")])
+            raise PolicyError([policy.note(line, f"{message}; remove some now and the rest after the rekey")])

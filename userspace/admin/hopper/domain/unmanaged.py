@@ -6,7 +6,7 @@ from itertools import product
 
 from hopper.bundle import MAX_UNMANAGED, FlowRange
 from hopper.domain.model import Domain
-from hopper.policy import Note, Policy, PolicyError, channels
+from hopper.policy import Policy, PolicyError, channels
 from hopper.policy.channels import Channels, Pair
 from hopper.protocol import Flow
 
@@ -43,4 +43,4 @@ def check_room(domain: Domain, policy: Policy) -> None:
         if (count := len(unmanaged.of(node))) > MAX_UNMANAGED:
             problem = f"{node!r} would admit {count:,} flows of unmanaged hosts, and the limit is {MAX_UNMANAGED:,}"
             line = next(host.line for host in policy.hosts.values() if host.unmanaged)
-            raise PolicyError([Note(policy.file, line, f"{problem}; put some of them behind delegates")])
+            raise PolicyError([policy.note(line, f"{problem}; put some of them behind delegates")])

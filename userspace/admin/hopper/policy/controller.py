@@ -11,7 +11,7 @@ from hopper.util.errors import suggest
 MIN_MTU = 1280
 
 _EXAMPLE = "{host: admin, rekey_every: 30d}"
-_DURATIONS = ("rekey_every", "patience", "drain")
+_DURATIONS = ("rekey_every", "patience", "drain", "grant_rekey_every")
 
 
 def read_controller(node: Node | None, hosts: dict[str, Host], mtu: int, log: Log) -> Controller | None:

@@ -45,35 +45,51 @@ class Mapping:
 Node = Scalar | Sequence | Mapping
 
 
-def parse(data: bytes, log: Log) -> Node:
-    """The file's one document."""
-    text = _text_of(data, log)
+def parse(data: bytes, log: Log, start: int = 0) -> Node | None:
+    """The file's one document, unless it is empty. `start` is added to the number of each line."""
+    text = _text_of(data, log, start)
     try:
-        documents = _Composer(text, log).documents()
+        documents = _Composer(text, log, start).documents()
     except yaml.MarkedYAMLError as error:
-        raise _syntax_problem(error, text) from None
+        raise _syntax_problem(error, text, start) from None
     documents = [node for node in documents if not isinstance(node, Scalar) or node.text]
-    if not documents:
-        raise Problem(1, "the policy is empty; it needs version, domain, hosts and flows")
     if len(documents) > 1:
         raise Problem(documents[1].line, "a second YAML document starts here; remove the '---' before it")
-    return documents[0]
+    return documents[0] if documents else None
 
 
-def _text_of(data: bytes, log: Log) -> str:
-    if (text := decode(data, log.warn)) is None:
-        raise Problem(1, "this is not text; save the file as UTF-8 text")
+def plain(node: Node) -> Any:
+    """As strings, lists and dictionaries, without the lines."""
+    if isinstance(node, Scalar):
+        return node.text
+    if isinstance(node, Sequence):
+        return list(map(plain, node.items))
+    return {key.text: plain(value) for key, value in node.entries}
+
+
+def tree(value: Any, line: int) -> Node:
+    """The reverse of `plain`, with all on one line."""
+    if isinstance(value, str):
+        return Scalar(line, value)
+    if isinstance(value, list):
+        return Sequence(line, [tree(item, line) for item in value])
+    return Mapping(line, [(Scalar(line, key), tree(item, line)) for key, item in value.items()])
+
+
+def _text_of(data: bytes, log: Log, start: int) -> str:
+    if (text := decode(data, lambda line, message: log.warn(start + line, message))) is None:
+        raise Problem(start + 1, "this is not text; save the file as UTF-8 text")
     # Editors and pasting leave these behind: no-break spaces, and a code fence.
     text = re.sub("\r+\n|\r", "\n", text.replace("\xa0", " "))
     if fenced := _CODE_FENCE.fullmatch(text):
         text = fenced[1] + fenced[2]
     if match := _UNPRINTABLE.search(text):
-        line = text.count("\n", 0, match.start()) + 1
+        line = start + text.count("\n", 0, match.start()) + 1
         raise Problem(line, f"control character {match[0]!r}; remove it, and save the file as UTF-8 text")
     return re.sub(r"(?m)^[ \t]+(?=#|$)", "", text) if "\t" in text else text
 
 
-def _syntax_problem(error: yaml.MarkedYAMLError, text: str) -> Problem:
+def _syntax_problem(error: yaml.MarkedYAMLError, text: str, start: int) -> Problem:
     lines = text.rstrip("\n").split("\n")
     mark, context = error.problem_mark, error.context or ""
     if error.context_mark and ("simple key" in context or "quoted" in context):
@@ -87,27 +103,28 @@ def _syntax_problem(error: yaml.MarkedYAMLError, text: str) -> Problem:
         advice = (
             "check the indentation and the space after each ':', and quote text that holds ': ' or starts with a sign"
         )
-    return Problem(index + 1, f"invalid YAML at {quote(lines[index].strip())}: {error.problem}; {advice}")
+    return Problem(start + index + 1, f"invalid YAML at {quote(lines[index].strip())}: {error.problem}; {advice}")
 
 
 class _Composer:
     """Builds the tree from parser events, in a fraction of the memory that PyYAML's own nodes take."""
 
-    def __init__(self, text: str, log: Log) -> None:
+    def __init__(self, text: str, log: Log, start: int) -> None:
         self._next_event = _LOADER(text).get_event
-        self._log = log
+        self._log, self._first_line = log, start + 1
         self._anchors: dict[str, tuple[Node, int]] = {}
-        self._values = 0
+        self._values = log.values
 
     def documents(self) -> list[Node]:
         found = []
         while not isinstance(event := self._next_event(), yaml.StreamEndEvent):
             if isinstance(event, yaml.NodeEvent):
                 found.append(self._node(event, 0))
+        self._log.values = self._values
         return found
 
     def _node(self, event: Any, depth: int) -> Node:
-        line = event.start_mark.line + 1
+        line = event.start_mark.line + self._first_line
         if isinstance(event, yaml.AliasEvent):
             return self._alias(str(event.anchor), line)
         if event.tag and not event.tag.startswith("tag:yaml.org,2002:"):
@@ -150,7 +167,7 @@ class _Composer:
             elif key.text == "<<":
                 merged += value.items if isinstance(value, Sequence) else [value]
             elif key.text in entries:
-                first = entries[key.text][0].line
+                first = self._log.places.of(entries[key.text][0].line).line
                 self._log.error(key.line, f"{quote(key.text)} is repeated from line {first}; rename or remove one")
             else:
                 entries[key.text] = key, value

@@ -34,7 +34,7 @@ def warn_of_neighbours(rules: list[Rule], log: Log) -> None:
 
 def encrypted_part(rules: list[Rule], grants: Grants, log: Log) -> Grants:
     """The part of `grants` that is encrypted. Warns of each flow that it takes in without being asked to."""
-    asked = expand([rule for rule in rules if rule.encrypt], Log(log.file))
+    asked = expand([rule for rule in rules if rule.encrypt], Log(log.file, lenient=True))
     found = {pair: channels.drawn_in(grants[pair], secret) for pair, secret in asked.items()}
     more = {pair: channels.difference(found[pair], asked[pair]) for pair in asked if found[pair] != asked[pair]}
     for rule in rules if more else ():

@@ -9,7 +9,7 @@ from hopper.policy.document import Node
 from hopper.policy.hosts import Inventory
 from hopper.policy.model import Host, Rule
 from hopper.policy.problems import Limit, Log, Problem, quote
-from hopper.policy.rules import address_pairs, granted_by, host_pairs
+from hopper.policy.rules import address_pairs, granted_by, host_pairs, words_of
 from hopper.policy.services import NO_REPLY, Catalogue, openings
 
 TESTED_PAIRS = Limit(50_000_000, "pairs of hosts under tests", "test a few hosts of each group")
@@ -28,8 +28,10 @@ class Expectation:
         self.pairs = len(self._senders) * len(self._receivers)
         self._openings = openings(catalogue.read(fields["services"]), NO_REPLY)
         self._allow = values.choice(fields["expect"], "expect", ("allow", "deny")) == "allow"
+        self.denies = not self._allow
+        self.words = words_of(fields["from"]), words_of(fields["to"])
 
-    def check(self, rules: list[Rule], grants: Grants) -> None:
+    def check(self, rules: list[Rule], grants: Grants, log: Log) -> None:
         if not any(host_pairs(self._senders, self._receivers)):
             raise Problem(
                 self._line, f"this test leads from {quote(self._senders[0].name)} to itself; change from or to"
@@ -49,8 +51,19 @@ class Expectation:
                     raise self._failure(sender, "cannot", receiver, f"on {channels.describe(missing)}; {advice}")
                 if not self._allow and (found := channels.permitted(asked, granted)):
                     culprit = next(rule for rule in rules if any(granted_by(rule, {pair: asked})))
-                    advice = f"narrow the flow on line {culprit.line}, or expect allow"
+                    advice = f"narrow {log.places.flow(culprit.line)}, or expect allow"
                     raise self._failure(sender, "can", receiver, f"on {channels.describe(found)}; {advice}")
+
+    def check_grant(self, rule: Rule, granted: Grants, log: Log) -> None:
+        """For a test that denies. It looks only at the grant's own hosts, which are few."""
+        ends = {host.name for host in (*rule.senders, *rule.receivers, *rule.listeners)}
+        senders, receivers = (tuple(h for h in side if h.name in ends) for side in (self._senders, self._receivers))
+        for sender, receiver in host_pairs(senders, receivers):
+            for pair in address_pairs(sender, receiver):
+                opening = self._openings.get(len(pair[0]))
+                if opening and (found := channels.permitted(opening.forward, granted.get(pair, NONE))):
+                    reach = f"{quote(sender.name)} would reach {quote(receiver.name)} on {channels.describe(found)}"
+                    raise Problem(rule.line, f"{reach}, which the test on {log.places.refer(self._line)} denies")
 
     def check_neighbours(self, isolates: Mapping[str, bool]) -> None:
         """No flow is needed where nothing checks."""

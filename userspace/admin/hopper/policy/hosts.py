@@ -1,5 +1,6 @@
 """Hosts and networks, and the groups and zones that they form."""
 
+import copy
 import ipaddress
 import re
 from collections.abc import Collection
@@ -20,9 +21,11 @@ from hopper.util.prefixes import Addresses
 MENTIONS = Limit(3_000_000, "mentions of hosts, counting each member of a group", "use smaller groups")
 
 _EXAMPLE = "{addresses: [10.0.1.10], zone: control}"
-_KEYS = ("addresses", "mac", "zone", "groups", "stage", "via", "port", "router", "interfaces", "unmanaged", "shared_by")
+_REMARKS = ("description", "owner")
+_COMMON_KEYS = ("zone", "groups", "stage", "via", "port", *_REMARKS)
+_KEYS = ("addresses", "mac", *_COMMON_KEYS, "router", "interfaces", "unmanaged", "shared_by")
 _NETWORK_EXAMPLE = "{prefixes: [10.8.0.0/16], via: edge}"
-_NETWORK_KEYS = ("prefixes", "except", "zone", "groups", "stage", "via", "port")
+_NETWORK_KEYS = ("prefixes", "except", *_COMMON_KEYS)
 # What a host with one of the first two cannot have, and why.
 _EXCLUDED = {
     "unmanaged": (("via", "port", "stage", "router", "interfaces", "shared_by"), "nothing of HOPPER serves it"),
@@ -60,6 +63,7 @@ class Inventory:
 
     def __init__(self, node: Node | None, of_networks: Node | None, other_nodes: Collection[str], log: Log) -> None:
         self.hosts: dict[str, Host] = {}
+        self.has_remarks = False
         self._log = log
         self._other_nodes = other_nodes
         self._owners: dict[bytes, Scalar] = {}
@@ -90,6 +94,11 @@ class Inventory:
     @property
     def names(self) -> Collection[str]:
         return self._members.keys()
+
+    def logging_to(self, log: Log) -> "Inventory":
+        other = copy.copy(self)
+        other._log = log
+        return other
 
     def reserve(self, key: Scalar) -> None:
         """Takes a name for a multicast group. Until `add_group`, it stands for nobody."""
@@ -139,7 +148,7 @@ class Inventory:
         name = values.name(key, "a host's name")
         what = f"host {quote(name)}"
         mistakes = len(log.errors)
-        fields = values.fields(node, log, what, _EXAMPLE, _KEYS)
+        fields = values.fields(node, log, what, _EXAMPLE, _KEYS, kept=_REMARKS)
         items = values.words(fields.get("addresses"))
         unmanaged = "unmanaged" in fields and values.flag(fields["unmanaged"], "unmanaged")
         if not unmanaged:
@@ -181,7 +190,7 @@ class Inventory:
 
     def _read_network(self, key: Scalar, node: Node) -> Host:
         what, required = f"network {quote(key.text)}", ("prefixes", "via")
-        fields = values.fields(node, self._log, what, _NETWORK_EXAMPLE, _NETWORK_KEYS, required=required)
+        fields = values.fields(node, self._log, what, _NETWORK_EXAMPLE, _NETWORK_KEYS, required=required, kept=_REMARKS)
         blocks = tuple(map(networks.read_block, values.words(fields.get("prefixes"))))
         if "prefixes" in fields and not blocks:
             raise Problem(key.line, f"the prefixes of {what} are empty; write it like {_NETWORK_EXAMPLE}")
@@ -217,14 +226,20 @@ class Inventory:
             if port and not via:
                 raise Problem(key.line, f"{what} has the 'port' {quote(port)} and no delegate; add 'via', or remove it")
         groups, via = list(dict.fromkeys(groups)), list(dict.fromkeys(via))
-        return Host(key.text, key.line, (), None, zone, tuple(groups), stage, tuple(via), port)
+        host = Host(key.text, key.line, (), None, zone, tuple(groups), stage, tuple(via), port)
+        for word in filter(fields.__contains__, _REMARKS):
+            self.has_remarks = True
+            with log:
+                text = "" if values.is_null(fields[word]) else values.remark(fields[word], word)
+                host = replace(host, owner=text) if word == "owner" else replace(host, description=text)
+        return host
 
     def claim(self, address: bytes, node: Node, host: Scalar) -> bytes:
         if owner := self._owners.get(address):
             raise Problem(
                 node.line,
                 f"address {quote(values.text(node, 'an address'))} already belongs to {quote(owner.text)} "
-                f"on line {owner.line}; list each address once",
+                f"on {self._log.places.refer(owner.line)}; list each address once",
             )
         self._owners[address] = host
         return address
@@ -233,9 +248,8 @@ class Inventory:
         name = values.name(node, f"a {kind}'s name")
         first_kind, line = self._kinds.setdefault(name, (kind, node.line))
         if first_kind != kind:
-            raise Problem(
-                node.line, f"{kind} {quote(name)} has the name of the {first_kind} on line {line}; rename one"
-            )
+            place = self._log.places.refer(line)
+            raise Problem(node.line, f"{kind} {quote(name)} has the name of the {first_kind} on {place}; rename one")
         if kind == "group" and "," in name:
             raise Problem(node.line, f"group {quote(name)} holds a comma; list several groups in brackets")
         return name

@@ -20,8 +20,9 @@ _EXAMPLE = "{kind: vrrp, from: [router-a, router-b], rate: 50}"
 
 def read_legacy(
     node: Node | None, inventory: Inventory, nodes: dict[str, list[bytes]], log: Log
-) -> tuple[dict[str, int], dict[str, list[bytes]]]:
-    """Each rule's rate, and the senders of those that name some. `nodes` has forwarders' and delegates' addresses."""
+) -> tuple[dict[str, int], dict[str, list[bytes]], dict[str, int]]:
+    """Each rule's rate, senders if it names some, and line. `nodes` has forwarders' and delegates' addresses."""
+    lines: dict[str, int] = {}
     rates: dict[str, int] = {}
     senders: dict[str, list[bytes]] = {}
     for item in values.words(node):
@@ -38,7 +39,10 @@ def read_legacy(
                 continue
             kind = _kind(fields["kind"])
             if kind in rates:
-                raise Problem(item.line, f"legacy rule {kind!r} is repeated; remove one")
+                raise Problem(
+                    item.line, f"legacy rule {kind!r} is repeated from {log.places.refer(lines[kind])}; remove one"
+                )
+            lines[kind] = item.line
             if kind in ROUTING_KINDS and "from" not in fields:
                 advice = f"name the routers, like {{kind: {kind}, from: [router-a, router-b]}}"
                 raise Problem(item.line, f"legacy rule {kind!r} would let anyone change routes; {advice}")
@@ -46,7 +50,7 @@ def read_legacy(
             if "from" in fields:
                 senders[kind] = _senders(fields["from"], inventory, nodes)
     order = [*(kind for kind in LEGACY_KINDS if kind in rates), *sorted(rates.keys() - LEGACY_KINDS.keys())]
-    return {kind: rates[kind] for kind in order}, {kind: senders[kind] for kind in order if kind in senders}
+    return {kind: rates[kind] for kind in order}, {kind: senders[kind] for kind in order if kind in senders}, lines
 
 
 def check_room(settings: Settings, line: int) -> None:

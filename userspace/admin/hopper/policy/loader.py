@@ -5,76 +5,53 @@ import time
 from dataclasses import replace
 from itertools import chain
 
-from hopper.policy import document, encryption, legacy, routing, stage_settings, values
+from hopper.policy import encryption, includes, legacy, routing, sections, stage_settings, values
 from hopper.policy.brownfield import floating, networks, unmanaged
 from hopper.policy.brownfield.delegates import check_devices, read_delegates, warn_of_neighbours
 from hopper.policy.controller import read_controller
-from hopper.policy.document import Node
 from hopper.policy.expectations import read_expectations
 from hopper.policy.forwarders import read_forwarders
 from hopper.policy.hosts import Inventory
 from hopper.policy.links import read_links
 from hopper.policy.model import Host, Networks, Policy, Settings
 from hopper.policy.multicast import read_groups
-from hopper.policy.problems import Log, PolicyError, Problem, quote
+from hopper.policy.problems import Log, PolicyError, Problem
 from hopper.policy.profiles import node_addresses, profiles
 from hopper.policy.rules import check_bundle_sizes, expand, read_rules, warn_of_shadowed_requests
+from hopper.policy.sections import Sections
 from hopper.policy.services import Catalogue
 from hopper.policy.settings import check_plan, read_settings
-from hopper.util import files
-
-MAX_FILE_SIZE = 64 << 20
-
-_EXAMPLE = "{version: 1, domain: plant, hosts: {...}, flows: [...]}"
-_REQUIRED = ("version", "domain", "hosts", "flows")
-_KEYS = (
-    *_REQUIRED,
-    "stage",
-    "mtu",
-    "crypto",
-    "distribution",
-    "services",
-    "networks",
-    "forwarders",
-    "delegates",
-    "multicast",
-    "links",
-    "zones",
-    "controller",
-    "legacy",
-    "tests",
-)
 
 
-def load(path: str | os.PathLike[str], now: float | None = None) -> Policy:
+def load(path: str | os.PathLike[str], now: float | None = None, indexed: bool = False) -> Policy:
     """Read and validate a policy, and run its tests. Raises PolicyError, or HopperError if it cannot be read."""
-    data = files.read(path, MAX_FILE_SIZE, "policy file", "check that it is the policy")
-    return parse(data, os.fspath(path), time.time() if now is None else now, is_new=True)
+    log = Log(os.fspath(path))
+    with log:
+        return of_sections(*includes.read(log.file, log), time.time() if now is None else now, log, True, indexed)
+    raise PolicyError(log.errors)
 
 
-def parse(source: bytes, file: str, now: float, additions: bytes = b"", is_new: bool = False) -> Policy:
+def parse(
+    source: bytes, file: str, now: float, additions: bytes = b"", is_new: bool = False, indexed: bool = False
+) -> Policy:
     """The policy as it stands at the time `now`. `additions` are sections, to be tried out together with its own.
 
     Release 0.1.0 passed a `deny` test between neighbours, so unless a policy `is_new`, that is only a warning.
     """
     log = Log(file)
     with log:
-        return _read(source, now, additions, is_new, log)
+        return of_sections(
+            source, sections.add(sections.of_source(source, log), additions, log), now, log, is_new, indexed
+        )
     raise PolicyError(log.errors)
 
 
-def _read(source: bytes, now: float, additions: bytes, is_new: bool, log: Log) -> Policy:
-    root = document.parse(source, log)
-    top = sections(root, log)
-    for key, more in values.entries(document.parse(additions, log), "", "") if additions else ():
-        own = top.get(key.text)
-        if isinstance(more, document.Mapping):
-            top[key.text] = document.Mapping(more.line, values.entries(own, key.text, "") + more.entries)
-        else:
-            top[key.text] = document.Sequence(more.line, values.items(own) + values.items(more))
+def of_sections(source: bytes, top: Sections, now: float, log: Log, is_new: bool, indexed: bool = False) -> Policy:
+    """Empties `top`, since the tree takes more memory than all the rest."""
+    lines = {name: node.line for name, node in top.items()}
 
     def line_of(*names: str) -> int:
-        return next((top[name].line for name in names if name in top), root.line)
+        return next((lines[name] for name in names if name in lines), lines.get("", 1))
 
     domain = ""
     with log:
@@ -90,7 +67,7 @@ def _read(source: bytes, now: float, additions: bytes, is_new: bool, log: Log) -
     inventory = Inventory(top["hosts"], top.get("networks"), addresses, log)
     check_devices(inventory.hosts, delegates, forwarders, log)
     levels = stage_settings.read_levels(top, inventory.hosts, forwarders, log)
-    rates, senders = legacy.read_legacy(top.get("legacy"), inventory, addresses, log)
+    rates, senders, legacy_lines = legacy.read_legacy(top.get("legacy"), inventory, addresses, log)
     settings = replace(settings, legacy=rates, legacy_senders=senders)
     with log:
         legacy.check_room(settings, line_of("legacy", "links"))
@@ -105,7 +82,9 @@ def _read(source: bytes, now: float, additions: bytes, is_new: bool, log: Log) -
         settings = replace(settings, controller=controller)
     # What follows would only repeat these errors in other words.
     log.stop_on_errors()
-    hosts = inventory.hosts
+    hosts, controller = inventory.hosts, settings.controller
+    is_newer = "include" in top or inventory.has_remarks or bool(controller and controller.grant_rekey_every)
+    top.clear()
     networks.check_suite(hosts.values(), settings.parameters, log)
     unmanaged.check(hosts, addresses, groups.values(), rules, log)
     floating.check(hosts, levels, log)
@@ -126,7 +105,7 @@ def _read(source: bytes, now: float, additions: bytes, is_new: bool, log: Log) -
     isolates = {name: delegate.isolates for name, delegate in delegates.items()}
     for expectation in expectations:
         with log:
-            expectation.check(rules, grants)
+            expectation.check(rules, grants, log)
             try:
                 expectation.check_neighbours(isolates)
             except Problem as problem:
@@ -138,7 +117,7 @@ def _read(source: bytes, now: float, additions: bytes, is_new: bool, log: Log) -
         for rule in expired:
             log.warn(rule.line, "this flow has expired; remove it, or give it a later time")
         rules = [rule for rule in rules if rule.expires is None or rule.expires > now]
-        grants = expand(rules, Log(log.file))
+        grants = expand(rules, Log(log.file, lenient=True))
 
     encrypted = encryption.encrypted_part(rules, grants, log)
     _warn_of_unresolvable(inventory.hosts, settings, line_of("legacy", "hosts"), log)
@@ -167,6 +146,11 @@ def _read(source: bytes, now: float, additions: bytes, is_new: bool, log: Log) -
         next_expiry=min((rule.expires for rule in rules if rule.expires is not None), default=None),
         tests_passed=len(expectations),
         warnings=log.warnings,
+        places=log.places,
+        legacy_lines=legacy_lines,
+        inventory=inventory,
+        denials=[one for one in expectations if one.denies],
+        is_newer=is_newer,
     )
 
 
@@ -179,13 +163,3 @@ def _warn_of_unresolvable(hosts: dict[str, Host], settings: Settings, line: int,
                 f"no legacy rule admits {kind!r}, so {family} hosts cannot find their neighbours; "
                 f"add {kind} to legacy, or give each host its mac",
             )
-
-
-def sections(root: Node, log: Log) -> dict[str, Node]:
-    if isinstance(root, document.Mapping):
-        # A key that starts with "x-" is a place to keep anchors.
-        root.entries = [entry for entry in root.entries if not entry[0].text.startswith("x-")]
-    top = values.fields(root, log, "the policy", _EXAMPLE, _KEYS, required=_REQUIRED)
-    if "version" in top and (version := values.text(top["version"], "version")) not in ("1", "1.0"):
-        raise Problem(top["version"].line, f"unknown version {quote(version)}; use 'version: 1', or a newer hopper")
-    return top

@@ -3,15 +3,21 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 from hopper.bundle import UNLIMITED
 from hopper.keys.keyplan import Distribution
 from hopper.policy.channels import Grants, Pair
+from hopper.policy.places import Places
 from hopper.policy.problems import Note
 from hopper.policy.services import Catalogue, Service
 from hopper.policy.stages import Levels
 from hopper.protocol import Parameters
 from hopper.util.prefixes import Addresses, Directory, split
+
+if TYPE_CHECKING:
+    from hopper.policy.expectations import Expectation
+    from hopper.policy.hosts import Inventory
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,6 +43,8 @@ class Host:
     shared_by: tuple["Host", ...] = ()
     blocks: tuple[Addresses, ...] = ()
     excepted: Addresses = field(default=Addresses(), compare=False)
+    description: str = ""
+    owner: str = ""
 
     @property
     def is_network(self) -> bool:
@@ -194,7 +202,7 @@ class Networks:
 
 @dataclass(frozen=True)
 class Controller:
-    """`addresses` has one for each family. Times are in seconds."""
+    """`addresses` has one for each family. Times are in seconds. `grant_rekey_every` is None for its default."""
 
     host: str
     addresses: list[bytes]
@@ -202,11 +210,34 @@ class Controller:
     rekey_every: float | None = None
     patience: float = 120
     drain: float = 2
+    grant_rekey_every: float | None = None
+
+
+@dataclass(frozen=True)
+class TimedGrant:
+    """A flow that `hopper grant` has added, in the words that were given. Its number is the serial that it made.
+
+    `user` gave it at `start`. Once it has ended, `expires` is when it did.
+    """
+
+    number: int
+    sender: str
+    receiver: str
+    services: list[str]
+    reason: str
+    user: str
+    start: float
+    expires: float
+    encrypt: bool = False
+    unchecked: bool = False
+
+    def __str__(self) -> str:
+        return f"{self.sender} -> {self.receiver} {', '.join(self.services)}{' encrypted' * self.encrypt}"
 
 
 @dataclass(frozen=True, slots=True)
 class Rule:
-    """One entry of `flows`, with groups and zones resolved."""
+    """One entry of `flows`, or the timed grant with the number `grant`. Groups and zones are resolved."""
 
     line: int
     senders: tuple[Host, ...]
@@ -216,6 +247,10 @@ class Rule:
     reason: str
     expires: float | None
     encrypt: bool
+    sender_words: tuple[str, ...] = ()
+    receiver_words: tuple[str, ...] = ()
+    service_words: tuple[str, ...] = ()
+    grant: int = 0
 
     @property
     def listeners(self) -> tuple[Host, ...]:
@@ -261,6 +296,9 @@ class Policy:
 
     `plan_line` is where a warning about the key plan points. `grants` leave out the rules that have expired, and
     `next_expiry` is when the next one will. `encrypted` is the part of them that is to be encrypted.
+
+    `source` has all its files: see hopper.policy.sources. It `is_newer` if it has words that release 0.1.0 lacks.
+    With timed grants among its rules, `written` is the policy without them; `next_expiry` never counts them.
     """
 
     source: bytes
@@ -282,6 +320,16 @@ class Policy:
     next_expiry: float | None
     tests_passed: int
     warnings: list[Note]
+    places: Places
+    legacy_lines: dict[str, int]
+    inventory: "Inventory"
+    denials: "list[Expectation]"
+    is_newer: bool
+    index: dict[str, bytes] = field(default_factory=dict)
+    written: "Policy | None" = None
+
+    def note(self, line: int, message: str) -> Note:
+        return Note.at(self.places, line, message)
 
     @cached_property
     def owners(self) -> dict[bytes, str]:

@@ -1,10 +1,10 @@
 """Errors and warnings that point at a line of the policy."""
 
 from collections import Counter
-from dataclasses import dataclass, field
 from types import TracebackType
 from typing import NamedTuple
 
+from hopper.policy.places import Places
 from hopper.util.errors import HopperError
 
 MAX_ERRORS = 25
@@ -19,12 +19,23 @@ class Limit(NamedTuple):
 
 
 class Note(NamedTuple):
+    """`line` counts within `file`. A timed grant has its name in place of the file, and the line 0."""
+
     file: str
     line: int
     message: str
 
     def __str__(self) -> str:
-        return f"{self.file}:{self.line}: {self.message}"
+        return f"{self.place}: {self.message}"
+
+    @property
+    def place(self) -> str:
+        return f"{self.file}:{self.line}" if self.line else self.file
+
+    @staticmethod
+    def at(places: Places, line: int, message: str) -> "Note":
+        place = places.of(line)
+        return Note(place.file or str(place), place.line, message)
 
 
 class PolicyError(HopperError):
@@ -44,24 +55,31 @@ class Problem(Exception):
         self.message = message
 
 
-@dataclass
 class Log:
-    """Collects mistakes, so that one run reports many: `with log:` records a Problem and carries on."""
+    """Collects mistakes, so that one run reports many: `with log:` records a Problem and carries on.
 
-    file: str
-    errors: list[Note] = field(default_factory=list)
-    warnings: list[Note] = field(default_factory=list)
-    _sums: Counter[Limit] = field(default_factory=Counter)
+    A `lenient` one keeps nothing, for parts of a policy that was found valid as a whole.
+    """
+
+    def __init__(self, file: str, places: Places | None = None, lenient: bool = False) -> None:
+        self.file, self.places, self._lenient = file, places or Places(file), lenient
+        self.errors: list[Note] = []
+        self.warnings: list[Note] = []
+        self.values = 0  # in the files that have been read
+        self._sums: Counter[Limit] = Counter()
 
     def error(self, line: int, message: str) -> None:
-        note = Note(self.file, line, message)
+        if self._lenient:
+            return
+        note = Note.at(self.places, line, message)
         if note not in self.errors:
             self.errors.append(note)
         if len(self.errors) >= MAX_ERRORS:
             self.stop_on_errors()
 
     def warn(self, line: int, message: str) -> None:
-        self.warnings.append(Note(self.file, line, message))
+        if not self._lenient:
+            self.warnings.append(Note.at(self.places, line, message))
 
     def count(self, line: int, amount: int, limit: Limit) -> None:
         self._sums[limit] += amount

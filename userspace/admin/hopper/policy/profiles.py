@@ -1,5 +1,7 @@
 """How each host, forwarder and delegate is connected, gathered from the sections that name it."""
 
+from collections.abc import Collection
+
 from hopper.policy.model import Controller, Delegate, Forwarder, Host, Profile, Rule, SiteLink
 from hopper.policy.problems import Log, Problem, quote
 
@@ -30,7 +32,7 @@ def profiles(
 ) -> dict[str, Profile]:
     owners = {address: host.name for host in hosts.values() for address in host.addresses}
     sizes = {len(address) for address in controller.addresses} if controller else set()
-    found, admitting = {}, _admitting_unmanaged(hosts, rules, forwarders)
+    found, admitting = {}, admitting_unmanaged(hosts, rules, forwarders)
     for name in {**hosts, **forwarders, **delegates}:
         host, forwarder, delegate = hosts.get(name), forwarders.get(name), delegates.get(name)
         if host and not host.is_node:
@@ -77,7 +79,7 @@ def profiles(
     return found
 
 
-def _admitting_unmanaged(hosts: dict[str, Host], rules: list[Rule], forwarders: dict[str, Forwarder]) -> set[str]:
+def admitting_unmanaged(hosts: dict[str, Host], rules: list[Rule], forwarders: Collection[str]) -> set[str]:
     found: set[str] = set()
     for rule in rules if any(host.unmanaged for host in hosts.values()) else ():
         for these, those in ((rule.senders, rule.listeners), (rule.listeners, rule.senders)):

@@ -28,6 +28,7 @@ MAX_ADDRESS_PAIRS = 1_000_000
 _EXAMPLE = "{from: scada, to: plcs, services: [tcp/502]}"
 _REQUIRED = ("from", "to", "services")
 _KEYS = (*_REQUIRED, "reply", "encrypt", "contents", "reason", "expires")
+_QUIET = Log("", lenient=True)
 _REPLIES = {
     ANY_PORT_REPLY: ANY_PORT_REPLY,
     **dict.fromkeys(values.TRUE, SAME_PORT_REPLY),
@@ -41,11 +42,11 @@ def read_rules(node: Node | None, inventory: Inventory, catalogue: Catalogue, lo
         with log:
             fields = values.fields(item, log, "a flow", _EXAMPLE, _KEYS, required=_REQUIRED)
             if all(key in fields for key in _REQUIRED):
-                rules.append(_read_rule(item.line, fields, inventory, catalogue))
+                rules.append(_read_rule(item.line, fields, inventory, catalogue, log))
     return rules
 
 
-def _read_rule(line: int, fields: dict[str, Node], inventory: Inventory, catalogue: Catalogue) -> Rule:
+def _read_rule(line: int, fields: dict[str, Node], inventory: Inventory, catalogue: Catalogue, log: Log) -> Rule:
     senders, receivers = inventory.resolve(fields["from"], "from"), inventory.resolve(fields["to"], "to")
     services = catalogue.read(fields["services"])
     reply = _REPLIES[values.choice(fields["reply"], "reply", _REPLIES)] if "reply" in fields else SAME_PORT_REPLY
@@ -61,9 +62,16 @@ def _read_rule(line: int, fields: dict[str, Node], inventory: Inventory, catalog
         raise Problem(reason.line, "reason is not plain text; put it in quotes")
     expires = values.time(fields["expires"], "expires", times.moment) if "expires" in fields else None
     encrypt = "encrypt" in fields and values.flag(fields["encrypt"], "encrypt")
-    rule = Rule(line, senders, receivers, services, reply, reason.text, expires, encrypt)
-    _check_ethernet(rule)
+    words = words_of(fields["from"]), words_of(fields["to"]), words_of(fields["services"])
+    rule = Rule(line, senders, receivers, services, reply, reason.text, expires, encrypt, *words)
+    _check_ethernet(rule, log)
     return rule
+
+
+def words_of(node: Node) -> tuple[str, ...]:
+    if isinstance(node, Scalar):
+        return (node.text,)
+    return tuple([word.text for word in values.words(node) if isinstance(word, Scalar)])
 
 
 def _carries_ip(service: Service) -> bool:
@@ -74,7 +82,7 @@ def is_tunnel(service: Service) -> bool:
     return service.protocol in TUNNEL_PROTOCOLS or _carries_ip(service)
 
 
-def _check_ethernet(rule: Rule) -> None:
+def _check_ethernet(rule: Rule, log: Log) -> None:
     if not (framed := [service for service in rule.services if service.protocol == ETHERNET]):
         return
     for host in (*rule.senders, *rule.receivers):
@@ -85,7 +93,7 @@ def _check_ethernet(rule: Rule) -> None:
             raise Problem(rule.line, f"{problem}; give that service a group with an address like 01:0c:cd:01:00:01")
         if not host.members and not host.mac:
             problem = f"'{framed[0]}' goes between MAC addresses, and {quote(host.name)} has none"
-            advice = f"add its 'mac' on line {host.line}"
+            advice = f"add its 'mac' on {log.places.refer(host.line)}"
             raise Problem(
                 rule.line, f"{problem}; {'name single hosts' if host.is_network or host.shared_by else advice}"
             )
@@ -110,7 +118,7 @@ def address_pairs(sender: Host, receiver: Host) -> list[tuple[bytes, bytes]]:
 def granted_by(rule: Rule, asked: Grants, exactly: bool = False) -> Iterator[tuple[tuple[bytes, bytes], Channels]]:
     """What a valid rule grants of `asked`, by itself or by its replies. Unless `exactly`, `any` meets every port."""
     meet = channels.intersection if exactly else channels.permitted
-    for pair, granted in _grants_of(rule, Log("")):
+    for pair, granted in _grants_of(rule, _QUIET):
         if pair in asked and (part := meet(asked[pair], granted)):
             yield pair, part
 

@@ -76,13 +76,15 @@ _HOST = _fields(
     router=_about("For firmware: its default router, like 10.0.2.1/24.", _some()),
     unmanaged=_about("Nothing tags for it, so its flows travel untagged.", {"type": "boolean"}),
     shared_by=_about("The hosts between which its addresses float.", _some()),
+    description=_about("What it is, for the reader and the report."),
+    owner=_about("Who answers for it, for the reader and the report."),
 )
 _PREFIXES = _some(_WORD | {"examples": ["10.8.0.0/16", "10.0.2.100-10.0.2.150", "internet"]})
 _NETWORK = _fields(
     "via",
     prefixes=_about("Its prefixes, ranges or addresses.", _PREFIXES),
     except_=_about("What is no part of it.", _PREFIXES),
-    **{key: _HOST["properties"][key] for key in ("zone", "groups", "via", "port", "stage")},
+    **{key: _HOST["properties"][key] for key in ("zone", "groups", "via", "port", "stage", "description", "owner")},
 )
 _FLOW = _fields(
     "from",
@@ -142,6 +144,7 @@ _CONTROLLER = _fields(
     rekey_every=_about("How old an epoch may become.", examples=["30d"]),
     patience=_about("How long a step of a rekey waits for a node.", examples=["2m"]),
     drain=_about("How long a packet may be on its way while keys change.", examples=["2s"]),
+    grant_rekey_every=_about("The least time between a rekey and one for grants that have ended.", examples=["1d"]),
 )
 _KIND = _about("A kind of untagged traffic, or an EtherType.", examples=[*LEGACY_KINDS, "ether/0x8892"])
 _LEGACY = _fields(
@@ -170,9 +173,11 @@ _DISTRIBUTION = _fields(
 
 def policy_schema() -> Schema:
     top = _fields(
-        *("version", "domain", "hosts", "flows"),
         version=_about("The version of the language.", _choice([1])),
         domain=_about("The domain's name, which cannot change."),
+        include=_about(
+            "Files that add to this one, from its directory.", _some(_WORD | {"examples": ["cells/*.yaml"]})
+        ),
         hosts=_about("The devices that send and receive.", _named(_HOST)),
         networks=_about("Whole ranges of addresses behind a gateway or delegate.", _named(_NETWORK)),
         flows=_about("What they may send. Everything else is dropped.", _some(_FLOW)),
@@ -191,5 +196,9 @@ def policy_schema() -> Schema:
         zones=_about("Each zone's stage.", _named(_fields(stage=_STAGE))),
     )
     del top["properties"]["service"]
+    # An included file needs no section in particular. One that names the domain and includes nothing stands alone.
+    top["type"] = "object"
+    top["if"] = {"required": ["domain"], "not": {"required": ["include"]}}
+    top["then"] = {"required": ["version", "hosts", "flows"]}
     top["patternProperties"]["^x-"] = {"description": "A place for YAML anchors."}
     return {"$schema": "http://json-schema.org/draft-07/schema#", "title": "HOPPER policy", **top}

@@ -1,5 +1,6 @@
 """Services: what `tcp/502` or `ping` means, and which channels it opens each way."""
 
+import copy
 import re
 from collections.abc import Iterator
 from functools import lru_cache
@@ -51,6 +52,7 @@ class Catalogue:
 
     def __init__(self, node: Node | None, log: Log) -> None:
         self._log = log
+        self.as_written: dict[str, tuple[Service, ...]] = {}
         self._named: dict[str, tuple[Service, ...]] = {}
         self._parsed: dict[str, tuple[Service, ...]] = {"ping": PING}
         with log:
@@ -59,7 +61,12 @@ class Catalogue:
                     name = values.fold(values.name(key, "a service's name"))
                     if name in self._named or name == "ping" or "/" in name:
                         raise Problem(key.line, f"the service name {quote(key.text)} is taken; choose another")
-                    self._named[name] = self.read(value)
+                    self._named[name] = self.as_written[key.text] = self.read(value)
+
+    def logging_to(self, log: Log) -> "Catalogue":
+        other = copy.copy(self)
+        other._log = log
+        return other
 
     def read(self, node: Node) -> tuple[Service, ...]:
         """The services in a list. Wrong ones are logged and left out."""

@@ -48,6 +48,16 @@ def name(node: Node, what: str) -> str:
     return value
 
 
+def remark(node: Node, what: str) -> str:
+    """Free text, on one line."""
+    if not isinstance(node, Scalar):
+        raise Problem(node.line, f"{what} is not plain text; put it in quotes")
+    value = " ".join(node.text.split())
+    if not value.isprintable() and any(unicodedata.category(c) in ("Cc", "Cs") for c in value):
+        raise Problem(node.line, f"{what} {quote(value)} holds a control character; type it again")
+    return value
+
+
 def choice(node: Node, what: str, options: Collection[str]) -> str:
     value = text(node, what)
     word = fold(value).replace("_", "-")
@@ -115,8 +125,12 @@ def fields(
     known: Collection[str],
     *,
     required: Collection[str] = (),
+    kept: Collection[str] = (),
 ) -> dict[str, Node]:
-    """A mapping with fixed keys, in any letter case, and in the singular too. Empty optional values are left out."""
+    """A mapping with fixed keys, in any letter case, and in the singular too.
+
+    Empty values are left out, unless they are `required` or `kept`.
+    """
     found: dict[str, Node] = {}
     misspelt = set()
     for key, value in entries(node, what, example):
@@ -133,7 +147,7 @@ def fields(
     for word in required:
         if node is not None and word not in found and word not in misspelt:
             log.error(node.line, f"{what} has no {word!r}; write it like {example}")
-    return {word: value for word, value in found.items() if word in required or not is_null(value)}
+    return {word: value for word, value in found.items() if not is_null(value) or word in required or word in kept}
 
 
 def _key_advice(word: str, value: Node, known: Collection[str]) -> str:

@@ -9,7 +9,7 @@ from hopper.bundle import Enrolment, encode
 from hopper.bundle.enrolment import IDENTIFIER_SIZE, KEY_SIZE
 from hopper.domain import Domain, changes, describe, note, transitions
 from hopper.domain.issuer import Issuer
-from hopper.policy import Policy, parse
+from hopper.policy import Policy, parse, timed
 from hopper.state.store import Installation, Store
 from hopper.util.errors import HopperError
 
@@ -35,6 +35,11 @@ def put_in_force(
 
 def stored_policy(state: Store, digest: bytes, now: float) -> Policy:
     return parse(state.policy(digest), "the stored policy", now)
+
+
+def policy_in_force(state: Store, domain: Domain, now: float) -> Policy:
+    """With a rule for each timed grant that the state has not ended, whatever the time."""
+    return timed.added(stored_policy(state, domain.policy_digest, now), domain.timed)[0]
 
 
 def undo(

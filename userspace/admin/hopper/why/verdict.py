@@ -4,9 +4,8 @@ import json
 import re
 from dataclasses import dataclass, field
 
-from hopper.policy import Policy, channels, document, values
+from hopper.policy import Policy, channels, document, sections, values
 from hopper.policy.channels import NONE, Grants, Run
-from hopper.policy.loader import sections
 from hopper.policy.model import Host, Rule
 from hopper.policy.problems import Log
 from hopper.policy.rules import granted_by
@@ -100,8 +99,7 @@ def text_of(policy: Policy, rules: list[Rule]) -> list[str]:
             return f"[{', '.join(map(spell, node.items))}]"
         return "{" + ", ".join(f"{key.text}: {spell(value)}" for key, value in node.entries) + "}"
 
-    log = Log(policy.file)
-    items = values.items(sections(document.parse(policy.source, log), log).get("flows")) if rules else []
+    items = values.items(sections.of_source(policy.source, Log(policy.file)).get("flows")) if rules else []
     wanted = set(map(id, rules))
     return [spell(item) for rule, item in zip(policy.rules, items, strict=False) if id(rule) in wanted]
 

@@ -9,7 +9,7 @@ from hopper.domain import Domain, changes, describe, encryption, unchecked
 from hopper.domain.encryption import Readiness
 from hopper.domain.strength import Strength
 from hopper.operations.policy import apply_policy, check_policy, confirm_trial, undo_trial
-from hopper.policy import Note, Policy, channels
+from hopper.policy import Policy, channels
 from hopper.policy.schema import policy_schema
 from hopper.state import State
 from hopper.util import prose, times
@@ -150,5 +150,5 @@ def undo(state: State, wait: float | None) -> Result:
 
 
 def _warnings(policy: Policy, plan: Strength) -> list[str]:
-    notes = policy.warnings + [Note(policy.file, policy.plan_line, f"weak key plan: {text}") for text in plan.warnings]
-    return [f"{note.file}:{note.line}: warning: {note.message}" for note in notes]
+    notes = policy.warnings + [policy.note(policy.plan_line, f"weak key plan: {text}") for text in plan.warnings]
+    return [f"{note.place}: warning: {note.message}" for note in notes]

@@ -22,6 +22,10 @@ def check(
                 f"{quote(name)} is unmanaged and a member of {quote(group.name)}, whose traffic would lose its tags "
                 "for every member; take it out of the group, or put it behind a delegate",
             )
+    check_rules(rules, log)
+
+
+def check_rules(rules: Iterable[Rule], log: Log) -> None:
     for rule in (rule for rule in rules if rule.encrypt):
         if end := next((host for host in (*rule.senders, *rule.receivers) if host.unmanaged), None):
             log.error(rule.line, f"{quote(end.name)} is unmanaged and cannot encrypt; give it a flow without 'encrypt'")

@@ -6,10 +6,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from hopper.policy import Policy, channels, document, values
+from hopper.policy import Policy, channels
 from hopper.policy.channels import NONE, Channels, Run
-from hopper.policy.problems import Log
-from hopper.policy.services import PING, SAME_PORT_REPLY, TUNNEL_PROTOCOLS, Catalogue, openings
+from hopper.policy.services import PING, SAME_PORT_REPLY, TUNNEL_PROTOCOLS, openings
 from hopper.protocol import ICMP, ICMPV6, Parameters, address_text, is_group
 from hopper.suites import SEALED_SUITE
 from hopper.traffic.drafting.editing import listed, one_line
@@ -157,11 +156,7 @@ class Draft:
             # Under any other name, it would be one more node to enrol.
             party = self.names[name][0] if name in base.hosts else Party(name, [*dict.fromkeys(own)], review=[_NODE])
             self.owners |= dict.fromkeys(own, party)
-        log = Log(base.file)
-        for key, node in values.entries(document.parse(base.source, log), "the policy", ""):
-            if values.fold(key.text) in ("service", "services"):
-                catalogue = Catalogue(node, log)
-                self.services = {name.text: catalogue.read(name) for name, _ in values.entries(node, "services", "")}
+        self.services = dict(base.catalogue.as_written)
 
     def free_name(self, wish: str) -> str:
         name = stem = one_line(wish).encode()[:240].decode(errors="ignore").strip()

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from hopper.policy import Policy, PolicyError, parse
+from hopper.policy import Policy, PolicyError, parse, sources
 from hopper.suites import SEALED_SUITE
 from hopper.traffic.drafting import editing
 from hopper.traffic.drafting.draft import Draft, Item, Remark
@@ -62,6 +62,10 @@ class Output:
         if self._path and self._path.exists():
             if any(os.path.exists(name) and self._path.samefile(name) for name in read):
                 raise HopperError(f"{self._path}: this is one of the files to read; give -o another")
+            if base and any(
+                self._path.resolve() == Path(base.places.path(one)).resolve() for one in base.places.included
+            ):
+                raise HopperError(f"{self._path}: {base.file} includes this file; give -o another")
             if not force:
                 raise HopperError(f"{self._path}: exists; give -o another name, or --force to replace it")
         if self._path and not self._path.parent.is_dir():
@@ -70,7 +74,7 @@ class Output:
         skeleton = _SKELETON.format(command=command, domain=scalar(domain or "plant"), suite=SEALED_SUITE)
         self._old = _text_of(base) if base else skeleton
         try:
-            parse(self._old.encode(errors="replace"), self._file, time.time())
+            self._parse(self._old)
         except PolicyError as error:
             raise HopperError(f"--domain: {error.notes[0].message}") from None
         self._editor = Editor(self._old, self._file)
@@ -87,6 +91,10 @@ class Output:
             text += "".join(["\n# Left out:\n", *notes]) * bool(notes)
         if self._path:
             _write(self._path, text)
+            if self._base and self._base.places.included and not self._path.parent.samefile(Path(self._file).parent):
+                draft.warnings.append(
+                    f"warning: {self._path} finds the files that it includes only beside {self._file}"
+                )
 
         review = additions.review()
         review += [Remark(one.place, str(one), doubt) for one in items for doubt in dict.fromkeys(one.review)]
@@ -110,18 +118,24 @@ class Output:
 
     def _refusal(self, draft: Draft, items: list[Item]) -> str | None:
         text = self._editor.adding(Additions(draft, items).sections())
-        self._budget -= len(text)
+        self._budget -= len(text) + (len(self._base.source) - len(self._old) if self._base else 0)
         try:
-            parse(text.encode(), self._file, time.time())
+            self._parse(text)
         except PolicyError as error:
             return error.notes[0].message
         return None
 
+    def _parse(self, text: str) -> None:
+        """As the main file, beside those that the policy includes."""
+        data = text.encode(errors="replace")
+        parse(sources.with_main(self._base.source, data) if self._base else data, self._file, time.time())
+
 
 def _text_of(policy: Policy) -> str:
+    data = sources.unpack(policy.source)[0].data
     try:
-        if b"\0" not in policy.source:
-            return policy.source.decode()
+        if b"\0" not in data:
+            return data.decode()
     except UnicodeDecodeError:
         pass
     raise HopperError(f"{policy.file}: only UTF-8 can be patched; save the policy as that, and give it with --policy")
