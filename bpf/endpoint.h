@@ -10,6 +10,7 @@
 #include "crowd.h"
 #include "drops.h"
 #include "holes.h"
+#include "meter.h"
 #include "tag.h"
 
 #define HOPPER_PREEMPTIBLE_SECTION ".rodata.rt"
@@ -152,6 +153,23 @@ struct hopper_locked_window {
 };
 
 _Static_assert(sizeof(struct hopper_locked_window) == 528, "an upgrade takes over the windows of release 0.1.0");
+
+/*
+ * A counter in a cache line of its own. A free one is all zeros, and one that is being named has a first word with no
+ * family. A packet adds only to `recent`, since each atomic operation costs about one percent of its time.
+ */
+struct hopper_slot {
+	struct hopper_counter counter;
+	u64 recent; /* packets above HOPPER_RECENT_BYTE_BITS of bytes; moved to `counter` long before either is full */
+};
+
+enum { HOPPER_RECENT_BYTE_BITS = 40 };
+
+HOPPER_INLINE struct hopper_amount hopper_recent_amount(u64 recent)
+{
+	return (struct hopper_amount){ recent >> HOPPER_RECENT_BYTE_BITS,
+				       recent & ((1ull << HOPPER_RECENT_BYTE_BITS) - 1) };
+}
 
 /* Its key is its window's, with the page's number in the upper half of `instance`. */
 struct hopper_locked_holes {

@@ -33,10 +33,45 @@ struct hopper_counter {
 
 HOPPER_INLINE void hopper_name_counter(struct hopper_flow *name, const struct hopper_packet *packet, u8 way)
 {
-	*name = packet->keyed;
-	name->zero = way;
-	/* An unmanaged host's record has only the first port of a range. */
-	HOPPER_UNALIGNED(u16, name->port) = HOPPER_UNALIGNED(u16, packet->flow.port);
+	const struct hopper_flow *keyed = &packet->keyed;
+
+	/*
+	 * An unmanaged host's record has only the first port of a range. The word is stored whole, since a processor
+	 * stalls on reading one that has just been stored in parts.
+	 */
+	hopper_put_le(64, (u8 *)name,
+		      keyed->family | keyed->flags << 8 | keyed->protocol << 16 | (u64)way << 24 |
+			      (u64)hopper_get_le(16, packet->flow.port) << 32 | (u64)keyed->receiver_free << 48 |
+			      (u64)keyed->sender_free << 56);
+	hopper_copy16(name->receiver, keyed->receiver);
+	hopper_copy16(name->sender, keyed->sender);
+}
+
+HOPPER_INLINE u64 hopper_word_of_name(const struct hopper_flow *name, u32 number)
+{
+	return HOPPER_UNALIGNED(u64, (const u8 *)name + 8 * number);
+}
+
+/* Only the policy chooses names, so this need not stand up to an attacker. */
+HOPPER_INLINE u32 hopper_hash_name(const struct hopper_flow *name, u64 seed)
+{
+	const u64 odd = 0x9e3779b97f4a7c15ull;
+	u64 receiver = hopper_word_of_name(name, 1) ^ hopper_word_of_name(name, 2) * odd;
+	u64 sender = hopper_word_of_name(name, 3) ^ hopper_word_of_name(name, 4) * odd;
+	u64 hash = (hopper_word_of_name(name, 0) ^ seed) * odd + (receiver ^ receiver >> 32) * 0xc2b2ae3d27d4eb4full +
+		   (sender ^ sender >> 32) * 0x165667b19e3779f9ull;
+
+	return (hash ^ hash >> 32) * odd >> 32;
+}
+
+HOPPER_INLINE bool hopper_names_differ(const struct hopper_flow *left, const struct hopper_flow *right)
+{
+	u64 difference = 0;
+
+	HOPPER_UNROLL
+	for (u32 i = 0; i < sizeof(*left) / 8; i++)
+		difference |= hopper_word_of_name(left, i) ^ hopper_word_of_name(right, i);
+	return difference;
 }
 
 /* The bytes of a tagged packet that count. */

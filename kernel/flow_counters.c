@@ -7,22 +7,22 @@
 
 #include "flow_counters.h"
 
-/* Saves each packet the call of a memcmp() that goes byte by byte. */
+/* With the table's own functions, counting would take much longer. */
+static u32 hash(const void *name, u32 len, u32 seed)
+{
+	return hopper_hash_name(name, seed);
+}
+
 static int differs(struct rhashtable_compare_arg *wanted, const void *counter)
 {
-	const u64 *left = wanted->key, *right = counter;
-	u64 difference = 0;
-
-	HOPPER_UNROLL
-	for (u32 i = 0; i < sizeof(struct hopper_flow) / sizeof(u64); i++)
-		difference |= left[i] ^ right[i];
-	return !!difference;
+	return hopper_names_differ(wanted->key, &((const struct hopper_flow_counter *)counter)->name);
 }
 
 static const struct rhashtable_params table_params = {
 	.key_offset = offsetof(struct hopper_flow_counter, name),
 	.key_len = sizeof(struct hopper_flow),
 	.head_offset = offsetof(struct hopper_flow_counter, by_name),
+	.hashfn = hash,
 	.obj_cmpfn = differs,
 };
 
@@ -85,7 +85,7 @@ void hopper_counters_add(struct hopper_flow_counters *counters, const struct hop
 			 struct hopper_amount amount)
 {
 	struct hopper_flow_counter *counter;
-	struct hopper_flow name;
+	struct hopper_flow name HOPPER_UNINITIALIZED;
 
 	hopper_name_counter(&name, packet, way);
 	counter = rhashtable_lookup(&counters->by_name, &name, table_params) ?: insert(counters, &name);

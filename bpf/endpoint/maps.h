@@ -32,6 +32,7 @@ enum {
 struct work {
 	struct space space;
 	u32 is_sampling; /* in a CPU's first: whether a packet is writing to that CPU's samples */
+	u32 segment_len; /* 0 unless it stands for several packets */
 	struct hopper_head head;
 	struct hopper_link link;
 	struct hopper_packet packet;
@@ -46,7 +47,6 @@ struct work {
 	u32 ifindex; /* by which it leaves, or its inside port */
 	u32 mtu; /* of its outside port */
 	u32 from; /* its stamp, when it leaves */
-	u32 segment_len; /* 0 unless it stands for several packets */
 	u8 stage;
 	bool has_choice; /* between IP and Ethernet mode */
 	bool is_readable; /* as hopper_parse_plain() has said */

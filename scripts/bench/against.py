@@ -35,20 +35,20 @@ def _samplers(machine: Machine, tree: Path) -> Iterator[Callable[[], dict[str, f
 
 def _delegates(trees: tuple[Path, Path], loads: int, rounds: int) -> Iterator[Row]:
     """Where a program and its tables lie in memory matters by some percent, so each is loaded several times."""
-    bests: dict[str, tuple[list[float], list[float]]] = defaultdict(lambda: ([], []))
+    others: dict[str, list[float]] = defaultdict(list)
+    ratios: dict[str, list[float]] = defaultdict(list)
     with boot.native() as machine:
         machine.call(probes.pin)
         for _ in range(loads):
-            times: dict[tuple[str, int], list[float]] = defaultdict(list)
             with machine.scope():
                 pairs = list(zip(*(_samplers(machine, tree) for tree in trees), strict=True))
-                for pair in pairs * rounds:
-                    for side, sample in enumerate(pair):
-                        for what, time in sample().items():
-                            times[what, side].append(time)
-            for (what, side), own in times.items():
-                bests[what][side].append(min(own))
-    yield from ((what, statistics.median(other), statistics.median(own)) for what, (other, own) in bests.items())
+                for sample_other, sample_own in pairs * rounds:
+                    other, own = sample_other(), sample_own()
+                    for what, time in other.items():
+                        others[what].append(time)
+                        ratios[what].append(own[what] / time)
+    # Two bursts that follow each other meet the same load from other programs.
+    yield from ((what, min(own), min(own) * statistics.median(ratios[what])) for what, own in others.items())
 
 
 def _modules(trees: tuple[Path, Path]) -> Iterator[Row]:

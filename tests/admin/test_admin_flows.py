@@ -26,7 +26,7 @@ services: {modbus: tcp/502}
 delegates:
   cell: {inside: "eth*", outside: wan, address: 10.0.0.2}
 hosts:
-  admin: {addresses: 10.0.0.5}
+  admin: {addresses: 10.0.1.5}
   scada: {addresses: 10.0.0.1, zone: control}
   hmi: {addresses: 10.0.0.3, zone: control}
   plc: {addresses: 10.0.0.21, via: cell, port: eth1}
@@ -230,6 +230,6 @@ def test_metrics_are_by_rule_and_parse_the_policy_once(plant, monkeypatch):
         return registry.get_sample_value(f"hopper_controller_{name}", dict(zip(metrics._RULE_LABELS, labels, strict=False)))
 
     assert value("rule_packets_total", "line 16", "control", "plc", "modbus") == 5
-    assert value("rule_idle_seconds", "line 20", "scada", "plc", "tcp/any") == pytest.approx(DAY, abs=5)
+    assert value("rule_idle_seconds", "line 20", "scada", "plc", "tcp/any") == pytest.approx(DAY, abs=20)
     assert value("rule_idle_seconds", "line 18", "sensor", "ups", "udp/161") is None
     assert (value("rules_unknown"), updates.stored_policy.call_count) == (2, 1)

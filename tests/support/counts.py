@@ -13,6 +13,7 @@ from hopper.util.clock import Reading
 from support import offline_controller
 
 _TAKES_POLLS = 16
+_ABILITIES = offline_controller.record(9, struct.pack(">BQ", 0xFF, 2**64 - 1) + b"0.2.0")
 _PART = 20
 
 
@@ -73,7 +74,7 @@ class Counting:
         server = self.controller.server
         self._do_chores()
         for node in self.meters:
-            self.controller.hear(node, _TAKES_POLLS)
+            self.controller.hear(node, _TAKES_POLLS, _ABILITIES)
         for _ in range(30):
             self._passed += 0.05
             server._fleet.poller.work(time.monotonic())

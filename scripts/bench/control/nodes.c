@@ -13,7 +13,7 @@
 #include <unistd.h>
 
 #include "../bench.h"
-#include "channel/client.h"
+#include "channel/counts.h"
 #include "channel/enrolment.h"
 #include "hopperd/datagram.h"
 #include "channel/keep.h"
@@ -122,6 +122,31 @@ static void describe(struct hopper_client *client, struct hopper_report *report)
 	report->note_len = report->note ? hopper_record_len(report->note) : 0;
 }
 
+/* Every flow is busy in both ways, so each reading has all the counters. */
+static void take_poll(struct hopper_client *client, const u8 *message, size_t len)
+{
+	static struct hopper_read_counter counters[BUNDLE_ROOM / sizeof(struct hopper_flow)];
+	const struct node *node = client->owner;
+	struct hopper_poll poll = hopper_read_poll(message);
+	struct hopper_reading reading = { { .mark = 1 }, poll.place ? poll.reading : now() / 1e6, counters, 0 };
+	struct hopper_records records = node->bundle.records[0];
+	u8 datagram[HOPPER_MAX_DATAGRAM];
+
+	for (const u8 *record; (record = hopper_records_next(&records, HOPPER_RECORD_FLOW)); reading.count += 2) {
+		struct hopper_read_counter *sent = &counters[reading.count], *received = sent + 1;
+
+		*sent = (struct hopper_read_counter){ { .amount = { reading.time, 100 * reading.time } }, reading.time };
+		memcpy(&sent->counter.name, record, sizeof(sent->counter.name));
+		*received = *sent;
+		received->counter.name.zero = HOPPER_WAY_RECEIVED;
+		received->counter.name.flags ^= HOPPER_REPLY;
+		hopper_copy16(received->counter.name.sender, sent->counter.name.receiver);
+		hopper_copy16(received->counter.name.receiver, sent->counter.name.sender);
+	}
+	len = hopper_write_counts(datagram + HOPPER_MESSAGE_AT, poll.number, &reading, 0, poll.place, 0);
+	hopper_client_send(client, datagram, len);
+}
+
 static void enrol(struct entry *entry, const char *path)
 {
 	static const struct hopper_client_ops ops = { send_datagram, store_key, install, describe };
@@ -139,6 +164,7 @@ static void enrol(struct entry *entry, const char *path)
 	if (error)
 		errx(EXIT_FAILURE, "%s: %s", path, error);
 	hopper_client_start(&node->client, &ops, node, &enrolment.identity, buffer, BUNDLE_ROOM);
+	node->client.take_poll = take_poll;
 	install(&node->client, memcpy(buffer, enrolment.bundle, enrolment.bundle_len), &enrolment.bundle_len, 0);
 	if (!node->keys.count || node->keys.epochs[0].flow.family != HOPPER_IPV4)
 		errx(EXIT_FAILURE, "%s: has no control flow over IPv4", path);

@@ -25,11 +25,28 @@ static int by_name(const void *a, const void *b)
 	return memcmp(a, b, sizeof(struct hopper_flow));
 }
 
+/* Sorts them, and adds up those of one name. Returns how many are left. */
+static u32 join_parts(struct hopper_counter *counters, u32 count)
+{
+	u32 kept = 0;
+
+	qsort(counters, count, sizeof(*counters), by_name);
+	for (u32 i = 0; i < count; i++) {
+		if (!kept || by_name(&counters[kept - 1], &counters[i])) {
+			counters[kept++] = counters[i];
+			continue;
+		}
+		counters[kept - 1].amount.packets += counters[i].amount.packets;
+		counters[kept - 1].amount.bytes += counters[i].amount.bytes;
+	}
+	return kept;
+}
+
 /* A counter that `last` lacks has changed for all we know, so a hopperd that has just started sends them all. */
 static int follow(struct hopper_reading *last, const struct hopper_meter *meter, const struct buffer *found)
 {
-	const struct hopper_counter *counters = (const void *)found->bytes;
-	struct hopper_reading next = { *meter, boot_time() - meter->began, NULL, found->len / sizeof(*counters) };
+	struct hopper_counter *counters = (void *)found->bytes;
+	struct hopper_reading next = { *meter, boot_time() - meter->began, NULL, join_parts(counters, found->len / sizeof(*counters)) };
 	bool continues = meter->mark == last->meter.mark;
 
 	next.time = MAX(next.time, continues ? last->time + 1 : 1);
@@ -46,7 +63,6 @@ static int follow(struct hopper_reading *last, const struct hopper_meter *meter,
 					   *old :
 					   (struct hopper_read_counter){ counters[i], next.time };
 	}
-	qsort(next.counters, next.count, sizeof(*next.counters), by_name);
 	free(last->counters);
 	*last = next;
 	return 0;

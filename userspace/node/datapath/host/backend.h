@@ -46,7 +46,7 @@ struct host_backend {
 	int (*load)(struct host *host, const struct buffer *bundle, const struct lease *lease,
 		    const struct buffer *heads, bool force);
 	int (*get_heads)(struct host *host, struct buffer *heads);
-	/* Appends each struct hopper_counter. One that counts nothing leaves `meter` alone. */
+	/* Appends each struct hopper_counter, perhaps in parts. One that counts nothing leaves `meter` alone. */
 	int (*get_counters)(struct host *host, struct hopper_meter *meter, struct buffer *counters);
 	/* 0 ends it. */
 	int (*bypass)(struct host *host, u32 seconds);

@@ -6,7 +6,6 @@
 #include <sys/random.h>
 #include <unistd.h>
 
-#include "meter.h"
 #include "base/failure.h"
 #include "base/tc.h"
 #include "datapath/bpf/finder.h"
@@ -22,7 +21,7 @@ struct endpoint endpoint;
 static const char *const map_names[ENDPOINT_MAPS] = {
 	"hopper_endpoint", "hopper_entries",  "hopper_inbound", "hopper_windows", "hopper_sent",
 	"hopper_requests", "hopper_cut",      "hopper_tally",	"hopper_samples", "hopper_holes",
-	"hopper_prefixes", "hopper_untagged", "hopper_crowd", "hopper_meter", "hopper_amounts",
+	"hopper_prefixes", "hopper_untagged", "hopper_crowd", "hopper_meter", "hopper_slots",
 };
 static const char *const program_names[ENDPOINT_PROGRAMS] = { "hopper_enter",  "hopper_guard",	"hopper_check",
 							      "hopper_divert", "hopper_shield", "hopper_conceal",
@@ -176,7 +175,6 @@ static int preallocate(struct bpf_object *object)
 		[MAP_WINDOWS] = CONFIG_HOPPER_BPF_ENTRIES / 4,
 		[MAP_SENT] = CONFIG_HOPPER_BPF_ENTRIES / 2,
 		[MAP_HOLES] = CONFIG_HOPPER_BPF_ENTRIES / 64,
-		[MAP_AMOUNTS] = HOPPER_MAX_COUNTERS / 2,
 	};
 
 	for (int kind = 0; kind < ENDPOINT_MAPS; kind++) {

@@ -23,7 +23,7 @@ enum endpoint_map {
 	MAP_UNMANAGED,
 	MAP_CROWD,
 	MAP_METER,
-	MAP_AMOUNTS,
+	MAP_SLOTS,
 	ENDPOINT_MAPS
 };
 
