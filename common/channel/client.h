@@ -82,7 +82,7 @@ struct hopper_transfer {
 struct hopper_client {
 	const struct hopper_client_ops *ops;
 	void *owner;
-	/* A node that counts its flows' packets sets this after the start, and is then polled. */
+	/* A node that counts its flows' packets sets this when it fills in a report, and is then polled. */
 	void (*take_poll)(struct hopper_client *client, const u8 *message, size_t len);
 	u8 *buffer;
 	size_t room;

@@ -1,5 +1,6 @@
 """Runs the plant, then attacks it. Every result is read from the nodes, and a wrong one ends the demo with status 1."""
 
+import shlex
 import socket
 import sys
 import tempfile
@@ -17,13 +18,14 @@ from hopper.frames import claim_of
 from hopper.protocol import ENCRYPTED
 from lab import ROOT, boot, load
 from lab.domain import Domain
-from lab.machine import Socket
+from lab.machine import Socket, wait_until
 
 MODBUS = f"{ROOT}/build/venv/bin/python {ROOT}/scripts/demo/modbus.py"
 BROKER_SETTINGS = b"listener 1883\nallow_anonymous true\nuser root\n"
 WRITE_REGISTER = 6
 MQTT_PORT = 1883
 TAGGED = 253
+GRANT_SECONDS = 30
 
 
 def heading(text: str) -> None:
@@ -122,7 +124,8 @@ def attack_with_recording(plant: Plant, recorded: list[bytes]) -> None:
     attack(plant, "A replay of scada's command, unchanged", wire, [command], "sluice-cell", "replay")
 
 
-def rekey_and_revoke(plant: Plant, domain: Domain) -> None:
+def rekey_and_revoke(plant: Plant, domain: Domain) -> int:
+    """Returns how many readings were sent meanwhile."""
     machine = plant.nodes["scada"].machine
     sink = plant.nodes["scada"].socket(ADDRESSES["scada"], port=5683)
     source = plant.nodes["level-sensor"].socket(ADDRESSES["level-sensor"])
@@ -142,6 +145,37 @@ def rekey_and_revoke(plant: Plant, domain: Domain) -> None:
     wire = plant.nodes["printer"].tap("eth0")
     plant.fleet.kill("printer")  # or its vain calls to the controller would be counted too
     attack(plant, "The printer uses the flow that it had", wire, [frame], "historian", "unknown_epoch")
+    return sent
+
+
+def show_flows(domain: Domain, readings: int) -> None:
+    table = domain.run("flows")
+    print(textwrap.indent(table, "  "), flush=True)
+    (words,) = (line.split() for line in table.splitlines() if "telemetry" in line)
+    counted = int(words[words.index("telemetry") + 1].replace(",", ""))
+    report("The readings of step 6, as the nodes have counted them", counted, readings, f"{counted} of {readings}")
+
+
+def let_a_vendor_in(plant: Plant, domain: Domain) -> None:
+    def connects() -> bool:
+        client = plant.nodes["historian"].socket(ADDRESSES["historian"], socket.SOCK_STREAM)
+        try:
+            client.connect((ADDRESSES["sluice-plc"], 502))
+        except (ConnectionRefusedError, TimeoutError):
+            return False
+        finally:
+            client.close()
+        return True
+
+    report("Before: historian connects to the PLC", connects(), False, "refused")
+    command = "grant", "historian", "sluice-plc", "modbus", "--for", f"{GRANT_SECONDS}s", "--reason", "vendor's visit"
+    asked = time.monotonic()
+    print(textwrap.indent(f"hopper {shlex.join(command)}\n{domain.run(*command, '--wait')}", "  "), flush=True)
+    report("Meanwhile: historian connects to the PLC", connects(), True, "connected")
+    has_ended = wait_until(lambda: not connects(), 3 * GRANT_SECONDS)
+    lasted = time.monotonic() - asked
+    outcome = f"refused again, {lasted:.0f} s after the command"
+    report("The grant runs out by itself", (has_ended, lasted >= GRANT_SECONDS), (True, True), outcome)
 
 
 def main() -> None:
@@ -168,12 +202,16 @@ def main() -> None:
         attack_with_recording(plant, recorded)
 
         heading("6. The operator rekeys, and revokes the printer, while readings flow")
-        rekey_and_revoke(plant, domain)
+        readings = rekey_and_revoke(plant, domain)
         heading("7. Production goes on")
         gate = plant.nodes["scada"].run(f"{MODBUS} {ADDRESSES['sluice-plc']} 35").strip()
         report("Modbus/TCP: scada closes the sluice to 35 %", gate, "35", f"the PLC reads back {gate}")
         heading("8. hopper status")
         print(textwrap.indent(domain.run("status"), "  "))
+        heading("9. hopper flows")
+        show_flows(domain, readings)
+        heading("10. A vendor needs the PLC for a moment, from the historian")
+        let_a_vendor_in(plant, domain)
     print(f"Done in {time.monotonic() - started:.0f} s.")
 
 

@@ -61,11 +61,27 @@ static const char *install(struct hopper_client *client, u8 *bundle, size_t *len
 	return NULL;
 }
 
+static void take_poll(struct hopper_client *client, const u8 *message, size_t len)
+{
+	struct daemon *daemon = client->owner;
+	u8 datagram[HOPPER_MAX_DATAGRAM];
+	struct hopper_poll poll;
+
+	if (len < HOPPER_POLL_LEN)
+		return;
+	poll = hopper_read_poll(message);
+	daemon_watch_counting(daemon);
+	len = readings_answer(&daemon->readings, &poll, datagram + HOPPER_MESSAGE_AT);
+	if (len)
+		hopper_client_send(client, datagram, len);
+}
+
 static void fill_report(struct hopper_client *client, struct hopper_report *report)
 {
 	struct daemon *daemon = client->owner;
 	struct hopper_records settings = daemon_settings(daemon);
 
+	client->take_poll = hopper_is_host(&daemon->summary) || daemon->summary.is_delegate ? take_poll : NULL;
 	alarms_collect(&daemon->alarms);
 	report->summary = &daemon->summary;
 	report->counters = daemon->alarms.counters;
@@ -80,21 +96,6 @@ static void fill_report(struct hopper_client *client, struct hopper_report *repo
 	report->on_trial = daemon->trial_end;
 	report->note = hopper_records_next(&settings, HOPPER_RECORD_NOTE);
 	report->note_len = report->note ? hopper_record_len(report->note) : 0;
-}
-
-static void take_poll(struct hopper_client *client, const u8 *message, size_t len)
-{
-	struct daemon *daemon = client->owner;
-	u8 datagram[HOPPER_MAX_DATAGRAM];
-	struct hopper_poll poll;
-
-	if (len < HOPPER_POLL_LEN)
-		return;
-	poll = hopper_read_poll(message);
-	daemon_watch_counting(daemon);
-	len = readings_answer(&daemon->readings, &poll, datagram + HOPPER_MESSAGE_AT);
-	if (len)
-		hopper_client_send(client, datagram, len);
 }
 
 static const struct hopper_client_ops ops = { send_datagram, store_key, install, fill_report };
@@ -115,7 +116,6 @@ void follow_identity(struct daemon *daemon)
 	if (found && !daemon->enrolled) {
 		hopper_client_start(&daemon->client, &ops, daemon, &identity, daemon->incoming.bytes,
 				    HOPPER_BUNDLE_MAX);
-		daemon->client.take_poll = take_poll;
 		daemon->enrolled = true;
 		daemon->last_contact = boot_time();
 		warnx("following the controller as installation %u of \"%s\"", identity.number, daemon->summary.node);

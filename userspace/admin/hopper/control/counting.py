@@ -1,5 +1,7 @@
 """Takes a node's counters into its ledger. They only ever rise, so to take one twice changes nothing."""
 
+from functools import cached_property
+
 from hopper.control.messages import Counts
 from hopper.domain import Domain
 from hopper.policy import channels
@@ -21,7 +23,11 @@ class Claims:
     """Which counters a node can have in one state of the domain."""
 
     def __init__(self, domain: Domain) -> None:
-        self.domain, self._stand_ins = domain, counters.stand_ins(domain)
+        self.domain = domain
+
+    @cached_property
+    def _stand_ins(self) -> dict[bytes, bytes]:
+        return counters.stand_ins(self.domain)
 
     def allows(self, node: str, name: bytes) -> bool:
         flow, way = counters.read_name(name)

@@ -76,6 +76,7 @@ class Fleet:
     def follow(self, issuer: Issuer) -> None:
         """Takes up another state of the domain. Receivers of revoked flows come first."""
         self._issuer = issuer
+        self.poller.follow(issuer.domain)
         for peer in sorted(self.peers.values(), key=lambda peer: not issuer.refuses_something(peer.node)):
             self._recount(peer)
             peer.rests_until = 0
@@ -83,7 +84,7 @@ class Fleet:
 
     def hear(self, peer: Peer, message: Report | Fetch | Counts, now: float) -> None:
         if isinstance(message, Counts):
-            return self.poller.hear_counts(peer, message, self.domain, now)
+            return self.poller.hear_counts(peer, message, now)
         if peer.association is not peer.line.association:
             peer.association, peer.offer, peer.transfers, peer.rests_until = peer.line.association, None, 0, 0
         peer.last_contact, peer.tries = self._clock.stamp(), 0

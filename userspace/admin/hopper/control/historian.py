@@ -18,6 +18,11 @@ _ROWS_AT_ONCE = 2000
 _KEPT_SECONDS = 400 * 86400
 
 
+def _has_same_flows(old: Domain, new: Domain) -> bool:
+    """As after a step of a rekey."""
+    return old.grants is new.grants and old.profiles is new.profiles and old.revoked_nodes == new.revoked_nodes
+
+
 class Historian:
     def __init__(self, board: Board) -> None:
         self._board = board
@@ -38,8 +43,9 @@ class Historian:
         domain, old = fleet.domain, self._followed
         if fleet.is_busy or domain.recovery:
             return
-        if not old or domain.grants is not old.grants or domain.revoked_nodes != old.revoked_nodes:
-            self._followed, self._job = domain, self._follow(domain, now)
+        if not old or (domain is not old and not _has_same_flows(old, domain)):
+            self._job = self._follow(domain, now)
+        self._followed = domain
         end = time.monotonic() + _SLICE_SECONDS
         for _ in self._job:
             if time.monotonic() > end:

@@ -57,6 +57,9 @@ class Poller:
         self._numbers = itertools.count()
         self._load, self._free_at = 0, -math.inf
 
+    def follow(self, domain: Domain) -> None:
+        self._claims = counting.Claims(domain)
+
     def hear_report(self, peer: Peer, now: float) -> None:
         if not (peer.report and peer.report.takes_polls):
             return
@@ -66,14 +69,12 @@ class Poller:
             turn.tries = 0
             self._plan(peer, turn, now)
 
-    def hear_counts(self, peer: Peer, counts: Counts, domain: Domain, now: float) -> None:
+    def hear_counts(self, peer: Peer, counts: Counts, now: float) -> None:
         """Only the answer to the last poll is taken, so that the parts of a reading follow each other."""
         turn = self._turns.get(peer)
-        if not turn or counts.number != turn.awaited or peer.node not in domain.nodes:
+        if not turn or counts.number != turn.awaited or peer.node not in self._claims.domain.nodes:
             return
         turn.awaited, turn.tries, turn.parts = None, 0, turn.parts + 1
-        if domain is not self._claims.domain:
-            self._claims = counting.Claims(domain)
         if counts.mark:
             self._take(turn, counts)
         if counts.mark and counts.next_place and turn.parts < _MAX_PARTS:
