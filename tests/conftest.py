@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from lab import boot
+from lab import boot, postgres
 from support import B4, SEALED, SERIES, Router, epoch, kernels
 from support.priorities import competing
 from support.topology import Cell, Wire
@@ -43,6 +43,25 @@ def pytest_runtest_setup(item):
 def session_stack():
     with contextlib.ExitStack() as stack:
         yield stack
+
+
+@pytest.fixture(scope="session")
+def needs_postgres():
+    if not postgres.PROGRAMS:
+        pytest.skip("needs Debian's postgresql, which `make test` installs")
+
+
+@pytest.fixture(scope="session")
+def database_server(needs_postgres, session_stack):
+    server = session_stack.enter_context(postgres.cluster())
+    server.start()
+    return server
+
+
+@pytest.fixture
+def state_key(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOPPER_STATE_KEY", str(tmp_path / "state.key"))
+    return tmp_path / "state.key"
 
 
 @pytest.fixture(scope="session")

@@ -15,6 +15,7 @@ from lab.machine import Node
 class Domain:
     def __init__(self, folder: Path, policy: str) -> None:
         self._folder, self.state = folder, folder / "state"
+        self.place = "state"
         self._home: Node | None = None
         self.report = self.apply(policy)
 
@@ -24,12 +25,16 @@ class Domain:
             node.write(f"/var/lib/domain/{file.name}", file.read_bytes())
         self._home, self.state = node, Path("/var/lib/domain")
 
+    def move_to_database(self, url: str) -> None:
+        self.run("move", "--to", url)
+        self.place = url
+
     def run(self, *arguments: str) -> str:
         if self._home:
             return self._home.run(shlex.join(["hopper", *arguments, "--state", str(self.state)]))
         output, errors = io.StringIO(), io.StringIO()
         with contextlib.chdir(self._folder), contextlib.redirect_stdout(output), contextlib.redirect_stderr(errors):
-            status = main([*arguments, "--state", "state"])
+            status = main([*arguments, "--state", self.place])
         if status:
             raise RuntimeError(errors.getvalue())
         return output.getvalue()

@@ -1,4 +1,6 @@
 import json
+import secrets
+import shutil
 import time
 from contextlib import closing
 from functools import partial
@@ -10,13 +12,41 @@ from hopper.bundle import decode
 from hopper.cli import main
 from hopper.control.alarms import Alarms
 from hopper.control.messages import Drop
-from hopper.state import state_at
+from hopper.state import places, state_at
 from hopper.state.reports import Heard
+from hopper.state.sqlite.directory import Directory
+
+FILES, TABLES = ("state.db", "changes.log"), ("hopper_head", "hopper_parts", "hopper_log")
 
 
 class Operator:
     def __init__(self, capsys):
-        self.capsys = capsys
+        self.capsys, self.server, self.database = capsys, None, None
+
+    def snapshot(self):
+        """Equal while nothing is written."""
+        if not self.database:
+            return tuple(Path("state", name).read_bytes() for name in FILES)
+        return tuple(self.server.ask(self.database, f"SELECT * FROM {table} ORDER BY 1") for table in TABLES)
+
+    def roll_back(self, snapshot):
+        """Under any connection that is open."""
+        if not self.database:
+            return [Path("state", name).write_bytes(data) for name, data in zip(FILES, snapshot, strict=True)]
+        for table, rows in zip(TABLES, snapshot, strict=True):
+            self.server.ask(self.database, f"DELETE FROM {table}")
+            for row in rows:
+                self.server.ask(self.database, f"INSERT INTO {table} VALUES ({', '.join(['%s'] * len(row))})", *row)
+        # So that only what the controller and the nodes know can show it.
+        Path("state.key.seen").unlink()
+
+    def lose(self):
+        """The state goes, and its log stays as lost/changes.log."""
+        if not self.database:
+            return shutil.move("state", "lost")
+        Path("lost").mkdir()
+        self.run("log --state state -o lost/changes.log")
+        self.database = self.server.create()
 
     def run(self, command, status=0):
         assert main(command.split()) == status
@@ -92,11 +122,27 @@ class Site:
         return [one["cause"] for one in self.why(*arguments)["findings"]]
 
 
+def pytest_generate_tests(metafunc):
+    marker = metafunc.definition.get_closest_marker("stores")
+    if marker and "operator" in metafunc.fixturenames:
+        metafunc.parametrize("operator", marker.args, indirect=True)
+
+
 @pytest.fixture
-def operator(tmp_path, monkeypatch, capsys):
-    """Runs `hopper` in an empty folder."""
+def operator(request, tmp_path, monkeypatch, capsys):
+    """Runs `hopper` in an empty folder. For a test of that store, the state `state` is a database."""
     monkeypatch.chdir(tmp_path)
-    return Operator(capsys)
+    operator = Operator(capsys)
+    if getattr(request, "param", None) == "postgresql":
+        server = operator.server = request.getfixturevalue("database_server")
+        request.getfixturevalue("state_key").write_text(secrets.token_hex(32))
+        operator.database = server.create()
+
+        def place(path):
+            return state_at(server.url(operator.database)) if path == Path("state") else Directory(path)
+
+        monkeypatch.setattr(places, "Directory", place)
+    return operator
 
 
 @pytest.fixture

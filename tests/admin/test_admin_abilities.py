@@ -29,6 +29,8 @@ LIMITING = OLD.replace("10.0.1.1}", "10.0.1.1, replay: limit}")
 NODES = "admin", "core", "plc"
 AES, SIPHASH = "aes-sha256", "siphash-chacha20"
 
+pytestmark = pytest.mark.stores("sqlite", "postgresql")
+
 
 def abilities(suites=0b1110, last_type=29):
     return record(9, struct.pack(">BQ", suites, (1 << last_type + 1) - 2) + b"0.2.0")
@@ -139,6 +141,7 @@ def test_an_upgrade_opens_the_way(operator, nodes):
     assert nodes.suites() == ["siphash-chacha20"]
 
 
+@pytest.mark.stores("sqlite")
 def test_what_the_first_release_enrolled_counts_as_that_release(operator, enrolled):
     operator.json("spare plc")
     as_the_first_release_left_it()
@@ -275,6 +278,7 @@ def test_a_backup_from_before_the_upgrade_takes_the_policy_that_was_in_force(ope
     nodes.say = dict.fromkeys(NODES, abilities())
     nodes.rounds(1)
     operator.apply(SEALED)
-    operator.run("restore backup --log state/changes.log --passphrase-file phrase --state new")
+    operator.run("log -o log --state state")
+    operator.run("restore backup --log log --passphrase-file phrase --state new")
     assert "siphash-chacha20" in operator.run("apply p.yaml --state new").out
     assert json.loads(operator.run("status --state new --json").out)["waiting_for"] == []

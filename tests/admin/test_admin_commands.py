@@ -32,6 +32,8 @@ SNMP, SNMP_REPLY = Flow(PLC, HMI, 17, 161, 0), Flow(HMI, PLC, 17, 161, REPLY)
 WITHOUT_SNMP = POLICY[: POLICY.index("  - {from: hmi")]
 STATE = Path("state/state.db")
 
+pytestmark = pytest.mark.stores("sqlite", "postgresql")
+
 
 @pytest.fixture
 def fresh(operator):
@@ -73,6 +75,7 @@ def test_bundles_hold_the_node_s_share_only(op):
     assert host.flows == {MODBUS: flow_keys("aes-sha256", roots, MODBUS)}
 
 
+@pytest.mark.stores("sqlite")
 def test_secrets_stay_private(op):
     root = op.json("keys --reveal")["epochs"][0]["root_keys"][0]
     assert set(op.json("keys")["epochs"][0]) == {"epoch", "suite", "macs", "mac_bytes", "send", "strength"}
@@ -85,9 +88,9 @@ def test_secrets_stay_private(op):
 
 def test_an_unchanged_policy_changes_nothing(op):
     op.epochs("plc")
-    before = STATE.read_bytes(), Path("out").read_bytes()
+    before = op.snapshot(), Path("out").read_bytes()
     op.apply(POLICY)
-    assert STATE.read_bytes() == before[0]
+    assert op.snapshot() == before[0]
     result = op.apply(POLICY.replace("[tcp/502]", "TCP/502, reason: polling"))
     op.epochs("plc")
     assert (result["changed"], result["serial"]) == (False, 1)
@@ -98,13 +101,13 @@ def test_a_dry_run_writes_nothing(fresh):
     assert fresh.apply(POLICY, "--dry-run")["strength"]["basis"] == "expected"
     assert not Path("state").exists()
     fresh.apply(POLICY)
-    before = STATE.read_bytes()
+    before = fresh.snapshot()
     assert fresh.apply(WITHOUT_SNMP, "--dry-run")["changes"] == [
         {"action": "remove", "kind": "flow", "name": "hmi -> plc", "detail": "udp/161"},
         {"action": "remove", "kind": "flow", "name": "plc -> hmi", "detail": "udp/161 reply"},
     ]
     assert "would start a rekey" in fresh.run("apply p.yaml --state state --dry-run").out
-    assert STATE.read_bytes() == before
+    assert fresh.snapshot() == before
 
 
 def test_additions_need_no_rekey(op):
@@ -132,6 +135,7 @@ def test_what_starts_a_rekey(op, text, reason):
     assert reason in result["rekey_started"] and result["rekey"] == {"step": "learn", "queued": False}
 
 
+@pytest.mark.stores("sqlite")
 def test_the_three_steps(op):
     old_roots = [bytes.fromhex(key) for key in op.json("keys --reveal")["epochs"][0]["root_keys"]]
     assert all(root in STATE.read_bytes() for root in old_roots)
@@ -258,6 +262,7 @@ def test_the_command_line_does_not_import_scapy():
         ("bundle plc --state state -o state/state.db", "belongs to the domain's state"),
     ],
 )
+@pytest.mark.stores("sqlite")
 def test_refusals(op, command, message):
     Path("other.yaml").write_text(POLICY.replace("plant", "other"))
     Path("shared/other").mkdir(parents=True)
@@ -278,6 +283,7 @@ def test_refusals(op, command, message):
         ("DROP TABLE grants", "damaged"),
     ],
 )
+@pytest.mark.stores("sqlite")
 def test_unusable_state(op, statement, message):
     with closing(sqlite3.connect(STATE, isolation_level=None)) as database:
         database.execute(statement)
@@ -285,6 +291,7 @@ def test_unusable_state(op, statement, message):
         assert message in op.run(f"{command} --state state", 1).err
 
 
+@pytest.mark.stores("sqlite")
 def test_a_truncated_state(op):
     STATE.write_bytes(STATE.read_bytes()[:5000])
     answer = json.loads(op.run("apply p.yaml --state state --json", 1).out)

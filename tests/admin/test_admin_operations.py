@@ -1,6 +1,5 @@
 """Enrolling, revoking, trials, the log and backups, as the state sees them."""
 
-import shutil
 from pathlib import Path
 from unittest.mock import Mock
 
@@ -30,6 +29,8 @@ flows:
 """
 MORE = POLICY + "  - {from: hmi, to: plc, services: [udp/any], reply: false}\n"
 SECRET = "--passphrase-file passphrase"
+
+pytestmark = pytest.mark.stores("sqlite", "postgresql")
 
 
 @pytest.fixture
@@ -142,6 +143,7 @@ def test_an_expired_flow_grants_nothing_and_warns(op):
     assert op.epochs("hmi")[0].flows == {}
 
 
+@pytest.mark.stores("sqlite")
 def test_the_log_only_grows_holds_no_key_and_survives_a_torn_line(op):
     log = Path("state/changes.log")
     log.write_bytes(before := log.read_bytes() + b'{"format": 1, "ti')
@@ -151,15 +153,11 @@ def test_the_log_only_grows_holds_no_key_and_survives_a_torn_line(op):
     assert op.json("keys --reveal")["epochs"][0]["root_keys"][0] not in log.read_text()
 
 
-def lose():
-    shutil.move("state", "lost")
-
-
 def test_an_up_to_date_backup_keeps_its_keys(op):
     before = op.json("keys --reveal")["epochs"]
     op.json(f"backup -o backup {SECRET}")
     assert bytes.fromhex(before[0]["root_keys"][0]) not in Path("backup").read_bytes()
-    lose()
+    op.lose()
     assert op.json(f"restore backup {SECRET}")["waiting_for"]
     assert "issues nothing" in op.run("bundle plc -o out --state state", 1).err
     assert op.json("restore --log lost/changes.log")["waiting_for"] == []
@@ -175,7 +173,7 @@ def test_a_restore_revives_nothing_and_reuses_no_number(op):
         op.json("enrol hmi")
     op.json("spare plc")
     last = op.apply(POLICY)
-    lose()
+    op.lose()
     assert len(op.json(f"restore backup --log lost/changes.log {SECRET}")["waiting_for"]) == 1
     result = op.apply(POLICY)
     assert result["serial"] > last["serial"] and op.epochs("plc")[0].number > 2
@@ -184,6 +182,7 @@ def test_a_restore_revives_nothing_and_reuses_no_number(op):
     assert Enrolment.decode(Path("file").read_bytes()).number > 1
 
 
+@pytest.mark.stores("sqlite")
 def test_untag_spares_the_state(op):
     Path("empty.pcap").write_bytes(pcap_header())
     assert "belongs to the domain's state" in op.run("untag empty.pcap -o state/state.db", 1).err
@@ -204,7 +203,7 @@ def test_the_end_of_input_at_the_passphrase_is_a_refusal(op, monkeypatch):
 def test_a_backup_taken_on_trial_comes_back_without_it(op):
     op.apply(MORE, "--confirm-within 1h")
     op.json(f"backup -o backup {SECRET}")
-    lose()
+    op.lose()
     assert op.json(f"restore backup --log lost/changes.log {SECRET}")["waiting_for"] == []
     assert [epoch.flows for epoch in op.epochs("hmi")] in ([{}], [{}, {}])
 
@@ -228,11 +227,13 @@ def test_a_backup_taken_on_trial_comes_back_without_it(op):
     ],
 )
 def test_refusals_change_nothing(op, command, message):
+    if op.database and "state/" in command:
+        pytest.skip("a database has no files to overwrite")
     Path("short").write_text("short")
     Path("empty.pcap").write_bytes(pcap_header())
-    before = Path("state/state.db").read_bytes(), Path("state/changes.log").read_bytes()
+    before = op.snapshot()
     assert message in op.run(f"{command} --state state", 1).err
-    assert (Path("state/state.db").read_bytes(), Path("state/changes.log").read_bytes()) == before
+    assert op.snapshot() == before
 
 
 @pytest.mark.parametrize(

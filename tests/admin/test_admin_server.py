@@ -6,10 +6,9 @@ import struct
 import pytest
 
 from hopper.bundle import pack_flow
-from hopper.control import metrics, server
+from hopper.control import server
 from hopper.protocol import ENCRYPTED, VERDICTS, Flow
-from hopper.state import state_at
-from support.offline_controller import record, running
+from support.offline_controller import collected, record, running
 
 POLICY = """\
 version: 1
@@ -25,6 +24,8 @@ flows: {from: relay, to: trip, services: goose}
 """
 ENFORCING = POLICY.replace("observe", "enforce")
 NODES = ("admin", "scada", "relay")
+
+pytestmark = pytest.mark.stores("sqlite", "postgresql")
 
 
 @pytest.fixture
@@ -118,6 +119,6 @@ def test_a_bad_seal_raises_an_alarm_and_shows_in_status_metrics_and_why(operator
     assert alarm.startswith("alarm: bad_seal at scada on eth0: 5 packets") and alarm.endswith("goose encrypted")
     dropped = {row["node"]: row["dropped"] for row in operator.json("status")["nodes"]}
     assert dropped["scada"] == {"bad_seal": 5} and "bad_seal" not in dropped["relay"]
-    samples = [sample for family in metrics._Collector(state_at("state")).collect() for sample in family.samples]
+    samples = [sample for family in collected() for sample in family.samples]
     assert [one.value for one in samples if one.labels == {"node": "scada", "reason": "bad_seal"}] == [5]
     assert operator.json("why relay trip goose")["findings"][0]["cause"] == "changed_payload"

@@ -1,6 +1,6 @@
 """When flows end, and what the controller makes of its clock and of a state that has gone back."""
 
-import shutil
+import re
 import struct
 import time
 from datetime import UTC, datetime
@@ -33,6 +33,8 @@ flows:
 START = int(time.time())
 LINUX = record(10, struct.pack(">IIIHHB", 64 << 20, 0, 0, 0, 0, 0))
 FIRMWARE = record(10, struct.pack(">IIIHHB", 0, 8192, 0, 4, 6, 16))
+
+pytestmark = pytest.mark.stores("sqlite", "postgresql")
 
 
 def flow(services, days=None):
@@ -125,7 +127,7 @@ def test_a_clock_that_is_behind_the_state_revives_nothing_and_is_named(operator,
         operator.json("undo")
         controller.tick()
         assert not has_flow(controller) and "the clock is 40d behind the state" in said()
-        assert "40d behind the state" in operator.apply(POLICY + flow("udp/7", 30))["warnings"][0]
+        assert re.search("(40d|39d23h) behind the state", operator.apply(POLICY + flow("udp/7", 30))["warnings"][0])
         controller.tick()
         assert has_flow(controller)
 
@@ -150,15 +152,18 @@ def test_after_a_reboot_a_trial_has_used_at_least_the_uptime(monkeypatch):
     assert clock.Reading("another boot", 9000, time.time() - 3600).elapsed() >= 3600
 
 
+def test_on_another_machine_a_trial_goes_by_the_time_of_day():
+    assert 59 < clock.Reading("another boot", 1, time.time() - 60, "another machine").elapsed() < 600
+
+
 @pytest.mark.parametrize("own_changes", [[], ["rekey --step"] * 9, ["replace admin -o file"] + ["rekey --step"] * 9])
 def test_a_state_that_went_back_and_on_by_itself_still_learns_of_a_revocation(operator, monkeypatch, own_changes):
     operator.apply(POLICY)
     operator.json("enrol --all -o files")
-    shutil.copytree("state", "snapshot")
+    snapshot = operator.snapshot()
     operator.json("revoke relay")
     held = operator.bundle("scada").note
-    shutil.rmtree("state")
-    shutil.move("snapshot", "state")
+    operator.roll_back(snapshot)
     for change in own_changes:
         operator.json(change)
     with running(monkeypatch) as controller:
@@ -174,12 +179,12 @@ def test_a_state_that_is_overwritten_under_the_controller_catches_up(operator, m
     operator.apply(POLICY)
     operator.json("enrol --all -o files")
     operator.apply(POLICY.replace("22", "23"), "--confirm-within 1h")
-    shutil.copy("state/state.db", "snapshot")
+    snapshot = operator.snapshot()
     with running(monkeypatch) as controller:
         operator.json(outcome)
         operator.json("revoke relay")
         controller.tick()
-        shutil.copyfile("snapshot", "state/state.db")
+        operator.roll_back(snapshot)
         for _ in range(3):
             controller.rounds(1, ["admin", "scada"])
     assert state_at("state").read().revoked_nodes == ["relay"] and not operator.json("status")["trial"]

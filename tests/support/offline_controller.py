@@ -6,11 +6,17 @@ from contextlib import ExitStack, contextmanager
 from unittest.mock import Mock
 
 from hopper.control import server
+from hopper.control.metrics import Collector, Health
 from hopper.state import state_at
 
 
 def record(kind, value):
     return struct.pack(">HH", kind, len(value)) + value
+
+
+def collected():
+    """The metrics of a leader."""
+    return list(Collector(state_at("state"), lambda: Health("plant", True, True, True)).collect())
 
 
 class Controller:

@@ -7,12 +7,10 @@ import pytest
 from scapy.layers.inet import IP, TCP
 from scapy.layers.l2 import Ether
 
-from hopper.control.metrics import _Collector
 from hopper.protocol import ENCRYPTED
-from hopper.state import state_at
 from hopper.traffic import capture
 from support import SEALED, tagged
-from support.offline_controller import running
+from support.offline_controller import collected, running
 
 UNTAGGED = [
     {"from": "scada-a", "to": "ups", "services": "udp/161"},
@@ -114,7 +112,7 @@ def test_revoking_the_last_half_ends_the_floating_address(operator, plant):
 
 def test_the_metrics_count_what_is_looser(operator, plant):
     operator.apply(plant)
-    values = {one.name: one.samples[0].value for one in _Collector(state_at("state")).collect() if one.samples}
+    values = {one.name: one.samples[0].value for one in collected() if one.samples}
     assert (values["hopper_controller_unmanaged_hosts"], values["hopper_controller_networks"]) == (1, 3)
 
 

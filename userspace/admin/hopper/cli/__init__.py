@@ -21,11 +21,11 @@ def _run(options: dict[str, Any]) -> int:
     handler = getattr(importlib.import_module(f"hopper.cli.commands.{module}"), name)
     if "as_json" in inspect.signature(handler).parameters:
         options["as_json"] = as_json
-    if options.get("state"):
-        options["state"] = importlib.import_module("hopper.state").state_at(options["state"])
     if name == "controller":
         gc.enable()
     try:
+        if options.get("state") is not None:
+            options["state"] = importlib.import_module("hopper.state").state_at(options["state"])
         result = handler(**options)
     except HopperError as error:
         print(error, file=sys.stderr)

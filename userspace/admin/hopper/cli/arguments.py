@@ -62,7 +62,7 @@ _GATEWAY = _repeated("--gateway", "[PREFIX=]NAME[:PORT]", "the delegate that new
 _FORCE = _flag("--force", "replace the file of -o if it exists")
 _PASSPHRASE = _option("--passphrase-file", metavar="FILE", type=Path, help="read it from this file's first line")
 _METRICS = _option(
-    "--metrics", metavar="ADDRESS:PORT", help="where to serve Prometheus metrics (127.0.0.1:9254), or 'off'"
+    "--metrics", metavar="ADDRESS:PORT", help="where to serve metrics and health checks (127.0.0.1:9254), or 'off'"
 )
 
 # For each command: its module, its purpose and its options.
@@ -109,7 +109,16 @@ COMMANDS: dict[str, tuple[str, str, list[Option]]] = {
     ),
     "confirm": ("policy", "keep the policy that is on trial", [_STATE, _JSON, _WAIT]),
     "undo": ("policy", "go back from the policy that is on trial", [_STATE, _JSON, _WAIT]),
-    "controller": ("controller", "keep the nodes in step with the state, until stopped", [_STATE, _METRICS]),
+    "controller": (
+        "controller",
+        "keep the nodes in step with the state, until stopped",
+        [_STATE, _METRICS, _flag("--wait-for-address", "wait until this machine has the policy's address")],
+    ),
+    "move": (
+        "moving",
+        "carry the domain to another directory or database, and leave the old one unable to issue",
+        [_STATE, _option("--to", metavar="PLACE", required=True, help="a directory or a PostgreSQL URL"), _JSON],
+    ),
     "enrol": (
         "nodes",
         "write the file with which a node reaches the controller",
@@ -205,7 +214,11 @@ COMMANDS: dict[str, tuple[str, str, list[Option]]] = {
         "show the live epochs and their strength",
         [_STATE, _JSON, _flag("--reveal", "also print the root keys and who holds which")],
     ),
-    "log": ("status", "show every change to the domain", [_STATE, _JSON]),
+    "log": (
+        "status",
+        "show every change to the domain",
+        [_STATE, _JSON, _output("write a copy for 'hopper restore --log'")],
+    ),
     "backup": (
         "backup",
         "write the state to an encrypted file",
@@ -213,7 +226,7 @@ COMMANDS: dict[str, tuple[str, str, list[Option]]] = {
     ),
     "restore": (
         "backup",
-        "make a state directory from a backup",
+        "make a state from a backup",
         [
             _option(
                 "file", metavar="BACKUP", type=Path, nargs="?", help="leave it out for a state that is catching up"

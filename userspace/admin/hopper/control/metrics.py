@@ -1,27 +1,26 @@
 """The controller's Prometheus metrics. A scrape reads what `hopper status` reads, and none of the loop's memory."""
 
-import ipaddress
-import socket
-import syslog
-import threading
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
-from http.server import HTTPServer
-from typing import Any
+from typing import Any, NamedTuple
 
-from prometheus_client import CollectorRegistry, MetricsHandler
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, InfoMetricFamily, Metric
 
 from hopper import __version__
 from hopper.domain import describe
 from hopper.state import State
 from hopper.state.survey import STATES, Row, survey
-from hopper.util.errors import HopperError
 
-DEFAULT = "127.0.0.1:9254"
 _PREFIX = "hopper_controller_"
-_CLIENT_SECONDS = 5
+
+
+class Health(NamedTuple):
+    """A controller `serves` the nodes while it `leads`, and from memory while it has lost its database."""
+
+    domain: str
+    leads: bool
+    serves: bool
+    has_database: bool
 
 
 def _family(name: str, purpose: str, samples: Mapping[Any, float], *labels: str) -> Metric:
@@ -32,18 +31,26 @@ def _family(name: str, purpose: str, samples: Mapping[Any, float], *labels: str)
     return family
 
 
-class _Collector:
-    def __init__(self, state: State) -> None:
-        self._state = state
+class Collector:
+    def __init__(self, state: State, health: Callable[[], Health]) -> None:
+        self._state, self._health = state, health
 
     def collect(self) -> Iterator[Metric]:
+        """Only the leader speaks for the domain, so that sums over controllers are right."""
+        health = self._health()
+        yield InfoMetricFamily(
+            _PREFIX + "build", "The release and the domain.", {"version": __version__, "domain": health.domain}
+        )
+        yield _family("leader", "1 on the controller that serves the nodes, 0 on a standby.", {(): health.serves})
+        yield _family("database_up", "0 while its database cannot be reached.", {(): health.has_database})
+        if health.leads and health.has_database:
+            yield from self._of_domain()
+
+    def _of_domain(self) -> Iterator[Metric]:
         with self._state.transaction() as opened:
             domain, heard = opened.outline(), self._state.reports()
             rows = survey(opened, domain, heard)
         states = Counter(row.state for row in rows if not row.spare)
-        yield InfoMetricFamily(
-            _PREFIX + "build", "The release and the domain.", {"version": __version__, "domain": domain.name}
-        )
         for name, purpose, value in (
             ("serial", "The domain's serial.", domain.serial),
             ("epoch", "The data epoch that senders use.", domain.sending),
@@ -79,67 +86,3 @@ def _of_nodes(rows: list[Row]) -> Iterator[Metric]:
     yield each("passed_packets_total", "Packets that passed every check.", lambda row: row.passed)
     yield by("reason", "dropped_packets_total", "Packets that it dropped.", lambda row: row.dropped)
     yield by("reason", "would_drop_packets_total", "Packets that a stage or bypass spared.", lambda row: row.would_drop)
-
-
-class _Handler(MetricsHandler):
-    timeout = _CLIENT_SECONDS
-
-    def do_GET(self) -> None:
-        if self.path.partition("?")[0] != "/metrics":
-            return self.send_error(404, "see /metrics")
-        try:
-            super().do_GET()
-        except HopperError as error:
-            self.send_error(503, explain=str(error))
-
-
-class _Server(HTTPServer):
-    """One scrape at a time, so that no number of them takes much from the controller."""
-
-    def __init__(self, address: tuple[str, int], state: State) -> None:
-        registry = CollectorRegistry()
-        registry.register(_Collector(state))
-        self.address_family = socket.AF_INET6 if ":" in address[0] else socket.AF_INET
-        super().__init__(address, _Handler.factory(registry))
-
-    def server_bind(self) -> None:
-        """HTTPServer's own asks the DNS for its name, which a plant may never answer."""
-        self.socket.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        self.socket.bind(self.server_address)
-
-    def handle_error(self, request: Any, client_address: Any) -> None:
-        """A scraper that hangs up is not worth a traceback."""
-
-
-def _address(text: str) -> tuple[str, int]:
-    host, _, port = text.rpartition(":")
-    try:
-        if port.isdecimal() and 0 < int(port) <= 0xFFFF:
-            return str(ipaddress.ip_address(host.strip("[]"))), int(port)
-    except ValueError:
-        pass
-    raise HopperError(f"--metrics is {text!r}; write it like {DEFAULT} or [::1]:9254, or 'off'")
-
-
-@contextmanager
-def serving(state: State, place: str | None, say: Callable[[str, int], None]) -> Iterator[None]:
-    """Only a place that was asked for must be had."""
-    server = None
-    try:
-        server = None if place == "off" else _Server(_address(place or DEFAULT), state)
-    except OSError as error:
-        problem = (
-            f"cannot serve metrics on {place or DEFAULT}: {error.strerror}; give --metrics another place, or 'off'"
-        )
-        if place:
-            raise HopperError(problem) from None
-        say(f"warning: {problem}", syslog.LOG_WARNING)
-    if not server:
-        yield
-        return
-    with server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        try:
-            yield
-        finally:
-            server.shutdown()

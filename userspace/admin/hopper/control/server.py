@@ -8,6 +8,7 @@ from collections.abc import Callable
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 from hopper.control import messages
 from hopper.control.alarms import Alarms
@@ -24,7 +25,7 @@ from hopper.domain.issuer import Issuer
 from hopper.domain.room import Needs
 from hopper.policy.stages import ENFORCE
 from hopper.state import Installation, State, recovery, updates
-from hopper.state.store import readers_of
+from hopper.state.store import BusyError, MovedError, readers_of
 from hopper.util import times
 from hopper.util.clock import BEHIND_SECONDS
 from hopper.util.errors import HopperError
@@ -44,15 +45,21 @@ def say(text: str, priority: int = syslog.LOG_INFO) -> None:
     syslog.syslog(priority, text)
 
 
+class Memory(NamedTuple):
+    """What a server leaves to the next in this process: its domain, and the keys that it has moved on."""
+
+    domain: Domain
+    unsaved: list[Installation]
+
+
 class Server:
-    def __init__(self, state: State, stack: ExitStack, before: Domain | None = None) -> None:
-        """`before` is what this process served until other files took the state's place."""
-        syslog.openlog("hopper", syslog.LOG_PID, syslog.LOG_DAEMON)
-        self.stopping = False
-        self._state, self._incarnation = state, state.incarnation()
+    def __init__(self, state: State, stack: ExitStack, before: Memory | None = None) -> None:
         self._store = stack.enter_context(closing(state.connect(write=True)))
-        stack.enter_context(state.lead())
+        if before and before.unsaved:
+            with self._store.transaction(write=True):
+                self._store.move_keys_on(before.unsaved)
         with self._store.transaction():
+            self._store.verify()
             self._issuer, self._fingerprint = Issuer(self._store.require()), self._store.fingerprint()
         self._channel = ControlChannel(Wire(self.domain.require_controller()))
         stack.callback(lambda: self._channel.wire.close())
@@ -72,7 +79,7 @@ class Server:
         self._born = self._started - abs(self._clock.now() - self.domain.epochs[-1].created)
         self._use_control_epochs()
         if before:
-            self._remember(before)
+            self._remember(before.domain)
         if (behind := self.domain.judged_at - self._clock.now()) > BEHIND_SECONDS:
             what = f"the clock is {times.describe_duration(behind)} behind the state"
             self._raise("clock", what, "set it, or if it is right, apply the policy again")
@@ -81,18 +88,22 @@ class Server:
     def domain(self) -> Domain:
         return self._issuer.domain
 
-    def stop(self, *_: object) -> None:
-        self.stopping = True
+    @property
+    def addresses(self) -> list[bytes]:
+        return self._channel.wire.addresses
 
-    def run(self) -> None:
+    def memory(self) -> Memory:
+        return Memory(self.domain, list(self._channel.unsaved.values()))
+
+    def run(self, is_over: Callable[[], bool]) -> None:
         say(f"controller of {self.domain.name} is listening, at serial {self.domain.serial}")
         next_chores = 0.0
-        while not self.stopping:
+        while True:
             now = time.monotonic()
             arrived = not self._fleet.lagging and self._reached != self.domain.serial and not self.domain.unverified
             if now >= next_chores or arrived or (self._notes and now >= self._next_try):
-                if self._state.incarnation() not in (self._incarnation, None):
-                    return say("other files have taken the state's place; reading those", syslog.LOG_WARNING)
+                if is_over():
+                    return
                 self._chores(now)
                 next_chores = time.monotonic() + _TICK
             pause = min(self._fleet.work(time.monotonic()), _TICK)
@@ -100,7 +111,6 @@ class Server:
                 for sender, datagram in self._channel.wire.receive(ready):
                     if admitted := self._channel.admit(sender, datagram, time.monotonic()):
                         self._hear(self._fleet.peers[admitted[0].installation.identifier], admitted[1])
-        self._save_installations()
 
     def _hear(self, peer: Peer, contents: bytes) -> None:
         if not (message := messages.parse(contents)):
@@ -152,9 +162,13 @@ class Server:
                         self._refresh()
                 if now >= self._next_save or self._notes or (self._changed_abilities and not self._fleet.lagging):
                     self._next_save = now + _SAVE_SECONDS
-                    self._save_installations()
+                    self.save_installations()
                 if not self._changed_abilities and (change := self._change_due(now)):
                     self._make(change)
+        except BusyError:
+            self._next_try = time.monotonic() + _TICK
+        except MovedError:
+            raise
         except HopperError as error:
             self._next_try = now + _RETRY_SECONDS
             self._complain(str(error))
@@ -335,7 +349,7 @@ class Server:
         say(f"restored, and waiting for {waits[0]}" if waits else "restored, and caught up")
         return new
 
-    def _save_installations(self) -> None:
+    def save_installations(self) -> None:
         if self._channel.unsaved or self._changed_abilities:
             with self._store.transaction(write=True):
                 self._store.move_keys_on(self._channel.unsaved.values())

@@ -24,6 +24,7 @@ from hopper.protocol import (
     UDP,
     VERSION,
     Flow,
+    address_text,
     flow_keys,
 )
 from hopper.suites import SUITES
@@ -178,6 +179,17 @@ def _udp(flow: Flow, datagram: bytes) -> bytes:
     # Sixteen-bit words sum to the same as the number that they spell, modulo 0xffff.
     total = int.from_bytes(flow.sender + flow.receiver + datagram + bytes(size % 2)) + UDP + 2 * (size + flow.port)
     return _UDP.pack(flow.port, flow.port, size, 0xFFFF - total % 0xFFFF) + datagram
+
+
+def can_listen(addresses: list[bytes]) -> bool:
+    """Whether this machine has them all."""
+    try:
+        for address in addresses:
+            with socket.socket(socket.AF_INET if len(address) == 4 else socket.AF_INET6, socket.SOCK_DGRAM) as one:
+                one.bind((address_text(address), 0))
+    except OSError:
+        return False
+    return True
 
 
 def _open(address: bytes) -> socket.socket:

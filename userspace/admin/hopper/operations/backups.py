@@ -38,7 +38,9 @@ def restore(
             raise HopperError(f"{state}: this state is not catching up; to restore, give a backup and a new directory")
         if log:
             domain = _read_log(opened, domain, log, [str(entry.get("note")) for entry in entries])
-            state.adopt_log(log)
+            # A restored state that has no log yet goes on with the one that it caught up from.
+            if not any(opened.log()):
+                opened.replace_log(entries)
         waits = recovery.obstacles(domain)
         domain = recovery.finish(domain) if finish or not waits else domain
         return opened.save(old, domain, "restore" if file else "catch up", waits), waits

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from hopper.domain import Domain, abilities
 from hopper.domain.encryption import Gap, Readiness
 from hopper.domain.staging import awaited
-from hopper.state import State
+from hopper.state import State, reports
 from hopper.state.reports import Reports
 from hopper.state.survey import CURRENT, SILENT, UNHEARD, UPDATING, Row, survey
 from hopper.util import prose, times
@@ -36,13 +36,13 @@ def observe(state: State, wait: float | None) -> Status:
         # Whom the stages wait for depends on the flows, and so does what is not encrypted or not tagged.
         may_have_gaps = domain.settings.parameters.sealed and not Readiness.of_domain(domain).complete
         domain = opened.require() if domain.rollout.moving or may_have_gaps or domain.unmanaged else domain
-        rows = survey(opened, domain, reports := state.reports())
+        rows = survey(opened, domain, heard := state.reports())
     for row in rows:
         # The state assumes the oldest release until it hears better, and that is nothing to show.
         if row.state == UNHEARD:
             row.release = row.suites = row.records = None
     late = sorted(awaited(domain) - {row.node for row in rows if row.state == CURRENT and not row.spare})
-    return Status(domain, rows, late, Readiness.of_domain(domain).gaps(domain.encrypted), state.has_leader(), reports)
+    return Status(domain, rows, late, Readiness.of_domain(domain).gaps(domain.encrypted), state.has_leader(), heard)
 
 
 def _await_everyone(state: State, seconds: float) -> None:
@@ -73,7 +73,7 @@ def _unready(state: State) -> list[str]:
 def await_nodes(state: State, seconds: float) -> Domain:
     """Until a state with no rekey or change of stage under way has reached every node that the controller waits for."""
     deadline, version, settled = time.monotonic() + seconds, None, None
-    with closing(state.connect()) as opened:
+    with closing(state.connect()) as opened, closing(state.board()) as board:
         while time.monotonic() < deadline:
             if opened.version() != version:
                 with opened.transaction():
@@ -81,7 +81,7 @@ def await_nodes(state: State, seconds: float) -> Domain:
                     # An outline shows no revoked flows, but those start a rekey at once.
                     busy = domain.recovery or domain.rollout.moving
                     settled = domain if (domain.settled or domain.trial) and not busy else None
-            if settled and state.reports(nodes=False).reached >= settled.serial:
+            if settled and reports.read(board, nodes=False).reached >= settled.serial:
                 return settled
             time.sleep(_POLL_SECONDS)
         with opened.transaction():

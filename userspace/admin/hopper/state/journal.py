@@ -29,6 +29,11 @@ def entry(domain: Domain, action: str, details: list[str]) -> dict[str, Any]:
     }
 
 
+def author(one: dict[str, Any]) -> str:
+    """Entries in a database name the machine too."""
+    return f"{one['user']}@{one['machine']}" if "machine" in one else str(one["user"])
+
+
 def line(one: dict[str, Any]) -> bytes:
     return json.dumps(one, ensure_ascii=False).encode() + b"\n"
 

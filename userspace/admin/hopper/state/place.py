@@ -5,12 +5,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, closing, contextmanager
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 from hopper.domain import Domain
-from hopper.state import backup, reports
+from hopper.state import backup, journal, reports
 from hopper.state.board import Board
 from hopper.state.reports import Reports, ReportWriter
+from hopper.state.seat import Seat
 from hopper.state.store import Store
 from hopper.util import files
 
@@ -18,11 +19,16 @@ from hopper.util import files
 class State(ABC):
     """One domain's storage, leadership, log and backups. It holds nothing open, so threads can share it."""
 
-    log_path: Path
+    log_advice: str
 
     @abstractmethod
     def __str__(self) -> str:
         """Without any password."""
+
+    @property
+    def absolute(self) -> str:
+        """A name that holds in any working directory."""
+        return str(self)
 
     @abstractmethod
     def exists(self) -> bool: ...
@@ -35,17 +41,11 @@ class State(ABC):
     def board(self) -> Board: ...
 
     @abstractmethod
-    def lead(self) -> BinaryIO: ...
-
-    @abstractmethod
-    def incarnation(self) -> tuple[int, int] | None: ...
+    def claim(self, has_address: Callable[[], bool]) -> Seat:
+        """`has_address` says whether nodes would reach a controller on this machine."""
 
     @abstractmethod
     def has_leader(self) -> bool: ...
-
-    @abstractmethod
-    def adopt_log(self, copy: Path) -> None:
-        """A restored state that has no log yet goes on with the one that it caught up from."""
 
     @abstractmethod
     def restoring(self, file: Path, passphrase: Callable[[], str]) -> AbstractContextManager[Store]:
@@ -82,6 +82,12 @@ class State(ABC):
     def log(self) -> list[dict[str, Any]]:
         with self.transaction() as opened:
             return [{key: entry[key] for key in entry if key != "note"} for entry in opened.log()]
+
+    def copy_log(self, output: Path) -> int:
+        with self.transaction() as opened:
+            lines = list(map(journal.line, opened.log()))
+        files.write_secret(output, b"".join(lines))
+        return len(lines)
 
     def back_up(self, output: Path, passphrase: str) -> Domain:
         with self.transaction() as opened:

@@ -8,10 +8,11 @@ from typing import Any
 
 from hopper.domain import Domain
 from hopper.domain.abilities import Abilities, Reader
-from hopper.policy.channels import Grants
+from hopper.policy.channels import Grants, Pair
 from hopper.state import journal, records
+from hopper.state.passage import DOCUMENT, Passage
 from hopper.state.records import Record
-from hopper.state.versions import version_of
+from hopper.state.versions import FORMAT_VERSION, version_of
 from hopper.util.errors import HopperError
 
 # Grants are kept in parts: those in force, of those the ones to encrypt and the ones that wait until they can be,
@@ -23,11 +24,23 @@ class StateError(HopperError):
     """The state cannot be used."""
 
 
+class UnavailableError(StateError):
+    """A later try may succeed."""
+
+
+class BusyError(UnavailableError):
+    """Another is writing."""
+
+
+class MovedError(StateError):
+    """The domain is not here, for a move has taken it away or has yet to bring all of it."""
+
+
 @dataclass(slots=True)
 class Installation:
     """One machine that is, or may become, a node. Its generation is 0 until it has reached the controller.
 
-    `abilities` are what it last reported, and None where nothing can be said.
+    `abilities` are what it last reported, and None where nothing can be said. One that has ended has no key.
     """
 
     identifier: bytes
@@ -54,6 +67,8 @@ class Store(ABC):
         """The domain, if there is one. With `node`, only the flows of its addresses, devices and groups are read."""
         if self._empty:
             return None
+        if mark := self.passage():
+            raise MovedError(f"{self._name}: {mark}")
         with self._checked():
             domain = replace(records.decode(self._records()), readers=readers_of(self.installations()))
         return self.with_flows(domain, None if node is None else _addresses_served(domain, node))
@@ -76,15 +91,48 @@ class Store(ABC):
 
     def save(self, old: Domain | None, new: Domain, action: str, details: Iterable[str] = ()) -> Domain:
         """Replaces `old`, as it was loaded, with `new`, logs that, and returns `new`. Flows not loaded stay."""
-        self._put_records(version_of(new), records.encode(new))
-        self._empty = False
-        before, after = _grant_tables(old) if old else {}, _grant_tables(new)
-        for number in before.keys() | after.keys():
-            if before.get(number) is not after.get(number):
-                self._put_grants(number, before.get(number, {}), after.get(number, {}))
-        self._keep_policies((new.policy_digest, new.trial.previous if new.trial else b""))
+        self._write(old, new)
         self._entries.append(journal.entry(new, action, list(details)))
         return new
+
+    def count_installations(self, node: str) -> int:
+        """All that it has ever had."""
+        return len(self.installations(node, ended_too=True))
+
+    def highest_installation(self, node: str) -> int:
+        return max((one.number for one in self.installations(node, ended_too=True)), default=0)
+
+    def passage(self) -> Passage | None:
+        with self._checked():
+            return Passage.decode(data) if (data := self.document(DOCUMENT)) else None
+
+    def copy_from(self, source: "Store") -> None:
+        """Puts all that another store has, but for its log, in place of what this one has."""
+        domain = source.require()
+        self._clear(for_arrival=True)
+        self._write(None, domain)
+        for digest in filter(None, _policies_of(domain)):
+            self.add_policy(source.policy(digest))
+        for name in source.documents():
+            self.put_document(name, source.document(name))
+        for one in source.installations(ended_too=True):
+            self.add_installation(one)
+
+    def leave(self, mark: Passage) -> None:
+        """Wipes all but the log. The version keeps release 0.1.0 from starting another domain here."""
+        self._clear(for_arrival=False)
+        self._put_records(FORMAT_VERSION, [])
+        self.put_document(DOCUMENT, mark.encode())
+
+    def _write(self, old: Domain | None, new: Domain) -> None:
+        self._put_records(version_of(new), records.encode(new))
+        self._empty = False
+        were, are = _grant_tables(old) if old else {}, _grant_tables(new)
+        for part in were.keys() | are.keys():
+            if (before := were.get(part, {})) is not (after := are.get(part, {})):
+                changed = [pair for pair, granted in after.items() if before.get(pair) != granted]
+                self._put_grants(part, changed + [pair for pair in before if pair not in after], after)
+        self._keep_policies(_policies_of(new))
 
     @contextmanager
     def _checked(self) -> Iterator[None]:
@@ -113,6 +161,13 @@ class Store(ABC):
         """The entries of earlier transactions, oldest first."""
 
     @abstractmethod
+    def replace_log(self, entries: list[dict[str, Any]]) -> None: ...
+
+    @abstractmethod
+    def verify(self) -> None:
+        """Checks what loading the domain does not read."""
+
+    @abstractmethod
     def add_policy(self, source: bytes) -> None:
         """After the domain that names it has been saved."""
 
@@ -133,15 +188,7 @@ class Store(ABC):
         """None removes it."""
 
     @abstractmethod
-    def installations(self, node: str | None = None) -> list[Installation]:
-        """Those that have not ended."""
-
-    @abstractmethod
-    def count_installations(self, node: str) -> int:
-        """All that it has ever had."""
-
-    @abstractmethod
-    def highest_installation(self, node: str) -> int: ...
+    def installations(self, node: str | None = None, ended_too: bool = False) -> list[Installation]: ...
 
     @abstractmethod
     def add_installation(self, one: Installation) -> None: ...
@@ -150,7 +197,8 @@ class Store(ABC):
     def end_installations(self, node: str, spares_too: bool) -> None: ...
 
     @abstractmethod
-    def move_keys_on(self, installations: Iterable[Installation]) -> None: ...
+    def move_keys_on(self, installations: Iterable[Installation]) -> None:
+        """Never back, whichever controller has had them in between."""
 
     @abstractmethod
     def put_abilities(self, installations: Iterable[Installation]) -> None: ...
@@ -175,11 +223,22 @@ class Store(ABC):
     def _grants(self, part: int, addresses: list[bytes] | None) -> Grants: ...
 
     @abstractmethod
-    def _put_grants(self, part: int, old: Grants, new: Grants) -> None: ...
+    def _put_grants(self, part: int, changed: list[Pair], new: Grants) -> None: ...
+
+    @abstractmethod
+    def _clear(self, for_arrival: bool) -> None: ...
 
 
 def no_domain(place: object) -> StateError:
     return StateError(f"{place}: no domain here; check --state, or create one with 'hopper apply'")
+
+
+def too_new(place: object, version: int) -> StateError:
+    return StateError(f"{place}: state format {version}, and this hopper reads {FORMAT_VERSION}; upgrade hopper")
+
+
+def _policies_of(domain: Domain) -> tuple[bytes, bytes]:
+    return domain.policy_digest, domain.trial.previous if domain.trial else b""
 
 
 def _addresses_served(domain: Domain, node: str) -> list[bytes]:

@@ -1,5 +1,6 @@
 """The time of day, checked against a clock that nobody can set."""
 
+import socket
 import time
 from dataclasses import dataclass
 from functools import cache
@@ -32,20 +33,22 @@ class Reading:
     boot: str
     uptime: float
     wall: float
+    machine: str = ""
 
     @staticmethod
     def take() -> "Reading":
-        return Reading(_this_boot(), _uptime(), time.time())
+        return Reading(_this_boot(), _uptime(), time.time(), socket.gethostname())
 
     @property
     def is_of_this_boot(self) -> bool:
         return bool(self.boot) and self.boot == _this_boot()
 
     def elapsed(self) -> float:
-        """After a reboot only the time of day can tell, but at least the present boot has passed."""
+        """Otherwise only the time of day can tell. On the same machine, at least the present boot has passed."""
         if self.is_of_this_boot:
             return _uptime() - self.uptime
-        return max(time.time() - self.wall, _uptime() if self.boot else 0)
+        has_rebooted = self.boot and self.machine in ("", socket.gethostname())
+        return max(time.time() - self.wall, _uptime() if has_rebooted else 0)
 
     def step_to(self, later: "Reading") -> float:
         """How far the time of day was set ahead in between. It is 0 where that is little, or cannot be known."""

@@ -31,6 +31,14 @@ def make_directory(path: Path, purpose: str) -> None:
         raise HopperError(f"{path}: {error.strerror}; give -o a directory {purpose}") from None
 
 
+def sync_directory(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
 def write_secret(path: Path, data: bytes, into_state: bool = False) -> None:
     with replacing(path, into_state) as file:
         file.write(data)

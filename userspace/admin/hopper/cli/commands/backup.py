@@ -13,7 +13,7 @@ from hopper.util.errors import HopperError
 def backup(state: State, output: Path, passphrase_file: Path | None) -> Result:
     domain = backups.back_up(state, output, lambda: _passphrase(passphrase_file, twice=True))
     lines = [f"Wrote {output}: domain {domain.name}, serial {domain.serial}."]
-    return Result([*lines, f"Keep a current copy of {state.log_path} too."], summary(domain))
+    return Result([*lines, state.log_advice], summary(domain))
 
 
 def restore(file: Path | None, state: State, log: Path | None, passphrase_file: Path | None, finish: bool) -> Result:

@@ -1,22 +1,25 @@
 """controller."""
 
+import os
 import signal
-from contextlib import ExitStack
+import traceback
 
 from hopper.cli.commands import Result
-from hopper.control.metrics import serving
-from hopper.control.server import Server, say
+from hopper.control.duty import Duty
 from hopper.state import State
+from hopper.util.errors import HopperError
 
 
-def controller(state: State, metrics: str | None) -> Result:
-    server: Server | None = None
-    # It starts afresh when other files have taken the state's place.
-    while not (server and server.stopping):
-        with ExitStack() as stack:
-            server = Server(state, stack, server.domain if server else None)
-            stack.enter_context(serving(state, metrics, say))
-            for number in (signal.SIGINT, signal.SIGTERM):
-                signal.signal(number, server.stop)
-            server.run()
+def controller(state: State, metrics: str | None, wait_for_address: bool) -> Result:
+    duty = Duty(state, wait_for_address)
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, duty.stop)
+    try:
+        duty.run(metrics)
+    except HopperError:
+        raise
+    except Exception:
+        # Status 1 tells the unit that starting again is of no use.
+        traceback.print_exc()
+        return Result([], status=os.EX_SOFTWARE)
     return Result([])

@@ -2,6 +2,7 @@
 
 import time
 from dataclasses import asdict
+from pathlib import Path
 from typing import Any
 
 from hopper.cli.commands import Result, summary
@@ -11,7 +12,7 @@ from hopper.domain.staging import Staging
 from hopper.operations.status import observe
 from hopper.policy.stages import NAMES
 from hopper.protocol import address_text
-from hopper.state import State, recovery
+from hopper.state import State, journal, recovery
 from hopper.state.reports import Sighting
 from hopper.state.survey import SILENT, UNHEARD, Row
 from hopper.util import prose, times
@@ -142,9 +143,11 @@ def _sightings(title: str, found: list[Sighting]) -> list[str]:
     return ["", f"{title}:", *prose.table(("last", "place", "reason", "packets", "flow"), rows), *more] if rows else []
 
 
-def log(state: State) -> Result:
+def log(state: State, output: Path | None) -> Result:
+    if output:
+        return Result([f"Wrote {output}: {prose.plural(state.copy_log(output), 'change')}."])
     entries, lines = state.log(), []
     for entry in entries:
-        lines.append(f"{entry['time']}  serial {entry['serial']}  {entry['user']}: {entry['action']}")
+        lines.append(f"{entry['time']}  serial {entry['serial']}  {journal.author(entry)}: {entry['action']}")
         lines += [f"    {detail}" for detail in entry["details"]]
     return Result(lines, {"entries": entries})

@@ -1,18 +1,17 @@
 """The state object of a directory. Only this knows which files that holds."""
 
-import fcntl
 import os
 import stat
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import partial
 from pathlib import Path
-from typing import BinaryIO
 
 from hopper.state import backup, journal
 from hopper.state.board import Board
 from hopper.state.place import State
+from hopper.state.seat import Seat
 from hopper.state.sqlite.board import FileBoard
+from hopper.state.sqlite.seat import FileSeat, is_taken
 from hopper.state.sqlite.store import FileStore
 from hopper.state.store import StateError, Store, no_domain
 from hopper.util import files
@@ -22,11 +21,16 @@ _DATABASE = "state.db"
 
 class Directory(State):
     def __init__(self, directory: Path) -> None:
-        self._directory, self._database, self.log_path = directory, directory / _DATABASE, directory / journal.FILE_NAME
+        self._directory, self._database, self._log = directory, directory / _DATABASE, directory / journal.FILE_NAME
         self._reports, self._lock = directory / "status.db", directory / "controller.lock"
+        self.log_advice = f"Keep a current copy of {self._log} too."
 
     def __str__(self) -> str:
         return str(self._directory)
+
+    @property
+    def absolute(self) -> str:
+        return str(self._directory.absolute())
 
     def exists(self) -> bool:
         try:
@@ -42,43 +46,17 @@ class Directory(State):
             raise no_domain(self._directory)
         if write:
             self._make_private()
-        return FileStore(self._database, self.log_path)
+        return FileStore(self._database, self._log)
 
     def board(self) -> Board:
         return FileBoard(self._reports)
 
-    def lead(self) -> BinaryIO:
-        """Makes this process the state's controller, until the result is closed."""
-        file = open(self._lock, "wb", opener=partial(os.open, mode=0o600))  # noqa: SIM115
-        try:
-            fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except OSError:
-            file.close()
-            raise StateError(f"{self}: a controller is already running on it") from None
-        return file
+    def claim(self, has_address: Callable[[], bool]) -> Seat:
+        self._make_private()
+        return FileSeat(self, self._database, self._lock)
 
     def has_leader(self) -> bool:
-        """Not for the leader to ask: closing any descriptor of the file would give up its lock."""
-        try:
-            with open(self._lock, "rb") as file:
-                os.lockf(file.fileno(), os.F_TEST, 0)
-        except FileNotFoundError:
-            return False
-        except (PermissionError, BlockingIOError):
-            return True
-        return False
-
-    def incarnation(self) -> tuple[int, int] | None:
-        """Changes when other files take the state's place, which a connection that lasts would never see."""
-        try:
-            found = self._database.stat()
-        except OSError:
-            return None
-        return found.st_dev, found.st_ino
-
-    def adopt_log(self, copy: Path) -> None:
-        if not self.log_path.exists():
-            files.write_secret(self.log_path, copy.read_bytes(), into_state=True)
+        return is_taken(self._lock)
 
     @contextmanager
     def restoring(self, file: Path, passphrase: Callable[[], str]) -> Iterator[Store]:
@@ -91,7 +69,7 @@ class Directory(State):
         with draft.transaction(write=True) as opened:
             yield opened
         draft._database.rename(self._database)
-        draft.log_path.unlink()
+        draft._log.unlink()
         draft._directory.rmdir()
 
     def _make_private(self, touch: bool = True) -> None:

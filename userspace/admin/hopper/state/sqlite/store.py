@@ -1,6 +1,5 @@
 """The store of a directory: one SQLite file, changed in one transaction at a time."""
 
-import json
 import sqlite3
 import zlib
 from collections.abc import Iterable, Iterator
@@ -9,12 +8,13 @@ from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
-from hopper.domain.abilities import FIRST_RELEASE, Abilities
-from hopper.policy.channels import Grants
+from hopper.domain.abilities import FIRST_RELEASE
+from hopper.policy.channels import Grants, Pair
 from hopper.state import journal, records
 from hopper.state.records import Record
-from hopper.state.store import Installation, StateError, Store
+from hopper.state.store import BusyError, Installation, StateError, Store, too_new
 from hopper.state.versions import FIRST_VERSION, FORMAT_VERSION
+from hopper.util import files
 
 _APPLICATION_ID = int.from_bytes(b"HOPS")
 _LOCK_WAIT_SECONDS = 60
@@ -38,16 +38,24 @@ _DOCUMENTS = "CREATE TABLE IF NOT EXISTS documents (name TEXT PRIMARY KEY, crc I
 
 
 class FileStore(Store):
-    def __init__(self, path: Path, log: Path) -> None:
+    def __init__(self, path: Path, log: Path | None, uri: str = "") -> None:
         super().__init__(str(path.parent))
         self._path, self._log = path, log
         with self._translated():
-            uri = f"{self._path.absolute().as_uri()}?mode=rw"
+            uri = uri or f"{self._path.absolute().as_uri()}?mode=rw"
             self._db = sqlite3.connect(uri, uri=True, timeout=_LOCK_WAIT_SECONDS, isolation_level=None)
             self._db.execute("PRAGMA secure_delete = ON")
             # EXTRA also syncs the directory, so a power cut cannot undo a serial that is already in a bundle.
             self._db.execute("PRAGMA synchronous = EXTRA")
             self._db.execute("PRAGMA temp_store = MEMORY")
+
+    @staticmethod
+    def in_memory(name: str, image: bytes | None = None) -> "FileStore":
+        """It has no log."""
+        store = FileStore(Path(name), None, ":memory:")
+        if image:
+            store._db.deserialize(image)
+        return store
 
     def close(self) -> None:
         self._db.close()
@@ -60,7 +68,7 @@ class FileStore(Store):
             self._check_format()
             yield self
             # Before the commit, so that the log is never behind what was issued.
-            if self._entries:
+            if self._entries and self._log:
                 journal.append(self._log, self._entries)
 
     def version(self) -> int:
@@ -71,7 +79,14 @@ class FileStore(Store):
         return [crc for (crc,) in self._db.execute("SELECT crc FROM records ORDER BY epoch")]
 
     def log(self) -> Iterator[dict[str, Any]]:
-        return journal.read(self._log) if self._log.exists() else iter(())
+        return journal.read(self._log) if self._log and self._log.exists() else iter(())
+
+    def replace_log(self, entries: list[dict[str, Any]]) -> None:
+        if self._log:
+            files.write_secret(self._log, b"".join(map(journal.line, entries)), into_state=True)
+
+    def verify(self) -> None:
+        """Whoever can change the file has its keys too, so there is only damage to find, and each read finds that."""
 
     def add_policy(self, source: bytes) -> None:
         self._db.execute("INSERT OR IGNORE INTO policies VALUES (?, ?)", (sha256(source).digest(), source))
@@ -100,29 +115,27 @@ class FileStore(Store):
         else:
             self._db.execute("INSERT OR REPLACE INTO documents VALUES (?, ?, ?)", (name, zlib.crc32(data), data))
 
-    def installations(self, node: str | None = None) -> list[Installation]:
-        query = "SELECT * FROM installations WHERE key NOT NULL"
-        rows = self._db.execute(query) if node is None else self._db.execute(f"{query} AND node = ?", (node,))
-        found = [Installation(row[0], row[1], row[2], bool(row[3]), row[4], row[5]) for row in rows]
-        said = self._abilities(node)
-        for one in found:
-            # What has no entry was issued by 0.1.0. A spare that was never used is a file, and has no release yet.
-            one.abilities = said.get(one.identifier, None if one.spare and not one.generation else FIRST_RELEASE)
+    def installations(self, node: str | None = None, ended_too: bool = False) -> list[Installation]:
+        said = "abilities" if self._has("abilities") else "(SELECT NULL AS identifier, NULL AS json)"
+        query = f"SELECT installations.*, json FROM installations LEFT JOIN {said} USING (identifier)"
+        query += f" WHERE (key NOT NULL OR {ended_too:d})" + " AND node = ?" * (node is not None)
+        found = []
+        with self._checked():
+            for identifier, name, number, spare, generation, key, text in self._db.execute(
+                query, (node,) * (node is not None)
+            ):
+                # What has no entry was issued by 0.1.0. A spare that was never used is a file, and has no release yet.
+                can = records.abilities_of(text) if text else None if spare and not generation else FIRST_RELEASE
+                found.append(Installation(identifier, name, number, bool(spare), generation, key or b"", can))
         return found
 
     def put_abilities(self, installations: Iterable[Installation]) -> None:
         self._db.execute(_ABILITIES)
-        rows = ((one.identifier, json.dumps(records.unstructure(one.abilities))) for one in installations)
+        rows = ((one.identifier, records.abilities_text(one.abilities)) for one in installations)
         self._db.executemany("INSERT OR REPLACE INTO abilities VALUES (?, ?)", rows)
 
-    def count_installations(self, node: str) -> int:
-        return int(self._db.execute("SELECT count(*) FROM installations WHERE node = ?", (node,)).fetchone()[0])
-
-    def highest_installation(self, node: str) -> int:
-        return int(self._db.execute("SELECT max(number) FROM installations WHERE node = ?", (node,)).fetchone()[0] or 0)
-
     def add_installation(self, one: Installation) -> None:
-        row = one.identifier, one.node, one.number, one.spare, one.generation, one.key
+        row = one.identifier, one.node, one.number, one.spare, one.generation, one.key or None
         self._db.execute("INSERT INTO installations VALUES (?, ?, ?, ?, ?, ?)", row)
         self.put_abilities([one])
 
@@ -131,7 +144,8 @@ class FileStore(Store):
         self._db.execute(query, (node, spares_too))
 
     def move_keys_on(self, installations: Iterable[Installation]) -> None:
-        query = "UPDATE installations SET generation = ?, key = ? WHERE identifier = ? AND key NOT NULL"
+        query = "UPDATE installations SET generation = ?1, key = ? WHERE identifier = ? AND key NOT NULL"
+        query += " AND generation < ?1"
         self._db.executemany(query, ((one.generation, one.key, one.identifier) for one in installations))
 
     def image(self) -> bytes:
@@ -150,9 +164,7 @@ class FileStore(Store):
         if not self._empty and application != _APPLICATION_ID:
             raise StateError(f"{self._path}: not a HOPPER state file; check --state")
         if not self._empty and not FIRST_VERSION <= version <= FORMAT_VERSION:
-            raise StateError(
-                f"{self._path}: state format {version}, and this hopper reads {FORMAT_VERSION}; upgrade hopper"
-            )
+            raise too_new(self._path, version)
 
     @contextmanager
     def _translated(self) -> Iterator[None]:
@@ -161,22 +173,14 @@ class FileStore(Store):
         except (sqlite3.Error, UnicodeDecodeError) as error:
             name, path = getattr(error, "sqlite_errorname", ""), self._path
             if name.startswith("SQLITE_BUSY"):
-                raise StateError(f"{path}: another command is using it; try again when that has finished") from None
+                raise BusyError(f"{path}: another command is using it; try again when that has finished") from None
             if name.startswith(("SQLITE_CANTOPEN", "SQLITE_READONLY", "SQLITE_FULL", "SQLITE_IOERR", "SQLITE_PERM")):
                 raise StateError(f"{path}: {error}; check its owner, its permissions and the free space") from None
             raise self.damaged(error) from None
 
-    def _abilities(self, node: str | None) -> dict[bytes, Abilities | None]:
-        if not self._has("abilities"):
-            return {}
-        query = "SELECT identifier, json FROM installations JOIN abilities USING (identifier)"
-        rows = dict(self._db.execute(query) if node is None else self._db.execute(f"{query} WHERE node = ?", (node,)))
-        try:
-            kinds = {text: json.loads(text) for text in set(rows.values())}
-            kinds = {text: records.structure(said, Abilities) if said else None for text, said in kinds.items()}
-        except (ValueError, KeyError, TypeError) as error:
-            raise self.damaged(error) from None
-        return {identifier: kinds[text] for identifier, text in rows.items()}
+    def _clear(self, for_arrival: bool) -> None:
+        for (table,) in self._db.execute("SELECT name FROM sqlite_master WHERE type = 'table'").fetchall():
+            self._db.execute(f'DELETE FROM "{table}"')
 
     def _records(self) -> Iterator[Record]:
         for epoch, text, keys, crc in self._db.execute("SELECT * FROM records ORDER BY epoch"):
@@ -216,13 +220,16 @@ class FileStore(Store):
             among = f"IN ({', '.join(f'?{at + 2}' for at in range(len(some)))})"
             yield self._db.execute(f"{query} AND receiver {among} UNION ALL {query} AND sender {among}", (part, *some))
 
-    def _put_grants(self, part: int, old: Grants, new: Grants) -> None:
+    def _put_grants(self, part: int, changed: list[Pair], new: Grants) -> None:
         self._db.executemany(
             "DELETE FROM grants WHERE epoch = ? AND receiver = ? AND sender = ?",
-            ((part, *pair) for pair in old if pair not in new),
+            ((part, *pair) for pair in changed if pair not in new),
         )
-        changed = sorted(pair for pair, granted in new.items() if old.get(pair) != granted)
         self._db.executemany(
             "INSERT OR REPLACE INTO grants VALUES (?, ?, ?, ?, ?)",
-            ((part, *pair, new[pair], zlib.crc32(b"".join(pair) + new[pair])) for pair in changed),
+            (
+                (part, *pair, new[pair], zlib.crc32(b"".join(pair) + new[pair]))
+                for pair in sorted(changed)
+                if pair in new
+            ),
         )
