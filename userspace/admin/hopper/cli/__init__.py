@@ -36,6 +36,9 @@ def _run(options: dict[str, Any]) -> int:
 
     if as_json:
         print(json.dumps({"ok": True, **result.data, "warnings": result.warnings}, indent=2), flush=True)
+    elif result.raw:
+        sys.stdout.buffer.write(result.raw)
+        sys.stdout.buffer.flush()
     elif result.lines:
         print("\n".join(result.lines), flush=True)
     for warning in result.warnings:

@@ -2,6 +2,7 @@
 
 import argparse
 import keyword
+import re
 import unicodedata
 from pathlib import Path
 from typing import Any
@@ -42,6 +43,12 @@ def _duration(text: str) -> float:
         raise argparse.ArgumentTypeError(f"{text!r} is no duration; {error}") from None
 
 
+def _serial(text: str) -> tuple[int, int | None]:
+    if not (match := re.fullmatch(r"([0-9]{1,18})(?:\.([0-9]{1,9}))?", text.strip())):
+        raise argparse.ArgumentTypeError(f"{text!r} is no serial; give one like 12 or 12.1, as 'hopper policy' does")
+    return int(match[1]), int(match[2]) if match[2] else None
+
+
 _POLICY = _option("file", metavar="POLICY", help="the policy file")
 _NODE = _option("node", metavar="NODE", type=_name, help="a host, forwarder or delegate")
 _REVOCABLE = _option("node", metavar="NODE", type=_name, help="a host, network, forwarder or delegate")
@@ -60,6 +67,9 @@ _SOME_STATE = _option("--state", metavar="PLACE", help="the domain's state: a di
 _DOMAIN = _option("--domain", metavar="NAME", type=_name, help="the name of the new policy's domain")
 _GATEWAY = _repeated("--gateway", "[PREFIX=]NAME[:PORT]", "the delegate that new networks are behind")
 _FORCE = _flag("--force", "replace the file of -o if it exists")
+_IGNORE_ROOM = _option(
+    "--ignore-room", metavar="NODE", type=_name, action="append", help="go on even if it does not fit this node"
+)
 _PASSPHRASE = _option("--passphrase-file", metavar="FILE", type=Path, help="read it from this file's first line")
 _METRICS = _option(
     "--metrics", metavar="ADDRESS:PORT", help="where to serve Prometheus metrics (127.0.0.1:9254), or 'off'"
@@ -98,13 +108,32 @@ COMMANDS: dict[str, tuple[str, str, list[Option]]] = {
             *(_POLICY, _STATE, _JSON, _DRY_RUN, _WAIT),
             _option("--confirm-within", metavar="TIME", type=_duration, help="undo it unless it is confirmed in time"),
             _flag("--at-once", "go to the policy's stages in one step, which can lose packets"),
-            _option(
-                "--ignore-room",
-                metavar="NODE",
-                type=_name,
-                action="append",
-                help="apply it even if it does not fit this node",
-            ),
+            _option("--if-serial", metavar="N", type=_serial, help="refuse if the policy has changed since serial N"),
+            _IGNORE_ROOM,
+        ],
+    ),
+    "policy": (
+        "history",
+        "print the policy in force, or an earlier one, byte for byte",
+        [
+            _option("--serial", metavar="N", type=_serial, help="the policy that was in force at this serial"),
+            _option("--file", metavar="NAME", type=_name, help="print this included file"),
+            *(_STATE, _JSON, _FORCE, _output("write all its files into this directory, or its only one to a .yaml")),
+        ],
+    ),
+    "grant": (
+        "grants",
+        "permit a flow for a while with no edit of the policy, end such a grant, or list them",
+        [
+            _option("sender", metavar="FROM", type=_name, nargs="?", help="a host, network, group or zone"),
+            _option("receiver", metavar="TO", type=_name, nargs="?", help="likewise, or a multicast group"),
+            _option("service", metavar="SERVICE", type=_name, nargs="?", help="as in a policy, or several: ssh,ping"),
+            _option("--for", metavar="TIME", type=_duration, dest="seconds", help="how long it lasts, like 2h"),
+            _option("--reason", metavar="TEXT", type=_name, help="who needs it and why, for the log and the report"),
+            _flag("--end", "end the grant that has these three words, or a number in their place"),
+            _flag("--encrypt", "encrypt the flow and its replies"),
+            _flag("--unchecked", "accept that nobody checks what a tunnel carries"),
+            *(_IGNORE_ROOM, _STATE, _JSON, _WAIT),
         ],
     ),
     "confirm": ("policy", "keep the policy that is on trial", [_STATE, _JSON, _WAIT]),

@@ -1,5 +1,6 @@
 """The controller's loop: follow the state, listen to the nodes, and take the steps that are due."""
 
+import math
 import select
 import sys
 import syslog
@@ -19,11 +20,11 @@ from hopper.control.peer import Peer
 from hopper.control.publisher import Publisher
 from hopper.control.timekeeper import Timekeeper
 from hopper.control.wire import Wire
-from hopper.domain import Domain, abilities, describe, note, transitions
+from hopper.domain import Domain, abilities, describe, granting, note, transitions
 from hopper.domain.issuer import Issuer
 from hopper.domain.room import Needs
 from hopper.policy.stages import ENFORCE
-from hopper.state import Installation, State, recovery, updates
+from hopper.state import Installation, State, grants, recovery, updates
 from hopper.state.store import readers_of
 from hopper.util import times
 from hopper.util.clock import BEHIND_SECONDS
@@ -225,6 +226,12 @@ class Server:
             return self._follow_clock_back
         if domain.next_expiry and (clock >= domain.next_expiry or domain.expiring is None):
             return lambda: updates.expire(store, domain, max(clock, domain.judged_at))
+        if due := domain.grants_due(clock):
+            return lambda: grants.end(store, domain, due, clock)
+        if domain.admits_wider:
+            self._excuse_the_slow(now)
+            if not self._fleet.lagging and self._has_drained(now):
+                return self._close_wider
         if domain.rollout.moving:
             self._excuse_the_slow(now)
             # A rekey goes first, since it may be shutting someone out.
@@ -245,9 +252,14 @@ class Server:
             if self._fleet.lagging or (transitions.next_step_refuses(domain) and not self._has_drained(now)):
                 return None
             return self._advance
-        if controller.rekey_every and now - self._born >= controller.rekey_every:
+        if now - self._born >= self._longest_life():
             return None if self._fleet.lagging and not domain.unable else self._rekey_on_schedule
         return None
+
+    def _longest_life(self) -> float:
+        """Of the newest epoch."""
+        scheduled = self.domain.require_controller().rekey_every or math.inf
+        return min(scheduled, self.domain.grant_rekey_every) if self.domain.epochs[-1].lapsed else scheduled
 
     def _has_drained(self, now: float) -> bool:
         """Whether what was sent under earlier bundles has had its time to arrive. No node can put that off for ever."""
@@ -308,7 +320,11 @@ class Server:
 
     def _rekey_on_schedule(self) -> Domain:
         new = transitions.request_rekey(self.domain, "it was time")
-        return self._store.save(self.domain, new, "rekey on schedule", [describe.epochs(new)])
+        action = "rekey for ended grants" if self.domain.epochs[-1].lapsed else "rekey on schedule"
+        return self._store.save(self.domain, new, action, [describe.epochs(new)])
+
+    def _close_wider(self) -> Domain:
+        return self._store.save(self.domain, granting.close_wider(self.domain), "grants that ended: refuse any port")
 
     def _has_heard_enough(self, now: float) -> bool:
         """All, or in the end most: the few that answer could be the very nodes that were revoked since the backup."""

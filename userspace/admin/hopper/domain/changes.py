@@ -47,6 +47,9 @@ def between(old: Domain | None, new: Domain) -> list[Change]:
     for kind, describe in sections.items():
         found += _compare(kind, describe(old) if old else {}, describe(new))
     found += _stages(old, new)
+    found += [
+        Change(REMOVE, "grant", str(one.number), str(one)) for one in (old.timed if old else ()) if one not in new.timed
+    ]
     if old:
         before, after = old.settings.distribution.keys, new.settings.distribution.keys
         moved = sorted(name for name in before.keys() & after.keys() if before[name] != after[name])
@@ -92,6 +95,8 @@ def _controller(domain: Domain) -> dict[str, str]:
     parts.append(f"drain {controller.drain:g}s")
     if controller.rekey_every:
         parts.append(f"rekey every {times.describe_duration(controller.rekey_every)}")
+    if controller.grant_rekey_every:
+        parts.append(f"for ended grants at most every {times.describe_duration(controller.grant_rekey_every)}")
     return {"controller": ", ".join(parts)}
 
 

@@ -8,6 +8,7 @@ from hopper.domain import abilities, cutting
 from hopper.domain.changes import ADD, CHANGE, REMOVE, Change
 from hopper.domain.model import LEARN, Domain
 from hopper.domain.strength import EXPECTED, Strength
+from hopper.policy import TimedGrant
 from hopper.policy.stages import LEVELS, NAMES, Levels
 from hopper.util import times
 from hopper.util.prose import names
@@ -101,6 +102,28 @@ def rekey_status(domain: Domain) -> Iterator[str]:
         yield f"Until that one begins, these cannot send from an address that they took over: {names(waiting)}."
     if not domain.settings.controller:
         yield f"Load a bundle of serial {domain.serial} on every node, and only then run 'hopper rekey' again."
+
+
+def grant(one: TimedGrant) -> str:
+    return f"grant {one.number}: {one}, until {times.describe_moment(one.expires)}, from {one.user}: {one.reason}"
+
+
+def grants(domain: Domain, now: float) -> Iterator[str]:
+    """Those in force, and what is left of the others."""
+    for one in domain.timed:
+        left = f"{times.describe_duration(one.expires - now)} left"
+        overdue = "run out, and the controller or 'hopper apply' has yet to revoke it"
+        yield f"G{grant(one)[1:]} ({left if one.expires > now else overdue})"
+    yield from lapse_status(domain)
+
+
+def lapse_status(domain: Domain) -> Iterator[str]:
+    if not (newest := domain.epochs[-1]).lapsed:
+        return
+    when = "'hopper rekey'"
+    if domain.settings.controller:
+        when = f"the next rekey, which is due by {times.describe_moment(newest.created + domain.grant_rekey_every)}"
+    yield f"Receivers refuse the flows of ended grants. Forwarders pass them until {when}."
 
 
 def stage_status(domain: Domain) -> Iterator[str]:

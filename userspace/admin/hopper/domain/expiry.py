@@ -22,17 +22,23 @@ class Expiring:
 
 def schedule(policy: Policy) -> list[Expiring] | None:
     """None if no rule expires. A flow lasts as long as any rule permits its packets, be it one for any port."""
-    if policy.next_expiry is None:
+    if policy.next_expiry is None and not policy.written:
         return None
     by_time: dict[float | None, list[Rule]] = defaultdict(list)
     for rule in policy.rules:
         by_time[rule.expires].append(rule)
-    lasting, found = expand(by_time[None], Log(policy.file)), []
+    log = Log(policy.file, lenient=True)
+    lasting, found = expand(by_time[None], log), []
     for time in sorted((time for time in by_time if time is not None), reverse=True):
-        for pair, granted in sorted(expand(by_time[time], Log(policy.file)).items()):
+        for pair, granted in sorted(expand(by_time[time], log).items()):
             later = lasting.get(pair, NONE)
             lasting[pair] = channels.union(later, granted)
             permitted = channels.intersection(policy.grants[pair], channels.with_every_port(granted))
             if ending := channels.difference(permitted, channels.with_every_port(later)):
                 found.append(Expiring(time, *pair, ending))
     return found
+
+
+def in_order(expiring: list[Expiring]) -> list[Expiring]:
+    """As `schedule` has them."""
+    return sorted(expiring, key=lambda one: (-one.time, one.receiver, one.sender))

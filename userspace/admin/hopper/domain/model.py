@@ -2,12 +2,15 @@
 
 import time
 from collections.abc import Collection
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any
 
 from hopper.bundle.layout import ROUTING_KINDS, Type
+from hopper.domain import lapses
 from hopper.domain.abilities import Reader, Shortfalls
 from hopper.domain.expiry import Expiring
+from hopper.domain.lapses import Lapse
 from hopper.keys.control_keys import ControlKeys
 from hopper.keys.keyplan import Distribution, Plan
 from hopper.keys.subsets import Shares
@@ -24,6 +27,9 @@ LEARN = "learn"
 SWITCH = "switch"
 RETIRE = "retire"
 
+# The cached properties that depend neither on flows nor on epochs.
+_OF_HOSTS = ("nodes", "networks", "unmanaged", "shut_out", "addresses", "devices")
+
 
 @dataclass(frozen=True)
 class Epoch:
@@ -39,6 +45,8 @@ class Epoch:
 
     `prefixes` are those of each network's stand-in. They too never shrink, and overlap nothing else that has keys in
     this epoch, so an address that the policy takes out of a network has to wait for the next.
+
+    `lapsed` is the part of `revoked` that timed grants have left behind, which is no reason to rekey at once.
     """
 
     number: int
@@ -54,6 +62,20 @@ class Epoch:
     carriers: dict[str, list[str]] = field(default_factory=dict)
     shares: dict[bytes, Shares] = field(default_factory=dict, repr=False)
     prefixes: dict[bytes, list[bytes]] = field(default_factory=dict)
+    lapsed: list[Lapse] = field(default_factory=list)
+
+    @cached_property
+    def pressing(self) -> Grants:
+        """What is revoked and calls for a rekey."""
+        if not (lapsed := lapses.by_pair(self.lapsed)):
+            return self.revoked
+        parts = ((pair, channels.difference(gone, lapsed.get(pair, NONE))) for pair, gone in self.revoked.items())
+        return {pair: part for pair, part in parts if part}
+
+    @cached_property
+    def out_of_use(self) -> Grants:
+        """What has lapsed, and no sender uses any longer."""
+        return lapses.by_pair([one for one in self.lapsed if one.is_known])
 
     @cached_property
     def covered(self) -> Addresses:
@@ -84,6 +106,7 @@ class Trial:
     previous_meaning: bytes = b""
     began: Reading | None = None
     seconds: float = 0
+    previous_is_newer: bool = False
 
     def seconds_left(self) -> float:
         return self.seconds - self.began.elapsed() if self.began else self.deadline - time.time()
@@ -132,6 +155,9 @@ class Domain:
     expires, and `meaning` is a digest; a state that release 0.1.0 has saved has none of the three.
 
     `barred` has the addresses that revoked hosts had when they left the policy. No network takes them in.
+
+    `timed` are the timed grants in force, which `next_expiry` does not count, and `ended` the latest that were.
+    `policy_is_newer` if release 0.1.0 cannot read its text.
     """
 
     name: str
@@ -165,8 +191,31 @@ class Domain:
     meaning: bytes = b""
     barred: dict[bytes, str] = field(default_factory=dict)
     timed: list[TimedGrant] = field(default_factory=list)
+    ended: list[TimedGrant] = field(default_factory=list)
+    policy_is_newer: bool = False
     judged_at: float = field(default=0, compare=False)
     readers: list[Reader] = field(default_factory=list, compare=False)
+
+    def with_same_hosts(self, **changes: Any) -> "Domain":
+        """Like `replace`, for changes that leave true what has been worked out about all the hosts."""
+        new = replace(self, **changes)
+        vars(new).update((name, vars(self)[name]) for name in _OF_HOSTS if name in vars(self))
+        return new
+
+    def grants_due(self, now: float) -> list[TimedGrant]:
+        return [one for one in self.timed if one.expires <= now]
+
+    @property
+    def grant_rekey_every(self) -> float:
+        controller = self.settings.controller
+        return (controller and controller.grant_rekey_every) or lapses.DEFAULT_REKEY_SECONDS
+
+    @cached_property
+    def admits_wider(self) -> bool:
+        """Whether receivers still take an ended grant's flow for any port, for the sake of ports that stay open."""
+        pairs = ((epoch, one.pair) for epoch in self.epochs for one in epoch.lapsed if not one.is_known)
+        waiting = ((epoch, pair) for epoch, pair in pairs if self.narrowing and pair in epoch.revoked)
+        return any(self.refused(*one, keep_wider=True) != self.refused(*one) for one in waiting)
 
     @property
     def step(self) -> str | None:
@@ -239,7 +288,7 @@ class Domain:
     @property
     def rekey_is_due(self) -> bool:
         """Whether a new epoch should start now: as the next one, or in place of one that has stalled."""
-        is_pressing = any(epoch.reasons or epoch.revoked for epoch in self.epochs)
+        is_pressing = any(epoch.reasons or epoch.pressing for epoch in self.epochs)
         if self.stalled:
             is_unwanted = self.epochs[-1].parameters.suite != self.settings.parameters.suite
             return is_pressing or is_unwanted or self.control.due or self.control.rotating
@@ -357,7 +406,8 @@ class Domain:
         permitted, gone = self.in_force(epoch, pair), epoch.revoked[pair]
         kept = channels.with_every_port(permitted)
         if keep_wider:
-            kept = channels.union(kept, channels.widened(permitted))
+            closed = channels.in_clear(epoch.out_of_use.get(pair, NONE))
+            kept = channels.union(kept, channels.difference(channels.widened(permitted), closed))
         gone, kept = channels.union(gone, channels.in_clear(gone)), channels.union(kept, channels.encrypted(kept))
         return channels.difference(gone, kept)
 
@@ -366,11 +416,11 @@ class Domain:
         epoch = self.epochs[-1]
 
         def is_gone(pair: Pair) -> bool:
-            return bool(channels.difference(channels.in_clear(epoch.revoked[pair]), self.in_force(epoch, pair)))
+            return bool(channels.difference(channels.in_clear(epoch.pressing[pair]), self.in_force(epoch, pair)))
 
         reasons = {
-            "a flow was revoked": any(map(is_gone, epoch.revoked)),
-            "a flow's encryption changed": not all(map(is_gone, epoch.revoked)),
+            "a flow was revoked": any(map(is_gone, epoch.pressing)),
+            "a flow's encryption changed": not all(map(is_gone, epoch.pressing)),
             **dict.fromkeys(epoch.reasons, True),
             "crypto changed": epoch.parameters != self.settings.parameters,
             "the distribution changed": epoch.distribution != self.settings.distribution,

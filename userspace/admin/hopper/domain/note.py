@@ -2,16 +2,22 @@
 
 import hmac
 import struct
+from collections.abc import Sequence
 from dataclasses import replace
 from hashlib import sha256
 from typing import NamedTuple
 
 from hopper.domain.model import Domain, Ending
+from hopper.policy import TimedGrant
 from hopper.policy.stages import Front
 
 MAX_ENDINGS = 32
 # Which installations an ending takes: the node's regular one, or its spares too.
 SUPERSEDED, REPLACED, REVOKED, REMOVED = range(4)
+
+# The early end of a timed grant travels as one more kind. Its hash is that of no node.
+_GRANT = 254
+_ENDED_GRANTS_KEPT = 20
 
 _VERSION = 1
 _START = struct.Struct(">BQIIII?32sIIBB")
@@ -52,8 +58,25 @@ def endings_of(domain: Domain) -> list[Ending]:
 
 
 def with_ending(domain: Domain, kind: int, node: str) -> Domain:
-    endings = [*domain.endings, Ending(kind, name_hash(node))][-MAX_ENDINGS:]
-    return replace(domain, endings=endings, ending_count=domain.ending_count + 1)
+    return _with_endings(domain, [Ending(kind, name_hash(node))])
+
+
+def _with_endings(domain: Domain, more: list[Ending]) -> Domain:
+    endings = [*domain.endings, *more][-MAX_ENDINGS:]
+    return domain.with_same_hosts(endings=endings, ending_count=domain.ending_count + len(more))
+
+
+def ending_of(grant: TimedGrant) -> Ending:
+    return Ending(_GRANT, name_hash(f"\0{grant.number} {grant.start!r}"))
+
+
+def with_grants_ended(domain: Domain, grants: Sequence[TimedGrant], now: float) -> Domain:
+    """A restored state ends by itself what has run out. While it catches up, it must count no ending of its own."""
+    if not grants:
+        return domain
+    ended = [*domain.ended, *(replace(one, expires=min(one.expires, now)) for one in grants)]
+    early = [ending_of(one) for one in grants if one.expires > now and not domain.recovery]
+    return _with_endings(domain.with_same_hosts(ended=ended[-max(_ENDED_GRANTS_KEPT, len(grants)) :]), early)
 
 
 def write(domain: Domain) -> bytes:

@@ -170,6 +170,12 @@ def rooms(domain: Domain, in_bpf: Collection[str] = ()) -> list[tuple[str, Room]
     return [(node, room) for node, room in found if node not in domain.revoked_nodes]
 
 
+def passing(domain: Domain, nodes: Collection[str], in_bpf: Collection[str]) -> list[Overflow]:
+    """What does not fit these nodes, with what is revoked or will be. Only their flows need be loaded."""
+    needs, own = Needs(domain), [(node, room) for node, room in rooms(domain, in_bpf) if node in nodes]
+    return [one for node, room in own for one in needs.overflows(node, room, passing=True)]
+
+
 def judge(old: Domain | None, new: Domain, in_bpf: Collection[str]) -> tuple[list[Overflow], list[Overflow]]:
     """What the change makes worse, and what else does not fit.
 

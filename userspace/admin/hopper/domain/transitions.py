@@ -7,11 +7,11 @@ from dataclasses import replace
 from hashlib import sha256
 
 from hopper import bundle
-from hopper.domain import cutting, expiry, meaning, unmanaged
+from hopper.domain import cutting, expiry, lapses, meaning, note, unmanaged
 from hopper.domain.model import LEARN, RETIRE, SWITCH, Domain, Epoch, Trial
 from hopper.keys import control_keys, keyplan, subsets
 from hopper.keys.keyplan import Distribution, Plan
-from hopper.policy import Policy, PolicyError, channels
+from hopper.policy import Policy, PolicyError, channels, timed
 from hopper.policy.channels import NONE, Grants
 from hopper.policy.stages import DOMAIN, Rollout
 from hopper.protocol import KEY_SIZE, Parameters
@@ -42,6 +42,7 @@ def create(policy: Policy) -> Domain:
         encrypted=policy.encrypted,
         expiring=expiry.schedule(policy),
         meaning=meaning.digest(policy),
+        policy_is_newer=policy.is_newer,
     )
     unmanaged.check_room(domain, policy)
     return replace(domain, epochs=[new_epoch(domain, 1)])
@@ -50,13 +51,16 @@ def create(policy: Policy) -> Domain:
 def update(old: Domain, policy: Policy, trial: Trial | None = None, rollout: Rollout | None = None) -> Domain:
     """The domain under `policy`. Its serial stays if no node's bundle would differ.
 
-    The stages go on from where they are, unless `rollout` says where that is.
+    The stages go on from where they are, unless `rollout` says where that is. A timed grant ends if the policy
+    cannot have it.
     """
     if policy.domain != old.name:
         message = f"this policy is for domain {policy.domain!r}, and the state is that of {old.name!r}"
         raise PolicyError([policy.note(policy.domain_line, f"{message}; correct the name or use another --state")])
+    written, (policy, refused) = policy, timed.added(policy, old.timed)
     new = replace(
-        old,
+        note.with_grants_ended(old, [one for one in old.timed if one.number in refused], time.time()),
+        timed=[one for one in old.timed if one.number not in refused],
         settings=policy.settings,
         owners=policy.owners,
         forwarders=policy.forwarders,
@@ -71,13 +75,15 @@ def update(old: Domain, policy: Policy, trial: Trial | None = None, rollout: Rol
     # There is nothing to try out in a policy that changes nothing.
     new = replace(new, trial=None if new == old and not old.trial else trial)
     changed, digest = new != old, sha256(policy.source).digest()
+    meant = old.meaning if old.meaning and digest == old.policy_digest else meaning.digest(written)
     # The nodes' notes must name a policy with other times in it, or a restore could bring back the earlier ones.
-    changed |= digest != old.policy_digest and bool(old.next_expiry or policy.next_expiry)
-    meant = old.meaning if old.meaning and digest == old.policy_digest else meaning.digest(policy)
+    changed |= digest != old.policy_digest and meant != old.meaning and bool(old.next_expiry or policy.next_expiry)
     new = replace(new, policy_digest=digest, meaning=meant, next_expiry=policy.next_expiry)
+    new = replace(new, policy_is_newer=policy.is_newer)
     if not changed:
         return new
-    new = _carry_over(old, replace(new, narrowing=True, withheld=_withheld(old, new)))
+    new = _carry_over(old, replace(new, narrowing=True, withheld=withheld(old, new)))
+    new = replace(new, epochs=[replace(one, lapsed=lapses.within(one.lapsed, one.revoked)) for one in new.epochs])
     _check_room_to_revoke(new, policy)
     unmanaged.check_room(new, policy)
     return start_what_is_due(new)
@@ -92,7 +98,7 @@ def barred_under(old: Domain, policy: Policy, keeps_all: bool = False) -> dict[b
     return {address: host for address, host in barred.items() if address not in policy.owners}
 
 
-def _withheld(old: Domain, new: Domain) -> Grants:
+def withheld(old: Domain, new: Domain) -> Grants:
     """What has never been permitted, and should not start in clear just because the suite has yet to change.
 
     A pair's other new flows wait with its encrypted ones, since one for any port would take those in.

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from hopper.domain import Domain, meaning, note
-from hopper.state import State, Store, journal, recovery, updates
+from hopper.state import State, Store, grants, journal, recovery, updates
 from hopper.util.errors import HopperError
 
 MIN_PASSPHRASE = 12
@@ -40,6 +40,9 @@ def restore(
             domain = _read_log(opened, domain, log, [str(entry.get("note")) for entry in entries])
             state.adopt_log(log)
         waits = recovery.obstacles(domain)
+        if finish and waits and domain.timed:
+            # Any of them may have been ended since.
+            domain = grants.without(opened, domain, domain.timed, state.now(), is_whole=True)[1]
         domain = recovery.finish(domain) if finish or not waits else domain
         return opened.save(old, domain, "restore" if file else "catch up", waits), waits
 

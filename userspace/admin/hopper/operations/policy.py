@@ -4,24 +4,26 @@ from collections.abc import Collection
 from dataclasses import replace
 from typing import NamedTuple
 
-from hopper.domain import Domain, Trial, abilities, changes, room, strength, transitions
+from hopper.domain import Domain, Trial, changes, describe, room, strength, transitions
 from hopper.domain.changes import Change
 from hopper.domain.encryption import Gap, Readiness
 from hopper.domain.room import Overflow
 from hopper.domain.strength import Strength
-from hopper.policy import Policy, load, stages
+from hopper.operations import fitting
+from hopper.operations.history import require_unchanged
+from hopper.policy import Policy, load, stages, timed
 from hopper.policy.stages import Rollout
-from hopper.state import State, Store, recovery, updates
+from hopper.state import State, Store, grants, history, indexing, recovery, updates
+from hopper.state.history import Serial
+from hopper.state.store import no_domain
 from hopper.util.clock import BEHIND_SECONDS, Reading
 from hopper.util.errors import HopperError
-
-_OVERFLOWS_SHOWN = 20
 
 
 class Applied(NamedTuple):
     """`rekey_started` has the reasons. `skipping` nodes jump over a stage; `unvouched` ones may be too old.
 
-    `overflows` are what does not fit, and was no reason to refuse the policy.
+    `overflows` are what does not fit, and was no reason to refuse the policy. `serial` is that of its text.
     """
 
     policy: Policy
@@ -34,6 +36,7 @@ class Applied(NamedTuple):
     skipping: Collection[str]
     unvouched: set[str]
     overflows: list[Overflow]
+    serial: Serial
 
 
 def check_policy(file: str) -> tuple[Policy, Strength, list[Gap]]:
@@ -51,9 +54,12 @@ def apply_policy(
     confirm_within: float | None,
     at_once: bool,
     ignore_room: Collection[str] = (),
+    if_serial: Serial | None = None,
 ) -> Applied:
     now = state.now()
-    policy, unvouched = load(file, now), set[str]()
+    policy, unvouched, serial = load(file, now, indexed=not dry_run), set[str](), Serial(1)
+    if if_serial and if_serial.number and not state.exists():
+        raise no_domain(state)
     if (dry_run or confirm_within) and not state.exists():
         _trial_of(None, confirm_within, now)
         old, new = None, transitions.create(policy)
@@ -61,15 +67,20 @@ def apply_policy(
         found = changes.between(old, new)
     else:
         with state.transaction(write=not dry_run, create=True) as opened:
-            old = opened.load()
+            first = old = opened.load()
+            if if_serial:
+                require_unchanged(opened, old, if_serial, policy.source)
+            old = old and _without_due_grants(opened, old, now, dry_run)
             trial = _trial_of(old, confirm_within, now)
             rollout = Rollout(policy.levels, policy.levels) if at_once else None
             new = transitions.update(old, policy, trial, rollout) if old else transitions.create(policy)
             new = replace(new, judged_at=now)
-            overflows = _check_room(old, new, _in_bpf(opened, state) if old else (), ignore_room)
+            overflows = _check_room(old, new, fitting.in_bpf(opened, state) if old else (), ignore_room)
             if old:
                 updates.check_partners(opened, new)
-                _check_abilities(old, new)
+                _check_grants(old, new, policy)
+                if not _is_awaited(new):
+                    fitting.check_abilities("policy", old, new)
                 unvouched = _unvouched(opened, old, new)
             if new.trial and (not new.settings.controller or _controller_moved(old, new)):
                 raise HopperError("moving or removing the controller cannot be tried out; leave out --confirm-within")
@@ -79,13 +90,19 @@ def apply_policy(
                 found = changes.between(old, new)
             else:
                 new, found = updates.put_in_force(opened, old, new, "apply on trial" if new.trial else "apply", policy)
+            if not dry_run:
+                # Release 0.1.0 may have left this very policy with no index.
+                indexing.write(opened, new, policy)
+                serial = history.read(opened, new).present(new)
+            if first is not old:
+                old, found = first, changes.between(first, new)
 
     started = old is not None and new.step is not None and old.step is None
     reasons = replace(new, epochs=new.epochs[:1]).rekey_reasons() if started else []
     # A dry run's draw is thrown away, so its strength would say nothing about the plan to come.
     plan = _policy_strength(policy) if dry_run and (old is None or started) else strength.of_epoch(new.epochs[-1])
     moved, skipping = _controller_moved(old, new), _skipping(old, new)
-    return Applied(policy, old, new, found, plan, reasons, moved, skipping, unvouched, overflows)
+    return Applied(policy, old, new, found, plan, reasons, moved, skipping, unvouched, overflows, serial)
 
 
 def confirm_trial(state: State) -> Domain:
@@ -114,40 +131,38 @@ def _trial_of(old: Domain | None, seconds: float | None, now: float) -> Trial | 
     if not (old.trial or old.settled):
         # Nodes could go back to before a revocation, and its rekey would wait for the trial.
         raise HopperError("a rekey is under way; try the policy out when 'hopper status --wait' has returned")
-    trial = old.trial or Trial(0, old.policy_digest, old.rollout, old.meaning)
+    trial = old.trial or Trial(0, old.policy_digest, old.rollout, old.meaning, previous_is_newer=old.policy_is_newer)
     return replace(trial, deadline=now + seconds, began=Reading.take(), seconds=seconds)
 
 
 def _check_room(old: Domain | None, new: Domain, in_bpf: Collection[str], ignored: Collection[str]) -> list[Overflow]:
     """Refuses what would cut a node off at the next rekey. Returns what only calls for a warning."""
-    for node in ignored:
-        new.require_node(node)
     worse, others = room.judge(old, new, in_bpf)
-    # The policy that a restored state waits for has been in force.
-    refused = [] if new.recovery and recovery.has_policy(new) else [one for one in worse if one.node not in ignored]
-    if refused:
-        lines = [f"this policy does not fit: {one}" for one in refused[:_OVERFLOWS_SHOWN]]
-        lines += [f"and {len(refused) - len(lines):,} more"] * (len(refused) > len(lines))
-        raise HopperError(
-            "\n".join([*lines, f"if a node has more room than this, add --ignore-room {refused[0].node}"])
-        )
+    fitting.check_room("policy", new, [] if _is_awaited(new) else worse, ignored)
     return worse + others
 
 
-def _in_bpf(opened: Store, state: State) -> set[str]:
-    """Release 0.1.0 reports no room, but does say that it works in BPF."""
-    heard = state.reports().heard
-    return {one.node for one in opened.installations() if one.identifier in heard and heard[one.identifier].bpf}
+def _is_awaited(new: Domain) -> bool:
+    """The policy that a restored state waits for has been in force, and a backup knows of no upgrade since."""
+    return bool(new.recovery) and recovery.has_policy(new)
 
 
-def _check_abilities(old: Domain, new: Domain) -> None:
-    """Refuses to ask more of an enrolled node than it can read. What it lacked already must not block other changes."""
-    # A backup knows of no upgrade since, and the policy that a restored state waits for has been in force.
-    if new.recovery and recovery.has_policy(new):
+def _check_grants(old: Domain, new: Domain, policy: Policy) -> None:
+    """An apply ends no grant unasked."""
+    if len(new.timed) == len(old.timed) or _is_awaited(new):
         return
-    added = {one: lacks for one, lacks in new.unable.items() if not set(lacks) <= set(old.unable.get(one, ()))}
-    if added:
-        raise HopperError(f"this policy is too new for some nodes: {abilities.describe(added)}")
+    refused, lines = timed.added(policy, old.timed)[1], []
+    for one in (one for one in old.timed if one.number in refused):
+        lines += [f"{describe.grant(one)}", *(f"  under this policy: {note.message}" for note in refused[one.number])]
+        lines.append(f"  to apply it all the same, first run 'hopper grant --end {one.number}'")
+    raise HopperError("\n".join(lines))
+
+
+def _without_due_grants(opened: Store, old: Domain, now: float, dry_run: bool) -> Domain:
+    """A step of its own, so that they start no rekey."""
+    if not (due := old.grants_due(now)):
+        return old
+    return grants.without(opened, old, due, now, is_whole=True)[1] if dry_run else grants.end(opened, old, due, now)
 
 
 def _unvouched(opened: Store, old: Domain, new: Domain) -> set[str]:

@@ -1,33 +1,34 @@
 """Says what the policy makes of a flow, and what the nodes have done with it."""
 
 import time
+from hashlib import sha256
 from typing import NamedTuple
 
 from hopper.domain import Domain, transitions
 from hopper.domain.encryption import Readiness
-from hopper.policy import Policy, load, parse
-from hopper.state import State
+from hopper.policy import load, parse, timed
+from hopper.state import State, Store, indexing
+from hopper.state.indexing import IN_FORCE
+from hopper.state.reports import Sighting
 from hopper.state.survey import survey
 from hopper.util.errors import HopperError
 from hopper.why import question as questions
 from hopper.why import secrecy
+from hopper.why import subject as subjects
 from hopper.why.diagnosis import Diagnosis
 from hopper.why.expiry import Expiry
 from hopper.why.finding import Conclusions
 from hopper.why.question import Question
-from hopper.why.recency import Recency
+from hopper.why.recency import Recency, recent
 from hopper.why.secrecy import Secrecy
+from hopper.why.subject import LONG_AGO, Subject
 from hopper.why.verdict import Verdict, judge
-
-IN_FORCE = "the policy in force"
-# Before any flow has expired, so that those which have can be named.
-_LONG_AGO = 0
 
 
 class Answer(NamedTuple):
     """`domain` and `conclusions` come from the state, if one was given."""
 
-    policy: Policy
+    subject: Subject
     question: Question
     verdict: Verdict
     secrecy: Secrecy
@@ -37,24 +38,54 @@ class Answer(NamedTuple):
 
 
 def ask(sender: str, receiver: str, service: str, policy: str | None, state: State | None) -> Answer:
-    if not policy and not state:
-        raise HopperError("give --policy FILE, or --state DIR for the policy in force and what the nodes report")
-    domain, source = None, b""
-    if state:
-        with state.transaction() as opened:
-            domain, reports = opened.require(), state.reports()
-            source, rows = opened.policy(domain.policy_digest), survey(opened, domain, reports)
-    asked = load(policy, _LONG_AGO) if policy else parse(source, IN_FORCE, _LONG_AGO)
-    barred = transitions.barred_under(domain, asked) if domain else {}
-    question, is_in_force = questions.read(asked, sender, receiver, service, barred), asked.source == source
-    expiry = Expiry(state.now() if state else time.time(), domain if is_in_force else None)
-    verdict = judge(asked, question, expiry)
-    readiness = Readiness.of_domain(domain) if domain and is_in_force else Readiness.of_policy(asked)
+    subject = subjects.whole(load(policy, LONG_AGO)) if policy else None
+    if not state:
+        if not subject:
+            raise HopperError("give --policy FILE, or --state DIR for the policy in force and what the nodes report")
+        return _judged(subject, questions.read(subject.policy, sender, receiver, service, {}), time.time(), None, False)
+
+    with state.transaction() as opened:
+        domain, reports = opened.outline(), state.reports()
+        is_in_force = not subject or sha256(subject.policy.source).digest() == domain.policy_digest
+        subject = (subject or _in_force(opened, domain, sender, receiver)).with_grants(domain)
+        barred = transitions.barred_under(domain, subject.policy) if policy else _barred(domain)
+        question = questions.read(subject.policy, sender, receiver, service, barred)
+        regular = {row.node: row for row in survey(opened, domain, reports) if not row.spare}
+        domain = opened.with_flows(domain, sorted(_receivers(domain, question, reports.sightings)))
+        recency = Recency(domain, regular, opened.log(), time.time())
+    answer = _judged(subject, question, state.now(), domain, is_in_force)
+    diagnosis = Diagnosis(domain, regular, question, recency, answer.verdict.ended_early)
+    return answer._replace(conclusions=diagnosis.conclude(reports.sightings))
+
+
+def _in_force(opened: Store, domain: Domain, sender: str, receiver: str) -> Subject:
+    if index := indexing.read(opened, domain):
+        return subjects.excerpt(index, domain, sender, receiver)
+    return subjects.whole(parse(opened.policy(domain.policy_digest), IN_FORCE, LONG_AGO))
+
+
+def _barred(domain: Domain) -> dict[bytes, str]:
+    """During a trial the domain keeps more than those that no host has."""
+    return {address: host for address, host in domain.barred.items() if address not in domain.owners}
+
+
+def _receivers(domain: Domain, question: Question, sightings: list[Sighting]) -> set[bytes]:
+    """The addresses whose flows matter: those of recent drops, and what is asked about if flows are withheld."""
+    claimed = filter(None, (one.claimed() for one in recent(sightings, time.time())))
+    found = {domain.networks.key_of(flow.receiver) for flow in claimed}
+    if domain.settings.parameters.sealed and not domain.encrypts_in(domain.sending_epoch):
+        found.update(receiver for receiver, _ in question.asked)
+    return found
+
+
+def _judged(subject: Subject, question: Question, now: float, domain: Domain | None, is_in_force: bool) -> Answer:
+    policy, expiry = subject.policy, Expiry(now, domain if is_in_force else None)
+    readiness = Readiness.of_domain(domain) if domain and is_in_force else Readiness.of_policy(policy)
     # Expired flows encrypt nothing.
-    now = asked if asked.next_expiry is None else parse(asked.source, asked.file, expiry.moment(asked.rules))
-    found = Conclusions([], [], [])
-    if state and domain:
-        regular = {row.node: row for row in rows if not row.spare}
-        recency = Recency(domain, regular, state.log(), time.time())
-        found = Diagnosis(domain, regular, question, recency, verdict.ended_early).conclude(reports.sightings)
-    return Answer(asked, question, verdict, secrecy.judge(now, question, readiness), domain, is_in_force, found)
+    live = [rule for rule in policy.rules if not expiry.has_ended(rule)]
+    found = secrecy.judge(
+        policy if len(live) == len(policy.rules) else timed.with_only(policy, live), question, readiness
+    )
+    return Answer(
+        subject, question, judge(subject, question, expiry), found, domain, is_in_force, Conclusions([], [], [])
+    )

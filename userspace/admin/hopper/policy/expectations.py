@@ -28,11 +28,12 @@ class Expectation:
         self.pairs = len(self._senders) * len(self._receivers)
         self._openings = openings(catalogue.read(fields["services"]), NO_REPLY)
         self._allow = values.choice(fields["expect"], "expect", ("allow", "deny")) == "allow"
+        self.has_pairs = any(host_pairs(self._senders, self._receivers))
         self.denies = not self._allow
         self.words = words_of(fields["from"]), words_of(fields["to"])
 
     def check(self, rules: list[Rule], grants: Grants, log: Log) -> None:
-        if not any(host_pairs(self._senders, self._receivers)):
+        if not self.has_pairs:
             raise Problem(
                 self._line, f"this test leads from {quote(self._senders[0].name)} to itself; change from or to"
             )

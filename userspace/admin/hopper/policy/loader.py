@@ -5,7 +5,7 @@ import time
 from dataclasses import replace
 from itertools import chain
 
-from hopper.policy import encryption, includes, legacy, routing, sections, stage_settings, values
+from hopper.policy import encryption, includes, index, legacy, routing, sections, stage_settings, values
 from hopper.policy.brownfield import floating, networks, unmanaged
 from hopper.policy.brownfield.delegates import check_devices, read_delegates, warn_of_neighbours
 from hopper.policy.controller import read_controller
@@ -27,7 +27,8 @@ def load(path: str | os.PathLike[str], now: float | None = None, indexed: bool =
     """Read and validate a policy, and run its tests. Raises PolicyError, or HopperError if it cannot be read."""
     log = Log(os.fspath(path))
     with log:
-        return of_sections(*includes.read(log.file, log), time.time() if now is None else now, log, True, indexed)
+        source, top = includes.read(log.file, log)
+        return of_sections(source, top, time.time() if now is None else now, log, is_new=True, indexed=indexed)
     raise PolicyError(log.errors)
 
 
@@ -84,6 +85,14 @@ def of_sections(source: bytes, top: Sections, now: float, log: Log, is_new: bool
     log.stop_on_errors()
     hosts, controller = inventory.hosts, settings.controller
     is_newer = "include" in top or inventory.has_remarks or bool(controller and controller.grant_rekey_every)
+    documents = {}
+    if indexed:
+        documents = index.build(
+            *(source, top, hosts, groups.values(), rules, expectations),
+            included=log.places.included,
+            controller=[controller.host] if controller else [],
+            node_addresses={node: [address.hex() for address in own] for node, own in addresses.items()},
+        )
     top.clear()
     networks.check_suite(hosts.values(), settings.parameters, log)
     unmanaged.check(hosts, addresses, groups.values(), rules, log)
@@ -151,6 +160,7 @@ def of_sections(source: bytes, top: Sections, now: float, log: Log, is_new: bool
         inventory=inventory,
         denials=[one for one in expectations if one.denies],
         is_newer=is_newer,
+        index=documents,
     )
 
 

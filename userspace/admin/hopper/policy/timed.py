@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from hopper.policy import channels, encryption, routing, stage_settings
 from hopper.policy.brownfield import unmanaged
-from hopper.policy.channels import NONE
+from hopper.policy.channels import NONE, Grants, Pair
 from hopper.policy.document import tree
 from hopper.policy.model import Policy, Rule, TimedGrant
 from hopper.policy.places import line_of_grant
@@ -16,41 +16,66 @@ from hopper.policy.rules import check_bundle_sizes, expand, read_rules
 
 def added(policy: Policy, grants: Iterable[TimedGrant]) -> tuple[Policy, dict[int, list[Note]]]:
     """The policy with those grants that it can have, and by their numbers what is wrong with the others."""
-    rules, refused, log = [], {}, Log(policy.file, policy.places)
+    rules, refused, warnings = [], {}, []
     for grant in grants:
         own = Log(policy.file, policy.places)
         try:
             rules.append(_checked(policy, grant, own))
-            log.warnings += own.warnings
+            warnings += own.warnings
         except PolicyError as error:
             refused[grant.number] = error.notes
-    return _with_rules(policy, rules, log) if rules else policy, refused
+    return _with_rules(policy, rules, warnings) if rules else policy, refused
 
 
 def of_excerpt(policy: Policy, grants: Iterable[TimedGrant]) -> Policy:
-    """With what grants that are in force give to the hosts that an excerpt has."""
-    log, names = Log(policy.file, policy.places, lenient=True), policy.inventory.names
-    rules = [_rule(policy, one, log) for one in grants if one.sender in names and one.receiver in names]
-    return _with_rules(policy, rules, log) if rules else policy
+    """With what the grants give to the hosts that it has, unchecked."""
+    rules = rules_of(policy, grants)
+    return _with_rules(policy, rules, []) if rules else policy
 
 
-def _rule(policy: Policy, grant: TimedGrant, log: Log) -> Rule:
+def rules_of(policy: Policy, grants: Iterable[TimedGrant]) -> list[Rule]:
+    """Of those that make sense in this policy."""
+    names, log = policy.inventory.names, Log(policy.file, lenient=True)
+    known = (one for one in grants if one.sender in names and one.receiver in names)
+    return [rule for one in known for rule in _read(policy, one, log) if rule.senders and rule.services]
+
+
+def pairs_of(policy: Policy, grants: Iterable[TimedGrant]) -> set[Pair]:
+    return set(expand(rules_of(policy, grants), Log(policy.file, lenient=True)))
+
+
+def with_only(policy: Policy, rules: list[Rule]) -> Policy:
+    """With some of its rules."""
+    log = Log(policy.file, lenient=True)
+    grants = expand(rules, log)
+    return replace(policy, rules=rules, grants=grants, encrypted=encryption.encrypted_part(rules, grants, log))
+
+
+def _read(policy: Policy, grant: TimedGrant, log: Log) -> list[Rule]:
+    """Its rule, unless the log has why there is none."""
     fields = {"from": grant.sender, "to": grant.receiver, "services": grant.services}
     fields |= {"encrypt": "true"} if grant.encrypt else {}
     fields |= {"contents": "unchecked"} if grant.unchecked else {}
     node = tree(fields, line_of_grant(grant.number))
     rules = read_rules(node, policy.inventory.logging_to(log), policy.catalogue.logging_to(log), log)
-    log.stop_on_errors()
-    return replace(rules[0], reason=grant.reason, expires=grant.expires, grant=grant.number)
+    return [replace(rule, reason=grant.reason, expires=grant.expires, grant=grant.number) for rule in rules]
+
+
+def _joined(grants: Grants, more: Grants) -> Grants:
+    return grants | {pair: channels.union(grants.get(pair, NONE), own) for pair, own in more.items()}
 
 
 def _checked(policy: Policy, grant: TimedGrant, log: Log) -> Rule:
-    rule = _rule(policy, grant, log)
+    rules = _read(policy, grant, log)
+    log.stop_on_errors()
+    (rule,) = rules
     unmanaged.check_rules([rule], log)
     stage_settings.check_flows([rule], policy.levels, log)
     encryption.check_suite([rule], policy.settings.parameters, log)
     granted = expand([rule], log)
-    check_bundle_sizes(rule.senders, granted, policy.networks, policy.settings.parameters, log)
+    check_bundle_sizes(
+        policy.hosts.values(), _joined(policy.grants, granted), policy.networks, policy.settings.parameters, log
+    )
     # One more flow cannot fail a test that expects `allow`.
     for expectation in policy.denials:
         with log:
@@ -61,16 +86,16 @@ def _checked(policy: Policy, grant: TimedGrant, log: Log) -> Rule:
     return rule
 
 
-def _with_rules(policy: Policy, more: list[Rule], log: Log) -> Policy:
+def _with_rules(policy: Policy, more: list[Rule], warnings: list[Note]) -> Policy:
     quiet, rules = Log(policy.file, lenient=True), policy.rules + more
-    joined = {pair: channels.union(policy.grants.get(pair, NONE), own) for pair, own in expand(more, quiet).items()}
-    grants, admitting = policy.grants | joined, admitting_unmanaged(policy.hosts, more, policy.forwarders)
+    grants = _joined(policy.grants, expand(more, quiet))
+    admitting = admitting_unmanaged(policy.hosts, more, policy.forwarders)
     return replace(
         policy,
         rules=rules,
         grants=grants,
         encrypted=encryption.encrypted_part(rules, grants, quiet),
         profiles=policy.profiles | {node: replace(policy.profiles[node], admits_unmanaged=True) for node in admitting},
-        warnings=policy.warnings + log.warnings,
-        written=policy,
+        warnings=policy.warnings + warnings,
+        written=policy.written or policy,
     )

@@ -1,10 +1,11 @@
 """How a restored state catches up with what happened after its backup, from the notes that were written since."""
 
+import time
 from dataclasses import replace
 
-from hopper.domain import Domain, Recovery, note, transitions
+from hopper.domain import Domain, Recovery, granting, note, transitions
 from hopper.domain.note import Note
-from hopper.state import updates
+from hopper.state import grants, updates
 from hopper.state.store import Store
 
 # Room for changes that were made but of which no note has come back.
@@ -80,6 +81,8 @@ def absorb(state: Store, domain: Domain, found: Note) -> Domain:
     known = domain.recovery
     if not known or found.serial < known.serial:
         return domain
+    if ended := granting.missed_endings(domain, found):
+        domain = grants.without(state, domain, ended, time.time(), is_whole=True)[1]
     unseen = max(found.ending_count - domain.ending_count, 0)
     names = {note.name_hash(node): node for node in domain.profiles} if unseen else {}
     for ending in found.endings[-unseen:] if unseen else ():

@@ -63,7 +63,7 @@ class Store(ABC):
         with self._checked():
             epochs = [replace(epoch, revoked=self._grants(epoch.number, addresses)) for epoch in domain.epochs]
             grants, encrypted, withheld = (self._grants(at, addresses) for at in (_CURRENT, _ENCRYPTED, _WITHHELD))
-        return replace(domain, epochs=epochs, grants=grants, encrypted=encrypted, withheld=withheld)
+        return domain.with_same_hosts(epochs=epochs, grants=grants, encrypted=encrypted, withheld=withheld)
 
     def require(self, node: str | None = None) -> Domain:
         if domain := self.load(node):

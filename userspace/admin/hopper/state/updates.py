@@ -1,5 +1,6 @@
 """Changes that touch more of the state than the domain itself. Each runs inside a transaction for writing."""
 
+import os
 import secrets
 import time
 from collections import Counter
@@ -10,6 +11,7 @@ from hopper.bundle.enrolment import IDENTIFIER_SIZE, KEY_SIZE
 from hopper.domain import Domain, changes, describe, note, transitions
 from hopper.domain.issuer import Issuer
 from hopper.policy import Policy, parse, timed
+from hopper.state import history, indexing
 from hopper.state.store import Installation, Store
 from hopper.util.errors import HopperError
 
@@ -17,24 +19,34 @@ from hopper.util.errors import HopperError
 _NUMBERS_LOST_IN_A_RESTORE = 16
 # An installation's number modulo this gives the top bits of its instance.
 _INSTANCE_RANGES = 64
+_STORED = "the stored policy"
 
 
 def put_in_force(
     state: Store, old: Domain | None, new: Domain, action: str, policy: Policy | None = None
 ) -> tuple[Domain, list[changes.Change]]:
-    """Saves a domain with another policy, and ends the installations of the nodes that have left it for good."""
+    """Saves a domain with another policy, and ends the installations of the nodes that have left it for good.
+
+    `policy` is given if its text may be another one, and then has its index.
+    """
     found = changes.between(old, new)
     if old and not new.trial:
         for node in sorted({one.node for one in state.installations()} - new.nodes.keys()):
             new = end_installations(state, new, node, note.REMOVED)
-    state.save(old, new, action, [line.strip() for line in describe.changes(found)])
+    details = [line.strip() for line in describe.changes(found)]
+    earlier = history.before_change(state, old) if not old or old.policy_digest != new.policy_digest else None
+    state.save(old, new, action, details or ["its text, and nothing for the nodes"] * bool(earlier))
     if policy:
         state.add_policy(policy.source)
+        indexing.write(state, new, policy)
+    if policy and earlier:
+        file = "" if policy.file == _STORED else os.path.basename(policy.file)
+        history.add(state, earlier, old, new, policy.source, file if file.isprintable() else "", action, details)
     return new, found
 
 
-def stored_policy(state: Store, digest: bytes, now: float) -> Policy:
-    return parse(state.policy(digest), "the stored policy", now)
+def stored_policy(state: Store, digest: bytes, now: float, indexed: bool = False) -> Policy:
+    return parse(state.policy(digest), _STORED, now, indexed=indexed)
 
 
 def policy_in_force(state: Store, domain: Domain, now: float) -> Policy:
@@ -49,9 +61,9 @@ def undo(
     if not old.trial:
         raise HopperError("no policy is on trial; to go back, apply the earlier file")
     now = max(time.time() if now is None else now, old.judged_at)
-    policy = stored_policy(state, old.trial.previous, now)
+    policy = stored_policy(state, old.trial.previous, now, indexed=True)
     new = transitions.update(old, policy, None, old.trial.rollout if lapsed else None)
-    return put_in_force(state, old, replace(new, judged_at=now), action)
+    return put_in_force(state, old, replace(new, judged_at=now), action, policy)
 
 
 def expire(state: Store, old: Domain, now: float, action: str = "expire") -> Domain:

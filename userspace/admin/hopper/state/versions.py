@@ -11,4 +11,6 @@ def version_of(domain: Domain) -> int:
     epochs: list[Epoch | ControlEpoch] = [*domain.epochs, *domain.control.epochs]
     is_sealed = domain.settings.parameters.sealed or any(epoch.parameters.sealed for epoch in epochs)
     is_newer = is_sealed or domain.unmanaged or any(map(domain.features, domain.nodes))
-    return FORMAT_VERSION if is_newer else FIRST_VERSION
+    has_grants = domain.timed or any(epoch.lapsed for epoch in domain.epochs)
+    has_newer_text = domain.policy_is_newer or (domain.trial and domain.trial.previous_is_newer)
+    return FORMAT_VERSION if is_newer or has_grants or has_newer_text else FIRST_VERSION

@@ -17,19 +17,18 @@ class Expiry:
     domain: Domain | None = None
 
     def has_ended(self, rule: Rule) -> bool:
-        return rule.expires is not None and (rule.expires <= self.now or self._is_revoked(rule.expires))
+        return rule.expires is not None and (rule.expires <= self.now or self._is_revoked(rule))
 
     def is_early(self, rule: Rule) -> bool:
-        return rule.expires is not None and rule.expires > self.now and self._is_revoked(rule.expires)
+        return rule.expires is not None and rule.expires > self.now and self._is_revoked(rule)
 
     def is_overdue(self, rule: Rule) -> bool:
         if self.domain is None or rule.expires is None:
             return False
-        return rule.expires <= self.now and not self._is_revoked(rule.expires)
+        return rule.expires <= self.now and not self._is_revoked(rule)
 
-    def moment(self, rules: list[Rule]) -> float:
-        """The time at which a clock would agree with `has_ended`."""
-        return max([self.now, *(rule.expires or 0 for rule in rules if self.is_early(rule))])
-
-    def _is_revoked(self, expires: float) -> bool:
-        return self.domain is not None and (self.domain.next_expiry is None or expires < self.domain.next_expiry)
+    def _is_revoked(self, rule: Rule) -> bool:
+        """A timed grant has a rule only for as long as the state has not."""
+        if self.domain is None or rule.grant or rule.expires is None:
+            return False
+        return self.domain.next_expiry is None or rule.expires < self.domain.next_expiry

@@ -1,11 +1,11 @@
 """The lines that would allow what a policy denies."""
 
 import math
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 
 import yaml
 
-from hopper.policy import Policy, PolicyError, parse
+from hopper.policy import PolicyError
 from hopper.policy.brownfield.networks import read_block
 from hopper.policy.document import Scalar
 from hopper.policy.model import Host
@@ -33,12 +33,12 @@ def additions(question: Question, missing: Collection[tuple[str, str]]) -> dict[
     return found | {"flows": [f"- {_line(flow | unchecked)}"]}
 
 
-def objections(policy: Policy, added: dict[str, list[str]]) -> list[str]:
+def objections(try_out: Callable[[bytes], object], added: dict[str, list[str]]) -> list[str]:
     text = "".join(f"{section}:\n" + "".join(f"  {line}\n" for line in lines) for section, lines in added.items())
     if any(blank in text for blank in (_MEMBERS, _DELEGATE, SOME_GATEWAY)):
         return ["Fill in the names in capitals."]
     try:
-        parse(policy.source, policy.file, 0, text.encode(), is_new=True)
+        try_out(text.encode())
     except PolicyError as error:
         return [f"But 'hopper check' would then say: {note.message}." for note in error.notes[:3]]
     return []

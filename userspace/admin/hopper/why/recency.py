@@ -19,12 +19,18 @@ _LAG_SECONDS = 15
 _QUEUE_SECONDS = 45
 
 # The actions in the change log that can put an end to each kind of drop, by their first words.
-_OF_POLICY = ("apply", "undo", "stages")
+_OF_POLICY = ("apply", "undo", "stages", "grant")
 _CURES = {
     **dict.fromkeys(("untagged", "no_flow", "no_key", "revoked", "unsolicited", "rate_limited", "too_big"), _OF_POLICY),
     "replay": ("revoke", "replace"),
     "no_room": ("rekey",),
 }
+
+
+def recent(sightings: Iterable[Sighting], now: float) -> list[Sighting]:
+    """The latest first. One from the future was noted before the clock was set back, so its age is unknown."""
+    found = (one for one in sightings if -_LAG_SECONDS < now - one.last < RECENT_SECONDS)
+    return sorted(found, key=lambda one: -one.last)
 
 
 class Recency:
@@ -39,9 +45,7 @@ class Recency:
                     self._changes.append((moment, str(entry["action"])))
 
     def recent(self, sightings: Iterable[Sighting]) -> list[Sighting]:
-        """The latest first. One from the future was noted before the clock was set back, so its age is unknown."""
-        found = (one for one in sightings if -_LAG_SECONDS < self._now - one.last < RECENT_SECONDS)
-        return sorted(found, key=lambda one: -one.last)
+        return recent(sightings, self._now)
 
     def dismisses(self, seen: Sighting, flow: Flow, lacks_permission: bool) -> str | None:
         """Why it is no present cause, if it is none. No change has cured what the policy still does not permit."""

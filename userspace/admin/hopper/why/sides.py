@@ -20,7 +20,7 @@ from hopper.util.prefixes import Addresses, Directory
 
 SOME_GATEWAY = "ITS-GATEWAY"
 # By the size of an address: a public one that shares this many bytes with a node's is taken for the plant's own.
-_SITE_BYTES = {4: 2, 16: 6}
+SITE_BYTES = {4: 2, 16: 6}
 
 
 @dataclass(frozen=True)
@@ -59,6 +59,14 @@ class Side:
         return Directory((prefix, stand_in) for stand_in, own in self.parts.items() for prefix in own)
 
 
+def is_address(word: str) -> bool:
+    return bool(is_mac(word) or re.fullmatch(r"[0-9.]+|[^/-]*:[^/-]*", word))
+
+
+def is_block(word: str) -> bool:
+    return bool(re.fullmatch(r"[0-9./-]+|.*:.*|internet", values.fold(word)))
+
+
 def surrounding(policy: Policy, addresses: Addresses) -> list[Host]:
     """The networks whose prefixes, as written, have some of these."""
     return [host for host in policy.hosts.values() if any(block & addresses for block in host.blocks)]
@@ -94,11 +102,11 @@ class Reader:
         known = self._known.values()
         if hosts := tuple(host for host in known if word in (host.name, host.zone, *host.groups)):
             return self._named(word, hosts)
-        if is_mac(word) or re.fullmatch(r"[0-9.]+|[^/-]*:[^/-]*", word):
+        if is_address(word):
             return self._address(any_address(word))
         if word in self._policy.profiles:
             raise HopperError(f"{quote(word)} only forwards; to send or receive, it must be under hosts too")
-        if re.fullmatch(r"[0-9./-]+|.*:.*|internet", values.fold(word)):
+        if is_block(word):
             block = read_block(Scalar(0, word))
             return self._address(block.prefixes()[0]) if block.size == 1 else self._prefix(values.fold(word), block)
         names = {name for host in known for name in (host.name, host.zone, *host.groups) if name}
@@ -206,5 +214,5 @@ class Reader:
     @cached_property
     def _sites(self) -> Addresses:
         own = (at for host in self._policy.hosts.values() if host.is_node for at in host.addresses if len(at) != 6)
-        starts = {(at[: _SITE_BYTES[len(at)]], len(at)) for at in own}
+        starts = {(at[: SITE_BYTES[len(at)]], len(at)) for at in own}
         return Addresses.of(prefixes.join(start.ljust(size, b"\0"), 8 * (size - len(start))) for start, size in starts)

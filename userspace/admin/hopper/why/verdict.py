@@ -1,13 +1,11 @@
 """What a policy says to a question."""
 
-import json
-import re
+import math
 from dataclasses import dataclass, field
 
-from hopper.policy import Policy, channels, document, sections, values
+from hopper.policy import Policy, channels
 from hopper.policy.channels import NONE, Grants, Run
 from hopper.policy.model import Host, Rule
-from hopper.policy.problems import Log
 from hopper.policy.rules import granted_by
 from hopper.policy.services import openings
 from hopper.policy.stages import ENFORCE, NAMES
@@ -16,6 +14,7 @@ from hopper.util import prose, times
 from hopper.why import brownfield, proposal
 from hopper.why.expiry import EARLY, EARLY_REMEDY, Expiry
 from hopper.why.question import ROUTING, Question
+from hopper.why.subject import Subject
 
 # Only the rules that admit all of a service. The others also look at addresses, TTL or contents.
 _WHOLLY_LEGACY = {
@@ -50,11 +49,11 @@ class Verdict:
     ended_early: Grants = field(default_factory=dict)
 
 
-def judge(policy: Policy, question: Question, expiry: Expiry) -> Verdict:
-    """`policy` still has the rules that have expired."""
-    verdict, left = Verdict(), dict(question.asked)
+def judge(subject: Subject, question: Question, expiry: Expiry) -> Verdict:
+    policy, verdict, left = subject.policy, Verdict(), dict(question.asked)
     expired = [rule for rule in policy.rules if expiry.has_ended(rule)]
-    verdict.rules = _granting([rule for rule in policy.rules if rule not in expired], question.asked, left)
+    live = [rule for rule in policy.rules if not expiry.has_ended(rule)]
+    verdict.rules = _granting(live, question.asked, left)
     verdict.legacy = [kind for kind in policy.settings.legacy if _take_legacy(policy, question, kind, left)]
     unable, denied = [], []
     for sender, receiver in question.host_pairs:
@@ -73,10 +72,16 @@ def judge(policy: Policy, question: Question, expiry: Expiry) -> Verdict:
         needs_flow = (unable or any(unwritten.values())) and not (question.sender.router or question.receiver.router)
         verdict.additions = proposal.additions(question, verdict.missing) if needs_flow else {}
         if verdict.additions and not unable:
-            verdict.notes = [*proposal.objections(policy, verdict.additions), *verdict.notes]
+            verdict.notes = [*proposal.objections(subject.try_out, verdict.additions), *verdict.notes]
             verdict.notes += proposal.caveats(question)
-        verdict.notes += [_ending(rule, expiry) for rule in _granting(expired, left, dict(left))]
-        verdict.notes += [*_near_misses(policy, question, expired, left), *_loopholes(policy, question, left, denied)]
+        verdict.notes += [_ending(policy, rule, expiry) for rule in _granting(expired, left, dict(left))]
+        verdict.notes += [
+            _ending(policy, rule, Expiry(math.inf)) for rule in _granting(subject.ended, left, dict(left))[-1:]
+        ]
+        verdict.notes += [
+            *_near_misses(policy, question, live, expired, left),
+            *_loopholes(policy, question, left, denied),
+        ]
     verdict.notes += brownfield.notes(policy, question, denied)
     if unable and question.framed and (odd := [host.name for host in unable[0] if host.is_network or host.shared_by]):
         verdict.additions = {}
@@ -85,23 +90,6 @@ def judge(policy: Policy, question: Question, expiry: Expiry) -> Verdict:
         lack = "a 'mac'" if question.framed else "an address of a family that carries it"
         verdict.notes.insert(0, f"First give both {unable[0][0].name} and {unable[0][1].name} {lack}.")
     return verdict
-
-
-def text_of(policy: Policy, rules: list[Rule]) -> list[str]:
-    """In the policy's own words, each on one line whatever its layout."""
-
-    def spell(node: document.Node) -> str:
-        if isinstance(node, document.Scalar):
-            return (
-                node.text if re.fullmatch(r"\w[\w ./()+-]*", node.text) else json.dumps(node.text, ensure_ascii=False)
-            )
-        if isinstance(node, document.Sequence):
-            return f"[{', '.join(map(spell, node.items))}]"
-        return "{" + ", ".join(f"{key.text}: {spell(value)}" for key, value in node.entries) + "}"
-
-    items = values.items(sections.of_source(policy.source, Log(policy.file)).get("flows")) if rules else []
-    wanted = set(map(id, rules))
-    return [spell(item) for rule, item in zip(policy.rules, items, strict=False) if id(rule) in wanted]
 
 
 def _granting(rules: list[Rule], asked: Grants, left: Grants) -> list[Rule]:
@@ -126,23 +114,30 @@ def _take_legacy(policy: Policy, question: Question, kind: str, left: Grants) ->
     return left != before
 
 
-def _ending(rule: Rule, expiry: Expiry) -> str:
-    moment = times.describe_moment(rule.expires or 0)
+def _named(policy: Policy, rule: Rule) -> str:
+    """To start a sentence."""
+    name = policy.places.flow(rule.line)
+    return name[0].upper() + name[1:]
+
+
+def _ending(policy: Policy, rule: Rule, expiry: Expiry) -> str:
+    name, moment = _named(policy, rule), times.describe_moment(rule.expires or 0)
     if expiry.is_early(rule):
-        return f"The flow on line {rule.line} should last until {moment}, but {EARLY}. To do: {EARLY_REMEDY}."
+        return f"{name} should last until {moment}, but {EARLY}. To do: {EARLY_REMEDY}."
     overdue = " The state has yet to revoke it, which the controller or 'hopper apply' does." * expiry.is_overdue(rule)
-    return f"The flow on line {rule.line} granted it until {moment}.{overdue}"
+    return f"{name} {'allowed' if rule.grant else 'granted'} it until {moment}.{overdue}"
 
 
-def _near_misses(policy: Policy, question: Question, expired: list[Rule], left: Grants) -> list[str]:
+def _near_misses(policy: Policy, question: Question, live: list[Rule], expired: list[Rule], left: Grants) -> list[str]:
     notes = []
     backwards = {(sender, receiver): asked for (receiver, sender), asked in left.items()}
-    for rule in _granting([rule for rule in policy.rules if rule not in expired], backwards, dict(backwards))[:1]:
-        notes.append(f"The flow on line {rule.line} grants it the other way round.")
+    for rule in _granting(live, backwards, dict(backwards))[:1]:
+        notes.append(f"{_named(policy, rule)} {'allows' if rule.grant else 'grants'} it the other way round.")
     others = (
         channels.union(*(policy.grants.get(pair, NONE) for pair in left)) if len(question.host_pairs) == 1 else NONE
     )
-    if not expired and (requests := channels.pack(run for run in channels.runs(others) if not run.flags & REPLY)):
+    is_outdated = any(True for rule in expired for _ in granted_by(rule, dict.fromkeys(left, others), exactly=True))
+    if not is_outdated and (requests := channels.pack(run for run in channels.runs(others) if not run.flags & REPLY)):
         notes.append(f"{question.sender.word} may send it only: {channels.describe(requests)}.")
     return notes
 

@@ -8,10 +8,13 @@ from hopper.domain import Domain
 
 @dataclass
 class Result:
+    """`raw` goes out as it is, in place of the lines."""
+
     lines: list[str]
     data: dict[str, Any] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
     status: int = 0
+    raw: bytes = b""
 
 
 def summary(domain: Domain) -> dict[str, Any]:

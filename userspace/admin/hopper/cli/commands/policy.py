@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import asdict
+from hashlib import sha256
 
 from hopper.cli.commands import Result, summary
 from hopper.cli.commands.delivery import delivery
@@ -12,6 +13,7 @@ from hopper.operations.policy import apply_policy, check_policy, confirm_trial, 
 from hopper.policy import Policy, channels
 from hopper.policy.schema import policy_schema
 from hopper.state import State
+from hopper.state.history import Serial
 from hopper.util import prose, times
 from hopper.util.clock import BEHIND_SECONDS
 
@@ -38,6 +40,9 @@ def check(file: str) -> Result:
         *encryption.describe(gaps),
         *describe.strength(plan),
     ]
+    digest, included = sha256(policy.source).hexdigest(), policy.places.included
+    if included:
+        lines.insert(1, f"It includes {prose.names(included)}. With those, its SHA-256 is {digest}.")
     cells, untagged = sorted(unchecked.cells_of(policy)), unchecked.flows_of_policy(policy, policy.grants)
     unmanaged = sorted(name for name, host in policy.hosts.items() if host.unmanaged)
     for part in (list(unchecked.describe_unmanaged(unmanaged, untagged)), list(unchecked.describe_cells(cells))):
@@ -45,6 +50,7 @@ def check(file: str) -> Result:
     data = {"domain": policy.domain, **counts, **asdict(policy.settings.parameters), "strength": asdict(plan)}
     data |= {"encrypted": encrypted, "unencrypted": [gap.as_json() for gap in gaps]}
     data |= {"unmanaged": unmanaged, "unauthenticated": [one.as_json() for one in untagged]}
+    data |= {"sha256": digest, "included": included}
     data["unchecked"] = [_cell_as_json(cell) for cell in cells if cell.unchecked]
     return Result(lines, data, _warnings(policy, plan))
 
@@ -66,9 +72,11 @@ def apply(
     confirm_within: float | None,
     at_once: bool,
     ignore_room: list[str] | None,
+    if_serial: tuple[int, int | None] | None,
     wait: float | None,
 ) -> Result:
-    done = apply_policy(file, state, dry_run, confirm_within, at_once, ignore_room or ())
+    since = Serial(*if_serial) if if_serial else None
+    done = apply_policy(file, state, dry_run, confirm_within, at_once, ignore_room or (), since)
     old, new, found, plan, reasons = done.old, done.new, done.changes, done.strength, done.rekey_started
     changed = old is None or new.serial != old.serial
     result = Result([], warnings=_warnings(done.policy, plan))
@@ -99,6 +107,10 @@ def apply(
         result.lines += _after_apply(old, new, reasons, dry_run)
     else:
         result.lines += [f"Domain {new.name} is unchanged, at serial {new.serial}.", *describe.rekey_status(new)]
+        if old and old.policy_digest != new.policy_digest:
+            stored = "would be stored" if dry_run else f"is stored, as serial {done.serial}"
+            result.lines.insert(1, f"The policy's new text {stored}. It changes nothing for the nodes.")
+    result.lines += [f"It keeps {describe.grant(one)}" for one in new.timed]
     gaps = Readiness.of_domain(new).gaps(new.encrypted)
     result.lines += [*describe.stage_status(new), *encryption.describe(gaps)]
     untagged = unchecked.flows_of_domain(new)
@@ -107,6 +119,7 @@ def apply(
         **summary(new),
         "dry_run": dry_run,
         "changed": changed,
+        "if_serial": None if dry_run else str(done.serial),
         "changes": [change._asdict() for change in found],
         "rekey_started": reasons,
         "strength": asdict(plan),

@@ -6,6 +6,7 @@ from typing import Any
 
 from hopper.cli.commands import Result, summary
 from hopper.cli.commands.delivery import NOTHING_TO_AWAIT
+from hopper.cli.commands.grants import as_json
 from hopper.domain import Domain, describe, encryption, unchecked
 from hopper.domain.staging import Staging
 from hopper.operations.status import observe
@@ -42,6 +43,7 @@ def status(state: State, wait: float | None) -> Result:
     lines += [f"Restored, and waiting for {obstacle}." for obstacle in recovery.obstacles(domain)]
     lines += [*describe.rekey_status(domain), *describe.stage_status(domain), *encryption.describe(gaps)]
     lines += unchecked.describe_unmanaged(describe.unmanaged_hosts(domain), untagged)
+    lines += describe.grants(domain, heard.clock.believed.now() if heard.clock else time.time())
     if late:
         lines.append(f"The next stage waits until these are enrolled and current: {prose.names(late)}.")
     lines.append("")
@@ -71,6 +73,7 @@ def status(state: State, wait: float | None) -> Result:
         **served,
         "unauthenticated": [one.as_json() for one in untagged],
         "barred": barred,
+        "grants": as_json(domain.timed),
         "nodes": list(map(asdict, rows)),
         "alarms": [one.as_json() for one in alarms],
         "drops": [one.as_json() for one in drops],

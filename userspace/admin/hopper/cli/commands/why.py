@@ -5,14 +5,17 @@ from collections import defaultdict
 from typing import Any
 
 from hopper.cli.commands import Result
-from hopper.operations.why import IN_FORCE, ask
-from hopper.policy import Policy
+from hopper.operations.why import ask
+from hopper.policy.model import Rule
+from hopper.policy.places import Place
 from hopper.state import State
+from hopper.state.indexing import IN_FORCE
 from hopper.util import prose, times
 from hopper.why.finding import Dismissal, Finding
 from hopper.why.question import Question
 from hopper.why.recency import RECENT_SECONDS
-from hopper.why.verdict import Verdict, text_of
+from hopper.why.subject import Subject
+from hopper.why.verdict import Verdict
 
 _SHOWN = 10
 
@@ -45,22 +48,23 @@ def why(sender: str, receiver: str, service: str, policy: str | None, state: Sta
     return result
 
 
-def _answer(policy: Policy, question: Question, verdict: Verdict) -> Result:
+def _answer(asked: Subject, question: Question, verdict: Verdict) -> Result:
     subject = f"{question.sender} -> {question.receiver} {question.word}"
     lines = [f"{'Denied' if verdict.missing else 'Allowed'}: {subject}"]
-    rules = list(zip(verdict.rules, text_of(policy, verdict.rules), strict=True))
+    rules = [
+        (rule, asked.policy.places.of(rule.line), text)
+        for rule, text in zip(verdict.rules, asked.texts(verdict.rules), strict=True)
+    ]
     if verdict.missing and (rules or verdict.legacy):
         lacking = [f"{sender} -> {receiver} {what}" for (sender, receiver), what in verdict.missing.items()]
         lines.append(f"It lacks {prose.names(lacking, _SHOWN)}. The rest is allowed:")
-    for rule, text in rules:
-        place = f"line {rule.line} of {IN_FORCE}" if policy.file == IN_FORCE else f"{policy.file}:{rule.line}"
-        lines.append(f"  {place}: {text}")
+    lines += [f"  {_place(rule, place)}: {text}" for rule, place, text in rules]
     lines += [f"  untagged, by the legacy rule {kind!r}" for kind in verdict.legacy]
     for section, added in verdict.additions.items():
         lines += [f"To allow it, add under {section}:", *(f"  {line}" for line in added)]
     data = {
         "allowed": not verdict.missing,
-        "rules": [{"line": rule.line, "text": text, "reason": rule.reason} for rule, text in rules],
+        "rules": [_rule_as_json(*one) for one in rules],
         "legacy": verdict.legacy,
         "missing": [{"from": pair[0], "to": pair[1], "services": what} for pair, what in verdict.missing.items()],
         "add": verdict.additions,
@@ -70,6 +74,20 @@ def _answer(policy: Policy, question: Question, verdict: Verdict) -> Result:
         "dismissed": [],
     }
     return Result(lines + verdict.notes, data, status=int(bool(verdict.missing)))
+
+
+def _place(rule: Rule, place: Place) -> str:
+    if place.grant:
+        return f"{place}, until {times.describe_moment(rule.expires or 0)}"
+    return f"line {place.line} of {IN_FORCE}" if place.file == IN_FORCE else str(place)
+
+
+def _rule_as_json(rule: Rule, place: Place, text: str) -> dict[str, Any]:
+    """A key that release 0.1.0 lacked is there only where it says something."""
+    found: dict[str, Any] = {"line": place.line, "text": text, "reason": rule.reason}
+    if place.grant:
+        return found | {"grant": place.grant, "expires": rule.expires}
+    return found if place.line == rule.line else found | {"file": place.file}
 
 
 def _listed(findings: list[Finding]) -> list[str]:
