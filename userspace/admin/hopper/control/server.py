@@ -20,7 +20,7 @@ from hopper.control.peer import Peer
 from hopper.control.publisher import Publisher
 from hopper.control.timekeeper import Timekeeper
 from hopper.control.wire import Wire
-from hopper.domain import Domain, abilities, describe, granting, note, transitions
+from hopper.domain import Domain, abilities, describe, note, transitions
 from hopper.domain.issuer import Issuer
 from hopper.domain.room import Needs
 from hopper.policy.stages import ENFORCE
@@ -228,10 +228,6 @@ class Server:
             return lambda: updates.expire(store, domain, max(clock, domain.judged_at))
         if due := domain.grants_due(clock):
             return lambda: grants.end(store, domain, due, clock)
-        if domain.admits_wider:
-            self._excuse_the_slow(now)
-            if not self._fleet.lagging and self._has_drained(now):
-                return self._close_wider
         if domain.rollout.moving:
             self._excuse_the_slow(now)
             # A rekey goes first, since it may be shutting someone out.
@@ -322,9 +318,6 @@ class Server:
         new = transitions.request_rekey(self.domain, "it was time")
         action = "rekey for ended grants" if self.domain.epochs[-1].lapsed else "rekey on schedule"
         return self._store.save(self.domain, new, action, [describe.epochs(new)])
-
-    def _close_wider(self) -> Domain:
-        return self._store.save(self.domain, granting.close_wider(self.domain), "grants that ended: refuse any port")
 
     def _has_heard_enough(self, now: float) -> bool:
         """All, or in the end most: the few that answer could be the very nodes that were revoked since the backup."""

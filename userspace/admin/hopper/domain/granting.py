@@ -36,7 +36,7 @@ def change(old: Domain, policy: Policy, pairs: set[Pair], timed: list[TimedGrant
         gone = {pair: part for pair in pairs if (part := channels.difference(issued[pair], new.forms(epoch, pair)))}
         revoked = taken(epoch.revoked, gone)
         epochs.append(replace(epoch, revoked=revoked, lapsed=lapses.after(epoch.lapsed, epoch.revoked, gone, pairs)))
-    return new.with_same_hosts(epochs=epochs, narrowing=True, withheld=transitions.withheld(old, new))
+    return new.with_same_hosts(epochs=epochs, withheld=transitions.withheld(old, new))
 
 
 def admitting(domain: Domain, policy: Policy, nodes: Collection[str]) -> Domain:
@@ -56,12 +56,6 @@ def check_bundle_sizes(domain: Domain, nodes: set[str]) -> None:
         if count > (limit := bundle.flow_limit(domain.settings.parameters)):
             advice = "give fewer ports, or use tcp/any or udp/any"
             raise HopperError(f"{node!r} would need keys for {count:,} flows, and a bundle holds {limit:,}; {advice}")
-
-
-def close_wider(domain: Domain) -> Domain:
-    """Once every sender has heard of an ended grant, receivers also refuse its flows for any port."""
-    epochs = [replace(epoch, lapsed=lapses.known(epoch.lapsed)) for epoch in domain.epochs]
-    return domain.with_same_hosts(serial=domain.serial + 1, epochs=epochs)
 
 
 def missed_endings(domain: Domain, found: note.Note) -> list[TimedGrant]:

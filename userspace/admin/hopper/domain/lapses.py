@@ -11,12 +11,9 @@ DEFAULT_REKEY_SECONDS = 86400
 
 @dataclass(frozen=True, slots=True)
 class Lapse:
-    """It `is_known` once no sender has its keys in use."""
-
     receiver: bytes
     sender: bytes
     channels: Channels
-    is_known: bool = False
 
     @property
     def pair(self) -> Pair:
@@ -37,10 +34,6 @@ def after(lapsed: list[Lapse], before: Grants, revoked: Grants, pairs: Container
     """When grants have changed what is revoked for these pairs."""
     news = ((pair, channels.difference(revoked[pair], before.get(pair, NONE))) for pair in sorted(revoked))
     return within(lapsed, revoked, pairs) + [Lapse(*pair, part) for pair, part in news if part]
-
-
-def known(lapsed: list[Lapse]) -> list[Lapse]:
-    return [replace(one, is_known=True) for one in lapsed]
 
 
 def by_pair(lapsed: list[Lapse]) -> Grants:

@@ -67,15 +67,14 @@ class Epoch:
     @cached_property
     def pressing(self) -> Grants:
         """What is revoked and calls for a rekey."""
-        if not (lapsed := lapses.by_pair(self.lapsed)):
+        if not (lapsed := self.lapsed_flows):
             return self.revoked
         parts = ((pair, channels.difference(gone, lapsed.get(pair, NONE))) for pair, gone in self.revoked.items())
         return {pair: part for pair, part in parts if part}
 
     @cached_property
-    def out_of_use(self) -> Grants:
-        """What has lapsed, and no sender uses any longer."""
-        return lapses.by_pair([one for one in self.lapsed if one.is_known])
+    def lapsed_flows(self) -> Grants:
+        return lapses.by_pair(self.lapsed)
 
     @cached_property
     def covered(self) -> Addresses:
@@ -209,13 +208,6 @@ class Domain:
     def grant_rekey_every(self) -> float:
         controller = self.settings.controller
         return (controller and controller.grant_rekey_every) or lapses.DEFAULT_REKEY_SECONDS
-
-    @cached_property
-    def admits_wider(self) -> bool:
-        """Whether receivers still take an ended grant's flow for any port, for the sake of ports that stay open."""
-        pairs = ((epoch, one.pair) for epoch in self.epochs for one in epoch.lapsed if not one.is_known)
-        waiting = ((epoch, pair) for epoch, pair in pairs if self.narrowing and pair in epoch.revoked)
-        return any(self.refused(*one, keep_wider=True) != self.refused(*one) for one in waiting)
 
     @property
     def step(self) -> str | None:
@@ -406,7 +398,8 @@ class Domain:
         permitted, gone = self.in_force(epoch, pair), epoch.revoked[pair]
         kept = channels.with_every_port(permitted)
         if keep_wider:
-            closed = channels.in_clear(epoch.out_of_use.get(pair, NONE))
+            # Beside a timed grant for any port, a sender has had the exact flows all along, and prefers those.
+            closed = channels.in_clear(epoch.lapsed_flows.get(pair, NONE))
             kept = channels.union(kept, channels.difference(channels.widened(permitted), closed))
         gone, kept = channels.union(gone, channels.in_clear(gone)), channels.union(kept, channels.encrypted(kept))
         return channels.difference(gone, kept)

@@ -48,7 +48,7 @@ def give(state: Store, outline: Domain, grant: TimedGrant, replaced: Sequence[Ti
     new = note.with_grants_ended(new, replaced, grant.start)
     new = granting.admitting(new, policy, admitting) if admitting else new
     granting.check_bundle_sizes(new, nodes)
-    adds = any(policy.grants.get(pair) != written.grants.get(pair) for pair in pairs)
+    adds = timed.of_excerpt(written, [grant]).grants != written.grants
     return Change(old, new, nodes, policy.warnings, adds)
 
 
