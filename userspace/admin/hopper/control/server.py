@@ -1,5 +1,6 @@
 """The controller's loop: follow the state, listen to the nodes, and take the steps that are due."""
 
+import math
 import select
 import sys
 import syslog
@@ -24,7 +25,7 @@ from hopper.domain import Domain, abilities, describe, note, transitions
 from hopper.domain.issuer import Issuer
 from hopper.domain.room import Needs
 from hopper.policy.stages import ENFORCE
-from hopper.state import Installation, State, recovery, updates
+from hopper.state import Installation, State, grants, recovery, updates
 from hopper.state.store import BusyError, MovedError, readers_of
 from hopper.util import times
 from hopper.util.clock import BEHIND_SECONDS
@@ -239,6 +240,8 @@ class Server:
             return self._follow_clock_back
         if domain.next_expiry and (clock >= domain.next_expiry or domain.expiring is None):
             return lambda: updates.expire(store, domain, max(clock, domain.judged_at))
+        if due := domain.grants_due(clock):
+            return lambda: grants.end(store, domain, due, clock)
         if domain.rollout.moving:
             self._excuse_the_slow(now)
             # A rekey goes first, since it may be shutting someone out.
@@ -259,9 +262,14 @@ class Server:
             if self._fleet.lagging or (transitions.next_step_refuses(domain) and not self._has_drained(now)):
                 return None
             return self._advance
-        if controller.rekey_every and now - self._born >= controller.rekey_every:
+        if now - self._born >= self._longest_life():
             return None if self._fleet.lagging and not domain.unable else self._rekey_on_schedule
         return None
+
+    def _longest_life(self) -> float:
+        """Of the newest epoch."""
+        scheduled = self.domain.require_controller().rekey_every or math.inf
+        return min(scheduled, self.domain.grant_rekey_every) if self.domain.epochs[-1].lapsed else scheduled
 
     def _has_drained(self, now: float) -> bool:
         """Whether what was sent under earlier bundles has had its time to arrive. No node can put that off for ever."""
@@ -322,7 +330,8 @@ class Server:
 
     def _rekey_on_schedule(self) -> Domain:
         new = transitions.request_rekey(self.domain, "it was time")
-        return self._store.save(self.domain, new, "rekey on schedule", [describe.epochs(new)])
+        action = "rekey for ended grants" if self.domain.epochs[-1].lapsed else "rekey on schedule"
+        return self._store.save(self.domain, new, action, [describe.epochs(new)])
 
     def _has_heard_enough(self, now: float) -> bool:
         """All, or in the end most: the few that answer could be the very nodes that were revoked since the backup."""
