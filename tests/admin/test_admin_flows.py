@@ -224,7 +224,7 @@ def test_metrics_are_by_rule_and_parse_the_policy_once(plant, monkeypatch):
     monkeypatch.setattr(updates, "stored_policy", Mock(wraps=updates.stored_policy))
     monkeypatch.setattr(metrics, "_QUICK_SECONDS", float("inf"))
     registry = CollectorRegistry()
-    registry.register(metrics._Collector(state_at("state")))
+    registry.register(metrics.Collector(state_at("state"), lambda: metrics.Health("plant", True, True, True)))
 
     def value(name, *labels):
         return registry.get_sample_value(f"hopper_controller_{name}", dict(zip(metrics._RULE_LABELS, labels, strict=False)))

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from hopper.domain import Domain, meaning, note
-from hopper.state import State, Store, journal, recovery, updates
+from hopper.state import State, Store, grants, journal, recovery, updates
 from hopper.util.errors import HopperError
 
 MIN_PASSPHRASE = 12
@@ -38,8 +38,13 @@ def restore(
             raise HopperError(f"{state}: this state is not catching up; to restore, give a backup and a new directory")
         if log:
             domain = _read_log(opened, domain, log, [str(entry.get("note")) for entry in entries])
-            state.adopt_log(log)
+            # A restored state that has no log yet goes on with the one that it caught up from.
+            if not any(opened.log()):
+                opened.replace_log(entries)
         waits = recovery.obstacles(domain)
+        if finish and waits and domain.timed:
+            # Any of them may have been ended since.
+            domain = grants.without(opened, domain, domain.timed, state.now(), is_whole=True)[1]
         domain = recovery.finish(domain) if finish or not waits else domain
         return opened.save(old, domain, "restore" if file else "catch up", waits), waits
 

@@ -2,16 +2,18 @@
 
 import time
 from dataclasses import asdict
+from pathlib import Path
 from typing import Any
 
 from hopper.cli.commands import Result, summary
 from hopper.cli.commands.delivery import NOTHING_TO_AWAIT
+from hopper.cli.commands.grants import as_json
 from hopper.domain import Domain, describe, encryption, unchecked
 from hopper.domain.staging import Staging
 from hopper.operations.status import observe
 from hopper.policy.stages import NAMES
 from hopper.protocol import address_text
-from hopper.state import State, recovery
+from hopper.state import State, journal, recovery
 from hopper.state.reports import Sighting
 from hopper.state.survey import SILENT, UNHEARD, Row
 from hopper.util import prose, times
@@ -42,6 +44,7 @@ def status(state: State, wait: float | None) -> Result:
     lines += [f"Restored, and waiting for {obstacle}." for obstacle in recovery.obstacles(domain)]
     lines += [*describe.rekey_status(domain), *describe.stage_status(domain), *encryption.describe(gaps)]
     lines += unchecked.describe_unmanaged(describe.unmanaged_hosts(domain), untagged)
+    lines += describe.grants(domain, heard.clock.believed.now() if heard.clock else time.time())
     if late:
         lines.append(f"The next stage waits until these are enrolled and current: {prose.names(late)}.")
     lines.append("")
@@ -71,6 +74,7 @@ def status(state: State, wait: float | None) -> Result:
         **served,
         "unauthenticated": [one.as_json() for one in untagged],
         "barred": barred,
+        "grants": as_json(domain.timed),
         "nodes": list(map(asdict, rows)),
         "alarms": [one.as_json() for one in alarms],
         "drops": [one.as_json() for one in drops],
@@ -142,9 +146,11 @@ def _sightings(title: str, found: list[Sighting]) -> list[str]:
     return ["", f"{title}:", *prose.table(("last", "place", "reason", "packets", "flow"), rows), *more] if rows else []
 
 
-def log(state: State) -> Result:
+def log(state: State, output: Path | None) -> Result:
+    if output:
+        return Result([f"Wrote {output}: {prose.plural(state.copy_log(output), 'change')}."])
     entries, lines = state.log(), []
     for entry in entries:
-        lines.append(f"{entry['time']}  serial {entry['serial']}  {entry['user']}: {entry['action']}")
+        lines.append(f"{entry['time']}  serial {entry['serial']}  {journal.author(entry)}: {entry['action']}")
         lines += [f"    {detail}" for detail in entry["details"]]
     return Result(lines, {"entries": entries})
