@@ -20,7 +20,8 @@ HOPPER_INLINE int deliver(struct __sk_buff *skb, const struct hopper_config *con
 /* For a frame from outside that has no tag. */
 HOPPER_OUTLINE int admit(struct work *work, struct hopper_config *config, u32 ifindex)
 {
-	int verdict = work && work->is_ours ? try_unmanaged(work, config, HOPPER_WAY_RECEIVED, HOPPER_UNTAGGED) : HOPPER_UNTAGGED;
+	int verdict = work && work->is_ours ? try_unmanaged(work, config, HOPPER_WAY_RECEIVED, HOPPER_UNTAGGED) :
+					      HOPPER_UNTAGGED;
 
 	return verdict == HOPPER_LEGACY ? verdict : try_legacy(work, config, ifindex, verdict);
 }

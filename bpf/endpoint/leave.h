@@ -78,7 +78,8 @@ HOPPER_OUTLINE int send_without_flow(struct work *work, struct hopper_config *co
 {
 	if (!work || !config)
 		return TC_ACT_SHOT;
-	int verdict = work->from == NO_OWN_FLOW ? HOPPER_NO_FLOW : try_unmanaged(work, config, HOPPER_WAY_SENT, HOPPER_NO_FLOW);
+	int verdict = work->from == NO_OWN_FLOW ? HOPPER_NO_FLOW :
+						  try_unmanaged(work, config, HOPPER_WAY_SENT, HOPPER_NO_FLOW);
 	/* An isolating delegate has done that at the inside port. */
 	bool is_charged = (work->from == FROM_DEVICE || work->from == NO_OWN_FLOW) && !config->isolates;
 

@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
 /*
  * The packets and bytes of each flow; see meter.h. A look-up in one of the kernel's hash tables would take several
- * percent of a small packet's time, so the counters lie in an array, each in the first free slot that its name leads to.
+ * percent of a small packet's time, so the counters lie in an array, each in the first free slot that its name leads
+ * to.
  */
 #ifndef HOPPER_ENDPOINT_METERING_H
 #define HOPPER_ENDPOINT_METERING_H

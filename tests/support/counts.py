@@ -9,7 +9,6 @@ from hopper.bundle.layout import pack_flow
 from hopper.control import messages
 from hopper.state.flows.counters import RECEIVED, SENT
 from hopper.util import prefixes
-from hopper.util.clock import Reading
 from support import offline_controller
 
 _TAKES_POLLS = 16
@@ -47,10 +46,11 @@ class Counting:
 
     def __init__(self, monkeypatch, nodes):
         self._monkeypatch, self._stack, self._passed = monkeypatch, ExitStack(), 0
-        for name in ("time", "monotonic"):
-            monkeypatch.setattr(time, name, lambda start=getattr(time, name)(): start + self._passed)
-        monkeypatch.setattr(time, "clock_gettime", lambda _, start=Reading.take(): time.time() - start.wall + 1000)
-        self.meters, self.polls = {node: Meter() for node in nodes}, 0
+        wall, uptime = time.time(), time.monotonic()
+        monkeypatch.setattr(time, "time", lambda: wall + self._passed)
+        for name in ("monotonic", "clock_gettime"):
+            monkeypatch.setattr(time, name, lambda *_: uptime + self._passed)
+        self.meters = {node: Meter() for node in nodes}
         self.deliver = lambda answer: [answer]
         self.restart()
 
@@ -81,7 +81,6 @@ class Counting:
             while self._waiting:
                 line, message = self._waiting.pop(0)
                 if message[0] == messages.POLL and (meter := self.meters.get(line.installation.node)):
-                    self.polls += 1
                     for answer in self.deliver(meter.answer(message)):
                         server._hear(server._fleet.peers[line.installation.identifier], answer)
         self._do_chores()

@@ -135,7 +135,8 @@ static void take_poll(struct hopper_client *client, const u8 *message, size_t le
 	for (const u8 *record; (record = hopper_records_next(&records, HOPPER_RECORD_FLOW)); reading.count += 2) {
 		struct hopper_read_counter *sent = &counters[reading.count], *received = sent + 1;
 
-		*sent = (struct hopper_read_counter){ { .amount = { reading.time, 100 * reading.time } }, reading.time };
+		*sent = (struct hopper_read_counter){ { .amount = { reading.time, 100 * reading.time } },
+						      reading.time };
 		memcpy(&sent->counter.name, record, sizeof(sent->counter.name));
 		*received = *sent;
 		received->counter.name.zero = HOPPER_WAY_RECEIVED;

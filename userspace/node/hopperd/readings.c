@@ -46,7 +46,8 @@ static u32 join_parts(struct hopper_counter *counters, u32 count)
 static int follow(struct hopper_reading *last, const struct hopper_meter *meter, const struct buffer *found)
 {
 	struct hopper_counter *counters = (void *)found->bytes;
-	struct hopper_reading next = { *meter, boot_time() - meter->began, NULL, join_parts(counters, found->len / sizeof(*counters)) };
+	struct hopper_reading next = { *meter, boot_time() - meter->began, NULL,
+				       join_parts(counters, found->len / sizeof(*counters)) };
 	bool continues = meter->mark == last->meter.mark;
 
 	next.time = MAX(next.time, continues ? last->time + 1 : 1);

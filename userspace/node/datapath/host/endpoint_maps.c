@@ -21,7 +21,7 @@ struct endpoint endpoint;
 static const char *const map_names[ENDPOINT_MAPS] = {
 	"hopper_endpoint", "hopper_entries",  "hopper_inbound", "hopper_windows", "hopper_sent",
 	"hopper_requests", "hopper_cut",      "hopper_tally",	"hopper_samples", "hopper_holes",
-	"hopper_prefixes", "hopper_untagged", "hopper_crowd", "hopper_meter", "hopper_slots",
+	"hopper_prefixes", "hopper_untagged", "hopper_crowd",	"hopper_meter",	  "hopper_slots",
 };
 static const char *const program_names[ENDPOINT_PROGRAMS] = { "hopper_enter",  "hopper_guard",	"hopper_check",
 							      "hopper_divert", "hopper_shield", "hopper_conceal",

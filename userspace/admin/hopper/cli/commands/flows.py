@@ -94,7 +94,7 @@ def _data(listing: Listing, unused: float | None) -> dict[str, Any]:
         services = _services(entry)
         return {
             "rule": listing.policy.places.refer(rule.line),
-            "file": place.file or None,
+            "file": place.file if place.file not in ("", listing.policy.file) else None,
             "line": place.line or None,
             "grant": place.grant or None,
             "from": rule.sender_words,
