@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 from bench import BUILT, delegate, forwarding, hosts, isolation, plots, probes, real_time, replays, tables, verifier
-from bench.control import channel, report, scale
+from bench.control import answers, channel, report, scale, stores
 from bench.targets import Results, compare
 from lab import boot
 from lab.machine import Machine
@@ -47,9 +47,12 @@ def measure_packets(machine: Machine, rounds: int) -> Results:
 def measure_control(machine: Machine, nodes: int, rounds: int) -> Results:
     _say("Timing the channel and TLS")
     results: Results = {"channel": channel.measure(rounds), "scale": []}
-    for size in (nodes // 10, nodes):
-        _say(f"Running a domain of {size:,} hosts")
-        results["scale"].append(scale.measure(machine, size, min(rounds, _SCALE_ROUNDS)))
+    rounds = min(rounds, _SCALE_ROUNDS)
+    for store, size in ((stores.KINDS[0], nodes // 10), *((store, nodes) for store in stores.KINDS)):
+        _say(f"Running a domain of {size:,} hosts on {store}")
+        results["scale"].append(scale.measure(machine, store, size, rounds))
+    _say(f"Asking about a domain of {10 * nodes:,} hosts")
+    results["answers"] = [answers.measure(machine, store, 10 * nodes, rounds) for store in stores.KINDS]
     return results
 
 
@@ -62,7 +65,7 @@ def main() -> None:
         choices=("packets", "control", "real-time"),
         help="the packets' path, the control plane, or (only so) RT kernels",
     )
-    parser.add_argument("--nodes", type=int, default=10_000, help="hosts in the larger of the two domains (10000)")
+    parser.add_argument("--nodes", type=int, default=10_000, help="hosts in the largest domain that runs (10000)")
     parser.add_argument("--output", type=Path, default=Path(BUILT, "results"), help="a folder (build/bench/results)")
     arguments = parser.parse_args()
     if arguments.rounds < 1:

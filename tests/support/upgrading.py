@@ -82,7 +82,7 @@ def losing_nothing(machine, loads, drops, interval=0.005):
         tallies = [tally for one in reversed(running) for tally in machine.call(load.stop, one)]
     assert [tally.sent - tally.arrived for tally in tallies] == [0] * len(tallies), drops()
     assert min(tally.sent for tally in tallies) > 10
-    assert drops() == {}
+    assert not drops(), drops()
 
 
 class EitherDomain(Domain):

@@ -1,6 +1,7 @@
 """The control plane's targets and tables."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from bench.control.channel import ASSOCIATION, LENGTHS
 from bench.tables import table, targets_table
@@ -18,17 +19,40 @@ _ROWS = {
     "router_bundle_bytes": ("the router's bundle, bytes", ",.0f"),
     "hopperd_mib": ("the router's idle `hopperd`, MiB", ".1f"),
 }
+_ANSWERS = {
+    "status_seconds": ("`hopper status`, seconds", 2),
+    "status_json_seconds": ("`hopper status --json`, seconds", None),
+    "why_seconds": ("`hopper why`, seconds", 2),
+    "grant_seconds": ("`hopper grant`, seconds", 2),
+    "report_peak_mib": ("`hopper report`, peak MiB", 500),
+}
+_PHASES = {"new": "no node enrolled", "enrolled": "all reporting"}
+
+
+def _name(run: dict[str, Any]) -> str:
+    return f"{run['hosts']:,} hosts on {run['store']}"
 
 
 def compare(results: Results) -> list[Target]:
-    small, large = results["scale"]
-    limits = {"apply_seconds": 15, "apply_peak_mib": 500, "rekey_seconds": 60, "refused_seconds": 2, "hopperd_mib": 10}
+    small, large, _ = results["scale"]
+    limits = {"apply_seconds": 15, "apply_peak_mib": 500, "rekey_seconds": 25, "refused_seconds": 1, "hopperd_mib": 10}
     growth = {
         "apply_seconds": ("`hopper apply`", 12),
         "rekey_seconds": ("`hopper rekey --wait`", 12),
         "router_bundle_bytes": ("the router's bundle", 1),
     }
-    targets = [Target(f"{large['hosts']:,} hosts: {_ROWS[key][0]}", large[key], limit) for key, limit in limits.items()]
+    targets = [
+        Target(f"{_name(run)}: {_ROWS[key][0]}", run[key], limit)
+        for run in results["scale"][1:]
+        for key, limit in limits.items()
+    ]
+    targets += [
+        Target(f"{_name(run)}, {words}: {name}", run[phase][key], limit)
+        for run in results["answers"]
+        for phase, words in _PHASES.items()
+        for key, (name, limit) in _ANSWERS.items()
+        if limit
+    ]
     for key, (name, limit) in growth.items():
         targets.append(
             Target(f"{large['hosts']:,} hosts over {small['hosts']:,}: {name}", large[key] / small[key], limit)
@@ -39,6 +63,8 @@ def compare(results: Results) -> list[Target]:
 def render(results: Results) -> str:
     sizes = results["scale"]
     scale = [[name, *(format(size[key], style) for size in sizes)] for key, (name, style) in _ROWS.items()]
+    asked = {f"{_name(run)}, {words}": run[phase] for run in results["answers"] for phase, words in _PHASES.items()}
+    answers = [[name, *(f"{one[key]:.2f}" for one in asked.values())] for key, (name, _) in _ANSWERS.items()]
     costs = {(row["what"], row["length"]): row for row in results["channel"]}
     channel: list[Sequence[object]] = []
     for what in dict.fromkeys(what for what, _ in costs):
@@ -49,7 +75,8 @@ def render(results: Results) -> str:
     return "\n".join(
         [
             targets_table("The control plane's targets", compare(results)),
-            table("A domain, by number of hosts", ["", *(size["hosts"] for size in sizes)], scale),
+            table("A domain that runs", ["", *map(_name, sizes)], scale),
+            table("Commands on a larger one", ["", *asked], answers),
             table("The channel: both sides' work for a message, and for an association", heads, channel),
         ]
     )

@@ -5,13 +5,12 @@ simulated nodes ── veth ── router: hopperd, XDP ── veth ── admin
 
 import ipaddress
 import random
-import shutil
-import tempfile
+import shlex
 from pathlib import Path
 from typing import Any
 
 from bench import BUILT
-from bench.control import usage
+from bench.control import stores, usage
 from lab.machine import Machine, wait_until
 
 FLOWS_PER_HOST = 10
@@ -41,8 +40,8 @@ def policy(hosts: int) -> str:
 
 
 class _Plant:
-    def __init__(self, machine: Machine, folder: Path) -> None:
-        self._machine, self._folder, self._state = machine, folder, folder / "state"
+    def __init__(self, machine: Machine, place: stores.Place) -> None:
+        self._machine, self._folder, self._place = machine, place.folder, place
         self._admin, self._router, self._field = (machine.node(name) for name in ("admin", "router", "field"))
         self._router.connect("admin", self._admin, "eth0")
         self._router.connect("field", self._field, "eth0")
@@ -61,11 +60,10 @@ class _Plant:
         )
 
     def hopper(self, *arguments: object) -> usage.Usage:
-        command = ["hopper", *map(str, arguments), "--state", str(self._state)]
-        return self._machine.call(usage.of_command, self._admin.key, command)
+        return self._machine.call(usage.of_command, self._admin.key, self._place.command(*arguments))
 
     def apply_afresh(self, file: Path) -> usage.Usage:
-        shutil.rmtree(self._state, ignore_errors=True)
+        self._place.empty()
         return self.hopper("apply", file)
 
     def router_bundle_bytes(self) -> int:
@@ -79,7 +77,7 @@ class _Plant:
         self._router.run(f"hopperctl enrol {files}/router.enrolment")
         for name in ("router", "admin"):
             (files / f"{name}.enrolment").unlink()
-        self._controller = self._admin.start(f"hopper controller --state {self._state}", "listening")
+        self._controller = self._admin.start(shlex.join(self._place.command("controller")), "listening")
         self._hopperd = self._router.start("hopperd", "from the controller")
         self._nodes = self._field.start(f"{BUILT}/nodes {files}", "started")
         if not wait_until(lambda: self._events("keyed"), _WAIT_SECONDS):
@@ -117,12 +115,13 @@ class _Plant:
         return [float(line.split()[1]) for line in lines if line.startswith(f"{kind} ")]
 
 
-def measure(machine: Machine, hosts: int, rounds: int) -> dict[str, Any]:
-    with machine.scope(), tempfile.TemporaryDirectory() as folder:
-        plant, file = _Plant(machine, Path(folder)), Path(folder, "policy.yaml")
+def measure(machine: Machine, store: str, hosts: int, rounds: int) -> dict[str, Any]:
+    with stores.place(store) as place, machine.scope():
+        plant, file = _Plant(machine, place), place.folder / "policy.yaml"
         file.write_text(policy(hosts))
         applied = [plant.apply_afresh(file) for _ in range(rounds)]
         row = {
+            "store": store,
             "hosts": hosts,
             "flows": hosts * FLOWS_PER_HOST,
             "apply_seconds": min(one.seconds for one in applied),

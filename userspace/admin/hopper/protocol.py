@@ -1,6 +1,7 @@
 """The protocol's constants, an epoch's parameters, and the key hierarchy: root, receiver, flow."""
 
 import ipaddress
+import socket
 import struct
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -121,6 +122,8 @@ def family(address: bytes) -> int:
 
 def address_text(address: bytes) -> str:
     """Of a packed address or prefix."""
+    if len(address) == 4:
+        return socket.inet_ntoa(address)
     address, free_bits = prefixes.split(address)
     text = address.hex(":") if len(address) == 6 else str(ipaddress.ip_address(address))
     return f"{text}/{8 * len(address) - free_bits}" if free_bits else text

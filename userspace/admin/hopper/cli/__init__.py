@@ -35,7 +35,10 @@ def _run(options: dict[str, Any]) -> int:
         return 2 if name == "why" else 1
 
     if as_json:
-        print(json.dumps({"ok": True, **result.data, "warnings": result.warnings}, indent=2), flush=True)
+        print(
+            json.dumps({"ok": True, **result.data, "warnings": result.warnings}, indent=None if result.is_large else 2),
+            flush=True,
+        )
     elif result.raw:
         sys.stdout.buffer.write(result.raw)
         sys.stdout.buffer.flush()

@@ -187,12 +187,12 @@ class Server:
         """Takes up what a command has written."""
         version, fingerprint = self._store.version(), self._store.fingerprint()
         if fingerprint != self._fingerprint:
-            before, domain = self.domain, self._store.require()
+            before, domain = self.domain, self._store.reload(self.domain)
             if self._issuer.can_follow(domain):
                 self._issuer.follow(domain)
                 self._take_up(self._issuer)
             else:
-                self._take_up(Issuer(domain))
+                self._take_up(Issuer(domain, self._issuer))
             self._remember(before)
             say(f"following the state to serial {self.domain.serial}")
         self._fleet.register(self._store.installations(), self._publisher.recall)
@@ -297,7 +297,7 @@ class Server:
             self._issuer.follow(new)
             self._take_up(self._issuer)
         else:
-            self._take_up(Issuer(new))
+            self._take_up(Issuer(new, self._issuer))
             self._fleet.register(installations, self._publisher.recall)
         if new.serial != old.serial:
             say(f"serial {new.serial}: {describe.epochs(new)}")

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from hopper.bundle.layout import Type
 from hopper.suites import SUITES
@@ -16,6 +17,8 @@ _FEATURES = {
     Type.UNMANAGED: "unmanaged",
     Type.SHARED: "shared_by",
 }
+_ALL_FEATURES = sum(1 << record for record in _FEATURES)
+_ALL_SUITES = sum(1 << suite.number for suite in SUITES.values())
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,6 +52,11 @@ class Abilities:
         """The same nodes do. Firmware has no need, since its bundle gives it its address."""
         return self.ends_flows
 
+    @property
+    def reads_all(self) -> bool:
+        """Whether it can lack nothing that this release might ask for."""
+        return self.suites & _ALL_SUITES == _ALL_SUITES and self.records & _ALL_FEATURES == _ALL_FEATURES
+
     def suite_names(self) -> list[str]:
         return [name for name, suite in SUITES.items() if self.suites >> suite.number & 1]
 
@@ -65,8 +73,7 @@ class Abilities:
 FIRST_RELEASE = Abilities("0.1.0", 0b110, (1 << Type.LINK_KEY + 1) - 2)
 
 
-@dataclass(frozen=True, slots=True)
-class Reader:
+class Reader(NamedTuple):
     """An installation whose abilities are known. `spare` is its number if it is one."""
 
     node: str

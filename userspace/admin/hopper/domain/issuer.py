@@ -25,7 +25,7 @@ from hopper.util import prefixes
 class Issuer:
     """Makes the bundles of one state of a domain, and remembers what it has derived."""
 
-    def __init__(self, domain: Domain) -> None:
+    def __init__(self, domain: Domain, before: "Issuer | None" = None) -> None:
         self.domain = domain
         self._staging, self._readiness = Staging(domain), Readiness.of_domain(domain)
         self._groups: dict[str, list[bytes]] = {}
@@ -34,7 +34,8 @@ class Issuer:
                 self._groups.setdefault(node, []).append(address)
         self._broadcasts = sorted(address for address, group in domain.groups.items() if group.broadcast)
         self._shut_out = {address for host in domain.shut_out for address in domain.addresses[host]}
-        self._sent = _by_address(domain.grants, 1)
+        is_same = before and before.domain.grants is domain.grants
+        self._sent: dict[bytes, list[Pair]] = before._sent if before and is_same else _by_address(domain.grants, 1)
         self._encrypting = {node for _, sender in domain.encrypted for node in domain.holders(domain.owners[sender])}
         self._revoked: dict[int, dict[bytes, list[Pair]]] = {}
         self._receiver_keys: dict[int, dict[bytes, list[bytes]]] = defaultdict(dict)
@@ -272,6 +273,8 @@ class Issuer:
 
 def _by_address(pairs: Iterable[Pair], side: int) -> dict[bytes, list[Pair]]:
     found: dict[bytes, list[Pair]] = {}
-    for pair in sorted(pairs):
+    for pair in pairs:
         found.setdefault(pair[side], []).append(pair)
+    for own in found.values():
+        own.sort()
     return found

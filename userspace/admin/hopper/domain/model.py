@@ -223,7 +223,7 @@ class Domain:
 
     @cached_property
     def nodes(self) -> dict[str, Profile]:
-        return {name: profile for name, profile in self.profiles.items() if profile.is_node}
+        return {name: one for name, one in self.profiles.items() if not (one.via or one.unmanaged)}
 
     @cached_property
     def networks(self) -> Networks:
@@ -232,27 +232,33 @@ class Domain:
     @cached_property
     def unmanaged(self) -> set[bytes]:
         """The addresses of the hosts that are."""
-        return {address for address, host in self.owners.items() if self.profiles[host].unmanaged}
+        hosts = {name for name, one in self.profiles.items() if one.unmanaged}
+        return {address for address, host in self.owners.items() if host in hosts} if hosts else set()
 
     @cached_property
     def shut_out(self) -> set[str]:
         """The hosts that are revoked, or for which only revoked nodes would send."""
-        served = (host for host in self.addresses if not self.profiles[host].unmanaged) if self.revoked_nodes else ()
+        if not self.revoked_nodes:
+            return set()
+        served = {host for hosts in self.devices.values() for host in hosts}
         return {host for host in served if not self.holders(host)} | self.addresses.keys() & self.revoked_nodes
 
     @cached_property
     def addresses(self) -> dict[str, list[bytes]]:
         """Each host's."""
         found: dict[str, list[bytes]] = {}
-        for address in sorted(self.owners, key=lambda address: (family(address), address)):
-            found.setdefault(self.owners[address], []).append(address)
+        for address, host in self.owners.items():
+            found.setdefault(host, []).append(address)
+        for own in found.values():
+            if len(own) > 1:
+                own.sort(key=lambda address: (family(address), address))
         return found
 
     @cached_property
     def devices(self) -> dict[str, list[str]]:
         """The devices and networks behind each delegate, and the floating addresses that each node holds."""
         found: dict[str, list[str]] = {}
-        for name in sorted(self.profiles.keys() - self.nodes.keys()):
+        for name in sorted(name for name, one in self.profiles.items() if one.via):
             for delegate in self.profiles[name].via:
                 found.setdefault(delegate, []).append(name)
         return found
@@ -263,9 +269,13 @@ class Domain:
         suites = [self.settings.parameters.suite]
         return {
             one: lacks
-            for one in (self.readers if self.settings.controller else ())
+            for one in self._limited_readers
             if one.node in self.nodes and (lacks := one.abilities.lacks(suites, self.features(one.node)))
         }
+
+    @property
+    def _limited_readers(self) -> list[Reader]:
+        return [one for one in self.readers if not one.abilities.reads_all] if self.settings.controller else []
 
     @cached_property
     def holding_up(self) -> Shortfalls:
@@ -294,7 +304,7 @@ class Domain:
 
     def _unready_for(self, suite: str) -> Shortfalls:
         """What a node says of a suite in use holds nothing up, since it may be the word of a compromised one."""
-        readers = self.readers if self.settings.controller and not self.is_in_use(suite) else ()
+        readers = () if self.is_in_use(suite) else self._limited_readers
         return {one: lacks for one in readers if one.node in self.nodes and (lacks := one.abilities.lacks([suite]))}
 
     @cached_property
@@ -306,16 +316,24 @@ class Domain:
     def features(self, node: str) -> set[Type]:
         """The types of record in its bundle that release 0.1.0 cannot read."""
         profile = self.profiles[node]
-        routes = any(kind in self.settings.legacy for kind in ROUTING_KINDS)
-        needed = {
-            Type.REPLAY_LIMIT: profile.limits_replays,
-            Type.PROTECTED: bool(profile.protected),
-            Type.ISOLATE: profile.isolates,
-            Type.UNMANAGED: profile.admits_unmanaged,
-            Type.SHARED: any(self.profiles[host].shared_by for host in self.devices.get(node, ())),
-            Type.ROUTING: routes and any(kind in ROUTING_KINDS for kind in self.settings.legacy_of(node)[0]),
-        }
-        return {record for record, is_needed in needed.items() if is_needed}
+        needed = set()
+        if profile.limits_replays:
+            needed.add(Type.REPLAY_LIMIT)
+        if profile.protected:
+            needed.add(Type.PROTECTED)
+        if profile.isolates:
+            needed.add(Type.ISOLATE)
+        if profile.admits_unmanaged:
+            needed.add(Type.UNMANAGED)
+        if node in self.devices and any(self.profiles[host].shared_by for host in self.devices[node]):
+            needed.add(Type.SHARED)
+        if self._routes and any(kind in ROUTING_KINDS for kind in self.settings.legacy_of(node)[0]):
+            needed.add(Type.ROUTING)
+        return needed
+
+    @cached_property
+    def _routes(self) -> bool:
+        return any(kind in self.settings.legacy for kind in ROUTING_KINDS)
 
     def holders(self, host: str) -> list[str]:
         """The nodes that are given a host's keys: none if it is revoked, or all its delegates are."""

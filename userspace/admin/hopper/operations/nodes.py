@@ -77,7 +77,9 @@ def issue_spare(node: str, state: State, output: Path | None) -> tuple[Domain, P
 
 def revoke_node(node: str, state: State, dry_run: bool) -> Distrusted:
     with state.transaction(write=not dry_run) as opened:
-        old = opened.require()
+        # Receivers wait for this, so only the node's own flows are read. Undoing a trial takes them all.
+        old = opened.require(node)
+        old = opened.with_flows(old) if old.trial else old
         old.require_node(node)
         if node in old.revoked_nodes:
             return Distrusted(old, None, False, [], {})

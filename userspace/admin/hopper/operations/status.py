@@ -35,13 +35,16 @@ def observe(state: State, wait: float | None) -> Status:
         domain = opened.outline()
         # Whom the stages wait for depends on the flows, and so does what is not encrypted or not tagged.
         may_have_gaps = domain.settings.parameters.sealed and not Readiness.of_domain(domain).complete
-        domain = opened.require() if domain.rollout.moving or may_have_gaps or domain.unmanaged else domain
+        if domain.rollout.moving or may_have_gaps or domain.unmanaged:
+            domain = opened.with_flows(
+                domain, None if domain.rollout.moving or may_have_gaps else list(domain.unmanaged)
+            )
         rows = survey(opened, domain, heard := state.reports())
     for row in rows:
         # The state assumes the oldest release until it hears better, and that is nothing to show.
         if row.state == UNHEARD:
             row.release = row.suites = row.records = None
-    late = sorted(awaited(domain) - {row.node for row in rows if row.state == CURRENT and not row.spare})
+    late = sorted(awaited(domain).difference(row.node for row in rows if row.state == CURRENT and not row.spare))
     return Status(domain, rows, late, Readiness.of_domain(domain).gaps(domain.encrypted), state.has_leader(), heard)
 
 

@@ -10,7 +10,7 @@ from hopper.policy import load, parse, timed
 from hopper.state import State, Store, indexing
 from hopper.state.indexing import IN_FORCE
 from hopper.state.reports import Sighting
-from hopper.state.survey import survey
+from hopper.state.survey import Regulars
 from hopper.util.errors import HopperError
 from hopper.why import question as questions
 from hopper.why import secrecy
@@ -50,7 +50,7 @@ def ask(sender: str, receiver: str, service: str, policy: str | None, state: Sta
         subject = (subject or _in_force(opened, domain, sender, receiver)).with_grants(domain)
         barred = transitions.barred_under(domain, subject.policy) if policy else _barred(domain)
         question = questions.read(subject.policy, sender, receiver, service, barred)
-        regular = {row.node: row for row in survey(opened, domain, reports) if not row.spare}
+        regular = Regulars(opened, domain, reports)
         domain = opened.with_flows(domain, sorted(_receivers(domain, question, reports.sightings)))
         recency = Recency(domain, regular, opened.log(), time.time())
     answer = _judged(subject, question, state.now(), domain, is_in_force)

@@ -131,7 +131,8 @@ class SiteLink:
     ends: list[End]
 
 
-@dataclass(frozen=True, slots=True)
+# Never changed, but not frozen, which would make a large domain take twice as long to load.
+@dataclass(slots=True)
 class Profile:
     """How a node or device is connected. `source` is the address from which a node reaches the controller.
 

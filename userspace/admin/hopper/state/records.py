@@ -1,15 +1,19 @@
-"""A domain and its epochs as the records that a store keeps. Their flows are no part of them."""
+"""A domain and its epochs as the records that a store keeps. Their flows are no part of them.
+
+The owners and the plain profiles are nearly all of a large domain, so they go past the converter, to the same JSON.
+"""
 
 import json
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import cattrs
 
 from hopper.domain import Domain, Epoch
 from hopper.domain.abilities import Abilities
+from hopper.policy import Profile
 from hopper.protocol import KEY_SIZE
 
 # Epochs start at 1, which leaves 0 for the domain.
@@ -18,6 +22,7 @@ DOMAIN = 0
 _json = cattrs.Converter(omit_if_default=True, detailed_validation=False)
 _json.register_unstructure_hook(bytes, bytes.hex)
 _json.register_structure_hook(bytes, lambda text, _: bytes.fromhex(text))
+structure, unstructure = _json.structure, _json.unstructure
 
 
 class Record(NamedTuple):
@@ -28,29 +33,54 @@ class Record(NamedTuple):
 
 @lru_cache(256)
 def abilities_text(abilities: Abilities | None) -> str:
-    return json.dumps(_json.unstructure(abilities))
+    return json.dumps(unstructure(abilities))
 
 
 @lru_cache(256)
 def abilities_of(text: str) -> Abilities | None:
-    return _json.structure(said, Abilities) if (said := json.loads(text)) else None
+    return structure(said, Abilities) if (said := json.loads(text)) else None
 
 
 def encode(domain: Domain) -> list[Record]:
-    bare = replace(domain, grants={}, epochs=[], encrypted={}, withheld={}, readers=[])
-    found = [Record(DOMAIN, json.dumps(_json.unstructure(bare)).encode(), b"")]
+    bare = replace(domain, grants={}, epochs=[], encrypted={}, withheld={}, readers=[], owners={}, profiles={})
+    profiles = {
+        name: {"source": one.source.hex()} if one.source and one == Profile(one.source) else unstructure(one)
+        for name, one in domain.profiles.items()
+    }
+    found = [Record(DOMAIN, _text(bare, domain.owners, profiles=profiles), b"")]
     for epoch in domain.epochs:
-        text = json.dumps(_json.unstructure(replace(epoch, root_keys=[], revoked={}))).encode()
+        text = _text(replace(epoch, root_keys=[], revoked={}, owners={}), epoch.owners)
         found.append(Record(epoch.number, text, b"".join(epoch.root_keys)))
     return found
 
 
 def decode(records: Iterable[Record]) -> Domain:
-    first, *epochs = records
-    domain = _json.structure(json.loads(first.text), Domain)
-    if not 1 <= len(epochs) <= 2:
+    first, *rest = records
+    if not 1 <= len(rest) <= 2:
         raise ValueError("epochs are missing")
-    for _, text, keys in epochs:
-        root_keys = [keys[at : at + KEY_SIZE] for at in range(0, len(keys), KEY_SIZE)]
-        domain.epochs.append(replace(_json.structure(json.loads(text), Epoch), root_keys=root_keys))
-    return domain
+    fields = json.loads(first.text)
+    profiles = {
+        name: Profile(bytes.fromhex(one["source"]))
+        if len(one) == 1 and "source" in one
+        else structure(one, Profile)
+        for name, one in fields["profiles"].items()
+    }
+    domain = structure(fields | {"owners": {}, "profiles": {}}, Domain)
+    return replace(domain, owners=_owners(fields), profiles=profiles, epochs=list(map(_epoch, rest)))
+
+
+def _epoch(record: Record) -> Epoch:
+    fields, keys = json.loads(record.text), record.root_keys
+    root_keys = [keys[at : at + KEY_SIZE] for at in range(0, len(keys), KEY_SIZE)]
+    return replace(structure(fields | {"owners": {}}, Epoch), owners=_owners(fields), root_keys=root_keys)
+
+
+def _text(bare: Domain | Epoch, owners: dict[bytes, str], **more: object) -> bytes:
+    fields = (
+        unstructure(bare) | more | {"owners": dict(zip(map(bytes.hex, owners), owners.values(), strict=True))}
+    )
+    return json.dumps(fields, check_circular=False).encode()
+
+
+def _owners(fields: dict[str, Any]) -> dict[bytes, str]:
+    return dict(zip(map(bytes.fromhex, fields["owners"]), fields["owners"].values(), strict=True))

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field
+from functools import cached_property
 from typing import Any
 
 from hopper.bundle import unpack_flow
@@ -13,6 +14,8 @@ from hopper.util.clock import Reading
 
 REPORT_SECONDS = 30
 OUTDATED_KEY = "a machine uses an outdated copy of its key; if that is the node, run 'hopper enrol --again'"
+
+_compact = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
 
 @dataclass(slots=True)
@@ -76,37 +79,49 @@ class Clock:
 
 @dataclass
 class Reports:
-    """`reached` is the last serial that every node had which the controller was waiting for."""
+    """`reached` is the last serial that every node had which the controller was waiting for.
 
-    heard: dict[bytes, Heard] = field(default_factory=dict)
+    `rows` are the nodes' reports as they are stored, with times that are `shift` behind.
+    """
+
     sightings: list[Sighting] = field(default_factory=list)
     dropped: dict[str, int] = field(default_factory=dict)
     reached: int = 0
     clock: Clock | None = None
+    rows: dict[bytes, bytes] = field(default_factory=dict)
+    shift: float = 0
+
+    @cached_property
+    def heard(self) -> dict[bytes, Heard]:
+        return self.heard_of(self.rows)
+
+    def heard_of(self, identifiers: Iterable[bytes]) -> dict[bytes, Heard]:
+        """None, if a row is damaged."""
+        known = [one for one in identifiers if one in self.rows]
+        try:
+            found = [Heard(**fields) for fields in json.loads(b"[%s]" % b",".join(map(self.rows.__getitem__, known)))]
+            for one in found if self.shift else ():
+                one.last_contact = None if one.last_contact is None else one.last_contact + self.shift
+            return dict(zip(known, found, strict=True))
+        except (ValueError, TypeError):
+            return {}
 
 
 def read(board: Board, nodes: bool) -> Reports:
     """Empty if the board's rows are damaged. Its times are by the time of day as it is now."""
-    found = Reports()
+    found = Reports(rows=board.read("heard") if nodes else {})
     try:
         facts = {name.decode(): json.loads(text) for name, text in board.read("facts").items()}
         found.reached, found.dropped = facts.get("reached", 0), facts.get("dropped", {})
         found.sightings = [Sighting(**one) for one in facts.get("sightings", [])]
-        for identifier, text in board.read("heard").items() if nodes else ():
-            found.heard[identifier] = Heard(**json.loads(text))
         if clock := facts.get("clock"):
             found.clock = Clock(Reading(**clock["believed"]), Reading(**clock["seen"]), clock["skew"])
-            _shift(found, found.clock.skew + found.clock.seen.step_to(Reading.take()))
+            found.shift = found.clock.skew + found.clock.seen.step_to(Reading.take())
+        for one in found.sightings:
+            one.first, one.last = one.first + found.shift, one.last + found.shift
     except (ValueError, TypeError, KeyError):
         return Reports()
     return found
-
-
-def _shift(found: Reports, seconds: float) -> None:
-    for heard in found.heard.values():
-        heard.last_contact = None if heard.last_contact is None else heard.last_contact + seconds
-    for one in found.sightings:
-        one.first, one.last = one.first + seconds, one.last + seconds
 
 
 class ReportWriter:
@@ -119,6 +134,11 @@ class ReportWriter:
         self._board.close()
 
     def write(self, heard: Iterable[tuple[bytes, Heard]], facts: dict[str, Any]) -> None:
-        rows = ((key, json.dumps({name: getattr(one, name) for name in one.__slots__}).encode()) for key, one in heard)
+        rows = ((key, _text(one)) for key, one in heard)
         texts = ((name.encode(), json.dumps(value, default=asdict).encode()) for name, value in facts.items())
         self._board.write({"heard": rows, "facts": texts})
+
+
+def _text(heard: Heard) -> bytes:
+    """What is empty is as good as left out."""
+    return _compact({name: value for name in heard.__slots__ if (value := getattr(heard, name))}).encode()

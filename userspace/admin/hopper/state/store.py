@@ -61,7 +61,9 @@ class Store(ABC):
 
     def __init__(self, name: str) -> None:
         self._name, self._empty = name, True
+        self._writes = False
         self._entries: list[dict[str, Any]] = []
+        self._live: list[Installation] = []
 
     def load(self, node: str | None = None) -> Domain | None:
         """The domain, if there is one. With `node`, only the flows of its addresses, devices and groups are read."""
@@ -71,7 +73,7 @@ class Store(ABC):
             raise MovedError(f"{self._name}: {mark}")
         with self._checked():
             domain = replace(records.decode(self._records()), readers=readers_of(self.installations()))
-        return self.with_flows(domain, None if node is None else _addresses_served(domain, node))
+        return domain if node == "" else self.with_flows(domain, None if node is None else _served(domain, node))
 
     def with_flows(self, domain: Domain, addresses: list[bytes] | None = None) -> Domain:
         """A domain that `load` returned, with the flows from and to these addresses and no others, or with all."""
@@ -79,6 +81,16 @@ class Store(ABC):
             epochs = [replace(epoch, revoked=self._grants(epoch.number, addresses)) for epoch in domain.epochs]
             grants, encrypted, withheld = (self._grants(at, addresses) for at in (_CURRENT, _ENCRYPTED, _WITHHELD))
         return domain.with_same_hosts(epochs=epochs, grants=grants, encrypted=encrypted, withheld=withheld)
+
+    def reload(self, known: Domain) -> Domain:
+        """The whole domain. It shares its flows with the whole domain `known`, if the policy gives the same."""
+        domain = self.require("")
+        if any(getattr(domain, name) != getattr(known, name) for name in ("policy_digest", "next_expiry", "timed")):
+            return self.with_flows(domain)
+        with self._checked():
+            epochs = [replace(epoch, revoked=self._grants(epoch.number, None)) for epoch in domain.epochs]
+            withheld = self._grants(_WITHHELD, None)
+        return replace(domain, epochs=epochs, grants=known.grants, encrypted=known.encrypted, withheld=withheld)
 
     def require(self, node: str | None = None) -> Domain:
         if domain := self.load(node):
@@ -94,6 +106,12 @@ class Store(ABC):
         self._write(old, new)
         self._entries.append(journal.entry(new, action, list(details)))
         return new
+
+    def installations(self, node: str | None = None, ended_too: bool = False) -> list[Installation]:
+        if node is not None or ended_too or self._writes:
+            return self._installations(node, ended_too)
+        self._live = self._live or self._installations(None, False)
+        return self._live
 
     def count_installations(self, node: str) -> int:
         """All that it has ever had."""
@@ -133,6 +151,10 @@ class Store(ABC):
                 changed = [pair for pair, granted in after.items() if before.get(pair) != granted]
                 self._put_grants(part, changed + [pair for pair in before if pair not in after], after)
         self._keep_policies(_policies_of(new))
+
+    def _start(self, write: bool) -> None:
+        """Of each transaction."""
+        self._writes, self._entries, self._live = write, [], []
 
     @contextmanager
     def _checked(self) -> Iterator[None]:
@@ -188,9 +210,6 @@ class Store(ABC):
         """None removes it."""
 
     @abstractmethod
-    def installations(self, node: str | None = None, ended_too: bool = False) -> list[Installation]: ...
-
-    @abstractmethod
     def add_installation(self, one: Installation) -> None: ...
 
     @abstractmethod
@@ -209,6 +228,9 @@ class Store(ABC):
 
     @abstractmethod
     def damaged(self, cause: object) -> StateError: ...
+
+    @abstractmethod
+    def _installations(self, node: str | None, ended_too: bool) -> list[Installation]: ...
 
     @abstractmethod
     def _records(self) -> Iterable[Record]: ...
@@ -241,8 +263,9 @@ def _policies_of(domain: Domain) -> tuple[bytes, bytes]:
     return domain.policy_digest, domain.trial.previous if domain.trial else b""
 
 
-def _addresses_served(domain: Domain, node: str) -> list[bytes]:
+def _served(domain: Domain, node: str) -> list[bytes]:
     hosts = set(domain.hosts_of(node))
+    hosts |= {name for name, one in domain.profiles.items() if one.shared_by and not hosts.isdisjoint(one.shared_by)}
     found = [address for host in hosts for address in domain.addresses[host]]
     found += domain.unmanaged if node in domain.forwarders else ()
     found += [address for address, group in domain.groups.items() if not hosts.isdisjoint(group.members)]

@@ -1,10 +1,15 @@
 """Each node's state, from the domain and from what the controller last heard."""
 
 import time
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import cache
+from operator import attrgetter
 
 from hopper.domain import Domain
+from hopper.domain.abilities import Abilities
 from hopper.domain.staging import Staging
+from hopper.policy.stages import ENFORCE, NAMES, Levels
 from hopper.protocol import DROPS, address_text
 from hopper.state.reports import OUTDATED_KEY, REPORT_SECONDS, Heard, Reports
 from hopper.state.store import Installation, Store
@@ -12,6 +17,7 @@ from hopper.state.store import Installation, Store
 CURRENT, UPDATING, SILENT, UNHEARD, UNENROLLED, REVOKED = STATES = (
     *("current", "updating", "silent", "never heard", "not enrolled", "revoked"),
 )
+_DROPS = frozenset(DROPS)
 
 
 @dataclass
@@ -49,54 +55,94 @@ class Row:
 
 
 def survey(opened: Store, domain: Domain, reports: Reports) -> list[Row]:
-    rows = [
-        _with_abilities(domain, one, _row(domain, one, reports.heard.get(one.identifier, Heard())))
-        for one in opened.installations()
-    ]
-    for node in domain.nodes.keys() - {row.node for row in rows if not row.spare}:
-        rows.append(Row(node, REVOKED if node in domain.revoked_nodes else UNENROLLED))
-    staging = Staging(domain)
-    for row in rows:
-        if row.node in domain.nodes and row.state != REVOKED:
-            row.stage = staging.stage(row.node)
-            row.transit_stage = staging.transit_stage(row.node) if row.node in domain.forwarders else None
-            _note_address(row, domain.nodes[row.node].source)
-    return sorted(rows, key=lambda row: (row.node, row.spare, row.installation or 0))
+    installations, heard, surveyor = opened.installations(), reports.heard, _Surveyor(domain)
+    rows = [surveyor.row(one, heard.get(one.identifier)) for one in installations]
+    rows += map(surveyor.vacancy, domain.nodes.keys() - {one.node for one in installations if not one.spare})
+    return sorted(rows, key=attrgetter("node", "spare", "installation"))
 
 
-def _note_address(row: Row, source: bytes | None) -> None:
-    row.address = address_text(source) if source else None
-    if row.address and row.heard_at not in (None, row.address) and row.problem != OUTDATED_KEY:
-        where = "was last heard" if row.state == SILENT else "is still"
-        move = f"it {where} at its old address {row.heard_at}; give the machine {row.address}, as the policy says"
-        row.problem = f"{row.problem}; also, {move}" if row.problem else move
+class Regulars(Mapping[str, Row]):
+    """The row of each node's regular installation, worked out only when it is asked for."""
+
+    def __init__(self, opened: Store, domain: Domain, reports: Reports) -> None:
+        self._installations = {one.node: one for one in opened.installations() if not one.spare}
+        self._names, self._reports = self._installations | domain.nodes, reports
+        self._row, self._surveyor = cache(self._work_out), _Surveyor(domain)
+
+    def __getitem__(self, node: str) -> Row:
+        if node not in self._names:
+            raise KeyError(node)
+        return self._row(node)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._names)
+
+    def __len__(self) -> int:
+        return len(self._names)
+
+    def _work_out(self, node: str) -> Row:
+        if not (one := self._installations.get(node)):
+            return self._surveyor.vacancy(node)
+        return self._surveyor.row(one, self._reports.heard_of([one.identifier]).get(one.identifier))
 
 
-def _with_abilities(domain: Domain, one: Installation, row: Row) -> Row:
-    if can := one.abilities:
-        row.release, row.suites, row.records = can.release, can.suite_names(), can.record_types()
-        if one.node in domain.nodes and (lacks := can.lacks(domain.live_suites, domain.features(one.node))):
+class _Surveyor:
+    """Rows are many, so it works out once what they share."""
+
+    def __init__(self, domain: Domain) -> None:
+        self._domain, self._staging, self._revoked = domain, Staging(domain), set(domain.revoked_nodes)
+        self._all_enforce = domain.rollout.at == Levels()
+        self._live = domain.serial, [epoch.number for epoch in domain.epochs], domain.sending
+        self._control = {epoch.number for epoch in domain.control.epochs}
+        self._silent_before = time.time() - 3 * REPORT_SECONDS
+        self._kinds: dict[tuple[int, int], tuple[list[str], list[int], bool]] = {}
+
+    def vacancy(self, node: str) -> Row:
+        return Row(node, REVOKED) if node in self._revoked else self._placed(Row(node, UNENROLLED))
+
+    def row(self, one: Installation, heard: Heard | None) -> Row:
+        if heard and heard.last_contact is not None:
+            row = self._heard(one, heard, heard.last_contact)
+        else:
+            row = Row(one.node, UNHEARD, one.number, one.spare, problem=heard.problem if heard else "")
+        if can := one.abilities:
+            self._note_abilities(row, can)
+        return self._placed(row)
+
+    def _heard(self, one: Installation, heard: Heard, last_contact: float) -> Row:
+        state = CURRENT if (heard.serial, heard.epochs, heard.sending) == self._live else UPDATING
+        state = SILENT if heard.excused or last_contact < self._silent_before else state
+        row = Row(one.node, state, one.number, one.spare, heard.serial, heard.epochs, heard.sending)
+        row.control_epochs, row.trial, row.last_contact = heard.control_epochs, heard.trial, last_contact
+        row.bypassed, row.open, row.bpf, row.heard_at = heard.bypassed, heard.open, heard.bpf, heard.address
+        row.passed, row.problem = heard.counters.get("passed", 0), heard.problem
+        if not _DROPS.isdisjoint(heard.counters):
+            row.dropped = {reason: count for reason, count in heard.counters.items() if reason in _DROPS}
+        if heard.would_drop:
+            row.would_drop = {reason: count for reason, count in heard.would_drop.items() if reason in _DROPS}
+        if self._control.isdisjoint(heard.control_epochs) and not self._domain.recovery:
+            row.problem = "it has missed the control keys; run 'hopper enrol --again' for it"
+        return row
+
+    def _note_abilities(self, row: Row, can: Abilities) -> None:
+        if (kind := (can.suites, can.records)) not in self._kinds:
+            self._kinds[kind] = can.suite_names(), can.record_types(), can.reads_all
+        domain, row.release, (row.suites, row.records, reads_all) = self._domain, can.release, self._kinds[kind]
+        if reads_all or row.node not in domain.nodes:
+            return
+        if lacks := can.lacks(domain.live_suites, domain.features(row.node)):
             row.problem = f"it cannot read {' or '.join(map(repr, lacks))}, so it is sent no bundle; upgrade it"
-    return row
 
-
-def _row(domain: Domain, one: Installation, heard: Heard) -> Row:
-    if heard.last_contact is None:
-        return Row(one.node, UNHEARD, one.number, one.spare, problem=heard.problem)
-    live = domain.serial, [epoch.number for epoch in domain.epochs], domain.sending
-    reachable = any(epoch.number in heard.control_epochs for epoch in domain.control.epochs) or domain.recovery
-    state = CURRENT if (heard.serial, heard.epochs, heard.sending) == live else UPDATING
-    return Row(
-        one.node,
-        SILENT if heard.excused or time.time() - heard.last_contact > 3 * REPORT_SECONDS else state,
-        *(one.number, one.spare, heard.serial, heard.epochs, heard.sending, heard.control_epochs, heard.trial),
-        last_contact=heard.last_contact,
-        passed=heard.counters.get("passed", 0),
-        dropped={reason: count for reason, count in heard.counters.items() if reason in DROPS},
-        would_drop={reason: count for reason, count in heard.would_drop.items() if reason in DROPS},
-        bypassed=heard.bypassed,
-        open=heard.open,
-        bpf=heard.bpf,
-        heard_at=heard.address,
-        problem=heard.problem if reachable else "it has missed the control keys; run 'hopper enrol --again' for it",
-    )
+    def _placed(self, row: Row) -> Row:
+        """With its stages and its address."""
+        if not (profile := self._domain.nodes.get(row.node)):
+            return row
+        row.stage = NAMES[ENFORCE] if self._all_enforce else self._staging.stage(row.node)
+        if row.node in self._domain.forwarders:
+            row.transit_stage = self._staging.transit_stage(row.node)
+        row.address = address_text(profile.source) if profile.source else None
+        if row.address and row.heard_at not in (None, row.address) and row.problem != OUTDATED_KEY:
+            where = "was last heard" if row.state == SILENT else "is still"
+            move = f"it {where} at its old address {row.heard_at}; give the machine {row.address}, as the policy says"
+            row.problem = f"{row.problem}; also, {move}" if row.problem else move
+        return row

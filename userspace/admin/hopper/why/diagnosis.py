@@ -227,7 +227,7 @@ class Diagnosis:
         """Those that are no nodes, with the halves of a floating address that has none left."""
         domain = self._domain
         halves = {half for name in hosts & domain.shut_out for half in domain.profiles[name].shared_by}
-        for name in sorted((hosts | halves).intersection(domain.revoked_nodes) - self._rows.keys()):
+        for name in sorted(one for one in (hosts | halves).intersection(domain.revoked_nodes) if one not in self._rows):
             if name in domain.profiles and exposure.kind_of(domain, name) != exposure.DEVICE:
                 cause, explanation, remedy = (text.format(revoked=name) for text in causes.SHUT_OUT)
                 yield Finding(cause, name, explanation, remedy)

@@ -14,6 +14,7 @@ class Result:
     data: dict[str, Any] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
     status: int = 0
+    is_large: bool = False  # indenting JSON takes ten times as long as writing it
     raw: bytes = b""
 
 

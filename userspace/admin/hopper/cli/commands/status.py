@@ -1,13 +1,13 @@
 """status and log."""
 
 import time
-from dataclasses import asdict
+from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from hopper.cli.commands import Result, summary
+from hopper.cli.commands import Result, grants, summary
 from hopper.cli.commands.delivery import NOTHING_TO_AWAIT
-from hopper.cli.commands.grants import as_json
 from hopper.domain import Domain, describe, encryption, unchecked
 from hopper.domain.staging import Staging
 from hopper.operations.status import observe
@@ -15,10 +15,10 @@ from hopper.policy.stages import NAMES
 from hopper.protocol import address_text
 from hopper.state import State, journal, recovery
 from hopper.state.reports import Sighting
-from hopper.state.survey import SILENT, UNHEARD, Row
+from hopper.state.survey import CURRENT, SILENT, UNHEARD, Row
 from hopper.util import prose, times
 
-_SIGHTINGS_SHOWN = 10
+_SIGHTINGS_SHOWN, _ROWS_SHOWN = 10, 10_000
 # For each list of what is no node: the field that has its name, and what people call them.
 _KINDS = {
     "devices": ("device", "devices"),
@@ -28,7 +28,7 @@ _KINDS = {
 }
 
 
-def status(state: State, wait: float | None) -> Result:
+def status(state: State, wait: float | None, as_json: bool) -> Result:
     domain, rows, late, gaps, running, heard = observe(state, wait)
     exposed = sorted({row.node for row in rows if row.open})
     served, untagged = _served(domain, exposed), unchecked.flows_of_domain(domain)
@@ -51,7 +51,7 @@ def status(state: State, wait: float | None) -> Result:
     if domain.next_expiry:
         lines.insert(2, f"The next flow expires at {times.describe_moment(domain.next_expiry)}.")
     header = "node", "state", "stage", "serial", "epoch", "release", "last contact", "drops", "would drop"
-    lines += prose.table(header, list(map(_cells, rows)))
+    lines += () if as_json else _table(header, rows)
     for kind, (key, title) in _KINDS.items():
         if revoked := [one[key] for one in served[kind] if one["revoked"]]:
             lines.append(f"Revoked {title}: {prose.names(revoked)}")
@@ -74,8 +74,8 @@ def status(state: State, wait: float | None) -> Result:
         **served,
         "unauthenticated": [one.as_json() for one in untagged],
         "barred": barred,
-        "grants": as_json(domain.timed),
-        "nodes": list(map(asdict, rows)),
+        "grants": grants.as_json(domain.timed),
+        "nodes": list(map(vars, rows)),
         "alarms": [one.as_json() for one in alarms],
         "drops": [one.as_json() for one in drops],
     }
@@ -83,12 +83,12 @@ def status(state: State, wait: float | None) -> Result:
     missed = {row.name for row in rows if row.state == SILENT or (row.state == UNHEARD and not row.spare)}
     if wait and domain.settings.controller and missed:
         warnings.append(f"warning: not reached: {prose.names(missed)}")
-    return Result(lines, data, warnings)
+    return Result(lines, data, warnings, is_large=len(rows) > _ROWS_SHOWN)
 
 
 def _served(domain: Domain, exposed: list[str]) -> dict[str, list[dict[str, Any]]]:
     staging, found = Staging(domain), {kind: list[dict[str, Any]]() for kind in _KINDS}
-    for name in sorted(domain.profiles.keys() - domain.nodes.keys()):
+    for name in sorted(name for name in domain.profiles if name not in domain.nodes):
         one, revoked = domain.profiles[name], name in domain.revoked_nodes
         addresses = list(map(address_text, domain.networks.all_spelled(domain.addresses[name])))
         is_open = any(node in exposed for node in one.via)
@@ -111,6 +111,16 @@ def _ago(moment: float | None) -> str:
 
 def _counts(counts: dict[str, int]) -> str:
     return ", ".join(f"{reason} {count:,}" for reason, count in counts.items()) or "-"
+
+
+def _table(header: Sequence[str], rows: list[Row]) -> list[str]:
+    """Nobody reads thousands of rows, so those that call for attention come first."""
+    if len(rows) <= _ROWS_SHOWN:
+        return list(prose.table(header, list(map(_cells, rows))))
+    rows = sorted(rows, key=lambda row: (not (row.open or row.bypassed), row.state == CURRENT, not row.dropped))
+    rest = _counts(Counter(row.state for row in rows[_ROWS_SHOWN:]))
+    more = f"and {len(rows) - _ROWS_SHOWN:,} more ({rest}); --json lists them all"
+    return [*prose.table(header, list(map(_cells, rows[:_ROWS_SHOWN]))), more]
 
 
 def _cells(row: Row) -> list[str]:

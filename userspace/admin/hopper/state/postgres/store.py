@@ -43,7 +43,7 @@ class DatabaseStore(Store):
     def transaction(self, write: bool = False) -> Iterator[Store]:
         # Read first, since another process may see more than our snapshot has.
         seen = witness.read(self._key)
-        self._entries.clear()
+        self._start(write)
         try:
             if write:
                 self._session.run("BEGIN ISOLATION LEVEL READ COMMITTED")
@@ -106,7 +106,7 @@ class DatabaseStore(Store):
     def put_document(self, name: str, data: bytes | None) -> None:
         self._parts.put(f"documents/{name}", data)
 
-    def installations(self, node: str | None = None, ended_too: bool = False) -> list[Installation]:
+    def _installations(self, node: str | None, ended_too: bool) -> list[Installation]:
         rows = [one for one in self._rows(node) if one[1][_KEY] or ended_too]
         kinds = {text: records.abilities_of(text) for text in {row[_ABILITIES] for _, row in rows}}
         return [Installation(key, row[0], row[1], row[2], row[3], row[4], kinds[row[5]]) for key, row in rows]

@@ -63,7 +63,7 @@ class FileStore(Store):
     @contextmanager
     def transaction(self, write: bool = False) -> Iterator[Store]:
         with self._translated(), self._db:
-            self._entries.clear()
+            self._start(write)
             self._db.execute("BEGIN IMMEDIATE" if write else "BEGIN")
             self._check_format()
             yield self
@@ -115,7 +115,7 @@ class FileStore(Store):
         else:
             self._db.execute("INSERT OR REPLACE INTO documents VALUES (?, ?, ?)", (name, zlib.crc32(data), data))
 
-    def installations(self, node: str | None = None, ended_too: bool = False) -> list[Installation]:
+    def _installations(self, node: str | None, ended_too: bool) -> list[Installation]:
         said = "abilities" if self._has("abilities") else "(SELECT NULL AS identifier, NULL AS json)"
         query = f"SELECT installations.*, json FROM installations LEFT JOIN {said} USING (identifier)"
         query += f" WHERE (key NOT NULL OR {ended_too:d})" + " AND node = ?" * (node is not None)
