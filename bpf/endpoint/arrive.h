@@ -20,9 +20,10 @@ HOPPER_INLINE int deliver(struct __sk_buff *skb, const struct hopper_config *con
 /* For a frame from outside that has no tag. */
 HOPPER_OUTLINE int admit(struct work *work, struct hopper_config *config, u32 ifindex)
 {
-	int verdict = work && work->is_ours ? try_unmanaged(work, config, HOPPER_WAY_RECEIVED, HOPPER_UNTAGGED) :
-					      HOPPER_UNTAGGED;
+	int verdict = HOPPER_UNTAGGED;
 
+	if (work && work->is_ours)
+		verdict = try_unmanaged(work, config, HOPPER_WAY_RECEIVED, verdict);
 	return verdict == HOPPER_LEGACY ? verdict : try_legacy(work, config, ifindex, verdict);
 }
 

@@ -149,7 +149,7 @@ SEALED_ROUTER = {
 
 ENDPOINT = {
     "bpf/endpoint/arrive.h": [
-        ("untagged", "config, HOPPER_UNTAGGED) : HOPPER_UNTAGGED;", "config, HOPPER_LEGACY) : HOPPER_LEGACY;"),
+        ("untagged", "int verdict = HOPPER_UNTAGGED;", "int verdict = HOPPER_LEGACY;"),
         ("broadcast", "else if (work->packet.claims_broadcast &&", "else if (0 &&"),
     ],
     "bpf/endpoint/receive.h": [
@@ -219,10 +219,8 @@ _ALWAYS_ENCRYPTED = {"common/roles.h": [("encrypted at every stage", " || hopper
 
 ENDPOINT_SENDS_SECRETS = {
     **_ALWAYS_ENCRYPTED,
-    "bpf/endpoint/send.h": [
-        ("ports are forgotten", "config->encrypted_flows ? 2 +", "0 ? 2 +"),
-        ("the lease's end", "count < config->lease_end - config->lease_start", ON),
-    ],
+    "bpf/endpoint/fragments.h": [("ports are forgotten", " + bpf_ktime_get_coarse_ns() / HOPPER_SECOND", "")],
+    "bpf/endpoint/send.h": [("the lease's end", "count < config->lease_end - config->lease_start", ON)],
     "bpf/endpoint/secrets.h": [("what cannot be read", "has_secrets(config, &work->packet.flow)", OFF)],
     "bpf/endpoint.bpf.c": [
         ("by any other interface", "!config->encrypted_flows || skb->", "1 || skb->"),

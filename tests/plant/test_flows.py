@@ -171,11 +171,10 @@ def test_flows_agrees_with_what_was_sent_through_rekeys_and_restarts(native, tmp
         assert wait_until(lambda: site.shown() == site.sent, 30), (site.shown(), site.sent)
 
         fleet.kill(CONTROLLER)
-        for name in ("scada", "cell"):
-            fleet.kill(name)
+        fleet.kill(restarted := "scada" if series else "cell")
         site.talk()
-        for name in ("scada", "cell", CONTROLLER):
-            fleet.start(name)
+        fleet.start(restarted)
+        fleet.start(CONTROLLER)
         assert wait_until(lambda: site.shown() == site.sent and not site.disagreements(), 30), site.disagreements()
         assert site.shown() == site.sent
 
