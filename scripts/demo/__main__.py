@@ -168,7 +168,7 @@ def let_a_vendor_in(plant: Plant, domain: Domain) -> None:
         return True
 
     report("Before: historian connects to the PLC", connects(), False, "refused")
-    command = "grant", "historian", "sluice-plc", "modbus", "--for", f"{GRANT_SECONDS}s", "--reason", "vendor's visit"
+    command = "grant", "historian", "sluice-plc", "modbus", "--for", f"{GRANT_SECONDS}s", "--reason", "firmware update"
     asked = time.monotonic()
     print(textwrap.indent(f"hopper {shlex.join(command)}\n{domain.run(*command, '--wait')}", "  "), flush=True)
     report("Meanwhile: historian connects to the PLC", connects(), True, "connected")
