@@ -132,9 +132,7 @@ def test_only_what_was_watched_for_the_whole_time_is_unused(operator, plant):
 NEW = "  - {from: hmi, to: plc, services: tcp/102, reason: new}"
 
 
-@pytest.mark.parametrize(
-    "mishap", ["lax", "open", "full", "silent", "long outage", "clock", "downgraded"]
-)
+@pytest.mark.parametrize("mishap", ["lax", "open", "full", "silent", "long outage", "clock", "downgraded"])
 def test_a_gap_at_the_only_end_that_counts_is_no_proof(operator, plant, mishap):
     plant.wait(31 * DAY)
     assert ("readings", "sensor") in verdicts(operator)[0]
@@ -177,7 +175,12 @@ def test_a_cell_is_watched_from_when_it_isolates(operator, plant):
 def test_a_node_can_report_only_its_own_flows_and_only_so_many(operator, plant, monkeypatch):
     monkeypatch.setattr(counting, "MAX_COUNTS", 10)
     liar = plant.meters["hmi"]
-    for claim, way in ((MODBUS, SENT), (MODBUS, RECEIVED), (flow(HMI, PLC, TCP, 503), SENT), (flow(HMI, PLC, TCP, 502), 9)):
+    for claim, way in (
+        (MODBUS, SENT),
+        (MODBUS, RECEIVED),
+        (flow(HMI, PLC, TCP, 503), SENT),
+        (flow(HMI, PLC, TCP, 502), 9),
+    ):
         liar.add(claim, way)
     for port in range(5000, 5040):
         plant.send(flow(SENSOR, SCADA, UDP, port), receiver="scada")
@@ -227,7 +230,9 @@ def test_metrics_are_by_rule_and_parse_the_policy_once(plant, monkeypatch):
     registry.register(metrics.Collector(state_at("state"), lambda: metrics.Health("plant", True, True, True)))
 
     def value(name, *labels):
-        return registry.get_sample_value(f"hopper_controller_{name}", dict(zip(metrics._RULE_LABELS, labels, strict=False)))
+        return registry.get_sample_value(
+            f"hopper_controller_{name}", dict(zip(metrics._RULE_LABELS, labels, strict=False))
+        )
 
     assert value("rule_packets_total", "line 16", "control", "plc", "modbus") == 5
     assert value("rule_idle_seconds", "line 20", "scada", "plc", "tcp/any") == pytest.approx(DAY, abs=20)

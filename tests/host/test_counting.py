@@ -61,7 +61,9 @@ def test_a_reading_has_what_has_passed_since_the_one_before(hosting):
     source = host.wire.host.socket(B4)
     source.send_all([b"untagged"] * 600, (A4, 9))
     host.wire.tap.receive_all(600)
-    wanted = {(flow(A4, B4, 17, port), RECEIVED): (1, 15) for port in range(1000, 1700)} | {(outward, SENT): (600, 9600)}
+    wanted = {(flow(A4, B4, 17, port), RECEIVED): (1, 15) for port in range(1000, 1700)} | {
+        (outward, SENT): (600, 9600)
+    }
     before, found = host.read()
     assert (found, before.was_lax) == (wanted, True)
 

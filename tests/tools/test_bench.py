@@ -28,9 +28,12 @@ def test_one_round_gives_tables_json_and_plots(tmp_path):
         assert (tmp_path / f"{name}.png").read_bytes().startswith(b"\x89PNG")
 
 
+@pytest.mark.long
 def test_simulated_nodes_start_rekey_and_hear_of_a_revocation(tmp_path):
     results = run(tmp_path, "--only", "control", "--nodes", "110")
-    small, large = results["scale"]
+    small, large, in_database = results["scale"]
+    assert in_database["receivers"] == large["receivers"]
+    assert [one["hosts"] for one in results["answers"] if one["enrolled"]["grant_seconds"]] == [1100, 1100]
     assert (small["hosts"], large["hosts"], large["flows"]) == (11, 110, 1100)
     # Among eleven hosts, each sends to all the others.
     assert small["receivers"] == 10 and large["receivers"] >= 10

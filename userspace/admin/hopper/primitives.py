@@ -11,12 +11,27 @@ from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 
 _WORD = 0xFFFFFFFF
 _SPECK_ROUNDS = 27
-_ZERO_IV = modes.CBC(bytes(16))
+_ZERO_IV, ECB = modes.CBC(bytes(16)), modes.ECB()
 
 
 def aes_cbc(keys: Sequence[bytes], data: bytes) -> list[bytes]:
     data += bytes(-len(data) % 16)
     return [Cipher(algorithms.AES128(key), _ZERO_IV).encryptor().update(data)[-16:] for key in keys]
+
+
+def aes_cbc_of_each(keys: Sequence[bytes], messages: Sequence[bytes]) -> list[bytes]:
+    """For each of some messages of one length, what `aes_cbc` gives, joined."""
+    blocks = [
+        b"".join([one[at : at + 16].ljust(16, b"\0") for one in messages]) for at in range(0, len(messages[0]), 16)
+    ]
+    results = []
+    for key in keys:
+        encrypt = Cipher(algorithms.AES128(key), ECB).encryptor().update
+        chain = encrypt(blocks[0])
+        for block in blocks[1:]:
+            chain = encrypt((int.from_bytes(chain) ^ int.from_bytes(block)).to_bytes(len(block)))
+        results.append(chain)
+    return [b"".join([one[at : at + 16] for one in results]) for at in range(0, len(blocks[0]), 16)]
 
 
 def speck_cbc(keys: Sequence[bytes], data: bytes) -> list[bytes]:

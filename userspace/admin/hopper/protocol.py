@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from hashlib import sha256
 from typing import NamedTuple
 
-from hopper.suites import SEALED_SUITE, SUITES
+from hopper import primitives
+from hopper.suites import AES, SEALED_SUITE, SUITES
 from hopper.util import numbers, prefixes
 
 VERSION = 1
@@ -164,9 +165,20 @@ def sender_keys(
     suite: str, of_receiver: Sequence[bytes], flow: Flow, *, free_bits: FreeBits = NO_FREE_BITS
 ) -> list[bytes]:
     """The keys with which a sender tags `flow`, from its receiver's."""
-    label = struct.pack(">BBH", family(flow.sender) | flow.flags << 2, flow.protocol, flow.port)
-    label += _cut_in(suite, flow.sender, free_bits[1])
-    return SUITES[suite].prf_each(of_receiver, label + bytes(free_bits[1:]) * SUITES[suite].sealed)
+    return SUITES[suite].prf_each(of_receiver, _label(suite, flow, flow.sender, free_bits[1]))
+
+
+def keys_of_senders(suite: str, of_receiver: Sequence[bytes], flows: Sequence[Flow]) -> list[bytes]:
+    """For each of some flows to one receiver, as a bundle names them, its `sender_keys` joined."""
+    labels = [_label(suite, flow, *prefixes.split(flow.sender)) for flow in flows]
+    if SUITES[suite] is AES:
+        return primitives.aes_cbc_of_each(of_receiver, labels)
+    return [b"".join(SUITES[suite].prf_each(of_receiver, label)) for label in labels]
+
+
+def _label(suite: str, flow: Flow, sender: bytes, free_bits: int) -> bytes:
+    label = struct.pack(">BBH", family(sender) | flow.flags << 2, flow.protocol, flow.port)
+    return label + _cut_in(suite, sender, free_bits) + bytes([free_bits]) * SUITES[suite].sealed
 
 
 def receiver_key(suite: str, root: bytes, address: bytes, *, free_bits: int = 0) -> bytes:

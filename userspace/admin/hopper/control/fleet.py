@@ -4,8 +4,9 @@ import heapq
 import itertools
 import math
 from collections.abc import Callable, Iterable
+from hashlib import sha256
 
-from hopper.bundle import BundleError, encode
+from hopper.bundle import Bundle, BundleError, encode
 from hopper.control import messages
 from hopper.control.associations import ControlChannel, Line
 from hopper.control.messages import Counts, Fetch, Report, Share
@@ -106,8 +107,9 @@ class Fleet:
         if peer.offer and peer.offer.transfer == message.finished:
             if peer.holds == peer.offer.target:
                 peer.owes_since, peer.lacks_expiries = None, False
+                peer.delivered = peer.offer.target, peer.offer.digests
             else:
-                peer.rests_until = now + _REST_SECONDS
+                peer.rests_until, peer.delivered = now + _REST_SECONDS, None
             peer.offer = None
         self._recount(peer)
         self.poller.hear_report(peer, now)
@@ -222,14 +224,29 @@ class Fleet:
             share = self._issuer.bundle(peer.node, *wanted.data)
             if (can := peer.line.installation.abilities) and can.ends_flows:
                 share = self._issuer.with_expiries(share, max(self._clock.now(), self._issuer.domain.judged_at))
+            digests = self._leave_out_known(peer, share)
             bundle = encode(share)
         except BundleError as error:
             return self._say(str(error))
         peer.transfers += 1
-        peer.offer = Offer(wanted, peer.transfers, bundle)
+        peer.offer = Offer(wanted, peer.transfers, bundle, digests)
         self._recount(peer)
         # Each piece takes an index, and a node that hears none of them can skip only so many.
         self._send_pieces(peer, peer.offer, range(1 if peer.tries > 2 else messages.FIRST_PIECES))
+
+    def _leave_out_known(self, peer: Peer, bundle: Bundle) -> dict[int, bytes]:
+        """Has the node keep the epochs that it has, which are two thirds of what a rekey would send."""
+        digests = {
+            epoch.number: sha256(epoch.packed + repr(epoch.parameters).encode()).digest() for epoch in bundle.epochs
+        }
+        known, sending = peer.known_keys, peer.share.sending if peer.share else None
+        while bundle.epochs and known.get((oldest := bundle.epochs[0]).number) == digests[oldest.number]:
+            # The node would leave out the encrypted flows of an epoch that it stops sending with.
+            if oldest.number == sending and not oldest.send and self._issuer.encrypts(peer.node):
+                break
+            bundle.kept[oldest.number] = bundle.epochs.pop(0).send
+        # A node ends a trial or a flow by itself.
+        return {} if self._issuer.domain.trial or bundle.expiries else digests
 
     def _send_pieces(self, peer: Peer, offer: Offer, numbers: Iterable[int]) -> None:
         trial = self._issuer.domain.trial

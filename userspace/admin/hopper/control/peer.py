@@ -17,9 +17,12 @@ class Target(NamedTuple):
 
 @dataclass(slots=True)
 class Offer:
+    """`digests` are those of its epochs' keys, if the node will hold just these for as long as it has the bundle."""
+
     target: Target
     transfer: int
     bundle: bytes
+    digests: dict[int, bytes]
 
 
 @dataclass(slots=True, eq=False)
@@ -38,6 +41,7 @@ class Peer:
     excused: bool = False
     counted: tuple[Share | None, ...] = ()
     offer: Offer | None = None
+    delivered: tuple[Target, dict[int, bytes]] | None = None
     transfers: int = 0
     tries: int = 0
     owes_since: float | None = None
@@ -61,6 +65,11 @@ class Peer:
     @property
     def share(self) -> Share | None:
         return self.report.data if self.report and self.fresh else None
+
+    @property
+    def known_keys(self) -> dict[int, bytes]:
+        """The digests of the last offer that it took, if it has loaded nothing since and cannot be about to."""
+        return self.delivered[1] if self.delivered and self.delivered[0] == self.holds and not self.offer else {}
 
     @property
     def holds(self) -> Target | None:

@@ -61,7 +61,7 @@ class Server:
                 self._store.move_keys_on(before.unsaved)
         with self._store.transaction():
             self._store.verify()
-            self._issuer, self._fingerprint = Issuer(self._store.require()), self._store.fingerprint()
+            self._issuer, self._fingerprint = Issuer(self._store.require(), serves_all=True), self._store.fingerprint()
         self._channel = ControlChannel(Wire(self.domain.require_controller()))
         stack.callback(lambda: self._channel.wire.close())
         self._publisher = stack.enter_context(closing(Publisher(state, self._complain)))

@@ -2,13 +2,12 @@
 
 from collections.abc import Callable
 
-from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
+from cryptography.hazmat.primitives.ciphers import Cipher, algorithms
 
 from hopper.packets.tags import Envelope
+from hopper.primitives import ECB
 from hopper.protocol import Flow, Parameters
 from hopper.suites import AES, SUITES
-
-_ECB = modes.ECB()
 
 
 def tagger(parameters: Parameters, flow: Flow, keys: tuple[bytes, ...]) -> Callable[[bytes, bytes], bytes]:
@@ -20,7 +19,7 @@ def tagger(parameters: Parameters, flow: Flow, keys: tuple[bytes, ...]) -> Calla
 
 def _aes_tagger(keys: tuple[bytes, ...], size: int) -> Callable[[bytes, bytes], bytes]:
     block = AES.max_mac_bytes
-    ciphers = [Cipher(algorithms.AES128(key), _ECB).encryptor().update for key in keys]
+    ciphers = [Cipher(algorithms.AES128(key), ECB).encryptor().update for key in keys]
     places = list(zip(ciphers, range(0, block * len(keys), block), strict=True))
 
     def macs(header: bytes, payload: bytes) -> bytes:

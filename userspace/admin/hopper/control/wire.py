@@ -35,6 +35,7 @@ _SEND_BYTES = 32 << 20
 # About a thousand datagrams. In a longer queue they wait until both sides repeat themselves, and it never drains.
 _RECEIVE_BYTES = 512 << 10
 _BATCH = 256
+_FAMILIES = {4: socket.AF_INET, 16: socket.AF_INET6}
 # A node's datagrams come in bursts, and a tagger takes 10 KB.
 _TAGGERS = 512
 
@@ -168,7 +169,7 @@ class Wire:
         try:
             one.sendto(
                 header + keys.tag(flow, derived, header, payload) + payload,
-                (socket.inet_ntop(one.family, to.address), 0),
+                (socket.inet_ntop(_FAMILIES[len(own)], to.address), 0),
             )
         except OSError as error:
             self.dropped["too_big" if error.errno == errno.EMSGSIZE else "no_room"] += 1
@@ -185,7 +186,7 @@ def can_listen(addresses: list[bytes]) -> bool:
     """Whether this machine has them all."""
     try:
         for address in addresses:
-            with socket.socket(socket.AF_INET if len(address) == 4 else socket.AF_INET6, socket.SOCK_DGRAM) as one:
+            with socket.socket(_FAMILIES[len(address)], socket.SOCK_DGRAM) as one:
                 one.bind((address_text(address), 0))
     except OSError:
         return False
@@ -193,7 +194,7 @@ def can_listen(addresses: list[bytes]) -> bool:
 
 
 def _open(address: bytes) -> socket.socket:
-    family = socket.AF_INET if len(address) == 4 else socket.AF_INET6
+    family = _FAMILIES[len(address)]
     text = socket.inet_ntop(family, address)
     try:
         one = socket.socket(family, socket.SOCK_RAW | socket.SOCK_NONBLOCK, IP_PROTOCOL)

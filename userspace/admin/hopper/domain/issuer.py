@@ -4,11 +4,12 @@ import math
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import product
 
 from hopper.bundle import KEEP_ALL, Bundle, BundleEpoch, Expiry, Link, pack_keys
 from hopper.domain import devices, note
+from hopper.domain.derivation import Deriver
 from hopper.domain.encryption import Readiness
 from hopper.domain.expiry import Expiring
 from hopper.domain.model import Domain, Epoch
@@ -18,15 +19,17 @@ from hopper.domain.unmanaged import Unmanaged
 from hopper.keys.control_keys import ControlEpoch
 from hopper.policy import channels
 from hopper.policy.channels import NONE, Channels, Pair
-from hopper.protocol import UDP, Flow, flow_keys, link_key, receiver_keys, sender_keys
-from hopper.util import prefixes
+from hopper.protocol import UDP, Flow, flow_keys, link_key, receiver_keys
+from hopper.suites import AES, SUITES
 
 
 class Issuer:
     """Makes the bundles of one state of a domain, and remembers what it has derived."""
 
-    def __init__(self, domain: Domain, before: "Issuer | None" = None) -> None:
+    def __init__(self, domain: Domain, before: "Issuer | None" = None, serves_all: bool = False) -> None:
+        """One that `serves_all` will be asked for every node's bundle, and so will those that come after it."""
         self.domain = domain
+        self._serves_all: bool = before._serves_all if before else serves_all
         self._staging, self._readiness = Staging(domain), Readiness.of_domain(domain)
         self._groups: dict[str, list[bytes]] = {}
         for address in sorted(domain.groups):
@@ -38,7 +41,7 @@ class Issuer:
         self._sent: dict[bytes, list[Pair]] = before._sent if before and is_same else _by_address(domain.grants, 1)
         self._encrypting = {node for _, sender in domain.encrypted for node in domain.holders(domain.owners[sender])}
         self._revoked: dict[int, dict[bytes, list[Pair]]] = {}
-        self._receiver_keys: dict[int, dict[bytes, list[bytes]]] = defaultdict(dict)
+        self._derivers: dict[int, Deriver] = {}
         self._packed: dict[int, dict[str, bytes]] = defaultdict(dict)  # control epochs count downward
         self._note = note.write(domain)
 
@@ -57,7 +60,7 @@ class Issuer:
     def follow(self, domain: Domain) -> None:
         """Moves on to a state that differs only by a step of a rekey or of the stages."""
         live = {epoch.number for epoch in domain.epochs} | {-epoch.number for epoch in domain.control.epochs}
-        for cache in (self._revoked, self._receiver_keys, self._packed):
+        for cache in (self._revoked, self._derivers, self._packed):
             for retired in cache.keys() - live:
                 del cache[retired]
         if domain.epochs[0].owners != self.domain.epochs[0].owners:
@@ -116,6 +119,9 @@ class Issuer:
                 expiries.append(Expiry(math.ceil(1000 * one.time), first, run.last, revokes))
         return replace(bundle, issued=max(int(1000 * now), 1), expiries=expiries) if expiries else bundle
 
+    def encrypts(self, node: str) -> bool:
+        return node in self._encrypting
+
     def has_expiries(self, node: str) -> bool:
         return node in self._expiring
 
@@ -127,6 +133,10 @@ class Issuer:
             for node in {*domain.holders_of(one.receiver), *domain.holders_of(one.sender)}:
                 found[node].append(one)
         return dict(found)
+
+    @cached_property
+    def _received(self) -> dict[bytes, list[Pair]]:
+        return _by_address(self.domain.grants, 0)
 
     @cached_property
     def _neighbourhood(self) -> Neighbourhood:
@@ -230,18 +240,14 @@ class Issuer:
         return share
 
     def _share(self, epoch: Epoch, node: str, too_early: Collection[bytes] = ()) -> BundleEpoch:
-        domain, suite, known = self.domain, epoch.parameters.suite, self._receiver_keys[epoch.number]
+        domain, deriver = self.domain, self._derivers.get(epoch.number) or Deriver(epoch)
+        self._derivers[epoch.number], keys_of = deriver, deriver.of_receiver
+        # A receiver of a revoked flow is served first, and must not wait for others' keys.
+        looks_ahead = self._serves_all and SUITES[epoch.parameters.suite] is AES and not self.refuses_something(node)
 
-        def keys_of(address: bytes) -> list[bytes]:
-            if address not in known:
-                cut, free_bits = prefixes.split(address)
-                known[address] = receiver_keys(suite, epoch.root_keys, cut, free_bits=free_bits)
-            return known[address]
-
-        def keys_of_flow(flow: Flow) -> list[bytes]:
-            cut, free_bits = prefixes.split(flow.sender)
-            real = flow._replace(sender=cut) if free_bits else flow
-            return sender_keys(suite, keys_of(flow.receiver), real, free_bits=(0, free_bits))
+        def flows_to(receiver: bytes) -> Iterator[Flow]:
+            for pair in self._received[receiver]:
+                yield from flows(pair, self._issued(epoch, pair, False))
 
         def flows(pair: Pair, granted: Channels) -> Iterator[Flow]:
             for ends in product(*map(epoch.spelled, pair)) if epoch.prefixes else [pair]:
@@ -253,8 +259,9 @@ class Issuer:
             share.receivers.update((prefix, keys_of(prefix)) for prefix in epoch.spelled(address))
             for pair in self._sent.get(address, ()):
                 if pair[0] not in self._shut_out:
+                    its_like = partial(flows_to, pair[0]) if looks_ahead else None
                     for flow in flows(pair, self._issued(epoch, pair, address in too_early)):
-                        share.flows[flow] = keys_of_flow(flow)
+                        share.flows[flow] = [deriver.of_flow(flow, its_like)]
         for address in self._groups.get(node, ()):
             if epoch.spelled(address) and (indices := epoch.shares[address].get(node)):
                 of_seal = range(epoch.parameters.macs, epoch.parameters.keys)

@@ -60,9 +60,7 @@ def decode(records: Iterable[Record]) -> Domain:
         raise ValueError("epochs are missing")
     fields = json.loads(first.text)
     profiles = {
-        name: Profile(bytes.fromhex(one["source"]))
-        if len(one) == 1 and "source" in one
-        else structure(one, Profile)
+        name: Profile(bytes.fromhex(one["source"])) if len(one) == 1 and "source" in one else structure(one, Profile)
         for name, one in fields["profiles"].items()
     }
     domain = structure(fields | {"owners": {}, "profiles": {}}, Domain)
@@ -76,9 +74,7 @@ def _epoch(record: Record) -> Epoch:
 
 
 def _text(bare: Domain | Epoch, owners: dict[bytes, str], **more: object) -> bytes:
-    fields = (
-        unstructure(bare) | more | {"owners": dict(zip(map(bytes.hex, owners), owners.values(), strict=True))}
-    )
+    fields = unstructure(bare) | more | {"owners": dict(zip(map(bytes.hex, owners), owners.values(), strict=True))}
     return json.dumps(fields, check_circular=False).encode()
 
 
