@@ -18,7 +18,6 @@ from hopper.control.wire import Sender
 from hopper.domain import Domain
 from hopper.domain.issuer import Issuer
 from hopper.state import Installation
-from hopper.state.reports import REPORT_SECONDS
 
 _RETRY_SECONDS = (0.3, 0.3, 0.3, 0.6, 0.6, 1.2, 2.4, 5)
 _EXCUSED_RETRY_SECONDS = 30
@@ -95,7 +94,8 @@ class Fleet:
                 self._send_pieces(peer, peer.offer, message.pieces)
                 self._look_at(peer, now + _RETRY_SECONDS[-2], postpone=True)
             return
-        self._channel.send(peer.line, messages.acknowledgement(message.number, REPORT_SECONDS, self._time_for(peer)))
+        seconds = self.poller.report_seconds(message)
+        self._channel.send(peer.line, messages.acknowledgement(message.number, seconds, self._time_for(peer)))
         if not peer.fresh:
             self._wait_again_for_those_with(message.data, now)
             peer.owes_since = None
