@@ -1,6 +1,8 @@
 import contextlib
 import functools
 import os
+from fnmatch import fnmatchcase
+from pathlib import Path
 
 import pytest
 
@@ -11,6 +13,7 @@ from support.topology import Cell, Wire
 
 # These start first, so that the short ones are left to even the workers out.
 LONGEST = [*reversed(SERIES), "test_no_loss", "test_controller", "test_links", "test_bench", "test_models"]
+LONG = Path(__file__).with_name("long.txt").read_text().replace("[", "[[]").splitlines()[1:]
 # A guest of this kernel, without the module, takes the place of the running kernel.
 STAND_IN = os.environ.get("HOPPER_NATIVE")
 
@@ -26,6 +29,8 @@ def pytest_collection_modifyitems(items):
             series = SERIES[-1]
         if series:
             item.add_marker(pytest.mark.guest)
+        if any(fnmatchcase(f"{item.path.name}::{item.name}", pattern) for pattern in LONG):
+            item.add_marker(pytest.mark.long)
         group = series or item.path.stem
         item.add_marker(pytest.mark.xdist_group(group))
         places[item] = LONGEST.index(group) if group in LONGEST else len(LONGEST)

@@ -43,7 +43,7 @@ esac
 
 
 def _kind(option: Option) -> str:
-    return "DIR" if option.value == "DIR" else "FILE" if option.is_path else "TEXT"
+    return "DIR" if option.value in ("DIR", "PLACE") else "FILE" if option.is_path else "TEXT"
 
 
 def bash(program: Program) -> str:

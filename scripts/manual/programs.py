@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from hopper.cli import arguments
 
 _OPTION = re.compile(r"(--[a-z][a-z-]*)(?: ([A-Z][A-Z:]+))?")
-_PATHS = {"FILE", "DIR", "POLICY", "CAPTURE", "BACKUP"}
+_PATHS = {"FILE", "DIR", "PLACE", "POLICY", "CAPTURE", "BACKUP"}
 
 
 @dataclass

@@ -249,6 +249,7 @@ def test_without_its_object_it_serves_what_is_attached_or_fails(native):
     assert len(far.receive_all(1)) == 1
 
 
+@pytest.mark.long
 def test_upgrades_lose_nothing_even_to_another_layout(native, tmp_path):
     for name in ("Makefile", "Kconfig", "common", "bpf", "packaging", "userspace"):
         source = Path(ROOT, name)

@@ -93,6 +93,7 @@ def test_a_missing_flow_and_nat_on_the_path(fleet):
     assert json.loads(why(fleet, 5001, "--json")[1])["findings"] == []
 
 
+@pytest.mark.long
 def test_a_clone_and_a_stale_epoch(fleet):
     scada, router = fleet.nodes["scada"], fleet.nodes["router"]
     fleet.signal("scada", signal.SIGSTOP)

@@ -153,6 +153,7 @@ def sites(machines, tmp_path_factory):
     return Sites(machines, tmp_path_factory.mktemp("sites"))
 
 
+@pytest.mark.long
 def test_nothing_is_lost_through_rekeys_and_crashes(sites):
     with sites.losing_nothing():
         before = sites.keys()

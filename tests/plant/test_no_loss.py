@@ -83,6 +83,7 @@ def test_packets_on_their_way_outlast_a_rekey_a_narrowed_flow_and_the_stages(sit
     assert site.drops() == {}
 
 
+@pytest.mark.long
 def test_a_node_sleeps_through_ten_rekeys_and_wakes_in_1970(site):
     site.domain.apply(IMPATIENT, "--wait")
     site.kill("sensor")

@@ -37,6 +37,7 @@ flows:
 """
 
 
+@pytest.mark.long
 def test_a_plant_works_with_other_numbers_and_refuses_bundles_for_ours(native, tmp_path):
     tools = build_node(tmp_path, "".join(f"CONFIG_{option}\n" for option in OTHERS.split()))
     files = tmp_path / "file"

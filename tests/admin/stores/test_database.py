@@ -128,6 +128,7 @@ def test_the_key_as_an_editor_saves_it(op, state_key, form):
 
 
 def test_each_fault_of_the_key_is_named(op, state_key, monkeypatch):
+    assert "this is the state key" in op.run("bundle plc -o state.key --state state", 1).err
     for text, message in (("ab" * 32, "is not this database's key"), ("secret", "not a state key"), (None, "No such")):
         state_key.write_text(text) if text else state_key.unlink()
         assert message in op.run("apply p.yaml --state state", 1).err

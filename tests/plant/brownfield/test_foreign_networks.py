@@ -122,6 +122,7 @@ def rekey_by_hand(site, check):
         site.domain.run("rekey")
 
 
+@pytest.mark.long
 def test_a_new_cutting_loses_nothing_and_a_revoked_address_stays_out(native, tmp_path):
     site = build(native, tmp_path)
     scada = site.nodes["scada"]

@@ -10,6 +10,7 @@ from typing import BinaryIO
 
 from hopper.util.errors import HopperError
 
+STATE_KEY_VARIABLE = "HOPPER_STATE_KEY"
 _STATE_FILES = ("state.db", "status.db", "changes.log", "controller.lock")
 
 
@@ -50,6 +51,8 @@ def replacing(path: Path, into_state: bool = False) -> Iterator[BinaryIO]:
     try:
         if not into_state and path.name.startswith(_STATE_FILES) and (path.parent / _STATE_FILES[0]).is_file():
             raise HopperError(f"{path}: this name belongs to the domain's state; give -o another")
+        if (key := os.environ.get(STATE_KEY_VARIABLE)) and path.resolve() == Path(key).resolve():
+            raise HopperError(f"{path}: this is the state key; give -o another name")
         with suppress(FileNotFoundError):
             # Renaming over a device or a link, such as /dev/stdout, would destroy it.
             if not stat.S_ISREG(path.lstat().st_mode):

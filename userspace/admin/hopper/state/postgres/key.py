@@ -13,7 +13,7 @@ from nacl.exceptions import CryptoError
 from hopper.state.store import StateError
 from hopper.util import files
 
-VARIABLE = "HOPPER_STATE_KEY"
+VARIABLE = files.STATE_KEY_VARIABLE
 
 _KEY_SIZE, _NONCE_SIZE = 32, 24
 
