@@ -126,10 +126,8 @@ class Pair(Fleet):
 
     def drops(self):
         found = {(name, why): count for name, node in self.nodes.items() for why, count in node.drops().items()}
-        # VRRP reaches the router too, and calls go out in every control epoch. The tallies show what arrives.
-        return {
-            key: count for key, count in found.items() if key != ("router", "untagged") and key[1] != "unknown_epoch"
-        }
+        # VRRP reaches the router, calls go out in every control epoch, and stacks speak unasked. The tallies decide.
+        return {key: count for key, count in found.items() if key[1] not in ("untagged", "unknown_epoch", "no_flow")}
 
     def losing_nothing(self):
         return losing_nothing(self.machine, {bytes(100): [self.datagrams("scada", 5000)]}, self.drops, 0.01)

@@ -137,7 +137,8 @@ class Drill:
 
 
 def stays_revoked(pair, source, sink):
-    assert pair.nodes["laptop"].show()["serial"] == 1
+    revoked_at = next(entry["serial"] for entry in state_at(pair.domain.place).log() if entry["action"] == "revoke")
+    assert pair.nodes["laptop"].show()["serial"] == revoked_at - 1
     before = pair.nodes["router"].drops().get("unknown_epoch", 0)
     source.send_all([b"after"] * 500)
     assert wait_until(lambda: pair.nodes["router"].drops().get("unknown_epoch", 0) >= before + 500)
