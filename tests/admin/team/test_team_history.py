@@ -47,6 +47,7 @@ def test_the_policy_is_printed_byte_for_byte(operator, encoding):
     assert Path("copy.yaml").read_bytes() == data
 
 
+@pytest.mark.stores("sqlite", "postgresql")
 def test_every_serial_has_its_policy(operator):
     operator.apply(FIRST)
     operator.json("rekey")
@@ -112,7 +113,7 @@ def test_a_restored_state_does_not_guess_at_serials_that_it_missed(operator):
     operator.json("backup -o backup --passphrase-file secret")
     operator.apply(SECOND)
     operator.apply(FIRST)
-    Path("state").rename("lost")
+    operator.lose()
     operator.json("restore backup --log lost/changes.log --passphrase-file secret")
     assert shown(operator, "--serial 1") == FIRST
     assert "came after the backup" in refusal(operator, SECOND, "--if-serial 2")

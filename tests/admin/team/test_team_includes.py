@@ -87,7 +87,8 @@ def test_the_files_make_one_policy_that_the_state_has_whole(operator):
         (
             "flows:",
             "tests: {from: scada, to: plc-b, service: tcp/any, expect: deny}\nflows:",
-            "cells/b.yaml:4: test failed: 'scada' can reach 'plc-b' on tcp/502; narrow the flow on line 5 of cells/a.yaml",
+            "cells/b.yaml:4: test failed: 'scada' can reach 'plc-b' on tcp/502; "
+            "narrow the flow on line 5 of cells/a.yaml",
         ),
     ],
 )
@@ -148,7 +149,7 @@ def test_a_restored_state_waits_for_the_digest_that_check_shows(operator):
     operator.json("backup -o backup --passphrase-file secret")
     write({"cells/b.yaml": B.replace("102", "103")})
     operator.apply(MAIN)
-    Path("state").rename("lost")
+    operator.lose()
     (waiting,) = operator.json("restore backup --log lost/changes.log --passphrase-file secret")["waiting_for"]
     digest = operator.check(MAIN)["sha256"]
     assert digest in waiting and digest in operator.run("check p.yaml").out

@@ -317,6 +317,19 @@ class Domain:
         }
         return {record for record, is_needed in needed.items() if is_needed}
 
+    @property
+    def has_features(self) -> bool:
+        """Whether any node has some, or any host is unmanaged. It is much quicker than asking for each."""
+        return any(map(self.settings.legacy_holders.get, ROUTING_KINDS)) or any(
+            one.limits_replays
+            or one.protected
+            or one.isolates
+            or one.admits_unmanaged
+            or one.shared_by
+            or one.unmanaged
+            for one in self.profiles.values()
+        )
+
     def holders(self, host: str) -> list[str]:
         """The nodes that are given a host's keys: none if it is revoked, or all its delegates are."""
         profile = self.profiles[host]

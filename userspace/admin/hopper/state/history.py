@@ -1,13 +1,15 @@
 """The policies that have been in force, by serial. They are documents, so backups and moves take them along."""
 
-import json
+import socket
 import time
 import zlib
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
+import cattrs.preconf.json
+
 from hopper.domain import Domain
-from hopper.state import journal, records
+from hopper.state import journal
 from hopper.state.store import Store
 from hopper.util import times
 from hopper.util.errors import HopperError
@@ -17,6 +19,7 @@ MAX_REVISIONS, MAX_BYTES = 500, 64 << 20
 _FORMAT_VERSION = 1
 _LIST, _TEXT = "history/list", "history/{}"
 _DETAILS_KEPT = 20
+_json = cattrs.preconf.json.make_converter()
 
 
 class Serial(NamedTuple):
@@ -87,7 +90,7 @@ class History:
 def read(state: Store, domain: Domain) -> History:
     """It ends with the policy in force, also if release 0.1.0 has applied that."""
     data = state.document(_LIST)
-    found = records.structure(json.loads(data), History) if data else History()
+    found = _json.loads(data, History) if data else History()
     if found.format > _FORMAT_VERSION:
         raise HopperError(f"the policies' history has format {found.format}, which is too new; upgrade hopper")
     last = found.revisions[-1] if found.revisions else None
@@ -112,7 +115,7 @@ def _from_the_log(state: Store, domain: Domain) -> Revision:
     found = Revision(domain.serial, 0, domain.policy_digest, "", "", "apply", [])
     for entry in state.log():
         if str(entry["action"]).startswith(("apply", "undo")) and entry["serial"] <= domain.serial:
-            said = entry["time"], entry["user"], entry["action"], entry["details"][:_DETAILS_KEPT]
+            said = entry["time"], journal.author(entry), entry["action"], entry["details"][:_DETAILS_KEPT]
             found = Revision(entry["serial"], 0, domain.policy_digest, *said)
     return found
 
@@ -148,7 +151,8 @@ def add(
     """After `new` has been saved."""
     edition = (history.present(old).edition or 0) + 1 if old and old.serial == new.serial else 0
     more = [f"and {len(details) - _DETAILS_KEPT:,} more, which 'hopper log' shows"] * (len(details) > _DETAILS_KEPT)
-    said = times.describe_moment(time.time()), journal.user(), action, details[:_DETAILS_KEPT] + more
+    author = f"{journal.user()}@{socket.gethostname()}"
+    said = times.describe_moment(time.time()), author, action, details[:_DETAILS_KEPT] + more
     file = file or next((one.file for one in reversed(history.revisions) if one.digest == new.policy_digest), "")
     size = _keep(state, new.policy_digest, source)
     kept = [*history.revisions, Revision(new.serial, edition, new.policy_digest, *said, file, size)][-MAX_REVISIONS:]
@@ -156,7 +160,7 @@ def add(
         del kept[0]
     for digest in {one.digest for one in history.revisions} - {one.digest for one in kept}:
         state.put_document(_TEXT.format(digest.hex()), None)
-    state.put_document(_LIST, json.dumps(records.unstructure(History(kept, history.lost, _FORMAT_VERSION))).encode())
+    state.put_document(_LIST, _json.dumps(History(kept, history.lost, _FORMAT_VERSION)).encode())
 
 
 def _keep(state: Store, digest: bytes, source: bytes) -> int:
