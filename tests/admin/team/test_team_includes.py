@@ -1,8 +1,11 @@
 """A policy in several files, and descriptions and owners."""
 
 import json
+import os
 import shutil
 import sqlite3
+import subprocess
+import sys
 from contextlib import closing
 from pathlib import Path
 
@@ -83,6 +86,7 @@ def test_the_files_make_one_policy_that_the_state_has_whole(operator):
         ("flows:", "include: x*.yaml\nflows:", "cells/b.yaml:4: no file matches 'x*.yaml', from cells"),
         ("flows:", "include: /etc/x.yaml\nflows:", "cells/b.yaml:4: '/etc/x.yaml' holds on one machine only"),
         ("flows:", "include: ../cells\nflows:", "cells/b.yaml:4: '../cells' is a directory"),
+        (B, "\n", "cells/b.yaml:1: this file is empty"),
         ("second", "\x07", "cells/b.yaml:1: control character"),
         (
             "flows:",
@@ -107,7 +111,7 @@ def test_each_file_is_read_once_and_leftovers_not_at_all(operator):
 def test_a_file_that_adds_nothing_or_is_narrowly_missed_gets_a_warning(operator):
     write({"cells/c.yml": "hosts: {}", "cells/d.yaml": "# soon\n"})
     empty, missed = operator.check(MAIN)["warnings"]
-    assert empty.startswith("cells/d.yaml:1: warning: this file is empty")
+    assert empty.startswith("cells/d.yaml:1: warning: this file has only comments")
     assert missed.startswith("p.yaml:3: warning: 'cells/*.yaml' leaves out 'cells/c.yml'")
 
 
@@ -131,6 +135,16 @@ def test_all_files_come_back_byte_for_byte_and_apply_again(operator):
     assert "give -o a directory" in operator.run("policy -o one.yaml --state state", 1).err
     write({"out/cells/old.yaml": "hosts: {}"})
     assert "includes other files than it did" in operator.json("policy -o out --force")["warnings"][0]
+
+
+def test_names_beyond_ascii_work_with_no_locale(operator):
+    write({"p.yaml": MAIN.replace("]", ", süd/*.yaml]", 1), "süd/kühlung.yaml": "hosts: {}"})
+    ascii_only = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    for command in ("apply p.yaml", "policy -o out"):
+        subprocess.run(
+            [sys.executable, "-m", "hopper", *command.split(), "--state", "state"], env=ascii_only, check=True
+        )
+    assert Path("out/süd/kühlung.yaml").exists()
 
 
 def test_a_trial_goes_back_to_files_that_are_gone(operator):

@@ -105,7 +105,7 @@ def rekey_status(domain: Domain) -> Iterator[str]:
 
 
 def grant(one: TimedGrant) -> str:
-    return f"grant {one.number}: {one}, until {times.describe_moment(one.expires)}, from {one.user}: {one.reason}"
+    return f"grant {one.number}: {one}, until {times.describe_moment(one.expires)}, given by {one.user}: {one.reason}"
 
 
 def grants(domain: Domain, now: float) -> Iterator[str]:

@@ -54,7 +54,9 @@ def export(files: list[File], output: Path, force: bool) -> tuple[Path, list[str
         raise HopperError(f"{output}: this policy has {len(files):,} files; give -o a directory")
     # What is included from above the main file's directory must still land inside the one that was given.
     home = output.joinpath(*["policy"] * max(one.name.split("/").count("..") for one in files))
-    targets = {output if is_file else Path(os.path.normpath(home / name)): data for name, data in files}
+    targets = {
+        output if is_file else Path(os.path.normpath(home / sources.on_disk(name))): data for name, data in files
+    }
     for path in targets:
         if path.exists() and not force:
             raise HopperError(f"{path}: exists; give -o another name, or --force to replace it")

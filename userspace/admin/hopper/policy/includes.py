@@ -36,7 +36,7 @@ def read(path: str, log: Log) -> tuple[bytes, Sections]:
 
 class _Reader:
     def __init__(self, path: str, log: Log) -> None:
-        self._log, self._root = log, os.path.dirname(path) or "."
+        self._log, self._root = log, os.path.dirname(path)
         self.files = [sources.File("", files.read(path, MAX_SIZE, "policy file", "check that it is the policy"))]
         self.main, self.others = sections.of_main(self.files[0].data, log), list[Sections]()
         self._size, self._seen = len(self.files[0].data), {os.path.realpath(path)}
@@ -61,7 +61,7 @@ class _Reader:
                 self._log.warn(line, f"{quote(pattern)} leaves out {quote(name)}; if it belongs here, rename it")
 
     def _path(self, name: str) -> str:
-        return os.path.join(self._root, name)
+        return os.path.join(self._root, sources.on_disk(name))
 
     def _matches(self, pattern: str, directory: str, line: int) -> list[str]:
         if re.match("/|~/|[A-Za-z]:/", pattern):
@@ -72,7 +72,7 @@ class _Reader:
                 raise Problem(line, f"{quote(pattern)} is a directory; write {quote(pattern.rstrip('/') + '/*.yaml')}")
             return [name]
         if not (found := self._glob(pattern, directory)):
-            place = os.path.dirname(self._log.places.path(os.path.join(directory, "."))) or "."
+            place = os.path.normpath(self._path(directory))
             raise Problem(line, f"no file matches {quote(pattern)}, from {place}; correct it, or remove it")
         for name in self._glob(_YAML.sub(".[yY]*[lL]", pattern), directory):
             if _YAML.search(name):
@@ -80,7 +80,8 @@ class _Reader:
         return found
 
     def _glob(self, pattern: str, directory: str) -> list[str]:
-        found = glob.glob(os.path.join(glob.escape(directory), pattern), root_dir=self._root, recursive=True)
+        whole = sources.on_disk(os.path.join(glob.escape(directory), pattern))
+        found = map(sources.from_disk, glob.glob(whole, root_dir=self._root or ".", recursive=True))
         wanted = (name for name in found if not _LEFT_BEHIND.fullmatch(os.path.basename(name)))
         return sorted(os.path.normpath(name) for name in wanted if not os.path.isdir(self._path(name)))
 
@@ -90,7 +91,7 @@ class _Reader:
         if depth > _MAX_DEPTH:
             raise Problem(line, f"includes are nested more than {_MAX_DEPTH} deep; list the files in the main one")
         try:
-            data = files.read(self._log.places.path(name), MAX_SIZE, "policy file", "leave it out")
+            data = files.read(self._path(name), MAX_SIZE, "policy file", "leave it out")
         except HopperError as error:
             raise Problem(line, f"cannot include {error}") from None
         self._size += len(data)

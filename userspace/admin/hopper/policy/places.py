@@ -11,6 +11,8 @@ from typing import NamedTuple
 # More than any file has lines.
 _RANGE = 10**8
 _GRANTS = 10**14
+# Lines that are only being tried out.
+PROPOSED = _GRANTS - _RANGE
 
 
 class Place(NamedTuple):
@@ -43,7 +45,7 @@ class Places:
     def of(self, line: int) -> Place:
         if line >= _GRANTS:
             return Place("", 0, line - _GRANTS)
-        index, number = divmod(line, _RANGE)
+        index, number = divmod(line - PROPOSED if line >= PROPOSED else line, _RANGE)
         return Place(self.path(self.included[index - 1]) if index else self.file, number)
 
     def path(self, name: str) -> str:
@@ -51,6 +53,8 @@ class Places:
 
     def refer(self, line: int) -> str:
         """For use in a sentence. It names the file only if there are several."""
+        if PROPOSED <= line < _GRANTS:
+            return "the new line"
         place = self.of(line)
         return str(place) if place.grant else f"line {place.line}" + f" of {place.file}" * bool(self.included)
 

@@ -2,6 +2,7 @@
 
 from hopper.policy import document, sources, values
 from hopper.policy.document import Mapping, Node, Scalar, Sequence
+from hopper.policy.places import PROPOSED
 from hopper.policy.problems import Log, Problem, quote
 
 # The one with no name is empty, and has the line on which the policy starts.
@@ -39,7 +40,10 @@ def of_main(data: bytes, log: Log) -> Sections:
 def of_included(file: sources.File, main: Sections, log: Log) -> Sections:
     start = log.places.add(file.name)
     if (root := document.parse(file.data, log, start)) is None:
-        log.warn(start + 1, "this file is empty, and adds nothing to the policy")
+        # One with a comment is meant to be empty. One with nothing is more likely what a failed copy has left.
+        if b"#" not in file.data:
+            raise Problem(start + 1, "this file is empty; restore it, remove it, or write a comment into it")
+        log.warn(start + 1, "this file has only comments, and adds nothing to the policy")
         return {}
     found = _fields(root, log, "an included file", ())
     for key in found.keys() & _SETTINGS:
@@ -63,7 +67,7 @@ def _fields(root: Node, log: Log, what: str, required: tuple[str, ...]) -> Secti
 
 
 def add(top: Sections, additions: bytes, log: Log) -> Sections:
-    root = document.parse(additions, log) if additions else None
+    root = document.parse(additions, log, PROPOSED) if additions else None
     return merge(top, [{key.text: value for key, value in values.entries(root, "", "")}], log)
 
 

@@ -1,5 +1,6 @@
 """A policy's source: the bytes of its one file, or all its files in one. docs/formats.md gives the bytes."""
 
+import os
 import struct
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -14,6 +15,15 @@ class File(NamedTuple):
 
     name: str
     data: bytes
+
+
+def on_disk(name: str) -> str:
+    """Names are UTF-8 in the file system, also where no locale says so."""
+    return os.fsdecode(name.encode(errors="surrogateescape"))
+
+
+def from_disk(name: str) -> str:
+    return os.fsencode(name).decode(errors="surrogateescape")
 
 
 def pack(files: Sequence[File]) -> bytes:

@@ -40,8 +40,8 @@ def grant(
         raise HopperError("give --end a grant's number, or its FROM TO SERVICE, and no other option of a grant")
     if sender is None and not gives:
         domain = state.outline()
-        data = {"grants": as_json(domain.timed), "ended": as_json(domain.ended)}
-        return Result(list(describe.grants(domain, state.now())) or ["No grant is in force."], summary(domain) | data)
+        lines = ["No grant is in force."] * (not domain.timed) + list(describe.grants(domain, state.now()))
+        return Result(lines, {**summary(domain), "grants": as_json(domain.timed), "ended": as_json(domain.ended)})
     if not wish or seconds is None or reason is None:
         raise HopperError("write it like: hopper grant FROM TO SERVICE --for 2h --reason 'who needs it, and why'")
 

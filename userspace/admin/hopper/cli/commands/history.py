@@ -36,14 +36,14 @@ def policy(
         ],
     }
     what = f"the policy of serial {found.serial}" + f", from {revision.user} at {revision.time}" * bool(revision.user)
-    advice = [f"Apply your edit of it with --if-serial {found.serial}."] * (serial is None)
+    advice = [f"Apply your edit of it with --if-serial {found.serial}."] * (serial is None and not file)
     if output and output != Path("-"):
         main, warnings = export(files, output, force)
         others = f" and {prose.plural(len(files) - 1, 'included file')}" * (len(files) > 1)
         return Result([f"Wrote {main}{others}: {what}.", *advice], data | {"written": str(main)}, warnings)
     if as_json:
         return Result([], data)
-    notes = [f"This is {what}.", *advice]
     if len(files) > 1:
-        notes.append(f"warning: it includes {prose.names([one.name for one in files[1:]])}; -o DIR writes them all")
-    return Result([], warnings=notes, raw=files[0].data)
+        # Beside one's own old copies of the others, the main file alone would pass for the policy in force.
+        advice = [f"warning: it includes {prose.names([one.name for one in files[1:]])}; -o DIR writes them all"]
+    return Result([], warnings=[f"This is {what}.", *advice], raw=files[0].data)
