@@ -136,6 +136,7 @@ def test_what_the_first_release_applies_in_between_is_noticed(operator):
         subprocess.run(
             [RELEASED / "build/bin/hopper", "apply", "p.yaml", "--state", "state"], check=True, capture_output=True
         )
+    operator.apply(SECOND)
     assert [shown(operator, f"--serial {serial}") for serial in (1, 3)] == [FIRST, SECOND]
     assert "are unknown" in operator.run("policy --serial 2 --state state", 1).err
     assert "+ host new-plc" in refusal(operator, FIRST, "--if-serial 1")

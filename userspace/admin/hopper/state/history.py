@@ -1,5 +1,7 @@
 """The policies that have been in force, by serial. They are documents, so backups and moves take them along."""
 
+import os
+import re
 import socket
 import time
 import zlib
@@ -9,16 +11,20 @@ from typing import NamedTuple
 import cattrs.preconf.json
 
 from hopper.domain import Domain
+from hopper.policy import Policy, sources
 from hopper.state import journal
 from hopper.state.store import Store
 from hopper.util import times
 from hopper.util.errors import HopperError
 
 MAX_REVISIONS, MAX_BYTES = 500, 64 << 20
+STORED = "the stored policy"
 
 _FORMAT_VERSION = 1
 _LIST, _TEXT = "history/list", "history/{}"
 _DETAILS_KEPT = 20
+# Not a pipe's, such as /dev/fd/63.
+_FILE_NAME = re.compile(r".+\.\w+")
 _json = cattrs.preconf.json.make_converter()
 
 
@@ -130,37 +136,38 @@ def text(state: Store, domain: Domain, revision: Revision) -> bytes:
 
 def before_change(state: Store, old: Domain | None) -> History:
     """Saving another policy drops the text of this one, so it is kept first."""
-    if not old:
-        return History()
-    found = read(state, old)
-    if not (last := found.revisions[-1]).size:
-        found.revisions[-1] = replace(last, size=_keep(state, last.digest, state.policy(last.digest)))
-    return found
+    known = read(state, old) if old else History()
+    if old and not (last := known.revisions[-1]).size:
+        known.revisions[-1] = replace(last, size=_keep(state, last.digest, state.policy(last.digest)))
+    return known
 
 
-def add(
-    state: Store,
-    history: History,
-    old: Domain | None,
-    new: Domain,
-    source: bytes,
-    file: str,
-    action: str,
-    details: list[str],
+def record(
+    state: Store, known: History, old: Domain | None, new: Domain, policy: Policy, action: str, details: list[str]
 ) -> None:
-    """After `new` has been saved."""
-    edition = (history.present(old).edition or 0) + 1 if old and old.serial == new.serial else 0
-    more = [f"and {len(details) - _DETAILS_KEPT:,} more, which 'hopper log' shows"] * (len(details) > _DETAILS_KEPT)
-    author = f"{journal.user()}@{socket.gethostname()}"
-    said = times.describe_moment(time.time()), author, action, details[:_DETAILS_KEPT] + more
-    file = file or next((one.file for one in reversed(history.revisions) if one.digest == new.policy_digest), "")
-    size = _keep(state, new.policy_digest, source)
-    kept = [*history.revisions, Revision(new.serial, edition, new.policy_digest, *said, file, size)][-MAX_REVISIONS:]
+    """After `new` has been saved. Also with the same text, since the log would then name the wrong apply for it."""
+    kept = known.revisions[:]
+    if not old or old.policy_digest != new.policy_digest:
+        edition = (known.present(old).edition or 0) + 1 if old and old.serial == new.serial else 0
+        more = [f"and {len(details) - _DETAILS_KEPT:,} more, which 'hopper log' shows"] * (len(details) > _DETAILS_KEPT)
+        author = f"{journal.user()}@{socket.gethostname()}"
+        said = times.describe_moment(time.time()), author, action, details[:_DETAILS_KEPT] + more
+        size = _keep(state, new.policy_digest, policy.source)
+        kept.append(Revision(new.serial, edition, new.policy_digest, *said, _file_of(policy, known, new), size))
+    kept = kept[-MAX_REVISIONS:]
     while len(kept) > 2 and sum({one.digest: one.size for one in kept}.values()) > MAX_BYTES:
         del kept[0]
-    for digest in {one.digest for one in history.revisions} - {one.digest for one in kept}:
+    for digest in {one.digest for one in known.revisions} - {one.digest for one in kept}:
         state.put_document(_TEXT.format(digest.hex()), None)
-    state.put_document(_LIST, _json.dumps(History(kept, history.lost, _FORMAT_VERSION)).encode())
+    state.put_document(_LIST, _json.dumps(History(kept, known.lost, _FORMAT_VERSION)).encode())
+
+
+def _file_of(policy: Policy, known: History, new: Domain) -> str:
+    """The main file's name. A policy that comes back from the state has the one that it had."""
+    if policy.file == STORED:
+        return next((one.file for one in reversed(known.revisions) if one.digest == new.policy_digest), "")
+    name = sources.from_disk(os.path.basename(policy.file))
+    return name if _FILE_NAME.fullmatch(name) and name.isprintable() else ""
 
 
 def _keep(state: Store, digest: bytes, source: bytes) -> int:

@@ -1,6 +1,5 @@
 """Changes that touch more of the state than the domain itself. Each runs inside a transaction for writing."""
 
-import os
 import secrets
 import time
 from collections import Counter
@@ -19,7 +18,6 @@ from hopper.util.errors import HopperError
 _NUMBERS_LOST_IN_A_RESTORE = 16
 # An installation's number modulo this gives the top bits of its instance.
 _INSTANCE_RANGES = 64
-_STORED = "the stored policy"
 
 
 def put_in_force(
@@ -34,19 +32,18 @@ def put_in_force(
         for node in sorted({one.node for one in state.installations()} - new.nodes.keys()):
             new = end_installations(state, new, node, note.REMOVED)
     details = [line.strip() for line in describe.changes(found)]
-    earlier = history.before_change(state, old) if not old or old.policy_digest != new.policy_digest else None
-    state.save(old, new, action, details or ["its text, and nothing for the nodes"] * bool(earlier))
-    if policy:
+    earlier = history.before_change(state, old) if policy else None
+    is_new_text = old and old.policy_digest != new.policy_digest
+    state.save(old, new, action, details or ["its text, and nothing for the nodes"] * bool(is_new_text))
+    if policy and earlier:
         state.add_policy(policy.source)
         indexing.write(state, new, policy)
-    if policy and earlier:
-        file = "" if policy.file == _STORED else os.path.basename(policy.file)
-        history.add(state, earlier, old, new, policy.source, file if file.isprintable() else "", action, details)
+        history.record(state, earlier, old, new, policy, action, details)
     return new, found
 
 
 def stored_policy(state: Store, digest: bytes, now: float, indexed: bool = False) -> Policy:
-    return parse(state.policy(digest), _STORED, now, indexed=indexed)
+    return parse(state.policy(digest), history.STORED, now, indexed=indexed)
 
 
 def policy_in_force(state: Store, domain: Domain, now: float) -> Policy:
