@@ -1,9 +1,9 @@
 """Whether each node has room for its bundle in the middle of a rekey, when that holds two epochs."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 from typing import NamedTuple
 
 from hopper.bundle import MAX_SIZE, encode, layout
@@ -67,11 +67,11 @@ class Needs:
     """What the nodes of one state of a domain need, in the terms of a room. No data key is derived for this."""
 
     def __init__(self, domain: Domain) -> None:
-        self.domain = domain
+        self.domain, self._holders = domain, cache(domain.holders_of)
 
     def of(self, node: str, room: Room, passing: bool = False) -> Room:
         """Only for the limits that `room` has. With `passing`, also what a revocation or a stage takes for a while."""
-        share = self._shares.get(node, _Share())
+        share = self._share(node)
         # A node revokes an expired flow in both epochs, and in both forms if the suite can encrypt.
         forms = 1 + self.domain.settings.parameters.sealed
         extra = share.revoked + 2 * forms * share.expiring if passing else 0
@@ -124,36 +124,37 @@ class Needs:
     def _issuer(self) -> Issuer:
         return Issuer(self.domain)
 
-    @cached_property
-    def _holders(self) -> dict[bytes, Collection[str]]:
+    def _share(self, node: str) -> _Share:
         domain = self.domain
-        return {address: domain.holders_of(address) for address in (*domain.owners, *domain.groups)}
+        held = (host for host in domain.hosts_of(node) if node in domain.holders(host))
+        count = sum(len(domain.spelled(address)) for host in held for address in domain.addresses[host])
+        return replace(self._shares[node], addresses=count)
 
     @cached_property
     def _received(self) -> dict[str, list[tuple[bytes, int]]]:
         found: dict[str, list[tuple[bytes, int]]] = {}
         for (receiver, sender), granted in self.domain.grants.items():
-            for node in self._holders[receiver] if self._holders[sender] else ():
+            for node in self._holders(receiver) if self._holders(sender) else ():
                 found.setdefault(node, []).extend((one, channels.count(granted)) for one in self.domain.spelled(sender))
         return found
 
     @cached_property
     def _shares(self) -> dict[str, _Share]:
-        domain, found = self.domain, {node: _Share() for node in self.domain.nodes}
-        for address, nodes in self._holders.items():
-            for node in nodes:
-                found[node].groups += address in domain.groups
-                found[node].addresses += 0 if address in domain.groups else len(domain.spelled(address))
+        """Without the addresses, so that it takes no longer than the flows that are loaded."""
+        domain, found = self.domain, defaultdict[str, _Share](_Share)
+        for address in domain.groups:
+            for node in self._holders(address):
+                found[node].groups += 1
         for pair, granted in domain.grants.items():
-            for node in self._holders[pair[1]] if self._holders[pair[0]] else ():
+            for node in self._holders(pair[1]) if self._holders(pair[0]) else ():
                 found[node].flows += channels.count(granted) * domain.networks.ways(pair)
                 found[node].encrypting_pairs += (pair in domain.encrypted) * domain.networks.ways(pair)
         for one in domain.expiring or ():
-            for node in self._holders[one.receiver]:
+            for node in self._holders(one.receiver):
                 found[node].expiring += channels.count(one.channels) * domain.networks.ways((one.receiver, one.sender))
         for epoch in domain.epochs:
             for pair in epoch.revoked:
-                for node in self._holders.get(pair[0], ()):
+                for node in self._holders(pair[0]) if pair[0] in domain.owners or pair[0] in domain.groups else ():
                     found[node].revoked += channels.count(domain.refused(epoch, pair)) * epoch.ways(pair)
         return found
 
