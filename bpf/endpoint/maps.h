@@ -32,6 +32,7 @@ enum {
 struct work {
 	struct space space;
 	u32 is_sampling; /* in a CPU's first: whether a packet is writing to that CPU's samples */
+	u32 segment_len; /* 0 unless it stands for several packets */
 	struct hopper_head head;
 	struct hopper_link link;
 	struct hopper_packet packet;

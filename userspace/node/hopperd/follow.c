@@ -61,11 +61,27 @@ static const char *install(struct hopper_client *client, u8 *bundle, size_t *len
 	return NULL;
 }
 
+static void take_poll(struct hopper_client *client, const u8 *message, size_t len)
+{
+	struct daemon *daemon = client->owner;
+	u8 datagram[HOPPER_MAX_DATAGRAM];
+	struct hopper_poll poll;
+
+	if (len < HOPPER_POLL_LEN)
+		return;
+	poll = hopper_read_poll(message);
+	daemon_watch_counting(daemon);
+	len = readings_answer(&daemon->readings, &poll, datagram + HOPPER_MESSAGE_AT);
+	if (len)
+		hopper_client_send(client, datagram, len);
+}
+
 static void fill_report(struct hopper_client *client, struct hopper_report *report)
 {
 	struct daemon *daemon = client->owner;
 	struct hopper_records settings = daemon_settings(daemon);
 
+	client->take_poll = hopper_is_host(&daemon->summary) || daemon->summary.is_delegate ? take_poll : NULL;
 	alarms_collect(&daemon->alarms);
 	report->summary = &daemon->summary;
 	report->counters = daemon->alarms.counters;
