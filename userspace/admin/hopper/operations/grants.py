@@ -10,6 +10,7 @@ from hopper.policy import PolicyError, TimedGrant, values
 from hopper.policy.document import Scalar
 from hopper.policy.problems import Problem
 from hopper.state import State, Store, grants, journal, updates
+from hopper.state.store import readers_of
 from hopper.util import times
 from hopper.util.clock import BEHIND_SECONDS
 from hopper.util.errors import HopperError
@@ -68,7 +69,7 @@ def give(
 def end(state: State, which: int | Wish) -> tuple[Domain, list[TimedGrant]]:
     """By its number, or by its words."""
     with state.transaction(write=True) as opened:
-        old = opened.outline()
+        old = opened.bare()
         old.require_caught_up()
 
         def is_meant(one: TimedGrant) -> bool:
@@ -83,7 +84,7 @@ def end(state: State, which: int | Wish) -> tuple[Domain, list[TimedGrant]]:
 
 
 def _ready(opened: Store, state: State) -> tuple[Domain, float]:
-    outline, now = opened.outline(), state.now()
+    outline, now = opened.bare(), state.now()
     outline.require_caught_up()
     if (behind := outline.judged_at - now) > BEHIND_SECONDS:
         raise HopperError(
@@ -93,7 +94,7 @@ def _ready(opened: Store, state: State) -> tuple[Domain, float]:
     if outline.next_expiry and outline.expiring is None:
         # Release 0.1.0 has saved this state, without the times of its flows.
         updates.expire(opened, opened.require(), now)
-        outline = opened.outline()
+        outline = opened.bare()
     return outline, now
 
 
@@ -104,13 +105,14 @@ def _as_options(message: str) -> str:
 
 def _check(opened: Store, state: State, change: grants.Change, ignore_room: Collection[str]) -> list[str]:
     """Returns warnings."""
-    old, new, nodes = change.old, change.new, change.nodes
+    nodes = change.nodes
+    readers = readers_of(one for node in sorted(nodes) for one in opened.installations(node))
+    old, new = (one.with_same_hosts(readers=readers) for one in (change.old, change.new))
     if new.profiles is not old.profiles:
         fitting.check_abilities("grant", old, new)
-    readers = [one for one in new.readers if one.node in nodes]
     in_bpf = fitting.in_bpf(opened, state) if any(one.abilities.room is None for one in readers) else set()
     # Its end is certain, so the room that this takes until a rekey counts as well.
-    overflows = room.passing(new.with_same_hosts(readers=readers), nodes, in_bpf)
+    overflows = room.passing(new, nodes, in_bpf)
     try:
         fitting.check_room("grant", new, overflows, ignore_room)
     except HopperError as error:

@@ -45,7 +45,7 @@ def ask(sender: str, receiver: str, service: str, policy: str | None, state: Sta
         return _judged(subject, questions.read(subject.policy, sender, receiver, service, {}), time.time(), None, False)
 
     with state.transaction() as opened:
-        domain, reports = opened.outline(), state.reports()
+        domain, reports = opened.bare(), state.reports()
         is_in_force = not subject or sha256(subject.policy.source).digest() == domain.policy_digest
         subject = (subject or _in_force(opened, domain, sender, receiver)).with_grants(domain)
         barred = transitions.barred_under(domain, subject.policy) if policy else _barred(domain)
@@ -53,9 +53,9 @@ def ask(sender: str, receiver: str, service: str, policy: str | None, state: Sta
         regular = Regulars(opened, domain, reports)
         domain = opened.with_flows(domain, sorted(_receivers(domain, question, reports.sightings)))
         recency = Recency(domain, regular, opened.log(), time.time())
-    answer = _judged(subject, question, state.now(), domain, is_in_force)
-    diagnosis = Diagnosis(domain, regular, question, recency, answer.verdict.ended_early)
-    return answer._replace(conclusions=diagnosis.conclude(reports.sightings))
+        answer = _judged(subject, question, state.now(), domain, is_in_force)
+        diagnosis = Diagnosis(domain, regular, question, recency, answer.verdict.ended_early)
+        return answer._replace(conclusions=diagnosis.conclude(reports.sightings))
 
 
 def _in_force(opened: Store, domain: Domain, sender: str, receiver: str) -> Subject:

@@ -69,11 +69,17 @@ class Store(ABC):
         """The domain, if there is one. With `node`, only the flows of its addresses, devices and groups are read."""
         if self._empty:
             return None
+        domain = replace(self.bare(), readers=readers_of(self.installations()))
+        return domain if node == "" else self.with_flows(domain, None if node is None else _served(domain, node))
+
+    def bare(self) -> Domain:
+        """The outline without its `readers`, which take a pass over all installations. It cannot judge a rekey."""
+        if self._empty:
+            raise no_domain(self._name)
         if mark := self.passage():
             raise MovedError(f"{self._name}: {mark}")
         with self._checked():
-            domain = replace(records.decode(self._records()), readers=readers_of(self.installations()))
-        return domain if node == "" else self.with_flows(domain, None if node is None else _served(domain, node))
+            return records.decode(self._records())
 
     def with_flows(self, domain: Domain, addresses: list[bytes] | None = None) -> Domain:
         """A domain that `load` returned, with the flows from and to these addresses and no others, or with all."""

@@ -62,27 +62,27 @@ def survey(opened: Store, domain: Domain, reports: Reports) -> list[Row]:
 
 
 class Regulars(Mapping[str, Row]):
-    """The row of each node's regular installation, worked out only when it is asked for."""
+    """The row of each node's regular installation, read only when it is asked for, and so within the transaction."""
 
     def __init__(self, opened: Store, domain: Domain, reports: Reports) -> None:
-        self._installations = {one.node: one for one in opened.installations() if not one.spare}
-        self._names, self._reports = self._installations | domain.nodes, reports
+        self._opened, self._nodes, self._reports = opened, domain.nodes, reports
         self._row, self._surveyor = cache(self._work_out), _Surveyor(domain)
 
     def __getitem__(self, node: str) -> Row:
-        if node not in self._names:
+        if not (row := self._row(node)):
             raise KeyError(node)
-        return self._row(node)
+        return row
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._names)
+        return iter({*self._nodes, *(one.node for one in self._opened.installations() if not one.spare)})
 
     def __len__(self) -> int:
-        return len(self._names)
+        return sum(1 for _ in self)
 
-    def _work_out(self, node: str) -> Row:
-        if not (one := self._installations.get(node)):
-            return self._surveyor.vacancy(node)
+    def _work_out(self, node: str) -> Row | None:
+        if not (regular := [one for one in self._opened.installations(node) if not one.spare]):
+            return self._surveyor.vacancy(node) if node in self._nodes else None
+        one = regular[-1]
         return self._surveyor.row(one, self._reports.heard_of([one.identifier]).get(one.identifier))
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import cache
 from itertools import chain
 
 from hopper.domain import Domain
@@ -11,6 +12,7 @@ from hopper.policy.document import Scalar
 from hopper.policy.excerpt import Index
 from hopper.policy.problems import Problem
 from hopper.traffic.drafting.draft import name_for
+from hopper.util import prefixes
 from hopper.util.errors import closest
 from hopper.util.prefixes import Addresses
 from hopper.why.sides import SITE_BYTES, is_address, is_block
@@ -41,7 +43,9 @@ def _side(index: Index, domain: Domain, word: str, others: set[str]) -> set[str]
             return _of_address(index, domain, block.prefixes()[0] if block else any_address(word), others)
         others.update(_public(domain, block))
         cut = domain.networks.prefixes
-        found = {name for address, name in domain.owners.items() if address not in cut and block.meets(address)}
+        is_near = cache(lambda start: len(start) != 5 and block.meets(prefixes.join(start + b"\0", 8)))
+        near = (address for address in domain.owners if is_near(address[:-1]))
+        found = {domain.owners[address] for address in near if address not in cut and block.meets(address)}
         others.update(group.name for address, group in domain.groups.items() if block.meets(address))
         return found | {domain.owners[stand_in] for stand_in, own in cut.items() if Addresses.of(own) & block}
     return set()
