@@ -45,7 +45,8 @@ def document_of(name: str, count: int) -> str:
 
 
 def encode(value: object) -> bytes:
-    return zlib.compress(json.dumps(value, separators=(",", ":"), check_circular=False).encode(), 1)
+    """Parts of the tree become plain only here, so that they never all are at once."""
+    return zlib.compress(json.dumps(value, separators=(",", ":"), check_circular=False, default=plain).encode(), 1)
 
 
 def decode(data: bytes) -> Any:
@@ -68,7 +69,7 @@ def build(
     found = {}
     for number, start in enumerate(range(0, len(items), ITEMS_IN_A_DOCUMENT)):
         some = items[start : start + ITEMS_IN_A_DOCUMENT]
-        found[f"items/{number}"] = encode([(node.line, plain(node), expires) for node, expires in some])
+        found[f"items/{number}"] = encode([(node.line, node, expires) for node, expires in some])
 
     ends = [(rule.sender_words, rule.receiver_words) for rule in rules] + [one.words for _, one in denials]
     count = len(hosts) // _NAMES_IN_A_DOCUMENT + 1
@@ -111,5 +112,5 @@ def _names(
 
     for section in OF_NAMES:
         for key, value in values.entries(top.get(section), "", ""):
-            yield name(key.text, section, key.line, plain(value))
+            yield name(key.text, section, key.line, value)
     yield from map(name, list(members))

@@ -1,5 +1,6 @@
 """The policies that have been in force, by serial. They are documents, so backups and moves take them along."""
 
+import json
 import os
 import re
 import socket
@@ -8,11 +9,9 @@ import zlib
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-import cattrs.preconf.json
-
 from hopper.domain import Domain
 from hopper.policy import Policy, sources
-from hopper.state import journal
+from hopper.state import journal, records
 from hopper.state.store import Store
 from hopper.util import times
 from hopper.util.errors import HopperError
@@ -25,7 +24,6 @@ _LIST, _TEXT = "history/list", "history/{}"
 _DETAILS_KEPT = 20
 # Not a pipe's, such as /dev/fd/63.
 _FILE_NAME = re.compile(r".+\.\w+")
-_json = cattrs.preconf.json.make_converter()
 
 
 class Serial(NamedTuple):
@@ -96,7 +94,7 @@ class History:
 def read(state: Store, domain: Domain) -> History:
     """It ends with the policy in force, also if release 0.1.0 has applied that."""
     data = state.document(_LIST)
-    found = _json.loads(data, History) if data else History()
+    found = records.structure(json.loads(data), History) if data else History()
     if found.format > _FORMAT_VERSION:
         raise HopperError(f"the policies' history has format {found.format}, which is too new; upgrade hopper")
     last = found.revisions[-1] if found.revisions else None
@@ -159,7 +157,7 @@ def record(
         del kept[0]
     for digest in {one.digest for one in known.revisions} - {one.digest for one in kept}:
         state.put_document(_TEXT.format(digest.hex()), None)
-    state.put_document(_LIST, _json.dumps(History(kept, known.lost, _FORMAT_VERSION)).encode())
+    state.put_document(_LIST, json.dumps(records.unstructure(History(kept, known.lost, _FORMAT_VERSION))).encode())
 
 
 def _file_of(policy: Policy, known: History, new: Domain) -> str:

@@ -3,10 +3,12 @@
 The owners and the plain profiles are nearly all of a large domain, so they go past the converter, to the same JSON.
 """
 
+import dataclasses
 import json
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import lru_cache
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import cattrs
@@ -18,6 +20,10 @@ from hopper.protocol import KEY_SIZE
 
 # Epochs start at 1, which leaves 0 for the domain.
 DOMAIN = 0
+
+# All that the profile of a plain host or device has.
+_PLAIN = {"source", "mac", "via", "port"}
+_rare_fields = attrgetter(*(one.name for one in dataclasses.fields(Profile) if one.name not in _PLAIN))
 
 _json = cattrs.Converter(omit_if_default=True, detailed_validation=False)
 _json.register_unstructure_hook(bytes, bytes.hex)
@@ -43,10 +49,7 @@ def abilities_of(text: str) -> Abilities | None:
 
 def encode(domain: Domain) -> list[Record]:
     bare = replace(domain, grants={}, epochs=[], encrypted={}, withheld={}, readers=[], owners={}, profiles={})
-    profiles = {
-        name: {"source": one.source.hex()} if one.source and one == Profile(one.source) else unstructure(one)
-        for name, one in domain.profiles.items()
-    }
+    profiles = {name: _fields_of(one) for name, one in domain.profiles.items()}
     found = [Record(DOMAIN, _text(bare, domain.owners, profiles=profiles), b"")]
     for epoch in domain.epochs:
         text = _text(replace(epoch, root_keys=[], revoked={}, owners={}), epoch.owners)
@@ -59,14 +62,34 @@ def decode(records: Iterable[Record]) -> Domain:
     if not 1 <= len(rest) <= 2:
         raise ValueError("epochs are missing")
     fields = json.loads(first.text)
-    profiles = {
-        name: Profile(bytes.fromhex(one["source"]))
-        if len(one) == 1 and "source" in one
-        else structure(one, Profile)
-        for name, one in fields["profiles"].items()
-    }
+    profiles = {name: _profile(one) for name, one in fields["profiles"].items()}
     domain = structure(fields | {"owners": {}, "profiles": {}}, Domain)
     return replace(domain, owners=_owners(fields), profiles=profiles, epochs=list(map(_epoch, rest)))
+
+
+def _fields_of(profile: Profile) -> Any:
+    if any(_rare_fields(profile)):
+        return unstructure(profile)
+    found: dict[str, object] = {"source": profile.source.hex()} if profile.source else {}
+    if profile.mac:
+        found["mac"] = profile.mac.hex()
+    if profile.via:
+        found["via"] = profile.via
+    if profile.port:
+        found["port"] = profile.port
+    return found
+
+
+def _profile(fields: dict[str, Any]) -> Profile:
+    if not fields.keys() <= _PLAIN:
+        return structure(fields, Profile)
+    source, mac = fields.get("source"), fields.get("mac")
+    return Profile(
+        bytes.fromhex(source) if source else None,
+        bytes.fromhex(mac) if mac else None,
+        via=fields.get("via", []),
+        port=fields.get("port", ""),
+    )
 
 
 def _epoch(record: Record) -> Epoch:
@@ -76,9 +99,7 @@ def _epoch(record: Record) -> Epoch:
 
 
 def _text(bare: Domain | Epoch, owners: dict[bytes, str], **more: object) -> bytes:
-    fields = (
-        unstructure(bare) | more | {"owners": dict(zip(map(bytes.hex, owners), owners.values(), strict=True))}
-    )
+    fields = unstructure(bare) | more | {"owners": dict(zip(map(bytes.hex, owners), owners.values(), strict=True))}
     return json.dumps(fields, check_circular=False).encode()
 
 

@@ -63,12 +63,8 @@ def _public(domain: Domain, asked: Addresses) -> Iterator[str]:
     """One host of each kind that has public addresses. They tell whether a stranger is foreign, and behind whom."""
     if not asked & INTERNET:
         return
-    found: dict[str, set[bytes]] = {}
-    starts = {address[:3] for address in domain.owners if len(address) == 4}
-    private = {start for start in starts if not INTERNET.meets(start + b"\0")}
-    for address, host in domain.owners.items():
-        if len(address) == 16 or (len(address) == 4 and address[:3] not in private):
-            found.setdefault(host, set())
+    is_public = cache(lambda start, size: INTERNET.meets(start.ljust(size, b"\0")))
+    found = {host: set[bytes]() for address, host in domain.owners.items() if is_public(address[:3], len(address))}
     for address, host in domain.owners.items() if found else ():
         if host in found:
             found[host].add(bytes([len(address)]) + address[: SITE_BYTES.get(len(address), 0)])
