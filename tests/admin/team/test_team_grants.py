@@ -224,7 +224,10 @@ def test_undoing_a_trial_ends_the_grants_that_only_it_could_have(operator):
     assert operator.json("status")["grants"] == [] and refused(operator, "safety") == {22}
 
 
-@pytest.mark.parametrize(("setting", "seconds"), [("admin", DAY), ("{host: admin, grant_rekey_every: 6h}", 6 * HOUR)])
+@pytest.mark.parametrize(
+    ("setting", "seconds"),
+    [pytest.param("admin", DAY, marks=pytest.mark.long), ("{host: admin, grant_rekey_every: 6h}", 6 * HOUR)],
+)
 def test_the_controller_ends_grants_and_rekeys_for_them_no_more_often_than_allowed(operator, run_for, setting, seconds):
     operator.apply(POLICY.replace("controller: admin", f"controller: {setting}"))
     for epoch in (1, 2):

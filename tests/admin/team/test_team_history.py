@@ -35,7 +35,9 @@ def refusal(operator, text, options):
     return operator.run(f"apply p.yaml --state state {options}", 1).err
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize(
+    "encoding", ["utf-16", *(pytest.param(one, marks=pytest.mark.long) for one in ("utf-8-sig", "cp1252"))]
+)
 def test_the_policy_is_printed_byte_for_byte(operator, encoding):
     Path("p.yaml").write_bytes(data := FIRST.rstrip().replace("\n", "\r\n").encode(encoding))
     operator.json("apply p.yaml")

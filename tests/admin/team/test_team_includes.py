@@ -137,6 +137,7 @@ def test_all_files_come_back_byte_for_byte_and_apply_again(operator):
     assert "includes other files than it did" in operator.json("policy -o out --force")["warnings"][0]
 
 
+@pytest.mark.long
 def test_names_beyond_ascii_work_with_no_locale(operator):
     write({"p.yaml": MAIN.replace("]", ", süd/*.yaml]", 1), "süd/kühlung.yaml": "hosts: {}"})
     ascii_only = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
