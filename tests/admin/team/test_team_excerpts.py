@@ -10,7 +10,8 @@ import pytest
 
 from hopper.cli import main
 from hopper.domain import transitions
-from hopper.policy import index, load
+from hopper.policy import load
+from hopper.policy.lookup import index
 from hopper.state import indexing, state_at
 from hopper.state.sqlite.store import FileStore
 from lab import ROOT

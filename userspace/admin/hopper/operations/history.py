@@ -5,9 +5,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from hopper.domain import Domain
-from hopper.policy import PolicyError, includes, sources
+from hopper.policy import PolicyError
+from hopper.policy.files import includes, sources
+from hopper.policy.files.sources import File
 from hopper.policy.problems import Log
-from hopper.policy.sources import File
 from hopper.state import State, Store, history
 from hopper.state.history import Revision, Serial
 from hopper.util.errors import HopperError, suggest

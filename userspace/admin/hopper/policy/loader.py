@@ -5,20 +5,22 @@ import time
 from dataclasses import replace
 from itertools import chain
 
-from hopper.policy import encryption, includes, index, legacy, routing, sections, stage_settings, values
+from hopper.policy import encryption, legacy, routing, stage_settings, values
 from hopper.policy.brownfield import floating, networks, unmanaged
 from hopper.policy.brownfield.delegates import check_devices, read_delegates, warn_of_neighbours
 from hopper.policy.controller import read_controller
 from hopper.policy.expectations import read_expectations
+from hopper.policy.files import includes, sections
+from hopper.policy.files.sections import Sections
 from hopper.policy.forwarders import read_forwarders
 from hopper.policy.hosts import Inventory
 from hopper.policy.links import read_links
+from hopper.policy.lookup import index
 from hopper.policy.model import Host, Networks, Policy, Settings
 from hopper.policy.multicast import read_groups
 from hopper.policy.problems import Log, PolicyError, Problem
 from hopper.policy.profiles import node_addresses, profiles
 from hopper.policy.rules import check_bundle_sizes, expand, read_rules, warn_of_shadowed_requests
-from hopper.policy.sections import Sections
 from hopper.policy.services import Catalogue
 from hopper.policy.settings import check_plan, read_settings
 

@@ -298,7 +298,7 @@ class Policy:
     `plan_line` is where a warning about the key plan points. `grants` leave out the rules that have expired, and
     `next_expiry` is when the next one will. `encrypted` is the part of them that is to be encrypted.
 
-    `source` has all its files: see hopper.policy.sources. It `is_newer` if it has words that release 0.1.0 lacks.
+    `source` has all its files: see hopper.policy.files.sources. It `is_newer` if it has words that release 0.1.0 lacks.
     With timed grants among its rules, `written` is the policy without them; `next_expiry` never counts them.
     """
 

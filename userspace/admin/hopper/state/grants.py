@@ -9,7 +9,7 @@ from hopper.domain import Domain, describe, granting, note
 from hopper.policy import Note, Policy, PolicyError, TimedGrant, timed
 from hopper.policy.addresses import any_address
 from hopper.policy.channels import Pair
-from hopper.policy.excerpt import Index
+from hopper.policy.lookup.excerpt import Index
 from hopper.policy.problems import Problem, quote
 from hopper.policy.profiles import admitting_unmanaged
 from hopper.state import indexing

@@ -10,7 +10,8 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from hopper.domain import Domain
-from hopper.policy import Policy, sources
+from hopper.policy import Policy
+from hopper.policy.files import sources
 from hopper.state import journal, records
 from hopper.state.store import Store
 from hopper.util import times

@@ -5,8 +5,9 @@ from collections.abc import Collection, Iterable
 from dataclasses import replace
 
 from hopper.domain import Domain
-from hopper.policy import Policy, index, parse
-from hopper.policy.excerpt import Excerpt, Index
+from hopper.policy import Policy, parse
+from hopper.policy.lookup import index
+from hopper.policy.lookup.excerpt import Excerpt, Index
 from hopper.state.store import Store
 
 IN_FORCE = "the policy in force"

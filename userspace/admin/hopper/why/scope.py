@@ -9,7 +9,7 @@ from hopper.domain import Domain
 from hopper.policy.addresses import any_address
 from hopper.policy.brownfield.networks import INTERNET, read_block
 from hopper.policy.document import Scalar
-from hopper.policy.excerpt import Index
+from hopper.policy.lookup.excerpt import Index
 from hopper.policy.problems import Problem
 from hopper.traffic.drafting.draft import name_for
 from hopper.util import prefixes

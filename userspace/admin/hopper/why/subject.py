@@ -8,8 +8,9 @@ from functools import partial
 from typing import Any
 
 from hopper.domain import Domain
-from hopper.policy import Policy, document, parse, sections, timed, values
-from hopper.policy.excerpt import Index
+from hopper.policy import Policy, document, parse, timed, values
+from hopper.policy.files import sections
+from hopper.policy.lookup.excerpt import Index
 from hopper.policy.model import Rule
 from hopper.policy.problems import Log
 from hopper.state import indexing

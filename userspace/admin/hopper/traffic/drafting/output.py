@@ -8,7 +8,8 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from hopper.policy import Policy, PolicyError, parse, sources
+from hopper.policy import Policy, PolicyError, parse
+from hopper.policy.files import sources
 from hopper.suites import SEALED_SUITE
 from hopper.traffic.drafting import editing
 from hopper.traffic.drafting.draft import Draft, Item, Remark

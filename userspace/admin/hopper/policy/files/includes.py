@@ -4,9 +4,10 @@ import glob
 import os
 import re
 
-from hopper.policy import sections, sources, values
+from hopper.policy import values
+from hopper.policy.files import sections, sources
+from hopper.policy.files.sections import Sections
 from hopper.policy.problems import Log, Problem, quote
-from hopper.policy.sections import Sections
 from hopper.util import files
 from hopper.util.errors import HopperError
 

@@ -1,7 +1,8 @@
 """The sections of a policy, gathered from its files."""
 
-from hopper.policy import document, sources, values
+from hopper.policy import document, values
 from hopper.policy.document import Mapping, Node, Scalar, Sequence
+from hopper.policy.files import sources
 from hopper.policy.places import PROPOSED
 from hopper.policy.problems import Log, Problem, quote
 

@@ -14,8 +14,8 @@ from typing import Any, NamedTuple
 from hopper.policy import values
 from hopper.policy.document import plain
 from hopper.policy.expectations import Expectation
+from hopper.policy.files.sections import Sections
 from hopper.policy.model import Group, Host, Rule
-from hopper.policy.sections import Sections
 
 FORMAT_VERSION = 1
 HEAD = "head"

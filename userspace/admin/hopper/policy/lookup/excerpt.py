@@ -7,21 +7,23 @@ from datetime import UTC, datetime
 from functools import cache
 from typing import Any
 
-from hopper.policy import index, sections, values
+from hopper.policy import values
 from hopper.policy.document import Mapping, Node, Scalar, Sequence, tree
-from hopper.policy.index import Name
+from hopper.policy.files import sections
+from hopper.policy.files.sections import Sections
 from hopper.policy.loader import of_sections
+from hopper.policy.lookup import index
+from hopper.policy.lookup.index import Name
 from hopper.policy.model import Policy
 from hopper.policy.places import Places
 from hopper.policy.problems import Log, PolicyError
-from hopper.policy.sections import Sections
 
 # An item's line, its value, and when it expires.
 Item = tuple[int, dict[str, Any], float | None]
 
 
 class Index:
-    """`read` gives the documents that hopper.policy.index has built."""
+    """`read` gives the documents that hopper.policy.lookup.index has built."""
 
     def __init__(self, read: Callable[[str], bytes]) -> None:
         self._read = cache(lambda name: index.decode(read(name)))

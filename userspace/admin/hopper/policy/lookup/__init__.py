@@ -1,0 +1,1 @@
+"""Looks a few hosts up in a large policy, without reading all of it."""
