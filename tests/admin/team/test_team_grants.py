@@ -35,6 +35,8 @@ flows:
 HOUR, DAY = 3600, 86400
 NOTE = 5  # the type of its record in a report
 
+on_both_stores = pytest.mark.stores("sqlite", "postgresql")
+
 
 def grant(operator, words="vendor plc ssh", lasting="2h"):
     return operator.json(f"grant {words} --for {lasting} --reason repair")["grant"]["number"]
@@ -89,6 +91,7 @@ def run_for(operator, monkeypatch, later):
         yield run
 
 
+@on_both_stores
 def test_a_grant_gives_keys_with_their_end_and_shows_everywhere(operator):
     assert (
         main(
@@ -124,6 +127,7 @@ def test_its_end_is_refused_at_once_and_starts_no_rekey(operator, words):
     assert operator.json("revoke safety")["rekey"]["step"] == "learn"
 
 
+@on_both_stores
 def test_what_the_policy_or_another_grant_permits_stays(operator):
     first, _ = grant(operator, "vendor plc tcp/502,ssh,tcp/80"), grant(operator, "vendor plc tcp/80")
     operator.json(f"grant --end {first}")
@@ -175,11 +179,10 @@ def test_a_revoked_host_gets_none(operator):
 
 
 def test_an_unmanaged_end_needs_a_node_that_can_admit_it(operator):
-    shutil.copytree("state", "before")
+    before = operator.snapshot()
     grant(operator, "vendor ups udp/161")
     assert {one.first.port for one in operator.bundle("vendor").unmanaged} == {161}
-    shutil.rmtree("state")
-    Path("before").rename("state")
+    operator.roll_back(before)
     operator.json("enrol vendor")
     with state_at("state").transaction(write=True) as opened:
         (one,) = opened.installations()
@@ -188,6 +191,7 @@ def test_an_unmanaged_end_needs_a_node_that_can_admit_it(operator):
     assert "cannot read 'unmanaged'" in refusal(operator, "grant vendor ups udp/161 --for 1h --reason test")
 
 
+@on_both_stores
 def test_it_outlasts_an_apply_a_trial_and_its_undoing(operator):
     grant(operator)
     assert not operator.apply(POLICY)["changed"]
@@ -220,7 +224,10 @@ def test_undoing_a_trial_ends_the_grants_that_only_it_could_have(operator):
     assert operator.json("status")["grants"] == [] and refused(operator, "safety") == {22}
 
 
-@pytest.mark.parametrize(("setting", "seconds"), [("admin", DAY), ("{host: admin, grant_rekey_every: 6h}", 6 * HOUR)])
+@pytest.mark.parametrize(
+    ("setting", "seconds"),
+    [pytest.param("admin", DAY, marks=pytest.mark.long), ("{host: admin, grant_rekey_every: 6h}", 6 * HOUR)],
+)
 def test_the_controller_ends_grants_and_rekeys_for_them_no_more_often_than_allowed(operator, run_for, setting, seconds):
     operator.apply(POLICY.replace("controller: admin", f"controller: {setting}"))
     for epoch in (1, 2):
@@ -263,19 +270,19 @@ def test_a_restore_brings_back_no_grant_that_was_ended(operator, options, left):
     ended, _ = grant(operator), grant(operator, "vendor plc tcp/80")
     operator.json("backup -o backup --passphrase-file secret")
     operator.json(f"grant --end {ended}")
-    Path("state").rename("lost")
+    operator.lose()
     assert operator.json(f"restore backup {options} --passphrase-file secret")["waiting_for"] == []
     assert sent(operator) == left
 
 
+@on_both_stores
 def test_a_state_that_was_rolled_back_learns_of_the_end_from_a_node(operator, monkeypatch):
     operator.json("enrol plc")
     ended, kept = grant(operator), grant(operator, "vendor plc tcp/80")
-    shutil.copytree("state", "old")
+    before = operator.snapshot()
     operator.json(f"grant --end {ended}")
     note = operator.bundle("plc").note
-    shutil.rmtree("state")
-    Path("old").rename("state")
+    operator.roll_back(before)
     with running(monkeypatch) as controller:
         controller.hear("plc", more=record(NOTE, note))
         controller.rounds(3, ["plc"])

@@ -35,7 +35,9 @@ def refusal(operator, text, options):
     return operator.run(f"apply p.yaml --state state {options}", 1).err
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize(
+    "encoding", ["utf-16", *(pytest.param(one, marks=pytest.mark.long) for one in ("utf-8-sig", "cp1252"))]
+)
 def test_the_policy_is_printed_byte_for_byte(operator, encoding):
     Path("p.yaml").write_bytes(data := FIRST.rstrip().replace("\n", "\r\n").encode(encoding))
     operator.json("apply p.yaml")
@@ -47,6 +49,7 @@ def test_the_policy_is_printed_byte_for_byte(operator, encoding):
     assert Path("copy.yaml").read_bytes() == data
 
 
+@pytest.mark.stores("sqlite", "postgresql")
 def test_every_serial_has_its_policy(operator):
     operator.apply(FIRST)
     operator.json("rekey")
@@ -112,7 +115,7 @@ def test_a_restored_state_does_not_guess_at_serials_that_it_missed(operator):
     operator.json("backup -o backup --passphrase-file secret")
     operator.apply(SECOND)
     operator.apply(FIRST)
-    Path("state").rename("lost")
+    operator.lose()
     operator.json("restore backup --log lost/changes.log --passphrase-file secret")
     assert shown(operator, "--serial 1") == FIRST
     assert "came after the backup" in refusal(operator, SECOND, "--if-serial 2")
@@ -135,6 +138,7 @@ def test_what_the_first_release_applies_in_between_is_noticed(operator):
         subprocess.run(
             [RELEASED / "build/bin/hopper", "apply", "p.yaml", "--state", "state"], check=True, capture_output=True
         )
+    operator.apply(SECOND)
     assert [shown(operator, f"--serial {serial}") for serial in (1, 3)] == [FIRST, SECOND]
     assert "are unknown" in operator.run("policy --serial 2 --state state", 1).err
     assert "+ host new-plc" in refusal(operator, FIRST, "--if-serial 1")

@@ -5,9 +5,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from hopper.domain import Domain
-from hopper.policy import PolicyError, includes, sources
+from hopper.policy import PolicyError
+from hopper.policy.files import includes, sources
+from hopper.policy.files.sources import File
 from hopper.policy.problems import Log
-from hopper.policy.sources import File
 from hopper.state import State, Store, history
 from hopper.state.history import Revision, Serial
 from hopper.util.errors import HopperError, suggest
@@ -54,7 +55,9 @@ def export(files: list[File], output: Path, force: bool) -> tuple[Path, list[str
         raise HopperError(f"{output}: this policy has {len(files):,} files; give -o a directory")
     # What is included from above the main file's directory must still land inside the one that was given.
     home = output.joinpath(*["policy"] * max(one.name.split("/").count("..") for one in files))
-    targets = {output if is_file else Path(os.path.normpath(home / name)): data for name, data in files}
+    targets = {
+        output if is_file else Path(os.path.normpath(home / sources.on_disk(name))): data for name, data in files
+    }
     for path in targets:
         if path.exists() and not force:
             raise HopperError(f"{path}: exists; give -o another name, or --force to replace it")
