@@ -15,8 +15,12 @@ HOPPER_OUTLINE int is_permitted(struct work *work, const struct hopper_config *c
 	if (!work || !config)
 		return false;
 	work->is_readable = hopper_parse_plain(&work->head, &work->link, &work->packet);
-	return work->is_readable &&
-	       ((recall_ports(&work->packet, config) && has_flow(work, config)) || is_unmanaged(work, config));
+	if (!work->is_readable)
+		return false;
+	/* A call costs a percent of a frame's time here, even one that returns at once. */
+	if ((!work->packet.in_pieces || recall_ports(&work->packet, config)) && has_flow(work, config))
+		return true;
+	return is_unmanaged(work, config);
 }
 
 /* The same for IP in Ethernet mode. It leaves the frame read in that mode only if so. */
@@ -98,7 +102,7 @@ HOPPER_OUTLINE int judge_proven(struct work *work, const struct hopper_endpoint 
 		verdict = follow_requests(work, config);
 		if (verdict == HOPPER_PASSED) {
 			if (owner)
-				settle(verdict, HOPPER_ENFORCE, NULL, 0);
+				count_verdict(HOPPER_PASSED);
 			return FROM_DEVICE;
 		}
 	} else if (may_be_ours(work, owner, port) && work->is_readable && answers_forwarded(&work->packet)) {

@@ -115,6 +115,15 @@ HOPPER_INLINE void sample(const struct hopper_flow *flow, u32 verdict, u32 ifind
 		give_back(&first->is_sampling);
 }
 
+/* For one that is no drop. */
+HOPPER_INLINE void count_verdict(enum hopper_verdict verdict)
+{
+	struct hopper_counters *counters = only_value(&hopper_tally);
+
+	if (counters)
+		count_one(&counters->packets[verdict], is_preemptible);
+}
+
 /* Returns whether the frame goes on. `flow` is null where no sample is wanted. */
 HOPPER_OUTLINE int settle(u32 verdict, u32 stage, const struct hopper_flow *flow, u32 ifindex)
 {

@@ -191,10 +191,7 @@ HOPPER_OUTLINE int end_piece(struct work *work, u32 size)
 
 HOPPER_OUTLINE int count_sent(void)
 {
-	struct hopper_counters *counters = only_value(&hopper_tally);
-
-	if (counters)
-		count_one(&counters->packets[HOPPER_SENT], is_preemptible);
+	count_verdict(HOPPER_SENT);
 	return 0;
 }
 

@@ -1,5 +1,7 @@
 """The traffic of each rule and pair, from the counters of all the nodes."""
 
+import struct
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing
 from dataclasses import dataclass
@@ -18,6 +20,8 @@ from hopper.state.flows.witnesses import Watch, Witnesses, of_all
 from hopper.state.place import State
 
 _CACHE_SIZE = 4096
+# A large plant has millions of counters, so each pair's are kept packed.
+_SEEN = struct.Struct(">BBHBIQQffd")
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,11 +66,13 @@ class RuleUse(NamedTuple):
 
 
 class _Seen(NamedTuple):
-    """What one node has counted on one flow."""
+    """What one node has counted on one flow. `source` numbers its ledger."""
 
-    channel: Run
+    protocol: int
+    flags: int
+    port: int
     way: int
-    node: str
+    source: int
     packets: int
     size: int
     packet_rate: float
@@ -96,10 +102,10 @@ class History:
 
     def __init__(self, domain: Domain, ledgers: Iterable[Ledger], opened: Mapping[bytes, bytes], now: float) -> None:
         self._domain, self._stand_ins = domain, counters.stand_ins(domain)
-        self._seen: dict[Pair, list[_Seen]] = {}
+        self._seen: dict[bytes, bytes] = {}  # by a receiver's address and a sender's, joined
         latest: dict[str, Ledger] = {}
-        for one in ledgers:
-            self._enter(one, now)
+        for source, one in enumerate(ledgers):
+            self._enter(one, source, now)
             one.counts = {}
             if one.until > (latest[one.node].until if one.node in latest else 0):
                 latest[one.node] = one
@@ -129,23 +135,25 @@ class History:
             return None
         by_flow: dict[tuple[Pair, Run], list[_Seen]] = {}
         for leg in legs:
-            for one in self._seen.get(leg.pair, ()):
-                if _has(leg.granted, one.channel):
-                    by_flow.setdefault((leg.pair, one.channel), []).append(one)
+            for one in map(_Seen._make, _SEEN.iter_unpack(self._seen.get(b"".join(leg.pair), b""))):
+                if _has(leg.granted, channel := Run(one.protocol, one.flags, one.port, one.port)):
+                    by_flow.setdefault((leg.pair, channel), []).append(one)
         sums = [_agreed(seen, pair[0] in self._domain.groups) for (pair, _), seen in by_flow.items()]
         packets, size, packet_rate, byte_rate = map(sum, zip((0, 0, 0, 0), *sums, strict=True))
         last = max((one.last for seen in by_flow.values() for one in seen), default=None)
         watch = of_all(self._watch(leg) for leg in legs if leg.may_start)
         return _use(int(packets), int(size), packet_rate, byte_rate, last, watch)
 
-    def _enter(self, of: Ledger, now: float) -> None:
-        is_fresh = of.is_fresh(now)
+    def _enter(self, of: Ledger, source: int, now: float) -> None:
+        is_fresh, found = of.is_fresh(now), defaultdict(list)
         for name, packed in of.counts.items():
             (flow, way), count = counters.read_name(name), Count.unpack(packed)
             rates = (count.packet_rate, count.byte_rate) if is_fresh and count.reading >= of.reading else (0, 0)
-            channel = _channel(flow.protocol, flow.flags & ~ENCRYPTED, flow.port)
-            seen = _Seen(channel, way, of.node, count.packets, count.size, *rates, count.last)
-            self._seen.setdefault((self._key_of(flow.receiver), self._key_of(flow.sender)), []).append(seen)
+            channel = flow.protocol, flow.flags & ~ENCRYPTED, flow.port
+            seen = _SEEN.pack(*channel, way, source, count.packets, count.size, *rates, count.last)
+            found[self._key_of(flow.receiver) + self._key_of(flow.sender)].append(seen)
+        for pair, own in found.items():
+            self._seen[pair] = self._seen.get(pair, b"") + b"".join(own)
 
     def _key_of(self, address: bytes) -> bytes:
         return self._stand_ins.get(address, address)
@@ -192,17 +200,12 @@ def _legs(rule: Rule, sender: Host, receiver: Host) -> Iterator[_Leg]:
 
 def _agreed(seen: list[_Seen], to_group: bool) -> list[float]:
     """One flow's packets, bytes and rates. Each end counts the same packets, and so does each member of a group."""
-    views: dict[tuple[int, str], list[float]] = {}
+    views: dict[tuple[int, int], list[float]] = {}
     for one in seen:
-        view = one.way, one.node if to_group and one.way == counters.RECEIVED else ""
+        view = one.way, one.source if to_group and one.way == counters.RECEIVED else -1
         figures = one.packets, one.size, one.packet_rate, one.byte_rate
         views[view] = list(map(sum, zip(views[view], figures, strict=True))) if view in views else list(figures)
     return list(map(max, zip(*views.values(), strict=True)))
-
-
-@lru_cache(_CACHE_SIZE)
-def _channel(protocol: int, flags: int, port: int) -> Run:
-    return Run(protocol, flags, port, port)
 
 
 @lru_cache(_CACHE_SIZE)
@@ -220,4 +223,6 @@ def read(state: State, domain: Domain) -> History:
     """As it stands on the board now. `domain` may be an outline."""
     with closing(state.board()) as board:
         rows, opened = board.read(ledger.KIND), board.read(openings.KIND)
-    return History(domain, filter(None, map(ledger.decode, rows.values())), opened, state.now())
+    # Each row is let go of as it is read.
+    ledgers = (ledger.decode(rows.pop(identifier)) for identifier in list(rows))
+    return History(domain, filter(None, ledgers), opened, state.now())
