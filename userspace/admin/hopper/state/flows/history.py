@@ -93,8 +93,9 @@ def total(uses: list[Use]) -> Use:
 
 
 def _use(packets: int, size: int, packet_rate: float, byte_rate: float, last: float | None, watch: Watch) -> Use:
-    span = (None, None) if watch.unknown else (min(watch.since, watch.until), watch.until)
-    return Use(packets, size, packet_rate, byte_rate, last, *span, watch.unknown)
+    if watch.unknown:
+        return Use(packets, size, packet_rate, byte_rate, last, unknown=watch.unknown)
+    return Use(packets, size, packet_rate, byte_rate, last, min(watch.since, watch.until), watch.until)
 
 
 class History:
