@@ -10,7 +10,10 @@ from pathlib import Path
 import pytest
 
 import hopper
+from hopper.bundle import decode, encode
+from hopper.domain.issuer import Issuer
 from hopper.protocol import ANY_PORT, REPLY, Flow, flow_keys, receiver_key
+from hopper.state import state_at
 
 POLICY = """\
 version: 1
@@ -296,3 +299,17 @@ def test_a_truncated_state(op):
     STATE.write_bytes(STATE.read_bytes()[:5000])
     answer = json.loads(op.run("apply p.yaml --state state --json", 1).out)
     assert not answer["ok"] and "damaged" in answer["errors"][0]
+
+
+@pytest.mark.stores("sqlite")
+def test_keys_that_are_derived_ahead_are_those_of_each_flow(fresh):
+    both = POLICY.replace("{addresses: 10.0.0.", "{addresses: [10.0.0.").replace("[udp/161]", "[udp/161-165, ping]")
+    for last in (1, 2, 3):
+        both = both.replace(f"10.0.0.{last}}}", f'10.0.0.{last}, "fd00::{last}"]}}')
+    fresh.apply(both)
+    domain = state_at("state").read()
+    ahead, roots = Issuer(domain, serves_all=True), domain.epochs[0].root_keys
+    for node in ("scada", "hmi", "plc"):
+        flows = decode(encode(ahead.bundle(node))).epochs[0].flows
+        assert {len(flow.sender) for flow in flows} == {4, 16}
+        assert flows == {flow: flow_keys("aes-sha256", roots, flow) for flow in flows}

@@ -258,3 +258,37 @@ def test_control_keys_wait_while_the_controllers_own_link_is_down(fleet):
 def test_a_second_controller_is_refused(fleet):
     status, message = fleet.nodes[CONTROLLER].attempt(f"hopper controller --state {fleet.domain.state}")
     assert (status, "already running" in message) == (1, True)
+
+
+def test_a_controller_waits_for_its_address_only_if_it_is_told_to(native, tmp_path):
+    node, command = native.node("admin"), f"hopper controller --state {Domain(tmp_path, POLICY).state}"
+    node.ip("link set dev lo up")
+    status, message = node.attempt(command)
+    assert (status, "cannot listen on 10.0.0.1" in message) == (1, True)
+    pid = node.start(f"{command} --wait-for-address", "waiting for this machine to have the address 10.0.0.1")
+    node.ip("address add 10.0.0.1/32 dev lo", "address add fd00::1/128 dev lo")
+    assert wait_until(lambda: "is listening" in node.output_of(pid))
+    assert node.run("curl -qfs --noproxy '*' 127.0.0.1:9254/health/leading") == "leading\n"
+    assert node.finish(pid, signal.SIGTERM)[0] == 0
+
+
+def test_a_rekey_sends_each_epoch_once_and_all_again_to_a_node_that_may_have_changed(fleet):
+    tap = fleet.nodes["outpost"].tap("up")
+
+    def bytes_for(*command):
+        tap.receive_all()
+        fleet.domain.run(*command, "--wait")
+        return sum(len(frame) for frame in tap.receive_all() if frame[30:34] == bytes([10, 0, 2, 2]))
+
+    fleet.domain.apply(
+        POLICY.replace("laptop: {addresses: 10.0.7.7}", "outpost: {addresses: 10.0.2.2}").replace(
+            "laptop, services: tcp/22", "outpost, services: tcp/1000-1099"
+        ),
+        "--wait",
+    )
+    epoch_size = len(fleet.domain.bundle("outpost"))
+    assert epoch_size < bytes_for("rekey") < 2 * epoch_size
+    fleet.kill(CONTROLLER)
+    fleet.start(CONTROLLER)
+    assert 2 * epoch_size < bytes_for("rekey") < 3.5 * epoch_size
+    assert len(held(fleet)) == 1

@@ -38,7 +38,7 @@ def policy(hosts: int) -> str:
 def _enrol_and_hear_all(place: stores.Place) -> None:
     """Leaves the rows that `enrol` and the controller would."""
     with patch.dict(os.environ, HOPPER_STATE_KEY=str(place.key)):
-        state, heard = state_at(place.name), {}
+        state, heard = state_at(place.name), dict[bytes, Heard]()
         with state.transaction(write=True) as opened:
             for node, profile in opened.outline().nodes.items():
                 one = Installation(secrets.token_bytes(8), node, 1, False, 1, secrets.token_bytes(32), _ABILITIES)

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from hopper.state import state_at
+from hopper.state.postgres.session import LEADING
 from hopper.state.store import UnavailableError
 from lab.machine import wait_until
 from support.offline_controller import running
@@ -189,14 +190,16 @@ def test_one_of_many_leads_and_a_deposed_one_commits_nothing(op):
     seats = [state.claim(lambda: True) for _ in range(3)]
     try:
         assert wait_until(lambda: any(seat.take() for seat in seats))
-        time.sleep(0.5)
+        op.server.load(op.database, op.server.dump(op.database))
+        time.sleep(0.6)
+        assert state.has_leader()
         (first,) = (seat for seat in seats if seat.take())
         led = first.take()
         store, board = led.connect(write=True), led.board()
         with pytest.raises(UnavailableError), store.transaction(write=True):
             domain = store.require()
             store.save(domain, domain, "too late")
-            ask(op, "SELECT pg_terminate_backend(pid, 5000) FROM pg_locks WHERE classid = %s::oid", 0x484F506C)
+            ask(op, "SELECT pg_terminate_backend(pid, 5000) FROM pg_locks WHERE classid = %s::oid", LEADING)
             assert wait_until(lambda: first.why_outdated() and state.has_leader())
         with pytest.raises(UnavailableError):
             board.write({"facts": [(b"reached", b"9")]})

@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
-from hopper.state.postgres.session import HOLDING_THE_ADDRESS, LEADING, Address, Session
+from hopper.state.postgres.session import DOMAIN, HOLDING_THE_ADDRESS, LEADING, Address, Session
 from hopper.state.store import StateError
 
 _BEAT_SECONDS = 0.25
@@ -24,10 +24,9 @@ _PATIENCE_SECONDS = 10
 # How long keepalived may take to bring the address to a new leader.
 _ADDRESS_SECONDS = 4
 
-_TABLE = "'hopper_head'::regclass::oid"
 _HOLDERS = (
     "SELECT pid FROM pg_locks WHERE locktype = 'advisory' AND granted AND classid = %s::oid AND objsubid = 2"
-    f" AND objid = {_TABLE} AND database = (SELECT oid FROM pg_database WHERE datname = current_database())"
+    f" AND objid = {DOMAIN}::oid AND database = (SELECT oid FROM pg_database WHERE datname = current_database())"
 )
 # The server's own timeouts miss a leader that froze in the middle of a message.
 _END_SILENT_LEADER = (
@@ -90,7 +89,7 @@ class Election:
         session = self._session = self._session or Session(self._address, _SETTINGS, _PATIENCE_SECONDS)
         if (has_address := self._has_address()) != self._shows_address:
             action = "pg_advisory_lock_shared" if has_address else "pg_advisory_unlock_shared"
-            session.run(f"SELECT {action}(%s, {_TABLE}::integer)", HOLDING_THE_ADDRESS)
+            session.run(f"SELECT {action}(%s, {DOMAIN})", HOLDING_THE_ADDRESS)
             self._shows_address = has_address
         # Nodes reach only the machine that has the address, so a controller there comes first.
         is_first = not session.run(_HOLDERS, HOLDING_THE_ADDRESS) or has_address
@@ -102,7 +101,7 @@ class Election:
             # Another role's session is not ours to end.
             with suppress(StateError):
                 session.run(_END_SILENT_LEADER, LEADING)
-            is_won = is_first and session.run(f"SELECT pg_try_advisory_lock(%s, {_TABLE}::integer)", LEADING)[0][0]
+            is_won = is_first and session.run(f"SELECT pg_try_advisory_lock(%s, {DOMAIN})", LEADING)[0][0]
             self.won, self.stands_by = session if is_won else None, not is_won
         elif time.monotonic() - self._was_first > _ADDRESS_SECONDS:
             self._leave()

@@ -13,8 +13,9 @@ from psycopg.conninfo import conninfo_to_dict
 
 from hopper.state.store import BusyError, StateError, UnavailableError
 
-# The first half of each advisory lock's key. The second stands for the domain's schema or table.
+# The first half of each advisory lock's key. The second goes by a name, since a dump that is loaded changes OIDs.
 WRITING, LEADING, HOLDING_THE_ADDRESS = (int.from_bytes(name) for name in (b"HOPw", b"HOPl", b"HOPa"))
+DOMAIN = "hashtext(current_schema())"
 
 # The URL can override these. A replica would grant the leader's lock a second time.
 _DEFAULTS = {

@@ -12,7 +12,7 @@ from hopper.state.postgres import grants, witness
 from hopper.state.postgres.key import StateKey
 from hopper.state.postgres.log import Log
 from hopper.state.postgres.parts import Parts, has_tables
-from hopper.state.postgres.session import WRITING, Session, tampered
+from hopper.state.postgres.session import DOMAIN, WRITING, Session, tampered
 from hopper.state.postgres.witness import Seen
 from hopper.state.records import Record
 from hopper.state.sqlite.store import FileStore
@@ -20,7 +20,6 @@ from hopper.state.store import Installation, StateError, Store, UnavailableError
 from hopper.state.versions import FORMAT_VERSION
 
 _NONCE_SIZE = 24
-_LOCK = "SELECT pg_advisory_xact_lock(%s, oid::integer) FROM pg_namespace WHERE nspname = current_schema()"
 # An installation's row, by its identifier.
 _NODE, _NUMBER, _SPARE, _GENERATION, _KEY, _ABILITIES = range(6)
 
@@ -47,7 +46,7 @@ class DatabaseStore(Store):
         try:
             if write:
                 self._session.run("BEGIN ISOLATION LEVEL READ COMMITTED")
-                self._session.run(_LOCK, WRITING)
+                self._session.run(f"SELECT pg_advisory_xact_lock(%s, {DOMAIN})", WRITING)
             else:
                 self._session.run("BEGIN ISOLATION LEVEL REPEATABLE READ, READ ONLY")
             self._begin(seen)
