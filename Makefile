@@ -249,7 +249,7 @@ demo: lab
 	@PYTHONPATH=scripts $(VENV)/bin/python -m demo
 
 test: NEEDS = build/tests/core.so $(CORTEX_M) $(FUZZERS) $(BENCH_PARTS) installable $(SERIES:%=build/kernels/%/module/hopper.ko)
-test: NEEDS += build/tests/no-chance.so build/released/build/bin/hopper
+test: NEEDS += build/tests/no-chance.so build/released/build/bin/hopper build/prometheus/unpacked
 test: NEEDS += build/kernels/rt/module/hopper.ko $(patsubst %,build/headers/%/compiled,newest arm64 armhf)
 test: lab
 	$(AS_ROOT) env HOPPER_LONG=$(LONG) $(VENV)/bin/python -B -m pytest -n 2 --dist loadgroup $(PYTEST)
@@ -274,6 +274,11 @@ test-upgrade: lab
 build/plant/root/unpacked: scripts/debian-apt
 	@scripts/debian-apt bookworm $$(dpkg --print-architecture) unpack $(@D) \
 		chrony openssh-server snmpd snmptrapd libnetsnmptrapd40 libmariadb3
+	@touch $@
+
+# For promtool. Installed, the package would start Prometheus.
+build/prometheus/unpacked: scripts/debian-apt
+	@scripts/debian-apt bookworm $$(dpkg --print-architecture) unpack $(@D) prometheus
 	@touch $@
 
 build/plant/venv/installed: tests/plant/whole/requirements.txt
