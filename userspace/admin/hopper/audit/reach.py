@@ -1,171 +1,141 @@
 """What a compromised device or class reaches: at once, and if all that it reaches is compromised in turn."""
 
-from collections.abc import Iterable, Iterator
-from functools import cache
-from itertools import islice
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
 
-from hopper.audit import bits
-from hopper.audit.model import MAX_REACH_NAMES, ClassReach, Reach
+from hopper.audit.closure import NO_TARGET, Closure
+from hopper.audit.model import MAX_REACH_NAMES, ClassReach, Reach, Rows
 from hopper.audit.plant import Plant
-from hopper.policy.services import NO_REPLY
-from hopper.protocol import ICMP, ICMPV6, TCP, UDP
+from hopper.audit.ways import MASTER, Step, Ways
 
-FLOWS, NEIGHBOURS, DEVICES, FORGERY, UNGUARDED, UNMANAGED, POSING, ROOT_KEYS = WAYS = (
-    *("flows", "neighbours", "its devices' keys", "forgeable group", "unenforced hosts", "unmanaged hosts"),
-    *("posing as an unmanaged host", "all root keys"),
-)
-# The other protocols' replies are ordinary flows, which the server may start.
-_ONLY_ANSWERED = (TCP, UDP, ICMP, ICMPV6)
+# A larger set that is reached gets a vertex of its own, so that it is listed once for all who reach it.
+_FEW = 4
+
+
+class _Common(NamedTuple):
+    """What all of one kind reach directly. The lists have the first few, as they are shown."""
+
+    reached: set[int]
+    count: int
+    machines: list[int]
+    networks: list[int]
+
+
+class _Onward:
+    """The zones, or the networks, that paths lead to. `label` gives a machine's, if it has one."""
+
+    def __init__(self, closure: Closure, names: list[str], label: Callable[[str], str | None]) -> None:
+        self._labels = [one for one in dict.fromkeys(map(label, names)) if one is not None]
+        place: dict[str | None, int] = {one: at for at, one in enumerate(self._labels)}
+        self._targets = [place.get(label(name), NO_TARGET) for name in names]
+        self._component = closure.component
+        self._counts, self._lowest, self._alone = closure.listed(self._targets, MAX_REACH_NAMES + 1)
+
+    def of(self, at: int) -> tuple[int, list[str]]:
+        """How many, and the first. Its own counts only if it leads to another machine that has it."""
+        component, own = self._component[at], self._targets[at] if at in self._alone else NO_TARGET
+        listed = [self._labels[one] for one in self._lowest[component] if one != own]
+        return self._counts[component] - (own != NO_TARGET), listed[:MAX_REACH_NAMES]
 
 
 class Graph:
-    """Of the machines and networks. A floating address is no machine: its halves stand in its place."""
+    def __init__(self, plant: Plant, zone_of: dict[str, str]) -> None:
+        self._plant, self._zone_of, self._ways = plant, zone_of, Ways(plant)
+        names, place = self._ways.names, self._ways.place
+        self._networks = {place[name] for name in plant.networks}
+        self._unguarded = {place[name] for name in plant.unguarded | plant.unmanaged}
+        self._common = {kind: self._summed_up(steps) for kind, steps in self._ways.common.items()}
+        self._classes: dict[str, list[str]] = {}
+        for node, name in plant.policy.forwarders.items():
+            self._classes.setdefault(name, []).append(node)
 
-    def __init__(self, plant: Plant) -> None:
-        self._plant = plant
-        self._names = [name for name in plant.policy.profiles if name not in plant.floating]
-        self._bit = {name: 1 << at for at, name in enumerate(self._names)}
-        self._everyone = self._set(self._names)
-        self._networks = self._set(plant.networks)
-        self._ways: dict[str, dict[str, int]] = {name: dict.fromkeys(WAYS, 0) for name in self._names}
-        self._services: dict[str, dict[str, None]] = {name: {} for name in self._names}
-        self._add_flows()
-        self._add_cells()
-        self._add_unmanaged()
-        self._add_shortcuts()
-        self._direct = [bits.union(self._ways[name].values()) for name in self._names]
-        self._onward = _closure(self._direct)
+        closure = Closure(self._successors())
+        counts = closure.count([at < len(names) and at not in self._networks for at in range(len(closure.component))])
+        # Each of these counts takes in the machines that the paths start from.
+        self._counts = [counts[one] for one in closure.component]
+        self._zones = _Onward(closure, names, zone_of.get)
+        self._onward_networks = _Onward(closure, names, lambda name: name if name in plant.networks else None)
 
-    def devices(self, zone_of: dict[str, str]) -> list[Reach]:
+    def devices(self) -> Rows[Reach]:
         """The worst first."""
-        zones: dict[str, int] = {}
-        for name, bit in self._bit.items():
-            zones[zone_of[name]] = zones.get(zone_of[name], 0) | bit
+        order = sorted(self._ways.place.values(), key=lambda at: (-self._onward(at), -self._direct(at)[0]))
+        return Rows(order, self._row)
 
-        @cache
-        def listed(reached: int) -> list[str]:
-            return [self._names[at] for at in islice(bits.members(reached), MAX_REACH_NAMES)]
-
-        found = []
-        unguarded = self._set(self._plant.unguarded | self._plant.unmanaged)
-        for name, direct, onward in zip(self._names, self._direct, self._onward, strict=True):
-            others, ways = ~self._bit[name], self._ways[name]
-            direct, onward = direct & others, onward & others
-            through = [way for way in WAYS if ways[way] & others]
-            touched = [zone for zone, members in zones.items() if members & onward]
-            networks = name in self._plant.networks, listed(direct & self._networks), listed(onward & self._networks)
-            direct, onward = direct & ~self._networks, onward & ~self._networks
-            # What everyone reaches says least about this device, so it comes last.
-            names = (listed(direct & ~unguarded) + listed(direct & unguarded))[:MAX_REACH_NAMES]
-            counts, services = (direct.bit_count(), onward.bit_count(), len(touched)), list(self._services[name])
-            lists = through, services, names, touched[:MAX_REACH_NAMES]
-            found.append(Reach(name, zone_of[name], *counts, *lists, *networks))
-        return sorted(found, key=lambda one: (-one.onward, -one.direct))
+    def wide(self, enough: float) -> list[str]:
+        """Those that reach so many onward, and do not simply hold every key."""
+        found = [at for at, kind in enumerate(self._ways.kind) if kind != MASTER and self._onward(at) >= enough]
+        return [self._ways.names[at] for at in sorted(found, key=lambda at: -self._onward(at))]
 
     def classes(self) -> list[ClassReach]:
-        policy, strength = self._plant.policy, self._plant.strength
+        settings, strength, ways = self._plant.policy.settings, self._plant.strength, self._ways
         found = []
-        for name in sorted(set(policy.forwarders.values())):
-            forwarders = [node for node, other in policy.forwarders.items() if other == name]
-            fallen, known = self._set(forwarders), strength.class_bits[name]
-            links = {link.name for node in forwarders for link, _ in policy.settings.links_of(node)}
-            direct, onward = (
-                (bits.union(table[at] for at in bits.members(fallen)) & ~fallen & ~self._networks).bit_count()
-                for table in (self._direct, self._onward)
-            )
+        for vertex, (name, forwarders) in enumerate(self._classes.items(), len(ways.names)):
+            fallen, known = {ways.place[node] for node in forwarders}, strength.class_bits[name]
+            links = {link.name for node in forwarders for link, _ in settings.links_of(node)}
+            direct = _reached(step for at in fallen for step in ways.own.get(at, ()))
+            direct.update(*(self._common[kind].reached for kind in {ways.kind[at] for at in fallen}))
+            counts = len(direct - fallen - self._networks), self._counts[vertex] - len(fallen)
             left = strength.seal_bits or round(strength.tag_bits - known, 1)
-            found.append(ClassReach(name, forwarders, known, left, sorted(links), direct, onward))
+            found.append(ClassReach(name, forwarders, known, left, sorted(links), *counts))
+        return sorted(found, key=lambda one: one.name)
+
+    def _successors(self) -> list[tuple[int, ...]]:
+        """Of the machines, then of each class, and then of the large sets."""
+        ways = self._ways
+        found: list[tuple[int, ...]] = [()] * len(ways.names)
+        found += [tuple(ways.place[node] for node in nodes) for nodes in self._classes.values()]
+        vertices: dict[int, int] = {}
+
+        def toward(reached: tuple[int, ...]) -> tuple[int, ...]:
+            if len(reached) <= _FEW:
+                return reached
+            if vertices.setdefault(id(reached), len(found)) == len(found):
+                found.append(reached)
+            return (vertices[id(reached)],)
+
+        for at, kind in enumerate(ways.kind):
+            steps = *ways.own.get(at, ()), *ways.common[kind]
+            found[at] = tuple({to for step in steps for to in toward(step.reached)})
         return found
 
-    def _set(self, names: Iterable[str]) -> int:
-        return bits.union(self._bit[name] for name in names)
+    def _summed_up(self, steps: list[Step]) -> _Common:
+        reached = _reached(steps)
+        machines, networks = self._as_shown(reached - self._networks), sorted(reached & self._networks)
+        return _Common(reached, len(machines), machines[: MAX_REACH_NAMES + 1], networks[: MAX_REACH_NAMES + 1])
 
-    def _machines(self, names: Iterable[str]) -> set[str]:
-        """Those that are not revoked, with the halves in the place of a floating address."""
-        plant = self._plant
-        named = set(names) - plant.revoked
-        halves = {half for name in named & plant.floating.keys() for half in plant.floating[name]}
-        return (named - plant.floating.keys()) | (halves - plant.revoked)
+    def _as_shown(self, machines: set[int]) -> list[int]:
+        """What everyone reaches says least about a device, so it comes last."""
+        return sorted(machines - self._unguarded) + sorted(machines & self._unguarded)
 
-    def _add_flows(self) -> None:
-        plant = self._plant
-        for at, rule in plant.live.items():
-            senders, listeners = (self._machines(host.name for host in side) for side in (rule.senders, rule.listeners))
-            services = plant.wording.flows[at].services
-            self._permit(senders, listeners, services)
-            both_ways = [word for word, runs in services.items() if any(r.protocol not in _ONLY_ANSWERED for r in runs)]
-            if both_ways and rule.reply != NO_REPLY:
-                self._permit(listeners, senders, both_ways)
+    def _direct(self, at: int) -> tuple[int, set[int]]:
+        """How many machines, and what it reaches beyond the others of its kind."""
+        common = self._common[self._ways.kind[at]]
+        more = _reached(self._ways.own.get(at, ())) - common.reached - {at}
+        return common.count - (at in common.reached and at not in self._networks) + len(more - self._networks), more
 
-    def _permit(self, senders: set[str], receivers: set[str], services: Iterable[str]) -> None:
-        reached, named = self._set(receivers), dict.fromkeys(services)
-        for name in senders:
-            if reached & ~self._bit[name]:
-                self._ways[name][FLOWS] |= reached
-                self._services[name] |= named
+    def _onward(self, at: int) -> int:
+        return self._counts[at] - (at not in self._networks)
 
-    def _add_cells(self) -> None:
-        for delegate, cell in self._plant.cells.items():
-            own = self._ways[delegate]
-            # Isolation is the delegate's own work, so it does not hold against the delegate.
-            own[NEIGHBOURS] |= self._set(cell.members)
-            for names in cell.unchecked:
-                neighbours = self._set(names)
-                for name in names:
-                    self._ways[name][NEIGHBOURS] |= neighbours
-            for name in () if delegate in self._plant.revoked else cell.members:
-                own[DEVICES] |= self._ways[name][FLOWS]
-                self._services[delegate] |= self._services[name]
-
-    def _add_unmanaged(self) -> None:
-        """Forwarders admit their flows by address, so whoever can send untagged packets has both ends of those."""
-        plant = self._plant
-        unmanaged, posing = self._set(plant.unmanaged), bits.union(self._ways[name][FLOWS] for name in plant.unmanaged)
-        for name, ways in self._ways.items():
-            if not plant.policy.profiles[name].via or name in plant.unguarded:
-                ways[UNMANAGED] = unmanaged
-                ways[POSING] = posing & ~ways[FLOWS]
-
-    def _add_shortcuts(self) -> None:
-        plant, policy = self._plant, self._plant.policy
-        for group in policy.groups.values():
-            if group.forgeable:
-                members = self._machines(group.members)
-                reached = self._set(members)
-                for node in {node for name in members for node in policy.hosts[name].holders} - plant.revoked:
-                    self._ways[node][FORGERY] |= reached
-        unguarded = self._set(plant.unguarded)
-        for ways in self._ways.values():
-            ways[UNGUARDED] = unguarded
-        strength = plant.strength
-        masters = [node for node, name in policy.forwarders.items() if strength.class_bits[name] == strength.tag_bits]
-        # No forwarder holds the keys of a seal.
-        masters = [] if strength.seal_bits else masters
-        if policy.settings.controller:
-            masters.append(policy.settings.controller.host)
-        for node in masters:
-            self._ways[node] = dict.fromkeys(WAYS, 0) | {ROOT_KEYS: self._everyone}
+    def _row(self, at: int) -> Reach:
+        names, common = self._ways.names, self._common[self._ways.kind[at]]
+        (direct, more), (zones, zone_names) = self._direct(at), self._zones.of(at)
+        machines = self._as_shown((more - self._networks).union(common.machines) - {at})
+        networks = sorted((more & self._networks).union(common.networks) - {at})
+        return Reach(
+            name=names[at],
+            zone=self._zone_of[names[at]],
+            direct=direct,
+            onward=self._onward(at),
+            zones=zones,
+            through=self._ways.through(at),
+            services=self._ways.services(at),
+            direct_names=[names[one] for one in machines[:MAX_REACH_NAMES]],
+            zone_names=zone_names,
+            network=at in self._networks,
+            direct_networks=[names[one] for one in networks[:MAX_REACH_NAMES]],
+            onward_networks=self._onward_networks.of(at)[1],
+        )
 
 
-def _closure(direct: list[int]) -> list[int]:
-    """For each device, all that paths lead to. A device that is already done brings its whole result along."""
-    onward, done = list(direct), 0
-    for start in _ends_first(direct):
-        reached, followed = direct[start], 1 << start
-        while pending := reached & ~followed:
-            at = (pending & done or pending).bit_length() - 1
-            reached |= onward[at]
-            followed |= 1 << at | (onward[at] if done >> at & 1 else 0)
-        onward[start], done = reached, done | 1 << start
-    return onward
-
-
-def _ends_first(direct: list[int]) -> Iterator[int]:
-    """Each device after those that it leads to, as far as cycles allow."""
-    unseen, path = (1 << len(direct)) - 1, list[int]()
-    while unseen or path:
-        if ahead := unseen & direct[path[-1]] if path else unseen:
-            path.append(ahead.bit_length() - 1)
-            unseen ^= 1 << path[-1]
-        else:
-            yield path.pop()
+def _reached(steps: Iterable[Step]) -> set[int]:
+    return set[int]().union(*(step.reached for step in steps))

@@ -2,40 +2,49 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
+from typing import TypeVar
 
-from hopper.audit import bits
 from hopper.policy import channels
 from hopper.policy.channels import Channels
 from hopper.policy.model import Host, Rule
 from hopper.policy.services import Service, openings
 
+_Key = TypeVar("_Key")
+
 
 def find(rules: dict[int, Rule]) -> Iterator[tuple[int, list[int]]]:
     """Each such rule, and those that cover it for as long and as secretly. All that are listed can go together."""
-    sending: dict[str, int] = {}
-    receiving: dict[str, int] = {}
-    for at, rule in rules.items():
-        for table, hosts in ((sending, rule.senders), (receiving, rule.receivers)):
-            for host in hosts:
-                table[host.name] = table.get(host.name, 0) | 1 << at
-    opened = {at: _opened(rule) for at, rule in rules.items()}
-    related = _related(rules)
-    kept = bits.union(1 << at for at in rules)
+    sending = _index((host.name, at) for at, rule in rules.items() for host in rule.senders)
+    receiving = _index((host.name, at) for at, rule in rules.items() for host in rule.receivers)
+    by_port = _index(((one.protocol, _port(one)), at) for at, rule in rules.items() for one in rule.services)
+    by_protocol = _index((one.protocol, at) for at, rule in rules.items() for one in rule.services)
+    gone: set[int] = set()
+
+    def near(service: Service) -> list[frozenset[int]]:
+        """The rules that may share a port with it. A pair of hosts can have thousands that do not."""
+        protocol, port = service.protocol, _port(service)
+        if port is None:
+            return [by_protocol[protocol]]
+        return [by_port[protocol, port], by_port.get((protocol, None), frozenset())]
 
     def cover(at: int) -> set[int]:
         rule, used = rules[at], set[int]()
-        receivers = _alike(rule.receivers, receiving)
+        receivers, related = _alike(rule.receivers, receiving), {some for one in rule.services for some in near(one)}
         for from_rules, some in _alike(rule.senders, sending).items():
             for to_rules, others in receivers.items():
                 if len(some) == 1 and some == others:
                     continue
-                left = opened[at]
-                for other in bits.members(from_rules & to_rules & related[at] & kept & ~(1 << at)):
-                    less = tuple(map(channels.difference, left, map(channels.with_every_port, opened[other])))
-                    if less != left and _end(rules[other]) >= _end(rule) and rules[other].encrypt >= rule.encrypt:
+                left = _opened(rule.services, rule.reply)
+                shared = set[int]().union(*(_shared(from_rules, to_rules, one) for one in related))
+                for place in sorted(shared - gone - {at}):
+                    other = rules[place]
+                    opened = map(channels.with_every_port, _opened(other.services, other.reply))
+                    less = tuple(map(channels.difference, left, opened))
+                    if less != left and _end(other) >= _end(rule) and other.encrypt >= rule.encrypt:
                         left = less
-                        used.add(other)
+                        used.add(place)
                         if not any(left):
                             break
                 else:
@@ -45,24 +54,20 @@ def find(rules: dict[int, Rule]) -> Iterator[tuple[int, list[int]]]:
     # Of two equal rules, the later goes.
     for at in reversed(rules):
         if used := cover(at):
-            kept &= ~(1 << at)
+            gone.add(at)
             yield at, sorted(used)
 
 
-def _related(rules: dict[int, Rule]) -> dict[int, int]:
-    """For each rule, those that may share a port with it. A pair of hosts can have thousands that do not."""
-    by_port: dict[tuple[int, int | None], int] = defaultdict(int)
-    by_protocol: dict[int, int] = defaultdict(int)
-    for at, rule in rules.items():
-        for service in rule.services:
-            by_port[service.protocol, _port(service)] |= 1 << at
-            by_protocol[service.protocol] |= 1 << at
+def _index(entries: Iterable[tuple[_Key, int]]) -> dict[_Key, frozenset[int]]:
+    found: dict[_Key, list[int]] = defaultdict(list)
+    for key, at in entries:
+        found[key].append(at)
+    return {key: frozenset(found.pop(key)) for key in list(found)}
 
-    def near(service: Service) -> int:
-        protocol, port = service.protocol, _port(service)
-        return by_protocol[protocol] if port is None else by_port[protocol, port] | by_port[protocol, None]
 
-    return {at: bits.union(map(near, rule.services)) for at, rule in rules.items()}
+def _shared(*sets: frozenset[int]) -> frozenset[int]:
+    """From the smallest on, since that is what an intersection costs."""
+    return frozenset.intersection(*sorted(sets, key=len))
 
 
 def _port(service: Service) -> int | None:
@@ -73,14 +78,15 @@ def _end(rule: Rule) -> float:
     return math.inf if rule.expires is None else rule.expires
 
 
-def _opened(rule: Rule) -> tuple[Channels, ...]:
+@lru_cache(1 << 12)
+def _opened(services: tuple[Service, ...], reply: str) -> tuple[Channels, ...]:
     """Forward and back, in all families."""
-    return tuple(channels.union(*way) for way in zip(*openings(rule.services, rule.reply).values(), strict=True))
+    return tuple(channels.union(*way) for way in zip(*openings(services, reply).values(), strict=True))
 
 
-def _alike(hosts: tuple[Host, ...], table: dict[str, int]) -> dict[int, list[str]]:
+def _alike(hosts: tuple[Host, ...], table: dict[str, frozenset[int]]) -> dict[frozenset[int], list[str]]:
     """Hosts that stand in the same rules need to be judged only once."""
-    found: dict[int, list[str]] = {}
+    found: dict[frozenset[int], list[str]] = {}
     for host in hosts:
         found.setdefault(table[host.name], []).append(host.name)
     return found

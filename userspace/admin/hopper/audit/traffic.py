@@ -8,7 +8,6 @@ from contextlib import suppress
 from functools import lru_cache
 from typing import NamedTuple
 
-from hopper.audit import bits
 from hopper.audit.plant import Plant
 from hopper.packets import headers
 from hopper.policy import channels
@@ -47,9 +46,9 @@ class Usage:
     def __init__(self, plant: Plant) -> None:
         self._rules = rules = plant.live
         self._networks, self._masks = plant.cutting, _masks(plant)
-        self.services: dict[int, set[Service]] = {at: set() for at in rules}
-        self.senders: dict[int, set[str]] = {at: set() for at in rules}
-        self.receivers: dict[int, set[str]] = {at: set() for at in rules}
+        self.services: dict[int, set[Service]] = defaultdict(set)
+        self.senders: dict[int, set[str]] = defaultdict(set)
+        self.receivers: dict[int, set[str]] = defaultdict(set)
         self.seen: set[str] = set()
         self._names: dict[bytes, str] = {}
         self._from, self._to, self._heard_by = (
@@ -72,12 +71,12 @@ class Usage:
         sender, receiver = map(self._networks.key_of, packet[:2])
         return packet._replace(sender=sender, receiver=receiver)
 
-    def _index(self, sides: Iterable[tuple[int, tuple[Host, ...]]]) -> dict[bytes, int]:
-        found: dict[bytes, int] = {}
+    def _index(self, sides: Iterable[tuple[int, tuple[Host, ...]]]) -> dict[bytes, set[int]]:
+        found: dict[bytes, set[int]] = defaultdict(set)
         for at, hosts in sides:
             for host in hosts:
                 for address in host.addresses:
-                    found[address] = found.get(address, 0) | 1 << at
+                    found[address].add(at)
                     self._names[address] = host.name
         return found
 
@@ -96,14 +95,14 @@ class Usage:
 
     def _request(self, packet: Packet) -> bool:
         matched = False
-        for at in bits.members(self._from.get(packet.sender, 0) & self._to.get(packet.receiver, 0)):
+        for at in self._from[packet.sender] & self._to[packet.receiver]:
             if used := [one for one in self._rules[at].services if _covers(one, packet.protocol, packet.port)]:
                 matched = self._use(at, used, self._names[packet.sender], self._names[packet.receiver])
         return matched
 
     def _reply(self, packet: Packet) -> bool:
         matched = False
-        for at in bits.members(self._from.get(packet.receiver, 0) & self._heard_by.get(packet.sender, 0)):
+        for at in self._from[packet.receiver] & self._heard_by[packet.sender]:
             rule = self._rules[at]
             if used := [one for one in rule.services if _answers(one, rule.reply, packet)]:
                 matched = self._use(at, used, self._names[packet.receiver], self._names[packet.sender])
