@@ -5,8 +5,10 @@ from collections.abc import Iterable, Iterator
 from hopper.audit import loosenings, zones
 from hopper.audit.model import HIGH, MEDIUM, NOTE, SEVERITIES, Audit, Finding
 from hopper.audit.plant import Plant
-from hopper.audit.reach import ROOT_KEYS
-from hopper.state.survey import SILENT, UNENROLLED, UNHEARD
+from hopper.audit.reach import Graph
+from hopper.audit.unused import Verdicts
+from hopper.policy.places import Places
+from hopper.util import times
 from hopper.util.prose import plural
 
 # For each kind of exception: how bad it is, what is counted, and what to say.
@@ -34,14 +36,11 @@ _WIDE_REACH = 10
 _WARNINGS_SHOWN = 5
 
 
-def find(plant: Plant, audit: Audit) -> list[Finding]:
-    found = [*_of_state(plant), *_of_exceptions(plant, audit), *_of_zones(plant, audit), *_of_flows(audit)]
+def find(plant: Plant, audit: Audit, graph: Graph, verdicts: Verdicts) -> list[Finding]:
+    found = [*_of_state(plant), *_of_exceptions(plant, audit), *_of_zones(plant, audit, graph)]
+    found += _of_flows(plant, audit, verdicts)
     found += [_finding(MEDIUM, "key_plan", f"Weak key plan: {text}.") for text in audit.strength.warnings]
-    warnings, others = plant.policy.warnings[:_WARNINGS_SHOWN], plant.policy.warnings[_WARNINGS_SHOWN:]
-    found += [_finding(NOTE, "policy_warning", f"Warning: {one.message}.", lines=[one.line]) for one in warnings]
-    if others:
-        text = f"'hopper check' has {plural(len(others), 'further warning')}."
-        found.append(_finding(NOTE, "policy_warning", text, lines=(one.line for one in others)))
+    found += _of_warnings(plant)
     return sorted(found, key=lambda one: SEVERITIES.index(one.severity))
 
 
@@ -61,14 +60,17 @@ def _of_state(plant: Plant) -> Iterator[Finding]:
         text = f"Revoked before their time by a wrong clock, until 'hopper apply' runs: {plural(len(lines), 'flow')}."
         yield _finding(MEDIUM, "expired_early", text, lines=lines)
     if plant.alarms:
-        text = f"The controller lists {plural(len(plant.alarms), 'alarm')}; see 'hopper status'."
+        text = f"The controller lists {plural(len(plant.alarms), 'alarm')}."
         yield _finding(MEDIUM, "alarms", text, (one.node for one in plant.alarms))
     if domain.step or domain.rekey_reasons():
         yield _finding(MEDIUM, "rekey", "A rekey is not through. Until it is, keys that were withdrawn pass routers.")
     if domain.trial:
         yield _finding(NOTE, "trial", "The policy in force is on trial, and is undone unless it is confirmed.")
-    absent = (SILENT, UNHEARD, UNENROLLED) if domain.settings.controller else ()
-    if names := [node for node, rows in plant.rows.items() if all(row.state in absent for row in rows)]:
+    if lines := [rule.line for rule in plant.policy.rules if rule.grant]:
+        yield _finding(MEDIUM, "grants", f"Let in beside the policy: {plural(len(lines), 'timed grant')}.", lines=lines)
+    if names := [name for name, node in plant.nodes.items() if node.problem and not node.open]:
+        yield _finding(MEDIUM, "problems", f"With a problem: {plural(len(names), 'node')}.", names)
+    if names := [name for name, node in plant.nodes.items() if node.is_absent and domain.settings.controller]:
         text = f"Out of touch with the controller, so that what they enforce is unknown: {plural(len(names), 'node')}."
         yield _finding(MEDIUM, "out_of_touch", text, names)
     if names := sorted(plant.revoked & plant.policy.profiles.keys()):
@@ -90,7 +92,7 @@ def _of_exceptions(plant: Plant, audit: Audit) -> Iterator[Finding]:
         yield _finding(NOTE, loosenings.CELL, text, shared)
 
 
-def _of_zones(plant: Plant, audit: Audit) -> Iterator[Finding]:
+def _of_zones(plant: Plant, audit: Audit, graph: Graph) -> Iterator[Finding]:
     if audit.zoned_by != zones.ZONE:
         yield _finding(MEDIUM, "no_zones", "The policy has no zones. Give each host a 'zone'.")
     else:
@@ -98,11 +100,14 @@ def _of_zones(plant: Plant, audit: Audit) -> Iterator[Finding]:
             text = f"Zones meet unchecked behind {plural(len(set(names)), 'delegate')}."
             yield _finding(HIGH, "zones_share_delegate", text, names)
         if names := [
-            row.name for table in (audit.devices, audit.networks) for row in table if row.zone == zones.NO_ZONE
+            name
+            for zone in audit.zones
+            if zone.name == zones.NO_ZONE
+            for name in (*zone.devices, *zone.floating, *zone.networks)
         ]:
             yield _finding(NOTE, "unzoned", f"In no zone: {plant.counted(names, 'host')}.", names)
     enough = max(audit.machines / 2, _WIDE_REACH)
-    if names := [one.name for one in audit.reach if one.onward >= enough and ROOT_KEYS not in one.through]:
+    if names := graph.wide(enough):
         text = f"Hopping onward leads to half the plant or more from {plant.counted(names, 'device')}."
         yield _finding(MEDIUM, "wide_reach", text, names)
     if audit.controller:
@@ -110,12 +115,34 @@ def _of_zones(plant: Plant, audit: Audit) -> Iterator[Finding]:
         yield _finding(NOTE, "controller", text, [audit.controller])
 
 
-def _of_flows(audit: Audit) -> Iterator[Finding]:
-    if lines := [flow.line for flow in audit.flows if flow.unused]:
+def _of_flows(plant: Plant, audit: Audit, verdicts: Verdicts) -> Iterator[Finding]:
+    rules = plant.policy.rules
+    if lines := [rules[at].line for at in verdicts.found if verdicts.is_unused(at)]:
         yield _finding(MEDIUM, "unused", f"Unused, expired or redundant: {plural(len(lines), 'flow')}.", lines=lines)
     if partly := {one.line for one in audit.unused if not one.whole}:
         yield _finding(NOTE, "partly_used", f"Used only in part: {plural(len(partly), 'flow')}.", lines=partly)
+    open_ = [(rules[at], use) for at, use in verdicts.traffic.items() if verdicts.is_unused(at) is None]
+    if lines := [rule.line for rule, use in open_ if not use.unknown and not rule.grant]:
+        wait = times.describe_duration(plant.unused_after)
+        text = f"Idle, but watched for less than {wait}, which is too short to tell: {plural(len(lines), 'flow')}."
+        yield _finding(NOTE, "too_early", text, lines=lines)
+    if lines := [rule.line for rule, use in open_ if use.unknown and not rule.grant]:
+        text = f"Not counted, so that their use cannot be known: {plural(len(lines), 'flow')}."
+        yield _finding(NOTE, "not_counted", text, lines=lines)
     if not any(one.traffic for one in audit.evidence):
         yield _finding(NOTE, "no_traffic", "With no evidence of traffic, this report cannot tell which flows are used.")
-    if lines := [flow.line for flow in audit.flows if not flow.reason]:
+    if lines := [rule.line for rule in rules if not rule.reason]:
         yield _finding(NOTE, "no_reason", f"No reason is given for {plural(len(lines), 'flow')}.", lines=lines)
+
+
+def _of_warnings(plant: Plant) -> Iterator[Finding]:
+    policy, places = plant.policy, Places(plant.policy.file)
+    # A warning has its line within its file.
+    starts = {places.path(name): places.add(name) for name in policy.places.included}
+    starts |= {str(places.of(rule.line)): rule.line for rule in policy.rules if rule.grant}
+    lines = [starts.get(one.file, 0) + one.line for one in policy.warnings]
+    for one, line in zip(policy.warnings[:_WARNINGS_SHOWN], lines, strict=False):
+        yield _finding(NOTE, "policy_warning", f"Warning: {one.message}.", lines=[line])
+    if others := lines[_WARNINGS_SHOWN:]:
+        text = f"'hopper check' has {plural(len(others), 'further warning')}."
+        yield _finding(NOTE, "policy_warning", text, lines=others)

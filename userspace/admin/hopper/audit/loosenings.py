@@ -29,9 +29,8 @@ KINDS = *_OF_STATE, *_OF_FLOWS, *_OF_HOSTS
 def find(plant: Plant) -> list[Loosening]:
     found = [*_stages(plant), *_unencrypted(plant), *_untagged(plant), *_shared_keys(plant)]
     found += [*_of_hosts(plant), *_of_ends(plant)]
-    for at, rule in plant.live.items():
-        words = plant.wording.flows[at]
-        names = list(dict.fromkeys(words.senders + words.receivers))
+    for rule in plant.live.values():
+        names = list(dict.fromkeys(rule.sender_words + rule.receiver_words))
         found += [Loosening(kind, names, text, rule.line) for kind, text in of_rule(rule)]
     return sorted(found, key=lambda one: KINDS.index(one.kind))
 
@@ -80,7 +79,7 @@ def _untagged(plant: Plant) -> Iterator[Loosening]:
         limit = "with no rate limit" if rate == UNLIMITED else f"at up to {rate:,} packets a second from each"
         text = f"Untagged {kind} is admitted from {'these senders' if senders else 'anyone'}, {limit}."
         text += " HOPPER does not authenticate it, so a forged packet can change routes." * (kind in ROUTING_KINDS)
-        yield Loosening(LEGACY, list(dict.fromkeys(senders)), text, plant.wording.legacy_lines.get(kind))
+        yield Loosening(LEGACY, list(dict.fromkeys(senders)), text, plant.policy.legacy_lines.get(kind))
     for link in settings.links:
         text = f"Each end of a site link admits udp/{link.port} from the other, untagged and unlimited."
         yield Loosening(LINK, [end.node for end in link.ends], text, None)

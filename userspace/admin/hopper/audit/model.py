@@ -1,12 +1,35 @@
-"""What a report holds. These names are the JSON's fields and the CSV files' columns."""
+"""What a report holds. These names are the JSON's fields and the CSV files' columns, as hopper.audit.tables has them.
 
+A `line` here is one number for all of the policy's files and its grants. `traffic` is None if no node counts.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
 
 from hopper.domain.strength import Strength
+from hopper.policy.places import Places
+from hopper.state.flows import Use
 
 HIGH, MEDIUM, NOTE = SEVERITIES = "high", "medium", "note"
 # Reach is quadratic in the number of devices, so its lists of names end here. The counts beside them are whole.
 MAX_REACH_NAMES = 100
+
+_Row = TypeVar("_Row")
+
+
+@dataclass(frozen=True)
+class Rows(Generic[_Row]):
+    """A table that makes each row when it is read. A large plant's rows would take more memory than its policy."""
+
+    keys: Sequence[Any]
+    make: Callable[[Any], _Row]
+
+    def __len__(self) -> int:
+        return len(self.keys)
+
+    def __iter__(self) -> Iterator[_Row]:
+        return map(self.make, self.keys)
 
 
 @dataclass(slots=True)
@@ -42,11 +65,15 @@ class Conduit:
     shared_delegates: list[str]
     networks: list[str]
     unauthenticated: bool
+    traffic: Use | None = None
 
 
 @dataclass(slots=True)
 class Device:
-    """A machine, or with `shared_by` a floating address. An unmanaged host has no `stage`."""
+    """A machine, or with `shared_by` a floating address. An unmanaged host has no `stage`.
+
+    `alarms` counts those of its node, or of its delegates.
+    """
 
     name: str
     zone: str
@@ -63,6 +90,9 @@ class Device:
     open: bool
     shared_by: list[str]
     isolates: bool
+    description: str
+    owner: str
+    alarms: int
 
 
 @dataclass(slots=True)
@@ -81,11 +111,14 @@ class Network:
     state: str | None
     line: int
     open: bool
+    description: str
+    owner: str
+    alarms: int
 
 
 @dataclass(slots=True)
 class Flow:
-    """One entry of the policy's `flows`, in the policy's words."""
+    """One entry of the policy's `flows` in the policy's words, or the timed `grant` with that number."""
 
     line: int
     senders: list[str]
@@ -101,6 +134,56 @@ class Flow:
     encrypt: bool
     networks: list[str]
     unauthenticated: bool
+    grant: int | None
+    traffic: Use | None
+
+
+@dataclass(slots=True)
+class Grant:
+    """`user` gave it at `start`. Once it has `ended`, `expires` is when it did."""
+
+    number: int
+    sender: str
+    receiver: str
+    services: list[str]
+    encrypt: bool
+    user: str
+    reason: str
+    start: str
+    expires: str
+    ended: bool
+    overdue: bool
+    traffic: Use | None
+
+
+@dataclass(slots=True)
+class Node:
+    """As the controller last heard of it."""
+
+    name: str
+    state: str
+    bypassed: bool
+    open: bool
+    problem: str
+    alarms: int
+    last_contact: str | None
+    release: str | None
+    passed: int
+    dropped: int
+
+
+@dataclass(slots=True)
+class Alarm:
+    """`flow` is only what the packets claim."""
+
+    node: str
+    interface: str
+    reason: str
+    flow: str
+    packets: int
+    let_through: bool
+    first: str
+    last: str
 
 
 @dataclass(slots=True)
@@ -139,7 +222,7 @@ class ClassReach:
 
 @dataclass(slots=True)
 class Unused:
-    """A flow, or with `whole` false a part of one."""
+    """A flow, or with `whole` false a part of one. What is not `certain` is only a hint."""
 
     line: int
     evidence: str
@@ -147,6 +230,7 @@ class Unused:
     whole: bool
     text: str
     names: list[str]
+    certain: bool = True
 
 
 @dataclass(slots=True)
@@ -169,7 +253,10 @@ class Evidence:
 
 @dataclass(slots=True)
 class Audit:
-    """`serial` is the state's. `zoned_by` is `zone`, or what stands in for zones in a policy that has none."""
+    """`serial` is the state's. `zoned_by` is `zone`, or what stands in for zones in a policy that has none.
+
+    A flow is unused after `unused_after` seconds with no packet. `verdicts` has the flow of each row of `unused`.
+    """
 
     domain: str
     generated: str
@@ -181,19 +268,30 @@ class Audit:
     zoned_by: str
     suite: str
     strength: Strength
+    unused_after: float
+    places: Places
     findings: list[Finding]
     zones: list[Zone]
-    conduits: list[Conduit]
-    devices: list[Device]
-    flows: list[Flow]
-    reach: list[Reach]
+    conduits: Rows[Conduit]
+    devices: Rows[Device]
+    flows: Rows[Flow]
+    grants: list[Grant]
+    nodes: Rows[Node]
+    alarms: list[Alarm]
+    reach: Rows[Reach]
     classes: list[ClassReach]
     evidence: list[Evidence]
     unused: list[Unused]
+    verdicts: Rows[Flow]
     exceptions: list[Loosening]
     networks: list[Network]
 
     @property
     def machines(self) -> int:
         """The devices, without the floating addresses."""
-        return sum(not one.shared_by for one in self.devices)
+        return sum(len(zone.devices) for zone in self.zones)
+
+    def place(self, line: int) -> str:
+        """`12` in the main file, or else like `cells/a.yaml:3` or `grant 7`."""
+        place = self.places.of(line)
+        return str(line if place.line == line else place)

@@ -31,6 +31,9 @@ def describe(plant: Plant, name: str, zone: str) -> Network:
         state=plant.state(name),
         line=host.line,
         open=plant.is_open(name),
+        description=host.description,
+        owner=host.owner,
+        alarms=plant.alarms_of(name),
     )
 
 

@@ -9,9 +9,12 @@ import unicodedata
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from hopper.audit.model import Audit, Conduit, Zone
+from hopper.audit import figures
+from hopper.audit.model import Audit, Conduit, Device, Network, Rows, Zone
 from hopper.audit.text import visible
 from hopper.audit.zones import NETWORK, NO_ZONE
+from hopper.state.flows import total
+from hopper.state.survey import SILENT
 from hopper.util.prose import plural
 
 WIDTH = 1040
@@ -55,6 +58,7 @@ class Stop(NamedTuple):
     colour: str
     label: str
     origin: str
+    traffic: str
 
 
 class Picture(NamedTuple):
@@ -75,12 +79,10 @@ def draw(audit: Audit) -> Picture:
     labelled = len(zones) <= _MAX_LABELLED_ZONES and len(crossing) <= _MAX_LABELLED_CONDUITS
     sources = list(dict.fromkeys(one.from_zone for one in (crossing if labelled else conduits)))
     card_width, first_lane = (440, 800) if labelled else (290, 312)
+    first_lane += 60 * (labelled and len(sources) < 8 and any(one.traffic for one in crossing))
     pitch = min(110 if labelled else 44, (WIDTH - 16 - first_lane) / max(len(sources) - 1, 1))
     lanes = {name: round(first_lane + at * pitch) for at, name in enumerate(sources)}
-    styles = {
-        one.name: "lax" if one.stage != "enforce" or one.open else "behind" * bool(one.via) for one in audit.devices
-    }
-    styles |= {one.name: "lax" if one.stage != "enforce" or one.open else "behind" for one in audit.networks}
+    styles = {one.name: _style(one) for table in (audit.devices, audit.networks) if labelled for one in table}
     inside = {one.to_zone: len(one.lines) for one in conduits if one.from_zone == one.to_zone}
     largest = max([1, *(len(zone.devices) for zone in zones)])
 
@@ -116,17 +118,24 @@ def draw(audit: Audit) -> Picture:
         source.trunk = x, min(low, height), max(high, height)
         count = str(len(one.lines) or "!") if len(one.lines) < 1000 else f"{len(one.lines) // 1000}k"
         words = ["unchecked"] * bool(one.shared_delegates) + one.services
-        label = _label(words, x - card_width - 70 - _width(source.heading, 12)) if labelled else count
-        stops.append(Stop(one, x, height, source.colour, label, source.heading))
+        traffic = figures.brief(one.traffic)
+        room = x - card_width - 70 - _width(source.heading, 12) - _width(traffic and f" · {traffic}", 12)
+        label = _label(words, room) if labelled else count
+        stops.append(Stop(one, x, height, source.colour, label, source.heading, traffic))
     width = max([*lanes.values(), card_width]) + 16
     folded = len(audit.zones) - len(zones) + 1 if len(zones) < len(audit.zones) else 0
     return Picture(labelled, width, y, card_width, list(cards.values()), stops, folded)
 
 
-def _fold(zones: list[Zone], conduits: list[Conduit]) -> tuple[list[Zone], list[Conduit]]:
+def _style(one: Device | Network) -> str:
+    style = "lax" if one.stage != "enforce" or one.open else "behind" * bool(one.via)
+    return f"{style} alarmed" if one.alarms else f"{style} silent" if SILENT in (one.state or "") else style
+
+
+def _fold(zones: list[Zone], conduits: Rows[Conduit]) -> tuple[list[Zone], list[Conduit]]:
     """Keeps the zones with the most conduits, and then the most devices."""
     if len(zones) <= MAX_ZONES:
-        return zones, conduits
+        return zones, list(conduits)
     weight = {zone.name: [0, len(zone.devices)] for zone in zones}
     for one in conduits:
         weight[one.from_zone][0] += 1
@@ -137,21 +146,21 @@ def _fold(zones: list[Zone], conduits: list[Conduit]) -> tuple[list[Zone], list[
     networks, floating = ([name for zone in others for name in getattr(zone, key)] for key in ("networks", "floating"))
     rest = Zone(f"({len(others):,} other zones)", devices, sum(one.below_enforce for one in others), networks, floating)
     zones = [*(zone for zone in zones if zone.name in kept), rest]
-    merged: dict[tuple[str, str], list[Conduit]] = {}
+    merged: dict[tuple[str, str], Conduit] = {}
+    services: dict[tuple[str, str], dict[str, None]] = {}
     for one in conduits:
         source, target = (name if name in kept else rest.name for name in (one.from_zone, one.to_zone))
-        merged.setdefault((source, target), []).append(one)
+        services.setdefault((source, target), {}).update(dict.fromkeys(one.services))
+        if not (known := merged.get((source, target))):
+            merged[source, target] = replace(one, from_zone=source, to_zone=target)
+            continue
+        known.lines += one.lines
+        known.loosened |= one.loosened
+        known.traffic = total(uses) if (uses := [use for use in (known.traffic, one.traffic) if use]) else None
     place = {zone.name: at for at, zone in enumerate(zones)}
     return zones, [
-        replace(
-            parts[0],
-            from_zone=source,
-            to_zone=target,
-            services=list(dict.fromkeys(word for one in parts for word in one.services)),
-            lines=sorted({line for one in parts for line in one.lines}),
-            loosened=any(one.loosened for one in parts),
-        )
-        for (source, target), parts in sorted(merged.items(), key=lambda item: place[item[0][0]])
+        replace(one, services=list(services[ends]), lines=sorted(set(one.lines)))
+        for ends, one in sorted(merged.items(), key=lambda item: place[item[0][0]])
     ]
 
 

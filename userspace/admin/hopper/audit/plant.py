@@ -3,37 +3,49 @@
 import math
 import time
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from hashlib import sha256
 
-from hopper.audit.wording import Wording
+from hopper.audit import nodes
+from hopper.audit.model import Alarm
+from hopper.audit.nodes import Seen
 from hopper.domain import Domain, strength, transitions, unchecked
-from hopper.policy import Policy, load
+from hopper.policy import Policy, load, timed
 from hopper.policy.model import Host, Networks, Rule
+from hopper.policy.services import Service
 from hopper.policy.stages import ENFORCE, Levels
 from hopper.state import State
-from hopper.state.reports import Sighting
-from hopper.state.survey import REVOKED, Row, survey
+from hopper.state.survey import REVOKED
 from hopper.state.updates import stored_policy
 from hopper.util.errors import HopperError
 from hopper.util.prose import plural
 
+UNUSED_AFTER = 30 * 86400.0
+
 
 @dataclass
 class Plant:
-    """`rows` has each node's installations, and `sent` what they have tagged, for the nodes that have reported."""
+    """The policy's rules include the timed grants. A flow is unused after `unused_after` seconds with no packet."""
 
     policy: Policy
     now: float
     domain: Domain | None = None
-    rows: dict[str, list[Row]] = field(default_factory=dict)
-    sent: dict[str, int] = field(default_factory=dict)
-    alarms: list[Sighting] = field(default_factory=list)
+    nodes: dict[str, Seen] = field(default_factory=dict)
+    alarms: list[Alarm] = field(default_factory=list)
+    unused_after: float = UNUSED_AFTER
+    _services: dict[tuple[str, ...], dict[str, tuple[Service, ...]]] = field(default_factory=dict)
+
+    def services(self, rule: Rule) -> dict[str, tuple[Service, ...]]:
+        """By the policy's own words."""
+        if (words := rule.service_words) not in self._services:
+            self._services[words] = {word: self.policy.catalogue.look_up(word) for word in words}
+        return self._services[words]
 
     @cached_property
-    def wording(self) -> Wording:
-        return Wording(self.policy)
+    def sent(self) -> dict[str, int]:
+        """What each node that has reported has tagged."""
+        return {name: node.sent for name, node in self.nodes.items() if node.sent is not None}
 
     @cached_property
     def in_force(self) -> Domain | None:
@@ -57,12 +69,14 @@ class Plant:
 
     def ended_early(self, rule: Rule) -> bool:
         """Whether the state has revoked it as expired, although the clock says that it is not."""
-        if not self.in_force or rule.expires is None:
+        if not self.in_force or rule.expires is None or rule.grant:
             return False
         return self.now < rule.expires < (self.in_force.next_expiry or math.inf)
 
     def overdue(self, rule: Rule) -> bool:
         """Whether it has expired and the state has yet to revoke it."""
+        if rule.grant:
+            return self.expired(rule)
         due = self.in_force.next_expiry if self.in_force else None
         return due is not None and rule.expires is not None and due <= rule.expires <= self.now
 
@@ -115,12 +129,12 @@ class Plant:
 
     @cached_property
     def bypassed(self) -> set[str]:
-        return {node for node, rows in self.rows.items() if any(row.bypassed for row in rows)}
+        return {name for name, node in self.nodes.items() if node.bypassed}
 
     @cached_property
     def open(self) -> dict[str, str]:
         """The nodes that have reported a way past their checks, each with its words on where that is."""
-        return {node: row.problem for node, rows in self.rows.items() for row in rows if row.open}
+        return {name: node.problem for name, node in self.nodes.items() if node.open}
 
     @cached_property
     def unguarded(self) -> set[str]:
@@ -141,13 +155,18 @@ class Plant:
         """As `hopper status` has it. A device has that of its delegates."""
         if name in self.revoked:
             return REVOKED
-        nodes = self.policy.profiles[name].via or [name]
-        states = [row.state for node in nodes for row in self.rows.get(node, ()) if not row.spare]
-        states += ["bypassed"] * (not self.bypassed.isdisjoint(nodes))
+        states = [node.state for node in self.nodes_of(name) if node.state]
+        states += ["bypassed"] * any(node.bypassed for node in self.nodes_of(name))
         return ", ".join(dict.fromkeys(states + ["open"] * self.is_open(name))) or None
 
     def is_open(self, name: str) -> bool:
-        return any(node in self.open for node in self.policy.profiles[name].via or [name])
+        return any(node.open for node in self.nodes_of(name))
+
+    def alarms_of(self, name: str) -> int:
+        return sum(node.alarms for node in self.nodes_of(name))
+
+    def nodes_of(self, name: str) -> list[Seen]:
+        return [self.nodes[node] for node in self.policy.profiles[name].via or [name] if node in self.nodes]
 
 
 def read(file: str | None, state: State | None) -> Plant:
@@ -159,16 +178,17 @@ def read(file: str | None, state: State | None) -> Plant:
         return Plant(policy, now)
 
     with state.transaction() as opened:
-        domain = opened.outline()
-        plant = Plant(policy or stored_policy(opened, domain.policy_digest, -math.inf), state.now(), domain)
-        reports = state.reports()
-        rows, installations = survey(opened, domain, reports), opened.installations()
-    if plant.policy.domain != domain.name:
-        raise HopperError(f"{file} is for domain {plant.policy.domain!r}, and {state} holds {domain.name!r}")
-    for row in rows:
-        plant.rows.setdefault(row.node, []).append(row)
-    for one in installations:
-        if (heard := reports.heard.get(one.identifier)) and heard.last_contact is not None:
-            plant.sent[one.node] = plant.sent.get(one.node, 0) + heard.counters.get("sent", 0)
-    plant.alarms = [one for one in reports.sightings if one.alarm]
-    return plant
+        domain, reports = opened.outline(), state.reports()
+        seen, alarms = nodes.read(opened, domain, reports), list(nodes.alarms(reports))
+        del reports
+        if not policy:
+            # These are most of a large domain, and the policy in force has the same.
+            domain = replace(domain, owners={}, profiles={})
+            policy = stored_policy(opened, domain.policy_digest, -math.inf)
+    if policy.domain != domain.name:
+        raise HopperError(f"{file} is for domain {policy.domain!r}, and {state} holds {domain.name!r}")
+    # The report works from the rules, and needs none of what they expand to.
+    policy = replace(timed.added(policy, domain.timed)[0], grants={}, encrypted={}, written=None)
+    if file is None:
+        domain = replace(domain, owners=policy.owners, profiles=policy.profiles)
+    return Plant(policy, state.now(), domain, seen, alarms)

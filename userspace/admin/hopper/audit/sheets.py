@@ -3,24 +3,11 @@
 import csv
 import io
 import re
-from dataclasses import fields
+from typing import BinaryIO
 
-from hopper.audit import model
+from hopper.audit import tables
+from hopper.audit.model import Audit
 from hopper.audit.text import visible
-
-TABLES = {
-    "findings": model.Finding,
-    "zones": model.Zone,
-    "conduits": model.Conduit,
-    "devices": model.Device,
-    "networks": model.Network,
-    "flows": model.Flow,
-    "reach": model.Reach,
-    "classes": model.ClassReach,
-    "evidence": model.Evidence,
-    "unused": model.Unused,
-    "exceptions": model.Loosening,
-}
 
 # Where the list separator is a semicolon, Excel starts a cell after each one. It also takes the full-width signs.
 _FORMULA = re.compile('(^|;)(?=[\\s"]*[-=+@\uff0d\uff1d\uff0b\uff20])')
@@ -28,14 +15,13 @@ _FORMULA = re.compile('(^|;)(?=[\\s"]*[-=+@\uff0d\uff1d\uff0b\uff20])')
 _LONGEST_CELL = 16_000
 
 
-def render(audit: model.Audit, table: str) -> bytes:
-    columns = [field.name for field in fields(TABLES[table])]
-    text = io.StringIO()
-    writer = csv.writer(text, quoting=csv.QUOTE_ALL)
-    writer.writerow(columns)
-    writer.writerows([_cell(getattr(row, column)) for column in columns] for row in getattr(audit, table))
+def write(audit: Audit, table: str, file: BinaryIO) -> None:
     # Without the byte-order mark, Excel reads the file in the system's code page.
-    return text.getvalue().encode("utf-8-sig")
+    text = io.TextIOWrapper(file, "utf-8-sig", newline="")
+    writer = csv.writer(text, quoting=csv.QUOTE_ALL)
+    writer.writerow(tables.columns(table))
+    writer.writerows(map(_cell, row.values()) for row in tables.rows(audit, table))
+    text.detach()
 
 
 def _cell(value: object) -> str:

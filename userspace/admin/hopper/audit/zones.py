@@ -1,10 +1,9 @@
-"""Which zone each device is shown in, and the conduits between zones."""
+"""Which zone each device is shown in."""
 
 import ipaddress
-from itertools import permutations
+from functools import lru_cache
 
-from hopper.audit.loosenings import of_rule
-from hopper.audit.model import Conduit, Zone
+from hopper.audit.model import Zone
 from hopper.audit.plant import Plant
 from hopper.policy.model import Host
 from hopper.policy.stages import ENFORCE
@@ -33,9 +32,9 @@ def _partition(plant: Plant) -> tuple[str, dict[str, str]]:
     if len(set(networks.values())) > 1:
         return "network", networks
     served: dict[str, str] = {}
-    for at, rule in plant.live.items():
+    for rule in plant.live.values():
         for host in rule.listeners:
-            served.setdefault(host.name, f"serves {next(iter(plant.wording.flows[at].services))}")
+            served.setdefault(host.name, f"serves {rule.service_words[0]}")
     return "service", {host.name: served.get(host.name, "serves nothing") for host in hosts}
 
 
@@ -51,7 +50,12 @@ def _network(host: Host) -> str:
     address = host.addresses[0]
     if len(address) == 6:
         return "Ethernet only"
-    return str(ipaddress.ip_network((address, 24 if len(address) == 4 else 64), strict=False))
+    return _network_text(address[:3] if len(address) == 4 else address[:8])
+
+
+@lru_cache(1 << 12)
+def _network_text(start: bytes) -> str:
+    return str(ipaddress.ip_network((start.ljust(4 if len(start) == 3 else 16, b"\0"), 8 * len(start))))
 
 
 def zones(plant: Plant, zone_of: dict[str, str]) -> list[Zone]:
@@ -66,45 +70,3 @@ def zones(plant: Plant, zone_of: dict[str, str]) -> list[Zone]:
         is_lax = min(plant.levels.of_host(name), plant.levels.of_transit(name)) < ENFORCE
         entry.below_enforce += is_lax or plant.is_open(name) or name in plant.unmanaged
     return sorted(found.values(), key=lambda zone: (zone.name == NETWORK, zone.name == NO_ZONE))
-
-
-def conduits(plant: Plant, zone_of: dict[str, str], order: list[Zone]) -> list[Conduit]:
-    found: dict[tuple[str, str], Conduit] = {}
-    joined: dict[tuple[str, str], dict[str, set[str]]] = {}
-
-    def conduit(ends: tuple[str, str]) -> Conduit:
-        return found.setdefault(ends, Conduit(*ends, [], 0, [], False, [], [], False))
-
-    for at, rule in plant.live.items():
-        senders, listeners = (_by_zone(side, zone_of) for side in (rule.senders, rule.listeners))
-        loosened = any(of_rule(rule))
-        for source, some in senders.items():
-            for target, others in listeners.items():
-                if len(some) == 1 and some == others:
-                    continue
-                one = conduit((source, target))
-                one.services += plant.wording.flows[at].services
-                one.lines.append(rule.line)
-                one.networks += sorted((some | others) & plant.networks.keys() - set(one.networks))
-                one.unauthenticated |= not (plant.unmanaged.isdisjoint(some) and plant.unmanaged.isdisjoint(others))
-                one.loosened |= loosened or one.unauthenticated
-                reached = joined.setdefault((source, target), {})
-                for sender in some:
-                    reached.setdefault(sender, set()).update(others)
-    for ends, reached in joined.items():
-        found[ends].pairs = sum(len(others) - (sender in others) for sender, others in reached.items())
-        found[ends].services = list(dict.fromkeys(found[ends].services))
-    for delegate, cell in plant.cells.items():
-        meeting = ({zone_of[name] for name in names if name in plant.policy.hosts} for names in cell.unchecked)
-        for source, target in {ends for zones in meeting for ends in permutations(zones, 2)}:
-            conduit((source, target)).shared_delegates.append(delegate)
-            found[source, target].loosened = True
-    place = {zone.name: at for at, zone in enumerate(order)}
-    return sorted(found.values(), key=lambda one: (place[one.from_zone], place[one.to_zone]))
-
-
-def _by_zone(hosts: tuple[Host, ...], zone_of: dict[str, str]) -> dict[str, set[str]]:
-    found: dict[str, set[str]] = {}
-    for host in hosts:
-        found.setdefault(zone_of[host.name], set()).add(host.name)
-    return found
