@@ -64,7 +64,7 @@ class Witnesses:
         if not profiles[node].isolates or (to_group and node == sender):
             return False
         ports = {profiles[sender].port, profiles[receiver].port}
-        return node in (sender, receiver) or (len(ports) == 2 and all(port and "*" not in port for port in ports))
+        return node in (sender, receiver) or (len(ports) == 2 and all(ports))
 
     def _of_host(self, host: str, strictly: bool) -> Watch:
         """A receiver cannot tell the flow of an untagged packet, so it is a witness only while it refuses those."""
@@ -79,8 +79,8 @@ class Witnesses:
             return Watch(
                 unknown=f"{node} has reported no counts for {times.describe_duration(self._now - ledger.until)}"
             )
-        if ledger.since >= ledger.until:
-            return Watch(unknown=f"{node} has missed packets of late")
+        if ledger.counted_since >= ledger.until:
+            return Watch(unknown=f"{node} may have missed packets just now")
         if strictly and ledger.strict_since >= ledger.until:
             return Watch(unknown=f"{node} admits untagged packets")
-        return Watch(max(ledger.since, ledger.strict_since if strictly else 0), ledger.until)
+        return Watch(max(ledger.counted_since, ledger.strict_since if strictly else 0), ledger.until)
