@@ -95,6 +95,16 @@ groups:
           summary: "{{ $labels.node }} does not take its latest bundle."
           description: "It enforces an older policy. Run 'hopper status'."
 
+      - alert: HopperFlowUnused
+        expr: |
+          max by (domain, rule, from, to, services) (
+            hopper_controller_rule_idle_seconds * on (job, instance) group_left (domain) hopper_controller_build_info
+          ) > 30 * 86400
+        labels: {severity: info}
+        annotations:
+          summary: "No packet has gone from {{ $labels.from }} to {{ $labels.to }} by {{ $labels.services }} in 30 days."
+          description: "If the flow is no longer needed, remove it from the policy: {{ $labels.rule }}."
+
   # The controller and hopperd both tell of a node. Either is enough, and together they raise one alert.
   - name: hopper-nodes
     rules:

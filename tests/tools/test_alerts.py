@@ -45,6 +45,7 @@ WELL = {
 }
 TOLD = f'hopper_controller_node_dropped_packets_total{{{PLC},reason="%s"}}'
 SEEN = f'hopper_node_dropped_packets_total{{{NODE},reason="%s"}}'
+IDLE = f'hopper_controller_rule_idle_seconds{{{A},rule="line 9",from="a",to="b",services="ping"}}'
 LEADS = f"hopper_controller_leader{{{A}}}", f"hopper_controller_leader{{{B}}}"
 # What differs from a plant that is well, the minute, and the alerts that fire then, once each.
 CASES = [
@@ -91,6 +92,8 @@ CASES = [
         for both in [(f"hopper_node_{name}{{{NODE}}}", f"hopper_controller_node_{name}{{{PLC}}}")]
         for sources in (both[:1], both[1:], both)
     ),
+    ({IDLE: "2590000+60x90"}, 22, ""),
+    ({IDLE: "2590000+60x90"}, 40, "FlowUnused"),
     ({f"up{{{NODE}}}": FALLS}, 22, "DaemonDown"),
     ({f"hopper_node_keys_loaded{{{NODE}}}": FALLS}, 22, "NodeWithoutKeys"),
     ({f"hopper_node_controller_up{{{NODE}}}": FALLS}, 22, "NodeCutOff"),

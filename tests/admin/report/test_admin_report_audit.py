@@ -247,6 +247,8 @@ def test_the_state_shows_idle_revoked_and_bypassed_nodes(operator):
         (3, "never_heard", "valve"),
         (4, "passed_nothing", "admin"),
     }
+    assert [one["unused"] for one in data["flows"]] == [None, None, True, None, None]
+    assert [one["certain"] for one in data["unused"]] == [False, True, False, False]
     assert findings(data)["bypass"]["names"] == ["cell"] and reach(data)["core"][0] == {"plc"}
     assert "cannot tell whether a flow between busy hosts is used" in Path("r.html").read_text()
 

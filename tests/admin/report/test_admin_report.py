@@ -9,10 +9,10 @@ from xml.etree import ElementTree
 
 import pytest
 
-from hopper.audit import picture, sheets
+from hopper.audit import picture, tables
 from support.generated_plant import policy
 
-DEMO = (Path(__file__).parents[2] / "examples/hydro-plant.yaml").read_text()
+DEMO = (Path(__file__).parents[3] / "examples/hydro-plant.yaml").read_text()
 MARKUP = "</text></svg><script>alert(1)</script>"
 HOSTILE = f"""
 version: 1
@@ -95,7 +95,7 @@ def test_names_and_reasons_stay_text_on_the_page(operator):
 
 def test_names_and_reasons_stay_text_in_a_spreadsheet(operator):
     written(operator, HOSTILE, "--csv -o out")
-    assert {path.stem for path in Path("out").iterdir()} == set(sheets.TABLES)
+    assert {path.stem for path in Path("out").iterdir()} == set(tables.TABLES)
     assert [row["zone"] for row in rows("out/devices.csv")] == ['"><img src=x>', "'@Süd", "'-泵"]
     assert rows("out/flows.csv")[0]["reason"].startswith("safe[U+202E]")
     for path in Path("out").iterdir():
