@@ -128,7 +128,7 @@ def _flow(plant: Plant, verdicts: unused.Verdicts, at: int) -> Flow:
 
 def _grants(plant: Plant, verdicts: unused.Verdicts) -> Iterator[Grant]:
     """Those in force, and then those that the state remembers, the latest first."""
-    given, ended = (plant.domain.timed, getattr(plant.domain, "ended", [])) if plant.domain else ([], [])
+    given, ended = (plant.domain.timed, plant.domain.ended) if plant.domain else ([], [])
     traffic = {rule.grant: verdicts.traffic.get(at) for at, rule in plant.live.items() if rule.grant}
     for at, one in enumerate([*given, *reversed(ended)]):
         words = one.number, one.sender, one.receiver, one.services, one.encrypt, one.user, one.reason

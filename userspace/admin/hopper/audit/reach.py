@@ -55,16 +55,16 @@ class Graph:
         self._counts = [counts[one] for one in closure.component]
         self._zones = _Onward(closure, names, zone_of.get)
         self._onward_networks = _Onward(closure, names, lambda name: name if name in plant.networks else None)
+        self._order = sorted(place.values(), key=lambda at: -self._onward(at) * len(names) - self._direct(at)[0])
 
     def devices(self) -> Rows[Reach]:
         """The worst first."""
-        order = sorted(self._ways.place.values(), key=lambda at: (-self._onward(at), -self._direct(at)[0]))
-        return Rows(order, self._row)
+        return Rows(self._order, self._row)
 
     def wide(self, enough: float) -> list[str]:
         """Those that reach so many onward, and do not simply hold every key."""
-        found = [at for at, kind in enumerate(self._ways.kind) if kind != MASTER and self._onward(at) >= enough]
-        return [self._ways.names[at] for at in sorted(found, key=lambda at: -self._onward(at))]
+        ways = self._ways
+        return [ways.names[at] for at in self._order if ways.kind[at] != MASTER and self._onward(at) >= enough]
 
     def classes(self) -> list[ClassReach]:
         settings, strength, ways = self._plant.policy.settings, self._plant.strength, self._ways
