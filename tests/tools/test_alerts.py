@@ -150,7 +150,7 @@ def controller_page(tmp_path, monkeypatch):
     with running(monkeypatch) as controller:
         controller.rounds(1, ["scada"])
     registry = CollectorRegistry()
-    registry.register(metrics._Collector(state_at("state")))
+    registry.register(metrics.Collector(state_at("state"), lambda: metrics.Health("hydro-plant", True, True, True)))
     return generate_latest(registry).decode()
 
 

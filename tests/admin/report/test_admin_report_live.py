@@ -180,7 +180,8 @@ def test_a_rule_of_an_included_file_has_that_file_and_its_line(applied, source, 
 def test_a_warning_has_its_file_too(applied):
     Path("cells/a.yaml").write_text(CELL.replace("10.0.0.3]", '"fd00::3", 10.0.0.3]'))
     Path("cells/b.yaml").write_text(
-        'hosts: {six: {addresses: ["fd00::6"]}}\nflows:\n  - {from: six, to: cell, services: [tcp/1]}\n'
+        'hosts: {six: {addresses: [10.0.0.7, "fd00::7"]}}\n'
+        "flows:\n  - {from: six, to: cell, services: [icmpv6/echo-request]}\n"
     )
     found = json.loads(applied.run("report p.yaml --json").out)["findings"]
     assert [one["places"] for one in found if "leaves out" in one["text"]] == [["cells/b.yaml:3"]]
