@@ -18,6 +18,7 @@ DOMAIN = 0
 _json = cattrs.Converter(omit_if_default=True, detailed_validation=False)
 _json.register_unstructure_hook(bytes, bytes.hex)
 _json.register_structure_hook(bytes, lambda text, _: bytes.fromhex(text))
+structure, unstructure = _json.structure, _json.unstructure
 
 
 class Record(NamedTuple):
