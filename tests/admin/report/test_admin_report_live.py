@@ -124,7 +124,7 @@ def test_only_a_flow_that_was_watched_for_long_enough_is_unused(operator, plant)
         (None, 12, "idle_receivers", "drive"),
         (None, 13, "idle"),
     }
-    assert "No packet has used it for 31d" in section("unused")
+    assert "No packet has used it for 31 days" in section("unused")
     assert report(operator, "--unused 60d")[1]["upkeep"]["unused"] is None
 
     del plant.meters["admin"], plant.meters["scada"]

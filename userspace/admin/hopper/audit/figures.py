@@ -1,7 +1,9 @@
 """Traffic in few words."""
 
 from hopper.state.flows import Use
-from hopper.util import times
+from hopper.util.prose import plural
+
+_UNITS = {"day": 86400, "hour": 3600, "minute": 60}
 
 
 def rounded(value: float, unit: str = "") -> str:
@@ -12,6 +14,12 @@ def rounded(value: float, unit: str = "") -> str:
         value /= 1000
     digits = "<0.01" if 0 < value < 0.01 else f"{round(value, 2):.3g}"
     return f"{digits} {prefix}{unit}" if unit else digits + prefix
+
+
+def span(seconds: float) -> str:
+    """In its largest unit of which it has two, and never rounded up."""
+    unit = next((unit for unit, size in _UNITS.items() if seconds >= 2 * size), "second")
+    return plural(int(seconds // _UNITS.get(unit, 1)), unit)
 
 
 def is_idle(use: Use | None) -> bool:
@@ -26,4 +34,4 @@ def brief(use: Use | None) -> str:
         return f"{rounded(use.bytes_per_second, 'B')}/s"
     if use.packets:
         return f"{rounded(use.bytes, 'B')} in all"
-    return "not counted" if use.unknown else f"none in {times.describe_duration(use.idle_seconds or 0)}"
+    return "not counted" if use.unknown else f"none in {span(use.idle_seconds or 0)}"

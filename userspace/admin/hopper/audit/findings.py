@@ -2,13 +2,12 @@
 
 from collections.abc import Iterable, Iterator
 
-from hopper.audit import loosenings, zones
+from hopper.audit import figures, loosenings, zones
 from hopper.audit.model import HIGH, MEDIUM, NOTE, SEVERITIES, Audit, Finding
 from hopper.audit.plant import Plant
 from hopper.audit.reach import Graph
 from hopper.audit.unused import Verdicts
 from hopper.policy.places import Places
-from hopper.util import times
 from hopper.util.prose import plural
 
 # For each kind of exception: how bad it is, what is counted, and what to say.
@@ -123,7 +122,7 @@ def _of_flows(plant: Plant, audit: Audit, verdicts: Verdicts) -> Iterator[Findin
         yield _finding(NOTE, "partly_used", f"Used only in part: {plural(len(partly), 'flow')}.", lines=partly)
     open_ = [(rules[at], use) for at, use in verdicts.traffic.items() if verdicts.is_unused(at) is None]
     if lines := [rule.line for rule, use in open_ if not use.unknown and not rule.grant]:
-        wait = times.describe_duration(plant.unused_after)
+        wait = figures.span(plant.unused_after)
         text = f"Idle, but watched for less than {wait}, which is too short to tell: {plural(len(lines), 'flow')}."
         yield _finding(NOTE, "too_early", text, lines=lines)
     if lines := [rule.line for rule, use in open_ if use.unknown and not rule.grant]:

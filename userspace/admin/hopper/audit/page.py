@@ -48,7 +48,7 @@ def write(audit: Audit, file: BinaryIO) -> list[str]:
         lstrip_blocks=True,
     )
     environment.filters |= {"names": _names, "plural": plural, "moment": _moment, "capped": capped}
-    environment.filters |= {"rounded": figures.rounded, "duration": times.describe_duration}
+    environment.filters |= {"rounded": figures.rounded, "duration": figures.span}
     environment.filters |= {"time": lambda seconds: _moment(times.describe_moment(seconds))}
     environment.filters |= {"places": lambda lines, most=8: _places(audit, lines, most)}
     environment.tests["idle"] = figures.is_idle

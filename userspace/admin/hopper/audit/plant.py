@@ -182,8 +182,9 @@ def read(file: str | None, state: State | None) -> Plant:
         seen, alarms = nodes.read(opened, domain, reports), list(nodes.alarms(reports))
         del reports
         if not policy:
-            # These are most of a large domain, and the policy in force has the same.
-            domain = replace(domain, owners={}, profiles={})
+            # Most of a large domain is what the policy in force has too, or what only the issuing of keys needs.
+            epochs = [replace(epoch, owners={}, members={}, carriers={}) for epoch in domain.epochs]
+            domain = replace(domain, owners={}, profiles={}, readers=[], epochs=epochs)
             policy = stored_policy(opened, domain.policy_digest, -math.inf)
     if policy.domain != domain.name:
         raise HopperError(f"{file} is for domain {policy.domain!r}, and {state} holds {domain.name!r}")

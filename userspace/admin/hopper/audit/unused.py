@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
-from hopper.audit import counts, redundancy
+from hopper.audit import counts, figures, redundancy
 from hopper.audit.model import Evidence, Unused
 from hopper.audit.plant import Plant
 from hopper.audit.traffic import Span, Usage
@@ -85,7 +85,7 @@ def _by_policy(plant: Plant) -> Iterator[tuple[int, Unused]]:
 
 def _of_counts(plant: Plant, history: History) -> str:
     counting = f"{len(history.counting & plant.nodes.keys()):,} of {plural(len(plant.nodes), 'node')}"
-    wait = times.describe_duration(plant.unused_after)
+    wait = figures.span(plant.unused_after)
     return f"The flow counts of {counting}. A flow is unused once it has been watched for {wait} with no packet."
 
 
@@ -99,7 +99,7 @@ def _by_counts(
     """With the verdicts of the captures that the counts do not refute."""
     _, use, pairs = history.of_rule(rule)
     if use.is_unused(plant.unused_after) and not is_captured:
-        text = f"No packet has used it for {times.describe_duration(use.idle_seconds or 0)}."
+        text = f"No packet has used it for {figures.span(use.idle_seconds or 0)}."
         return use, [Unused(rule.line, COUNTS, "idle", True, text, []), *captured]
     if not _is_recent(plant, use):
         return use, captured
