@@ -117,7 +117,8 @@ def draw(audit: Audit) -> Picture:
         _, low, high = source.trunk or (x, source.rail, source.rail)
         source.trunk = x, min(low, height), max(high, height)
         count = str(len(one.lines) or "!") if len(one.lines) < 1000 else f"{len(one.lines) // 1000}k"
-        words = ["unchecked"] * bool(one.shared_delegates) + one.services
+        has_grant = any(audit.places.of(line).grant for line in one.lines)
+        words = ["unchecked"] * bool(one.shared_delegates) + ["timed grant"] * has_grant + one.services
         traffic = figures.brief(one.traffic)
         room = x - card_width - 70 - _width(source.heading, 12) - _width(traffic and f" · {traffic}", 12)
         label = _label(words, room) if labelled else count
