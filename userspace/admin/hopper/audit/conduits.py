@@ -1,7 +1,7 @@
 """The conduits between zones."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from itertools import groupby, permutations
 
 from hopper.audit import counts
@@ -9,13 +9,12 @@ from hopper.audit.loosenings import of_rule
 from hopper.audit.model import Conduit, Rows, Zone
 from hopper.audit.plant import Plant
 from hopper.policy.model import Host, Rule
-from hopper.state.flows import History
+from hopper.state.flows import Use
 
 _Ends = tuple[str, str]
 
 
-def find(plant: Plant, zone_of: dict[str, str], order: list[Zone], history: History | None) -> Rows[Conduit]:
-    traffic = counts.of_conduits(history, plant.live.values(), zone_of) if history else {}
+def find(plant: Plant, zone_of: dict[str, str], order: list[Zone], traffic: Mapping[_Ends, Use]) -> Rows[Conduit]:
     rules: dict[_Ends, list[Rule]] = defaultdict(list)
     networks: dict[_Ends, dict[str, None]] = defaultdict(dict)
     unauthenticated: set[_Ends] = set()

@@ -120,12 +120,12 @@ def _of_flows(plant: Plant, audit: Audit, verdicts: Verdicts) -> Iterator[Findin
         yield _finding(MEDIUM, "unused", f"Unused, expired or redundant: {plural(len(lines), 'flow')}.", lines=lines)
     if partly := {one.line for one in audit.unused if not one.whole}:
         yield _finding(NOTE, "partly_used", f"Used only in part: {plural(len(partly), 'flow')}.", lines=partly)
-    open_ = [(rules[at], use) for at, use in verdicts.traffic.items() if verdicts.is_unused(at) is None]
-    if lines := [rule.line for rule, use in open_ if not use.unknown and not rule.grant]:
+    undecided = [at for at in verdicts.traffic if verdicts.is_unused(at) is None and not rules[at].grant]
+    if lines := [rules[at].line for at in undecided if not verdicts.traffic[at].unknown]:
         wait = figures.span(plant.unused_after)
         text = f"Idle, but watched for less than {wait}, which is too short to tell: {plural(len(lines), 'flow')}."
         yield _finding(NOTE, "too_early", text, lines=lines)
-    if lines := [rule.line for rule, use in open_ if use.unknown and not rule.grant]:
+    if lines := [rules[at].line for at in undecided if verdicts.traffic[at].unknown]:
         text = f"Not counted, so that their use cannot be known: {plural(len(lines), 'flow')}."
         yield _finding(NOTE, "not_counted", text, lines=lines)
     if not any(one.traffic for one in audit.evidence):

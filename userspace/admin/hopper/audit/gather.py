@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from hashlib import sha256
 
-from hopper.audit import conduits, findings, loosenings, networks, unused, zones
+from hopper.audit import conduits, counts, findings, loosenings, networks, unused, zones
 from hopper.audit.model import Audit, Device, Flow, Grant, Node, Rows
 from hopper.audit.plant import Plant
 from hopper.audit.reach import Graph
@@ -19,9 +19,11 @@ from hopper.util import times
 def audit(plant: Plant, file: str | None, captures: Sequence[Capture], state: State | None = None) -> Audit:
     policy, controller = plant.policy, plant.policy.settings.controller
     basis, zone_of = zones.assign(plant)
-    listed, history = zones.zones(plant, zone_of), _history(plant, state)
-    verdicts, joining = unused.find(plant, captures, history), conduits.find(plant, zone_of, listed, history)
-    # The graph takes the memory that the history leaves.
+    listed, verdicts = zones.zones(plant, zone_of), unused.of_policy(plant)
+    # The history is large, so it is held for no longer than this.
+    history = _history(plant, state)
+    unused.add_traffic(verdicts, plant, captures, history)
+    traffic = counts.of_conduits(history, plant.live.values(), zone_of) if history else counts.Uses()
     del history
     graph, flow = Graph(plant, zone_of), partial(_flow, plant, verdicts)
     judged = [(at, one) for at in sorted(verdicts.found) for one in verdicts.found[at]]
@@ -41,7 +43,7 @@ def audit(plant: Plant, file: str | None, captures: Sequence[Capture], state: St
         places=policy.places,
         findings=[],
         zones=listed,
-        conduits=joining,
+        conduits=conduits.find(plant, zone_of, listed, traffic),
         devices=Rows(machines, lambda name: _device(plant, name, zone_of[name])),
         flows=Rows(range(len(policy.rules)), flow),
         grants=list(_grants(plant, verdicts)),

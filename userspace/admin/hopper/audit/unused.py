@@ -28,7 +28,7 @@ class Verdicts:
     evidence: list[Evidence] = field(default_factory=list)
     found: dict[int, list[Unused]] = field(default_factory=dict)
     used: set[int] = field(default_factory=set)
-    traffic: dict[int, Use] = field(default_factory=dict)
+    traffic: counts.Uses[int] = field(default_factory=counts.Uses)
 
     def add(self, at: int, one: Unused | None) -> None:
         if one:
@@ -40,11 +40,15 @@ class Verdicts:
         return False if at in self.used else None
 
 
-def find(plant: Plant, captures: Sequence[Capture], history: History | None) -> Verdicts:
+def of_policy(plant: Plant) -> Verdicts:
     text = "Flows that have expired, and flows that others cover for at least as long."
     verdicts = Verdicts([Evidence(POLICY, None, False, text)])
     for at, one in _by_policy(plant):
         verdicts.add(at, one)
+    return verdicts
+
+
+def add_traffic(verdicts: Verdicts, plant: Plant, captures: Sequence[Capture], history: History | None) -> None:
     if plant.domain:
         verdicts.evidence.append(Evidence(STATE, None, bool(plant.sent) and not history, _of_state(plant, history)))
     if history:
@@ -64,7 +68,6 @@ def find(plant: Plant, captures: Sequence[Capture], history: History | None) -> 
             verdicts.add(at, one)
         if is_used:
             verdicts.used.add(at)
-    return verdicts
 
 
 def _by_policy(plant: Plant) -> Iterator[tuple[int, Unused]]:
