@@ -19,8 +19,8 @@ from hopper.state.survey import CURRENT
 from hopper.util import times
 from hopper.util.prose import plural
 
-# With more, a browser takes minutes to open the page.
-MAX_ROWS = 20_000
+# A browser is slow to lay out more.
+MAX_ROWS = 5_000
 _MAX_NAMES, _UNBROKEN = 1000, 24
 # Of more nodes than this, only those that need attention are listed.
 _FEW_NODES = 50
@@ -67,6 +67,7 @@ def write(audit: Audit, file: BinaryIO) -> list[str]:
         all_nodes=len(audit.nodes) <= _FEW_NODES,
         zone_count=sum(zone.name not in (NO_ZONE, NETWORK) for zone in audit.zones) if audit.zoned_by == ZONE else 0,
         conduit_count=sum(source != target for source, target in audit.conduits.keys),
+        max_rows=MAX_ROWS,
         version=__version__,
     )
     file.writelines(part.encode() for part in parts)
