@@ -14,7 +14,6 @@ from hopper.policy.rules import address_pairs, host_pairs
 from hopper.protocol import ENCRYPTED
 from hopper.state.flows import counters, ledger, openings
 from hopper.state.flows.ledger import Count, Ledger
-from hopper.state.flows.sums import Seen, Sums
 from hopper.state.flows.witnesses import Watch, Witnesses, of_all
 from hopper.state.place import State
 
@@ -62,6 +61,19 @@ class RuleUse(NamedTuple):
     pairs: list[PairUse]
 
 
+class _Seen(NamedTuple):
+    """What one node has counted on one flow."""
+
+    channel: Run
+    way: int
+    node: str
+    packets: int
+    size: int
+    packet_rate: float
+    byte_rate: float
+    last: float
+
+
 def total(uses: list[Use]) -> Use:
     watch = of_all(Watch(one.since or 0, one.until or 0, one.unknown) for one in uses)
     return _use(
@@ -84,7 +96,7 @@ class History:
 
     def __init__(self, domain: Domain, ledgers: Iterable[Ledger], opened: Mapping[bytes, bytes], now: float) -> None:
         self._domain, self._stand_ins = domain, counters.stand_ins(domain)
-        self._sums = Sums()
+        self._seen: dict[Pair, list[_Seen]] = {}
         latest: dict[str, Ledger] = {}
         for one in ledgers:
             self._enter(one, now)
@@ -115,9 +127,9 @@ class History:
         """None if the rule grants these two nothing."""
         if not (legs := list(_legs(rule, sender, receiver))):
             return None
-        by_flow: dict[tuple[Pair, Run], list[Seen]] = {}
+        by_flow: dict[tuple[Pair, Run], list[_Seen]] = {}
         for leg in legs:
-            for one in self._sums.of(leg.pair):
+            for one in self._seen.get(leg.pair, ()):
                 if _has(leg.granted, one.channel):
                     by_flow.setdefault((leg.pair, one.channel), []).append(one)
         sums = [_agreed(seen, pair[0] in self._domain.groups) for (pair, _), seen in by_flow.items()]
@@ -132,8 +144,8 @@ class History:
             (flow, way), count = counters.read_name(name), Count.unpack(packed)
             rates = (count.packet_rate, count.byte_rate) if is_fresh and count.reading >= of.reading else (0, 0)
             channel = _channel(flow.protocol, flow.flags & ~ENCRYPTED, flow.port)
-            seen = Seen(channel, way, of.node, count.packets, count.size, *rates, count.last)
-            self._sums.add((self._key_of(flow.receiver), self._key_of(flow.sender)), seen)
+            seen = _Seen(channel, way, of.node, count.packets, count.size, *rates, count.last)
+            self._seen.setdefault((self._key_of(flow.receiver), self._key_of(flow.sender)), []).append(seen)
 
     def _key_of(self, address: bytes) -> bytes:
         return self._stand_ins.get(address, address)
@@ -178,7 +190,7 @@ def _legs(rule: Rule, sender: Host, receiver: Host) -> Iterator[_Leg]:
                     yield _Leg(host, sender, (source, address), back, _may_start(back))
 
 
-def _agreed(seen: list[Seen], to_group: bool) -> list[float]:
+def _agreed(seen: list[_Seen], to_group: bool) -> list[float]:
     """One flow's packets, bytes and rates. Each end counts the same packets, and so does each member of a group."""
     views: dict[tuple[int, str], list[float]] = {}
     for one in seen:
@@ -208,6 +220,4 @@ def read(state: State, domain: Domain) -> History:
     """As it stands on the board now. `domain` may be an outline."""
     with closing(state.board()) as board:
         rows, opened = board.read(ledger.KIND), board.read(openings.KIND)
-    # Each row goes once it has been read.
-    ledgers = (ledger.decode(rows.pop(key)) for key in list(rows))
-    return History(domain, filter(None, ledgers), opened, state.now())
+    return History(domain, filter(None, map(ledger.decode, rows.values())), opened, state.now())
