@@ -21,7 +21,7 @@ from hopper.control.peer import Peer
 from hopper.control.publisher import Publisher
 from hopper.control.timekeeper import Timekeeper
 from hopper.control.wire import Wire
-from hopper.domain import Domain, abilities, describe, granting, note, transitions
+from hopper.domain import Domain, abilities, describe, note, transitions
 from hopper.domain.issuer import Issuer
 from hopper.domain.room import Needs
 from hopper.policy.stages import ENFORCE
@@ -187,12 +187,12 @@ class Server:
         """Takes up what a command has written."""
         version, fingerprint = self._store.version(), self._store.fingerprint()
         if fingerprint != self._fingerprint:
-            before, domain = self.domain, self._store.require()
+            before, domain = self.domain, self._store.reload(self.domain)
             if self._issuer.can_follow(domain):
                 self._issuer.follow(domain)
                 self._take_up(self._issuer)
             else:
-                self._take_up(Issuer(domain))
+                self._take_up(Issuer(domain, self._issuer))
             self._remember(before)
             say(f"following the state to serial {self.domain.serial}")
         self._fleet.register(self._store.installations(), self._publisher.recall)
@@ -242,10 +242,6 @@ class Server:
             return lambda: updates.expire(store, domain, max(clock, domain.judged_at))
         if due := domain.grants_due(clock):
             return lambda: grants.end(store, domain, due, clock)
-        if domain.admits_wider:
-            self._excuse_the_slow(now)
-            if not self._fleet.lagging and self._has_drained(now):
-                return self._close_wider
         if domain.rollout.moving:
             self._excuse_the_slow(now)
             # A rekey goes first, since it may be shutting someone out.
@@ -301,7 +297,7 @@ class Server:
             self._issuer.follow(new)
             self._take_up(self._issuer)
         else:
-            self._take_up(Issuer(new))
+            self._take_up(Issuer(new, self._issuer))
             self._fleet.register(installations, self._publisher.recall)
         if new.serial != old.serial:
             say(f"serial {new.serial}: {describe.epochs(new)}")
@@ -336,9 +332,6 @@ class Server:
         new = transitions.request_rekey(self.domain, "it was time")
         action = "rekey for ended grants" if self.domain.epochs[-1].lapsed else "rekey on schedule"
         return self._store.save(self.domain, new, action, [describe.epochs(new)])
-
-    def _close_wider(self) -> Domain:
-        return self._store.save(self.domain, granting.close_wider(self.domain), "grants that ended: refuse any port")
 
     def _has_heard_enough(self, now: float) -> bool:
         """All, or in the end most: the few that answer could be the very nodes that were revoked since the backup."""
