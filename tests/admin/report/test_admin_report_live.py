@@ -134,7 +134,9 @@ def test_only_a_flow_that_was_watched_for_long_enough_is_unused(operator, plant)
 
 def test_counts_refute_a_capture_that_missed_a_flow(operator, plant):
     poll(plant)
-    frame = bytes(Ether(src="02:00:00:00:00:01", dst="02:00:00:00:00:02") / IP(src="10.0.0.9", dst="10.0.0.1") / TCP(dport=22))
+    frame = bytes(
+        Ether(src="02:00:00:00:00:01", dst="02:00:00:00:00:02") / IP(src="10.0.0.9", dst="10.0.0.1") / TCP(dport=22)
+    )
     Path("c.pcap").write_bytes(capture.pcap_header() + capture.pcap_record(capture.Record(10**18, frame, len(frame))))
     flows = report(operator, "--capture c.pcap")[1]
     assert [flows[name]["unused"] for name in ("polling", "upkeep", "old")] == [False, False, True]
@@ -208,4 +210,8 @@ def test_a_grant_shows_who_why_and_until_when_and_counts_as_a_flow(applied):
 
     applied.json(f"grant --end {grant['number']}")
     data, flows = report(applied)
-    assert data["grants"][0]["ended"] and "<vendor>" not in flows and "grants" not in [one["kind"] for one in data["findings"]]
+    assert (
+        data["grants"][0]["ended"]
+        and "<vendor>" not in flows
+        and "grants" not in [one["kind"] for one in data["findings"]]
+    )

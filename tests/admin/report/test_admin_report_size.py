@@ -15,7 +15,9 @@ def chain(hosts):
     """Each host reaches other hosts onward, so that no two can share a result."""
     text = "version: 1\ndomain: d\nlegacy: [arp]\nhosts:\n"
     text += "".join(f"  h{at}: {{addresses: [10.0.{at // 250}.{at % 250 + 1}]}}\n" for at in range(hosts))
-    return text + "flows:\n" + "".join(f"  - {{from: h{at}, to: h{at + 1}, service: ping}}\n" for at in range(hosts - 1))
+    return (
+        text + "flows:\n" + "".join(f"  - {{from: h{at}, to: h{at + 1}, service: ping}}\n" for at in range(hosts - 1))
+    )
 
 
 @pytest.mark.parametrize("seed", range(30))

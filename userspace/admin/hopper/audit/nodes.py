@@ -2,14 +2,13 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from itertools import groupby
 from typing import NamedTuple
 
 from hopper.audit.model import Alarm
 from hopper.domain import Domain
 from hopper.state.reports import Reports
-from hopper.state.store import Store
-from hopper.state.survey import SILENT, UNENROLLED, UNHEARD, survey
+from hopper.state.store import Installation, Store
+from hopper.state.survey import SILENT, UNENROLLED, UNHEARD, _Surveyor
 from hopper.util import times
 
 
@@ -30,13 +29,17 @@ class Seen(NamedTuple):
 
 
 def read(opened: Store, domain: Domain, reports: Reports) -> dict[str, Seen]:
-    sent: dict[str, int] = {}
-    for one in opened.installations():
-        if (heard := reports.heard.get(one.identifier)) and heard.last_contact is not None:
-            sent[one.node] = sent.get(one.node, 0) + heard.counters.get("sent", 0)
-    raised, found = Counter(one.node for one in reports.sightings if one.alarm), {}
-    for node, group in groupby(survey(opened, domain, reports), lambda row: row.node):
-        rows = list(group)
+    """A node at a time, since all the reports and rows at once take as much memory as the domain."""
+    installed: dict[str, list[Installation]] = {node: [] for node in domain.nodes}
+    for one in sorted(opened.installations(), key=lambda one: one.spare):
+        installed.setdefault(one.node, []).append(one)
+    raised, surveyor, found = Counter(one.node for one in reports.sightings if one.alarm), _Surveyor(domain), {}
+    for node in sorted(installed):
+        own = installed.pop(node)
+        heard = reports.heard_of(one.identifier for one in own)
+        rows = [surveyor.vacancy(node)] if node in domain.nodes and all(one.spare for one in own) else []
+        rows += [surveyor.row(one, heard.get(one.identifier)) for one in own]
+        sent = [one.counters.get("sent", 0) for one in heard.values() if one.last_contact is not None]
         found[node] = Seen(
             state=", ".join(dict.fromkeys(row.state for row in rows if not row.spare)),
             is_absent=all(row.state in (SILENT, UNHEARD, UNENROLLED) for row in rows),
@@ -45,7 +48,7 @@ def read(opened: Store, domain: Domain, reports: Reports) -> dict[str, Seen]:
             problem="; ".join(dict.fromkeys(row.problem for row in rows if row.problem)),
             last_contact=max((row.last_contact for row in rows if row.last_contact is not None), default=None),
             release=rows[0].release,
-            sent=sent.get(node),
+            sent=sum(sent) if sent else None,
             passed=sum(row.passed for row in rows),
             dropped=sum(sum(row.dropped.values()) for row in rows),
             alarms=raised[node],

@@ -118,6 +118,8 @@ class Ways:
         policy, strength = self._plant.policy, self._plant.strength
         # No forwarder holds the keys of a seal.
         if not strength.seal_bits:
-            yield from (node for node, its in policy.forwarders.items() if strength.class_bits[its] == strength.tag_bits)
+            yield from (
+                node for node, its in policy.forwarders.items() if strength.class_bits[its] == strength.tag_bits
+            )
         if policy.settings.controller:
             yield policy.settings.controller.host
