@@ -16,7 +16,7 @@ class _Common(NamedTuple):
     """What all of one kind reach directly. The lists have the first few, as they are shown."""
 
     reached: set[int]
-    count: int
+    size: int
     machines: list[int]
     networks: list[int]
 
@@ -111,7 +111,7 @@ class Graph:
         """How many machines, and what it reaches beyond the others of its kind."""
         common = self._common[self._ways.kind[at]]
         more = _reached(self._ways.own.get(at, ())) - common.reached - {at}
-        return common.count - (at in common.reached and at not in self._networks) + len(more - self._networks), more
+        return common.size - (at in common.reached and at not in self._networks) + len(more - self._networks), more
 
     def _onward(self, at: int) -> int:
         return self._counts[at] - (at not in self._networks)
