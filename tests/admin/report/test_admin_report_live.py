@@ -91,6 +91,7 @@ def verdicts(data):
     return {(one["file"], one["line"], one["kind"], *one["names"]) for one in data["unused"]}
 
 
+@pytest.mark.stores("sqlite", "postgresql")
 def test_a_conduit_counts_a_packet_once_however_many_rules_grant_it(operator, plant):
     poll(plant)
     data, flows = report(operator)

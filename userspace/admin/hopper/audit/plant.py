@@ -11,13 +11,12 @@ from hopper.audit import nodes
 from hopper.audit.model import Alarm
 from hopper.audit.nodes import Seen
 from hopper.domain import Domain, strength, transitions, unchecked
-from hopper.policy import Policy, load, timed
+from hopper.policy import Policy, load, parse, timed
 from hopper.policy.model import Host, Networks, Rule
 from hopper.policy.services import Service
 from hopper.policy.stages import ENFORCE, Levels
 from hopper.state import State
 from hopper.state.survey import REVOKED
-from hopper.state.updates import stored_policy
 from hopper.util.errors import HopperError
 from hopper.util.prose import plural
 
@@ -177,15 +176,8 @@ def read(file: str | None, state: State | None) -> Plant:
             raise HopperError("nothing to report on; give a POLICY file, or --state DIR for the policy in force")
         return Plant(policy, now)
 
-    with state.transaction() as opened:
-        domain, reports = opened.outline(), state.reports()
-        seen, alarms = nodes.read(opened, domain, reports), list(nodes.alarms(reports))
-        del reports
-        if not policy:
-            # Most of a large domain is what the policy in force has too, or what only the issuing of keys needs.
-            epochs = [replace(epoch, owners={}, members={}, carriers={}) for epoch in domain.epochs]
-            domain = replace(domain, owners={}, profiles={}, readers=[], epochs=epochs)
-            policy = stored_policy(opened, domain.policy_digest, -math.inf)
+    domain, seen, alarms, source = _observe(state, is_for_stored=not policy)
+    policy = policy or parse(source, "the stored policy", -math.inf)
     if policy.domain != domain.name:
         raise HopperError(f"{file} is for domain {policy.domain!r}, and {state} holds {domain.name!r}")
     # The report works from the rules, and needs none of what they expand to.
@@ -193,3 +185,15 @@ def read(file: str | None, state: State | None) -> Plant:
     if file is None:
         domain = replace(domain, owners=policy.owners, profiles=policy.profiles)
     return Plant(policy, state.now(), domain, seen, alarms)
+
+
+def _observe(state: State, is_for_stored: bool) -> tuple[Domain, dict[str, Seen], list[Alarm], bytes]:
+    """With the stored policy's source. It keeps little, since the parser needs the memory next."""
+    with state.transaction() as opened:
+        domain, reports = opened.outline(), state.reports()
+        seen, source = nodes.read(opened, domain, reports), opened.policy(domain.policy_digest)
+    if is_for_stored:
+        # Most of a large domain is what that policy has too, or what only the issuing of keys needs.
+        epochs = [replace(epoch, owners={}, members={}, carriers={}) for epoch in domain.epochs]
+        domain = replace(domain, owners={}, profiles={}, readers=[], epochs=epochs)
+    return domain, seen, list(nodes.alarms(reports)), source
