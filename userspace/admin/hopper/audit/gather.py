@@ -22,8 +22,8 @@ def audit(plant: Plant, file: str | None, captures: Sequence[Capture], state: St
     listed, verdicts = zones.zones(plant, zone_of), unused.of_policy(plant)
     # The history is large, so it is held for no longer than this.
     history = _history(plant, state)
-    unused.add_traffic(verdicts, plant, captures, history)
     traffic = counts.of_conduits(history, plant.live.values(), zone_of) if history else counts.Uses()
+    unused.add_traffic(verdicts, plant, captures, history)
     del history
     graph, flow = Graph(plant, zone_of), partial(_flow, plant, verdicts)
     judged = [(at, one) for at in sorted(verdicts.found) for one in verdicts.found[at]]

@@ -120,7 +120,7 @@ def draw(audit: Audit) -> Picture:
         has_grant = any(audit.places.of(line).grant for line in one.lines)
         words = ["unchecked"] * bool(one.shared_delegates) + ["timed grant"] * has_grant + one.services
         traffic = figures.brief(one.traffic)
-        room = x - card_width - 70 - _width(source.heading, 12) - _width(traffic and f" · {traffic}", 12)
+        room = first_lane - card_width - 50 - _width(source.heading, 12) - _width(traffic and f" · {traffic}", 12)
         label = _label(words, room) if labelled else count
         stops.append(Stop(one, x, height, source.colour, label, source.heading, traffic))
     width = max([*lanes.values(), card_width]) + 16

@@ -15,7 +15,7 @@ from hopper.policy import Policy, load, parse, timed
 from hopper.policy.model import Host, Networks, Rule
 from hopper.policy.services import Service
 from hopper.policy.stages import ENFORCE, Levels
-from hopper.state import State
+from hopper.state import State, history
 from hopper.state.survey import REVOKED
 from hopper.util.errors import HopperError
 from hopper.util.prose import plural
@@ -177,7 +177,7 @@ def read(file: str | None, state: State | None) -> Plant:
         return Plant(policy, now)
 
     domain, seen, alarms, source = _observe(state, is_for_stored=not policy)
-    policy = policy or parse(source, "the stored policy", -math.inf)
+    policy = policy or parse(source, history.STORED, -math.inf)
     if policy.domain != domain.name:
         raise HopperError(f"{file} is for domain {policy.domain!r}, and {state} holds {domain.name!r}")
     # The report works from the rules, and needs none of what they expand to.
