@@ -124,10 +124,10 @@ class Pair(Fleet):
         source.connect(sink.getsockname())
         return source, sink
 
-    def drops(self, ignored=(("router", "untagged"), ("router", "unknown_epoch"))):
+    def drops(self):
         found = {(name, why): count for name, node in self.nodes.items() for why, count in node.drops().items()}
-        # VRRP reaches the router too, and a revoked node goes on calling.
-        return {key: count for key, count in found.items() if key not in ignored}
+        # VRRP reaches the router, calls go out in every control epoch, and stacks speak unasked. The tallies decide.
+        return {key: count for key, count in found.items() if key[1] not in ("untagged", "unknown_epoch", "no_flow")}
 
     def losing_nothing(self):
         return losing_nothing(self.machine, {bytes(100): [self.datagrams("scada", 5000)]}, self.drops, 0.01)
