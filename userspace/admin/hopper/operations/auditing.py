@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from hopper.audit import gather, page, plant, sheets, tables
 from hopper.audit.model import Audit
-from hopper.policy import sources
+from hopper.policy.files import sources
 from hopper.state import State
 from hopper.traffic.capture import Capture
 from hopper.util.errors import HopperError
