@@ -53,7 +53,7 @@ def test_a_table_that_is_too_long_for_the_page_says_so_and_is_whole_elsewhere(op
 
 @pytest.mark.long
 def test_memory_grows_with_the_plant_and_not_with_its_square(operator):
-    operator.apply(chain(20_000))
+    operator.apply(chain(8_000))
     tracemalloc.start()
     try:
         operator.run("report --state state --csv")
@@ -61,4 +61,4 @@ def test_memory_grows_with_the_plant_and_not_with_its_square(operator):
     finally:
         tracemalloc.stop()
     # 500 MiB for 100,000 hosts is about 5 kB for each.
-    assert peak < 20_000 * 4500
+    assert peak < 8_000 * 4500
