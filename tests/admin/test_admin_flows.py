@@ -221,6 +221,23 @@ def test_filters(operator, plant):
     assert operator.run("flows --service tcp/1 --zone field --state state").out == "No rule in force matches.\n"
 
 
+def test_follow_prints_a_pair_again_only_when_its_count_rises(operator, plant, monkeypatch):
+    turns = iter([0, 4, 0])
+
+    def sleep(_):
+        if (packets := next(turns, None)) is None:
+            raise KeyboardInterrupt
+        plant.send(MODBUS, "scada", "cell", packets=packets)
+        plant.wait()
+
+    monkeypatch.setattr(time, "sleep", sleep)
+    table, news = operator.run("flows --follow --zone control --service modbus --state state", 130).out.split("\n\n")
+    assert "hmi" in table
+    assert [line.split()[:7] for line in news.splitlines()[2:]] == [
+        ["line", "16", "scada", "plc", "modbus", "4", "400"]
+    ]
+
+
 def test_metrics_are_by_rule_and_parse_the_policy_once(plant, monkeypatch):
     plant.send(MODBUS, "scada", "cell", packets=5)
     plant.wait(DAY)
