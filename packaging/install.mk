@@ -62,7 +62,7 @@ install-admin: build/libblake3.so $(SCHEMA) $(MANUAL)
 	$(DATA) build/manual/hopper.bash $(TO)/share/bash-completion/completions/hopper
 	$(DATA) -t $(DESTDIR)$(ZSH_DIR) build/manual/_hopper
 	$(DATA) -t $(TO)/share/doc/hopper-admin $(DOCS)
-	$(DATA) -t $(TO)/share/doc/hopper-admin/examples $(wildcard examples/*.yaml)
+	$(DATA) -t $(TO)/share/doc/hopper-admin/examples $(wildcard examples/*.yaml) packaging/keepalived.conf
 	$(DATA) -t $(TO)/share/hopper $(SCHEMA) packaging/alerts.yml
 	$(DATA) -t $(DESTDIR)$(WIRESHARK_DIR) userspace/wireshark/hopper.lua
 

@@ -4,6 +4,7 @@ import json
 import sqlite3
 import subprocess
 import sys
+import time
 from contextlib import closing
 from pathlib import Path
 
@@ -313,3 +314,11 @@ def test_keys_that_are_derived_ahead_are_those_of_each_flow(fresh):
         flows = decode(encode(ahead.bundle(node))).epochs[0].flows
         assert {len(flow.sender) for flow in flows} == {4, 16}
         assert flows == {flow: flow_keys("aes-sha256", roots, flow) for flow in flows}
+
+
+def test_with_no_controller_a_rekey_leaves_out_a_grant_that_has_run_out(op, monkeypatch):
+    op.json("grant hmi scada tcp/22 --for 1h --reason repair")
+    real = time.time
+    monkeypatch.setattr(time, "time", lambda: real() + 7200)
+    op.json("rekey")
+    assert [{flow.port for flow in epoch.flows} for epoch in op.epochs("hmi")] == [{161}, {161}]

@@ -272,7 +272,9 @@ def test_a_controller_waits_for_its_address_only_if_it_is_told_to(native, tmp_pa
     assert node.finish(pid, signal.SIGTERM)[0] == 0
 
 
-def test_a_rekey_sends_each_epoch_once_and_all_again_to_a_node_that_may_have_changed(fleet):
+def test_a_rekey_sends_each_epoch_once_and_all_again_to_a_node_that_may_have_changed(native, tmp_path):
+    policy = POLICY.replace("laptop: {addresses: 10.0.7.7}", "outpost: {addresses: 10.0.2.2}")
+    fleet = chain(native, tmp_path, policy.replace("laptop, services: tcp/22", "outpost, services: tcp/1000-1099"))
     tap = fleet.nodes["outpost"].tap("up")
 
     def bytes_for(*command):
@@ -280,12 +282,6 @@ def test_a_rekey_sends_each_epoch_once_and_all_again_to_a_node_that_may_have_cha
         fleet.domain.run(*command, "--wait")
         return sum(len(frame) for frame in tap.receive_all() if frame[30:34] == bytes([10, 0, 2, 2]))
 
-    fleet.domain.apply(
-        POLICY.replace("laptop: {addresses: 10.0.7.7}", "outpost: {addresses: 10.0.2.2}").replace(
-            "laptop, services: tcp/22", "outpost, services: tcp/1000-1099"
-        ),
-        "--wait",
-    )
     epoch_size = len(fleet.domain.bundle("outpost"))
     assert epoch_size < bytes_for("rekey") < 2 * epoch_size
     fleet.kill(CONTROLLER)

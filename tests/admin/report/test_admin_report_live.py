@@ -126,6 +126,7 @@ def test_only_a_flow_that_was_watched_for_long_enough_is_unused(operator, plant)
         (None, 13, "idle"),
     }
     assert "No packet has used it for 31 days" in section("unused")
+    assert report(operator, "--unused 60d")[1]["upkeep"]["unused"] is None
 
     del plant.meters["admin"], plant.meters["scada"]
     plant.wait(DAY)

@@ -2,6 +2,7 @@
 
 import base64
 import getpass
+import re
 import socket
 import time
 from contextlib import closing
@@ -10,8 +11,9 @@ from pathlib import Path
 import pytest
 
 from hopper.state import state_at
-from hopper.state.postgres.session import LEADING
-from hopper.state.store import UnavailableError
+from hopper.state.postgres.session import LEADING, Address, Session
+from hopper.state.store import StateError, UnavailableError
+from hopper.util import clock
 from lab.machine import wait_until
 from support.offline_controller import running
 
@@ -88,7 +90,6 @@ def test_every_row_that_is_changed_or_taken_from_before_is_noticed(op, monkeypat
         ("DELETE FROM hopper_log WHERE number = 2", "log"),
         ("DELETE FROM hopper_head", "apply p.yaml"),
         ("DROP TABLE hopper_parts", "keys"),
-        ("INSERT INTO hopper_board VALUES ('heard', 1, 'made up')", "status"),
     ],
 )
 def test_commands_notice_what_they_read(op, statement, command):
@@ -97,11 +98,29 @@ def test_commands_notice_what_they_read(op, statement, command):
     assert "tampered with" in op.run(f"{command} --state state", 1).err
 
 
+def test_changed_reports_are_noticed_and_stop_nothing(op, monkeypatch):
+    ask(op, "INSERT INTO hopper_board VALUES ('heard', 1, 'made up'), ('facts', 1, 'made up')")
+    assert "tampered with" in op.run("revoke scada --state state").err
+    with running(monkeypatch) as controller:
+        controller.rounds(1, ["plc"])
+    op.capsys.readouterr()
+    assert not op.run("status --state state").err
+
+
+def test_a_transaction_that_another_threads_query_has_spoilt_is_not_taken_for_committed(op):
+    with closing(Session(Address(op.server.url(op.database)))) as session:
+        session.run("BEGIN")
+        with pytest.raises(StateError):
+            session.run("SELECT 1 / 0")
+        with pytest.raises(UnavailableError, match="rolled back"):
+            session.run("COMMIT")
+
+
 def test_a_dump_that_is_loaded_again_is_noticed_and_revives_nothing(op):
     dump = op.server.dump(op.database)
     op.json("revoke scada")
     op.server.load(op.database, dump)
-    assert "was rolled back (it is at serial 1, and this machine has seen" in op.run("keys --state state", 1).err
+    assert "was rolled back (it is at serial 1, and was seen at 2)" in op.run("keys --state state", 1).err
     assert "issues nothing" in op.run("bundle scada -o out --state state", 1).err
     assert op.json("status")["waiting_for"] and op.json("log")["entries"][-1]["action"] == "notice a rollback"
     assert op.json("restore --finish")["serial"] > 1000
@@ -120,6 +139,43 @@ def test_another_history_of_the_same_length_is_noticed(op, state_key):
     assert "was rolled back" in op.run("status --state state", 1).err
     op.json("restore --finish")
     assert state_at("state").read().revoked_nodes == ["scada"]
+
+
+@pytest.mark.parametrize("way", ["move", "restore"])
+def test_a_dump_from_before_the_domain_left_and_came_back_revives_nothing(op, way):
+    dump = op.server.dump(op.database)
+    if way == "move":
+        op.json("move --to away")
+        op.run("move --state away --to state")
+    else:
+        Path("phrase").write_text("correct horse battery")
+        op.json("backup -o backup --passphrase-file phrase")
+        ask(op, "DROP TABLE hopper_head, hopper_parts, hopper_log, hopper_board")
+        op.json("restore backup --passphrase-file phrase --finish")
+    op.json("revoke scada")
+    op.server.load(op.database, dump)
+    for _ in range(2):
+        assert re.search("rolled back|issues nothing", op.run("bundle scada -o out --state state", 1).err)
+
+
+def test_a_dump_does_not_bring_back_a_domain_that_has_moved(op):
+    dump = op.server.dump(op.database)
+    op.json("move --to away")
+    op.server.load(op.database, dump)
+    for _ in range(2):
+        assert "before its domain was moved away" in op.run("bundle scada -o out --state state", 1).err
+
+
+def test_a_command_on_a_machine_with_a_wrong_clock_goes_by_the_servers(op, monkeypatch):
+    with running(monkeypatch):
+        pass
+    first, real = op.json("grant plc scada tcp/22 --for 1h --reason repair")["grant"], time.time
+    monkeypatch.setattr(clock, "_this_boot", lambda: "another machine's")
+    monkeypatch.setattr(time, "time", lambda: real() + 7200)
+    Path("p.yaml").write_text(f"# a comment\n{POLICY}")
+    assert "ahead of the database server's" in op.run("apply p.yaml --state state").err
+    second = op.json("grant plc scada tcp/23 --for 10m --reason repair")["grant"]
+    assert op.json("status")["grants"] == [first, second] and second["expires"] < first["expires"]
 
 
 @pytest.mark.parametrize("form", ["{}\r\n", "\ufeff{}", "  {}\n\n"])
@@ -148,6 +204,9 @@ def test_each_fault_of_the_url_is_named_and_shows_no_password(op, tmp_path):
         (f"postgresql://hopper:hunter2/x@{nowhere}/plant", "cannot be read"),
         (f"postgresql://hopper:hunter2%zz@{nowhere}/plant", "cannot be read"),
         (f"mysql://hopper:hunter2@{nowhere}/plant", "give a directory, or a postgresql:// URL"),
+        ("password=hunter2", "is no URL"),
+        (f"postgresql:/hopper:hunter2@{nowhere}/plant", "is no URL"),
+        (f"jdbc:postgresql://{nowhere}/plant?password=hunter2", "is no URL"),
         (op.server.url(op.server.create()), "no domain here"),
     ):
         error = op.run(f"status --state {place}", 1).err

@@ -77,6 +77,8 @@ def test_a_move_that_is_cut_short_leaves_at_most_one_place_and_goes_on(operator,
         patch.setattr(owner, step, power_cut)
         operator.run(f"move --state state --to {url}", 130)
     assert "was cut short" in operator.run(f"keys --state {url}", 1).err
+    operator.run("apply policy.yaml --state another")
+    assert "was cut short" in operator.run(f"move --state another --to {url}", 1).err
     operator.run("keys --state state", 0 if usable else 1)
     operator.run(f"move --state state --to {url}")
     assert contents(url) == before

@@ -99,6 +99,14 @@ def test_a_new_description_is_an_edition_of_the_serial_that_a_stale_file_cannot_
     assert operator.apply(STALE, f"--if-serial {operator.json('policy')['if_serial']}")["if_serial"] == "2"
 
 
+def test_an_edition_whose_new_line_is_elsewhere_too_is_not_undone(operator):
+    hosts = "version: 1\ndomain: plant\nhosts:\n"
+    hosts += "".join(f"  h{at}:\n    owner: maria\n    addresses: 10.0.0.{at}\n" for at in (1, 2))
+    operator.apply(stale := hosts.replace("    owner: maria\n", "", 1))
+    operator.apply(hosts)
+    assert "+ owner: maria" in refusal(operator, stale + "mtu: 1400\n", "--if-serial 1")
+
+
 def test_the_oldest_policies_make_room(operator, monkeypatch):
     monkeypatch.setattr(history, "MAX_REVISIONS", 3)
     for mtu in range(1401, 1406):

@@ -8,7 +8,7 @@ from hopper.audit.model import Alarm
 from hopper.domain import Domain
 from hopper.state.reports import Reports
 from hopper.state.store import Installation, Store
-from hopper.state.survey import SILENT, UNENROLLED, UNHEARD, _Surveyor
+from hopper.state.survey import SILENT, UNENROLLED, UNHEARD, Surveyor
 from hopper.util import times
 
 
@@ -33,7 +33,7 @@ def read(opened: Store, domain: Domain, reports: Reports) -> dict[str, Seen]:
     installed: dict[str, list[Installation]] = {node: [] for node in domain.nodes}
     for one in sorted(opened.installations(), key=lambda one: one.spare):
         installed.setdefault(one.node, []).append(one)
-    raised, surveyor, found = Counter(one.node for one in reports.sightings if one.alarm), _Surveyor(domain), {}
+    raised, surveyor, found = Counter(one.node for one in reports.sightings if one.alarm), Surveyor(domain), {}
     for node in sorted(installed):
         own = installed.pop(node)
         heard = reports.heard_of(one.identifier for one in own)

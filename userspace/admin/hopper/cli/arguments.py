@@ -201,6 +201,7 @@ COMMANDS: dict[str, tuple[str, str, list[Option]]] = {
                 dest="captures",
                 help="list the flows that this capture never uses; may be repeated",
             ),
+            _option("--unused", metavar="TIME", type=_duration, help="call a flow unused after so long idle (30d)"),
             _flag("--csv", "write CSV files into the directory of -o; a name that ends in .csv gets one file"),
             *(_SOME_STATE, _JSON, _output("the file to write or replace (report.html)")),
         ],

@@ -43,14 +43,17 @@ class Duty:
             def health() -> Health:
                 return Health(self._name, seat.leads, seat.leads or bool(self._server), not seat.trouble)
 
+            if seat.is_shared and metrics == "off":
+                say("warning: with --metrics off, keepalived has no health check to ask", syslog.LOG_WARNING)
             with serving(self._state, metrics, say, health):
                 while not self._stopping:
                     self._take_turn(seat)
 
     def _take_turn(self, seat: Seat) -> None:
+        is_patient = seat.is_shared or self._waits_for_address
         if not (state := seat.take()):
             self._wait(f"standing by: {seat.trouble or 'another controller leads, or has the address'}")
-        elif (seat.is_shared or self._waits_for_address) and not self._has_address():
+        elif is_patient and not self._has_address():
             self._wait(
                 f"waiting for this machine to have the address {' and '.join(map(address_text, self._addresses))}"
             )
@@ -58,6 +61,11 @@ class Duty:
         else:
             try:
                 self._serve(state, seat)
+            except wire.NoAddressError:
+                # It has gone, or the policy has changed it, since we looked.
+                if not is_patient:
+                    raise
+                self._read_addresses()
             except UnavailableError as error:
                 self._wait(str(error), _RETRY_SECONDS, syslog.LOG_ERR)
 

@@ -44,6 +44,10 @@ _SO_SNDBUFFORCE, _SO_RCVBUFFORCE = 32, 33
 _IP_MTU_DISCOVER, _IPV6_MTU_DISCOVER, _NEVER_FRAGMENT = 10, 23, 2
 
 
+class NoAddressError(HopperError):
+    """This machine lacks the controller's address."""
+
+
 class Sender(NamedTuple):
     """Where a datagram came from, and where its answer goes. `epoch` is the number on the wire."""
 
@@ -205,7 +209,8 @@ def _open(address: bytes) -> socket.socket:
     except OSError as error:
         one.close()
         advice = "run the controller on the host that the policy names, with each of its address families set up"
-        raise HopperError(f"cannot listen on {text}: {error.strerror}; {advice}") from None
+        kind = NoAddressError if error.errno == errno.EADDRNOTAVAIL else HopperError
+        raise kind(f"cannot listen on {text}: {error.strerror}; {advice}") from None
     if family == socket.AF_INET:
         one.setsockopt(socket.IPPROTO_IP, _IP_MTU_DISCOVER, _NEVER_FRAGMENT)
     else:

@@ -1,6 +1,8 @@
 """Hands out the policy in force or an earlier one, and finds who has changed it since a serial."""
 
 import os
+from collections import Counter
+from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
@@ -100,8 +102,12 @@ def require_unchanged(state: Store, domain: Domain | None, since: Serial, source
         return
     # Whoever gives a serial with no edition may well have read a later edition. Their file tells.
     if since.edition is None and later[-1].serial == since.number:
-        before, after, own = map(_lines, (history.text(state, domain, base), present, source))
-        if after.keys() - before.keys() <= own.keys() and own.keys().isdisjoint(before.keys() - after.keys()):
+        # Pairs of neighbouring lines, since one such as `owner: maria` may be in many places.
+        texts = history.text(state, domain, base), present, source
+        before, after, own = (Counter(pairwise(["", *_lines(text), ""])) for text in texts)
+        if all(own[pair] >= after[pair] for pair in after - before) and all(
+            own[pair] <= after[pair] for pair in before - after
+        ):
             return
     lines = [f"the policy has changed since serial {since}:"]
     lines += [f"  {len(later) - _REVISIONS_SHOWN:,} changes, and then:"] * (len(later) > _REVISIONS_SHOWN)
@@ -114,23 +120,21 @@ def require_unchanged(state: Store, domain: Domain | None, since: Serial, source
 def _differences(state: Store, domain: Domain, earlier: Revision, later: Revision) -> list[str]:
     """For a change that the nodes never saw, such as one of a description."""
     try:
-        before, after = (_lines(history.text(state, domain, one)) for one in (earlier, later))
+        before, after = (Counter(_lines(history.text(state, domain, one))) for one in (earlier, later))
     except HopperError as error:
         return [str(error)]
-    found = [f"- {line}" for line in before if line not in after] + [
-        f"+ {line}" for line in after if line not in before
-    ]
+    found = [f"- {line}" for line in before - after] + [f"+ {line}" for line in after - before]
     more = [f"and {len(found) - _LINES_SHOWN:,} more lines"] * (len(found) > _LINES_SHOWN)
     return found[:_LINES_SHOWN] + more or ["only its layout or order"]
 
 
-def _lines(source: bytes) -> dict[str, None]:
-    return {
-        f"{name}: " * bool(name) + line.strip(): None
+def _lines(source: bytes) -> list[str]:
+    return [
+        f"{name}: " * bool(name) + line.strip()
         for name, data in sources.unpack(source)
         for line in text_of(data).splitlines()
         if line.strip()
-    }
+    ]
 
 
 def text_of(data: bytes) -> str:

@@ -5,7 +5,7 @@ from pathlib import Path
 from hopper.bundle import encode
 from hopper.domain import LEARN, Domain, describe, transitions
 from hopper.domain.issuer import Issuer
-from hopper.state import State
+from hopper.state import State, grants
 from hopper.util import files
 from hopper.util.errors import HopperError
 
@@ -23,6 +23,9 @@ def start_or_step_rekey(state: State, control: bool, step: bool) -> tuple[Domain
     with state.transaction(write=True) as opened:
         old = opened.require()
         old.require_caught_up()
+        # With no controller nobody else ends them, and the next epoch would have their keys.
+        if not old.settings.controller and (due := old.grants_due(now := state.policy_time(old))):
+            old = grants.end(opened, old, due, now)
         if control:
             old.require_controller()
         has_next_step = old.step or old.rekey_is_due or old.control.due or old.control.rotating

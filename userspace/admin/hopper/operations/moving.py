@@ -30,12 +30,12 @@ def _hand_over(source: State, target: State) -> Passage:
     # Before the source is locked, since the two may be one place under two names.
     if target.exists():
         with target.transaction() as new:
-            _require_room(new, target)
+            _require_room(new, source, target)
     left = Passage(True, target.absolute, secrets.token_hex(16))
     with source.transaction(write=True) as old:
         domain = old.outline()
         with target.transaction(write=True, create=True) as new:
-            _require_room(new, target)
+            _require_room(new, source, target)
             new.copy_from(old)
             new.replace_log(list(old.log()))
             new.put_document(passage.DOCUMENT, Passage(False, source.absolute, left.token).encode())
@@ -45,8 +45,11 @@ def _hand_over(source: State, target: State) -> Passage:
     return left
 
 
-def _require_room(new: Store, target: State) -> None:
-    if not new.passage() and (domain := new.load("")):
+def _require_room(new: Store, source: State, target: State) -> None:
+    """What another move has left half done may be the only copy of its domain."""
+    if (mark := new.passage()) and (mark.has_left or mark.other == source.absolute):
+        return
+    if domain := new.load(""):
         raise HopperError(f"{target}: holds the domain {domain.name!r} already; give --to an empty place")
 
 

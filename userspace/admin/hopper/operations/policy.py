@@ -132,7 +132,7 @@ def _trial_of(old: Domain | None, seconds: float | None, now: float) -> Trial | 
         # Nodes could go back to before a revocation, and its rekey would wait for the trial.
         raise HopperError("a rekey is under way; try the policy out when 'hopper status --wait' has returned")
     trial = old.trial or Trial(0, old.policy_digest, old.rollout, old.meaning, previous_is_newer=old.policy_is_newer)
-    return replace(trial, deadline=now + seconds, began=Reading.take(), seconds=seconds)
+    return replace(trial, deadline=now + seconds, began=replace(Reading.take(), wall=now), seconds=seconds)
 
 
 def _check_room(old: Domain | None, new: Domain, in_bpf: Collection[str], ignored: Collection[str]) -> list[Overflow]:

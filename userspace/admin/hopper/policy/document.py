@@ -113,7 +113,7 @@ class _Composer:
         self._next_event = _LOADER(text).get_event
         self._log, self._first_line = log, start + 1
         self._anchors: dict[str, tuple[Node, int]] = {}
-        self._values = log.values
+        self._values, self._line = log.values, 0
 
     def documents(self) -> list[Node]:
         found = []
@@ -124,7 +124,10 @@ class _Composer:
         return found
 
     def _node(self, event: Any, depth: int) -> Node:
-        line = event.start_mark.line + self._first_line
+        # The values of one line share one number, which is a fifth of a large tree.
+        if (line := event.start_mark.line + self._first_line) != self._line:
+            self._line = line
+        line = self._line
         if isinstance(event, yaml.AliasEvent):
             return self._alias(str(event.anchor), line)
         if event.tag and not event.tag.startswith("tag:yaml.org,2002:"):

@@ -1,6 +1,7 @@
 """How each host, forwarder and delegate is connected, gathered from the sections that name it."""
 
 from collections.abc import Collection
+from typing import Any
 
 from hopper.policy.model import Controller, Delegate, Forwarder, Host, Profile, Rule, SiteLink
 from hopper.policy.problems import Log, Problem, quote
@@ -33,6 +34,8 @@ def profiles(
     owners = {address: host.name for host in hosts.values() for address in host.addresses}
     sizes = {len(address) for address in controller.addresses} if controller else set()
     found, admitting = {}, admitting_unmanaged(hosts, rules, forwarders)
+    # Empty lists of their own would be most of a plant's profiles.
+    none: list[Any] = []
     for name in {**hosts, **forwarders, **delegates}:
         host, forwarder, delegate = hosts.get(name), forwarders.get(name), delegates.get(name)
         if host and not host.is_node:
@@ -66,13 +69,16 @@ def profiles(
             found[name] = Profile(
                 source=source,
                 mac=host.mac if host else None,
-                interfaces=forwarder.interfaces if forwarder else [],
-                attachments=forwarder.attachments if forwarder else [],
-                inside=delegate.inside if delegate else [],
+                interfaces=forwarder.interfaces if forwarder else none,
+                attachments=forwarder.attachments if forwarder else none,
+                via=none,
+                inside=delegate.inside if delegate else none,
                 outside=delegate.outside if delegate else None,
-                routers=list(host.routers) if host else [],
+                routers=list(host.routers) if host and host.routers else none,
                 limits_replays=bool(forwarder and forwarder.limits_replays),
-                protected=list(host.interfaces) if host else [],
+                protected=list(host.interfaces) if host and host.interfaces else none,
+                prefixes=none,
+                shared_by=none,
                 admits_unmanaged=name in admitting,
                 isolates=bool(delegate and delegate.isolates),
             )

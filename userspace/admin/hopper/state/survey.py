@@ -55,7 +55,7 @@ class Row:
 
 
 def survey(opened: Store, domain: Domain, reports: Reports) -> list[Row]:
-    installations, heard, surveyor = opened.installations(), reports.heard, _Surveyor(domain)
+    installations, heard, surveyor = opened.installations(), reports.heard, Surveyor(domain)
     rows = [surveyor.row(one, heard.get(one.identifier)) for one in installations]
     rows += map(surveyor.vacancy, domain.nodes.keys() - {one.node for one in installations if not one.spare})
     return sorted(rows, key=attrgetter("node", "spare", "installation"))
@@ -66,7 +66,7 @@ class Regulars(Mapping[str, Row]):
 
     def __init__(self, opened: Store, domain: Domain, reports: Reports) -> None:
         self._opened, self._nodes, self._reports = opened, domain.nodes, reports
-        self._row, self._surveyor = cache(self._work_out), _Surveyor(domain)
+        self._row, self._surveyor = cache(self._work_out), Surveyor(domain)
 
     def __getitem__(self, node: str) -> Row:
         if not (row := self._row(node)):
@@ -86,7 +86,7 @@ class Regulars(Mapping[str, Row]):
         return self._surveyor.row(one, self._reports.heard_of([one.identifier]).get(one.identifier))
 
 
-class _Surveyor:
+class Surveyor:
     """Rows are many, so it works out once what they share."""
 
     def __init__(self, domain: Domain) -> None:

@@ -4,6 +4,7 @@ import socket
 import time
 from dataclasses import dataclass
 from functools import cache
+from hashlib import sha256
 from pathlib import Path
 
 # A smaller step is NTP's everyday work.
@@ -16,8 +17,18 @@ BEHIND_SECONDS = 60
 
 @cache
 def _this_boot() -> str:
+    return _read("/proc/sys/kernel/random/boot_id")
+
+
+@cache
+def _this_machine() -> str:
+    """Clones often differ in only one of the two. The machine's identifier is not for others to see."""
+    return sha256(f"hopper {socket.gethostname()} {_read('/etc/machine-id')}".encode()).hexdigest()[:16]
+
+
+def _read(path: str) -> str:
     try:
-        return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+        return Path(path).read_text().strip()
     except OSError:
         return ""
 
@@ -37,7 +48,7 @@ class Reading:
 
     @staticmethod
     def take() -> "Reading":
-        return Reading(_this_boot(), _uptime(), time.time(), socket.gethostname())
+        return Reading(_this_boot(), _uptime(), time.time(), _this_machine())
 
     @property
     def is_of_this_boot(self) -> bool:
@@ -47,7 +58,7 @@ class Reading:
         """Otherwise only the time of day can tell. On the same machine, at least the present boot has passed."""
         if self.is_of_this_boot:
             return _uptime() - self.uptime
-        has_rebooted = self.boot and self.machine in ("", socket.gethostname())
+        has_rebooted = self.boot and self.machine in ("", _this_machine())
         return max(time.time() - self.wall, _uptime() if has_rebooted else 0)
 
     def step_to(self, later: "Reading") -> float:

@@ -1,7 +1,7 @@
 """The board of a database. A kind is a run of sealed batches: all its rows, and then what has changed since."""
 
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+import sys
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 
 import msgpack
@@ -9,8 +9,7 @@ import msgpack
 from hopper.state.board import Board, Rows
 from hopper.state.postgres.key import Cipher, StateKey
 from hopper.state.postgres.parts import has_tables, read_identifier
-from hopper.state.postgres.session import Session
-from hopper.state.store import StateError
+from hopper.state.postgres.session import Session, tampered
 
 _MOST_BATCHES = 200
 
@@ -51,19 +50,17 @@ class DatabaseBoard(Board):
     def read(self, kind: str) -> dict[bytes, bytes]:
         if not has_tables(self._session):
             return {}
-        with self._checked():
-            return self._read(self._cipher(), kind).rows
+        return self._read(self._cipher(), kind).rows
 
     def write(self, changes: Mapping[str, Rows]) -> None:
         self._session.run("BEGIN")
         try:
             # No key depends on it, and the controller has better things to do than wait for a disk.
             self._session.run("SET LOCAL synchronous_commit = off")
-            with self._checked():
-                cipher = self._cipher()
-                for kind, rows in changes.items():
-                    if batch := dict(rows):
-                        self._write(cipher, kind, batch)
+            cipher = self._cipher()
+            for kind, rows in changes.items():
+                if batch := dict(rows):
+                    self._write(cipher, kind, batch)
             self._session.run("COMMIT")
         except BaseException:
             self._runs.clear()
@@ -85,27 +82,30 @@ class DatabaseBoard(Board):
         self._session.run("INSERT INTO hopper_board VALUES (%s, %s, %s)", kind, run.last, sealed)
 
     def _read(self, cipher: Cipher, kind: str) -> _Run:
-        run = _Run()
+        """Damage here costs no key, so it must not stop a revocation or a controller."""
         query = "SELECT number, sealed FROM hopper_board WHERE kind = %s ORDER BY number"
-        for number, sealed in self._session.run(query, kind):
-            first, batch = msgpack.unpackb(cipher.open(f"batch {number} of {kind}", sealed))
-            if not run.first and first == number:
-                run = _Run(batch, first, number)
-            elif (first, number) == (run.first, run.last + 1):
-                run.add(batch)
-            else:
-                raise ValueError(f"a batch of {kind} is missing")
-        return run
+        try:
+            return _replay(cipher, kind, self._session.run(query, kind))
+        except ValueError as error:
+            cause = f"the nodes' reports are damaged or were tampered with ({error})"
+            print(f"warning: {self._session.address}: {cause}; going on without them", file=sys.stderr)
+            return _Run()
 
     def _cipher(self) -> Cipher:
-        return self._key().cipher(read_identifier(self._session, self._key()))
-
-    @contextmanager
-    def _checked(self) -> Iterator[None]:
         try:
-            yield
+            return self._key().cipher(read_identifier(self._session, self._key()))
         except ValueError as error:
-            raise StateError(
-                f"{self._session.address}: the nodes' reports are damaged or were tampered with ({error}); they hold "
-                "no key, so 'DELETE FROM hopper_board' in the database mends this, and forgets the flows' history"
-            ) from None
+            raise tampered(self._session.address, error) from None
+
+
+def _replay(cipher: Cipher, kind: str, batches: Iterable[tuple[int, bytes]]) -> _Run:
+    run = _Run()
+    for number, sealed in batches:
+        first, batch = msgpack.unpackb(cipher.open(f"batch {number} of {kind}", sealed))
+        if not run.first and first == number:
+            run = _Run(batch, first, number)
+        elif (first, number) == (run.first, run.last + 1):
+            run.add(batch)
+        else:
+            raise ValueError(f"a batch of {kind} is missing")
+    return run

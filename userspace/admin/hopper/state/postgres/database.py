@@ -11,7 +11,7 @@ from hopper.domain import note
 from hopper.state import backup, recovery
 from hopper.state.board import Board
 from hopper.state.place import State
-from hopper.state.postgres import election, key
+from hopper.state.postgres import election, key, witness
 from hopper.state.postgres.board import DatabaseBoard
 from hopper.state.postgres.election import Election
 from hopper.state.postgres.parts import has_tables
@@ -20,6 +20,8 @@ from hopper.state.postgres.store import DatabaseStore
 from hopper.state.seat import Seat
 from hopper.state.sqlite.store import FileStore
 from hopper.state.store import StateError, Store, UnavailableError, no_domain
+from hopper.util import times
+from hopper.util.clock import BEHIND_SECONDS
 
 
 class Database(State):
@@ -29,6 +31,7 @@ class Database(State):
 
     def __init__(self, address: Address, leader: Session | None = None) -> None:
         self._address, self._leader, self._key = address, leader, cache(key.StateKey)
+        self._has_warned = False
 
     def __str__(self) -> str:
         return str(self._address)
@@ -59,6 +62,21 @@ class Database(State):
     def claim(self, has_address: Callable[[], bool]) -> Seat:
         return _Seat(self._address, has_address)
 
+    def now(self) -> float:
+        """Commands come from any machine, so a clock that both the controller and the server gainsay is not used."""
+        clock, own = self.reports(nodes=False).clock, time.time()
+        if not clock or clock.believed.is_of_this_boot or abs(clock.believed.wall - own) <= BEHIND_SECONDS:
+            return clock.believed.now() if clock else own
+        with closing(Session(self._address)) as session:
+            ((servers,),) = session.run("SELECT extract(epoch FROM clock_timestamp())::float8")
+        if abs(servers - own) <= BEHIND_SECONDS:
+            return own
+        if not self._has_warned:
+            off = f"{times.describe_duration(abs(own - servers))} {'ahead of' if own > servers else 'behind'}"
+            print(f"warning: this machine's clock is {off} the database server's, so that one is used", file=sys.stderr)
+        self._has_warned = True
+        return float(servers)
+
     def has_leader(self) -> bool:
         with closing(Session(self._address)) as session:
             return has_tables(session) and election.has_leader(session)
@@ -78,21 +96,28 @@ class Database(State):
     def _notice_rollback(self, store: DatabaseStore) -> None:
         """Such a state catches up as a restored one does, beginning with the last note that this machine has seen."""
         with store.transaction():
-            if not store.lost:
+            if not (store.lost or store.elsewhere):
                 return
         with store.transaction(write=True):
-            if not (lost := store.lost):
+            if not (seen := store.elsewhere or store.lost):
                 return
+            if store.lost and store.lost.has_left:
+                raise StateError(
+                    f"{self}: the database was rolled back to before its domain was moved away; use the new place, "
+                    f"or if that is lost, delete {witness.path(self._key())} and expect to catch up"
+                )
             old = new = store.require()
-            found, serial = note.read(old, lost.note), old.serial
-            what = f"it is at serial {serial}, and this machine has seen it go further, to {found and found.serial}"
-            if found and recovery.is_news(old, found):
+            was_catching_up, what = bool(old.recovery), f"it is at serial {old.serial}, and was seen at {seen.serial}"
+            if (found := note.read(old, bytes.fromhex(seen.note))) and recovery.is_news(old, found):
                 old = old if old.recovery else recovery.settle_trial(store, old, found, time.time())
                 new = recovery.absorb(store, recovery.resume(old, found), found)
-            store.save(old, new, "notice a rollback", [what])
+            elif not store.lost:
+                return
+            store.save(old, new, "catch up" if was_catching_up else "notice a rollback", [what])
             store.lost = None
-        outcome = "it issues nothing until it has caught up" if new.recovery else "no key depends on what is lost"
-        raise UnavailableError(f"{self}: the database was rolled back ({what}); {outcome}; see 'hopper status'")
+        if not was_catching_up:
+            outcome = "it issues nothing until it has caught up" if new.recovery else "no key depends on what is lost"
+            raise UnavailableError(f"{self}: the database was rolled back ({what}); {outcome}; see 'hopper status'")
 
 
 class _Seat(Seat):

@@ -23,6 +23,8 @@ _SETTINGS = {
 _PATIENCE_SECONDS = 10
 # How long keepalived may take to bring the address to a new leader.
 _ADDRESS_SECONDS = 4
+# When the server is back, the controller that has the address gets this long to say so.
+_HEAD_START_SECONDS = 1
 
 _HOLDERS = (
     "SELECT pid FROM pg_locks WHERE locktype = 'advisory' AND granted AND classid = %s::oid AND objsubid = 2"
@@ -52,8 +54,8 @@ class Election:
         self.stands_by = False
         self.trouble: str | None = None
         self._session: Session | None = None
-        self._shows_address = False
-        self._answered = self._had_address = self._was_first = time.monotonic()
+        self._shows_address, self._process = False, 0
+        self._connected = self._answered = self._had_address = self._was_first = time.monotonic()
         self._ending = threading.Event()
         threading.Thread(target=self._stand, daemon=True).start()
 
@@ -86,7 +88,9 @@ class Election:
         self._leave()
 
     def _beat(self) -> None:
-        session = self._session = self._session or Session(self._address, _SETTINGS, _PATIENCE_SECONDS)
+        if not (session := self._session):
+            session = self._session = Session(self._address, _SETTINGS, _PATIENCE_SECONDS)
+            self._connected = time.monotonic()
         if (has_address := self._has_address()) != self._shows_address:
             action = "pg_advisory_lock_shared" if has_address else "pg_advisory_unlock_shared"
             session.run(f"SELECT {action}(%s, {DOMAIN})", HOLDING_THE_ADDRESS)
@@ -101,8 +105,11 @@ class Election:
             # Another role's session is not ours to end.
             with suppress(StateError):
                 session.run(_END_SILENT_LEADER, LEADING)
-            is_won = is_first and session.run(f"SELECT pg_try_advisory_lock(%s, {DOMAIN})", LEADING)[0][0]
-            self.won, self.stands_by = session if is_won else None, not is_won
+            is_first &= has_address or time.monotonic() - self._connected > _HEAD_START_SECONDS
+            if is_first and session.run(f"SELECT pg_try_advisory_lock(%s, {DOMAIN})", LEADING)[0][0]:
+                self.won, self._process = session, session.process
+            # Our own last session may still have the lock, if the server has stalled.
+            self.stands_by = not self.won and (self._process,) not in session.run(_HOLDERS, LEADING)
         elif time.monotonic() - self._was_first > _ADDRESS_SECONDS:
             self._leave()
 

@@ -75,6 +75,7 @@ class Session:
             if not isinstance(error, psycopg.OperationalError) or any(words in cause for words in _REFUSALS):
                 raise StateError(f"{address}: {cause}; check the URL, the password and the server's set-up") from None
             raise UnavailableError(f"{address}: the database cannot be reached ({cause})") from None
+        self.process = self._connection.info.backend_pid
         self._socket = socket.fromfd(self._connection.fileno(), socket.AF_UNIX, socket.SOCK_STREAM)
         try:
             if (version := self._connection.info.server_version // 10000) < _OLDEST_SERVER:
@@ -103,6 +104,9 @@ class Session:
             raise UnavailableError(f"{self.address}: the database does not answer")
         try:
             cursor = self._connection.execute(query.encode(), parameters or None, binary=bool(parameters))
+            # Another thread's query may have failed inside the transaction, which no error tells of here.
+            if query == "COMMIT" and cursor.statusmessage != query:
+                raise errors.InFailedSqlTransaction("the transaction was rolled back")
             return cursor.fetchall() if cursor.description else ()
         except psycopg.Error as error:
             raise self._translated(error) from None
@@ -125,7 +129,7 @@ class Session:
             return BusyError(f"{self.address}: another command is using it; try again when that has finished")
         if not self.is_open:
             return UnavailableError(f"{self.address}: the database cannot be reached ({cause})")
-        if isinstance(error, psycopg.OperationalError | errors.ReadOnlySqlTransaction):
+        if isinstance(error, psycopg.OperationalError | errors.ReadOnlySqlTransaction | errors.InFailedSqlTransaction):
             return UnavailableError(f"{self.address}: {cause}; see the server's log")
         if isinstance(error, errors.InsufficientPrivilege | errors.InvalidSchemaName):
             return StateError(f"{self.address}: {cause}; connect as the role that owns the database")

@@ -6,6 +6,7 @@ from contextlib import closing, contextmanager
 from hashlib import sha256
 from typing import Any
 
+from hopper.domain import Domain
 from hopper.policy.channels import Grants, Pair
 from hopper.state import records
 from hopper.state.postgres import grants, witness
@@ -25,7 +26,10 @@ _NODE, _NUMBER, _SPARE, _GENERATION, _KEY, _ABILITIES = range(6)
 
 
 class DatabaseStore(Store):
-    """`lost` is what this machine has seen of the database, if the last transaction found that undone."""
+    """`lost` is what this machine has seen of the database, if the last transaction found that undone.
+
+    `elsewhere` is a later state of the same domain, which it has seen before or after a move or a restore.
+    """
 
     def __init__(self, session: Session, key: StateKey, owns_session: bool = True) -> None:
         super().__init__(str(session.address))
@@ -33,6 +37,7 @@ class DatabaseStore(Store):
         self._held: Parts | None = None
         self._own_head, self._version = b"", 0
         self.lost: Seen | None = None
+        self.elsewhere: Seen | None = None
 
     def close(self) -> None:
         if self._owns_session:
@@ -52,10 +57,8 @@ class DatabaseStore(Store):
             self._begin(seen)
             yield self
             self._commit(write)
-            if (parts := self._held) and not self.lost and "note" in parts.facts:
-                now = Seen(self._log.end, parts.facts["note"])
-                if seen.get(parts.identifier) != now:
-                    witness.write(self._key, parts.identifier, now)
+            if (now := self._seen()) and not self.lost and seen.get(self._parts.identifier.hex()) != now:
+                witness.write(self._key, self._parts.identifier.hex(), now)
         except BaseException:
             self._session.roll_back()
             raise
@@ -146,14 +149,22 @@ class DatabaseStore(Store):
     def _log(self) -> Log:
         return Log(self._session, self._parts)
 
-    def _begin(self, seen: dict[bytes, Seen]) -> None:
-        self._empty, self.lost = not has_tables(self._session), None
+    def _seen(self) -> Seen | None:
+        if not self._held or "note" not in (facts := self._held.facts):
+            return None
+        return Seen(self._log.end, facts["domain"], facts["serial"], facts["note"], not self._held.names("records/"))
+
+    def _begin(self, seen: dict[str, Seen]) -> None:
+        self._empty, self.lost, self.elsewhere = not has_tables(self._session), None, None
         if self._empty:
             return
         with self._checked():
             parts = self._held = Parts.read(self._session, self._key)
-            if (before := seen.get(parts.identifier)) and not self._log.has(before.mark):
+            if (before := seen.get(parts.identifier.hex())) and not self._log.has(before.mark):
                 self.lost = before
+        if (now := self._seen()) and not now.has_left:
+            later = [one for one in seen.values() if one.domain == now.domain and one.serial > now.serial]
+            self.elsewhere = max(later, key=lambda one: one.serial, default=None)
         if (version := parts.facts.get("version", 0)) > FORMAT_VERSION:
             raise too_new(self._name, version)
 
@@ -163,7 +174,7 @@ class DatabaseStore(Store):
             self.version()
             self._log.append(entry | {"machine": socket.gethostname()} for entry in self._entries)
             if self._entries:
-                self._held.facts["note"] = bytes.fromhex(self._entries[-1]["note"])
+                self._held.facts |= {name: self._entries[-1][name] for name in ("serial", "note")}
             head = self._held.write()
         try:
             self._session.run("COMMIT")
@@ -198,6 +209,10 @@ class DatabaseStore(Store):
         for one in installations:
             if row := (bucket := self._bucket_to_change(one.node)).get(one.identifier):
                 yield one, bucket, row
+
+    def _write(self, old: Domain | None, new: Domain) -> None:
+        super()._write(old, new)
+        self._parts.facts["domain"] = new.identifier.hex()
 
     def _clear(self, for_arrival: bool) -> None:
         if for_arrival:
