@@ -100,7 +100,7 @@ def test_a_new_description_is_an_edition_of_the_serial_that_a_stale_file_cannot_
 
 
 def test_an_edition_whose_new_line_is_elsewhere_too_is_not_undone(operator):
-    hosts = "version: 1\ndomain: plant\nhosts:\n"
+    hosts = "version: 1\ndomain: plant\nflows: []\nhosts:\n"
     hosts += "".join(f"  h{at}:\n    owner: maria\n    addresses: 10.0.0.{at}\n" for at in (1, 2))
     operator.apply(stale := hosts.replace("    owner: maria\n", "", 1))
     operator.apply(hosts)
