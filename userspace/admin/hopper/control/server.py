@@ -371,8 +371,8 @@ class Server:
     def _follow_readers(self) -> None:
         before = self.domain.unable
         readers = readers_of(peer.line.installation for peer in self._fleet.peers.values())
-        if set(readers) != set(self.domain.readers):
-            self._issuer.follow(replace(self.domain, readers=readers))
+        if readers != self.domain.readers:
+            self._issuer.follow(self.domain.with_same_hosts(readers=readers))
         if news := {one: lacks for one, lacks in self.domain.unable.items() if one not in before}:
             say(f"the policy is too new for some nodes: {abilities.describe(news)}", syslog.LOG_WARNING)
 
