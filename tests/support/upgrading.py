@@ -169,7 +169,7 @@ class ReleasedPlant(Fleet):
     def drops(self):
         """But for the ICMP errors with which a kernel answers a control message while its daemon is down."""
         found = {(name, reason): count for name in NODES for reason, count in self.nodes[name].drops().items()}
-        errors = ("router", "untagged"), ("sensor", "no_flow")
+        errors = ("router", "untagged"), *((name, "no_flow") for name in NODES)
         return {place: count for place, count in found.items() if place not in errors}
 
     def change(self, name, released=False):
