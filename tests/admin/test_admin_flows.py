@@ -7,14 +7,15 @@ from unittest.mock import Mock
 import pytest
 from prometheus_client import CollectorRegistry
 
-from hopper.control import counting, fleet, metrics
+from hopper.control import counting, fleet, metrics, server
 from hopper.protocol import ANY_PORT, ENCRYPTED, REPLY, TCP, UDP
 from hopper.state import state_at, updates
 from hopper.state.flows.counters import RECEIVED, SENT
 from hopper.state.sqlite.board import FileBoard
+from hopper.state.store import BusyError
 from hopper.util.errors import HopperError
 from support import flow
-from support.counts import Counting, Meter
+from support.counts import Counting, Meter, name_of
 
 DAY = 86400
 SCADA, HMI, PLC, SENSOR = "10.0.0.1", "10.0.0.3", "10.0.0.21", "10.0.0.31"
@@ -255,3 +256,23 @@ def test_metrics_are_by_rule_and_parse_the_policy_once(plant, monkeypatch):
     assert value("rule_idle_seconds", "line 20", "scada", "plc", "tcp/any") == pytest.approx(DAY, abs=20)
     assert value("rule_idle_seconds", "line 18", "sensor", "ups", "udp/161") is None
     assert (value("rules_unknown"), updates.stored_policy.call_count) == (2, 1)
+
+
+def test_a_node_that_reports_the_largest_counts_breaks_no_report(operator, plant):
+    plant.meters["scada"].counters |= {name_of(MODBUS, SENT): (2**64 - 1, 2**64 - 1), name_of(ANSWER, RECEIVED): (5, 5)}
+    plant.wait()
+    operator.json("report -o report.html")
+    assert shown(operator, "packets")["control"] >= 2**64 - 1
+
+
+def test_the_history_outlasts_a_controller_whose_first_look_at_the_state_fails(operator, plant, monkeypatch):
+    plant.send(MODBUS, "scada", "cell", packets=50)
+    plant.wait()
+    plant.meters.update((name, Meter()) for name in plant.meters)
+    plant.wait()
+    with monkeypatch.context() as patch:
+        patch.setattr(server.Server, "_refresh", Mock(side_effect=BusyError("not now")))
+        plant.restart()
+    plant.wait()
+    plant.wait()
+    assert shown(operator, "packets")["control"] == 50

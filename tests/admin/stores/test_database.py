@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from hopper.bundle import Enrolment
 from hopper.state import state_at
 from hopper.state.postgres.session import LEADING, Address, Session
 from hopper.state.store import StateError, UnavailableError
@@ -125,6 +126,16 @@ def test_a_dump_that_is_loaded_again_is_noticed_and_revives_nothing(op):
     assert op.json("status")["waiting_for"] and op.json("log")["entries"][-1]["action"] == "notice a rollback"
     assert op.json("restore --finish")["serial"] > 1000
     assert "is revoked" in op.run("bundle scada -o out --state state", 1).err
+
+
+def test_a_spare_that_a_rollback_has_lost_does_not_have_its_number_given_out_again(op):
+    dump, keys = op.server.dump(op.database), op.json("keys --reveal")["epochs"]
+    op.json("spare plc -o first")
+    op.server.load(op.database, dump)
+    assert "issue lost enrolments again" in op.run("spare plc -o second --state state", 1).err
+    op.json("spare plc -o second")
+    first, second = (Enrolment.decode(Path(name).read_bytes()).number for name in ("first", "second"))
+    assert first < second and op.json("keys --reveal")["epochs"] == keys
 
 
 def test_another_history_of_the_same_length_is_noticed(op, state_key):

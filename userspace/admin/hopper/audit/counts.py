@@ -13,6 +13,8 @@ from hopper.state.flows import History, PairUse, Use, total
 
 _REPLIES = NO_REPLY, SAME_PORT_REPLY, ANY_PORT_REPLY
 _PACKED = struct.Struct("2Q5d")
+# A compromised node can report counts whose sum is more.
+_MOST = 2**64 - 1
 
 _Key = TypeVar("_Key")
 
@@ -25,7 +27,7 @@ class Uses(Mapping[_Key, Use]):
 
     def __setitem__(self, key: _Key, use: Use) -> None:
         times = (math.nan if time is None else time for time in (use.last, use.since, use.until))
-        figures = use.packets, use.bytes, use.packets_per_second, use.bytes_per_second
+        figures = min(use.packets, _MOST), min(use.bytes, _MOST), use.packets_per_second, use.bytes_per_second
         self._packed[key] = _PACKED.pack(*figures, *times) + use.unknown.encode()
 
     def __getitem__(self, key: _Key) -> Use:

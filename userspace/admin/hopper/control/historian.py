@@ -79,6 +79,8 @@ class Historian:
                 self._openings[address] = self._unwritten[address] = new
             yield
         for identifier in list(self._unclaimed):
-            found = ledger.decode(self._unclaimed.pop(identifier, b""))
-            self._outdated += [identifier] * bool(found and now - found.until > _KEPT_SECONDS)
+            # The others stay, since their installations may have yet to be read from the state.
+            if (found := ledger.decode(self._unclaimed.get(identifier, b""))) and now - found.until > _KEPT_SECONDS:
+                self._outdated.append(identifier)
+                del self._unclaimed[identifier]
             yield

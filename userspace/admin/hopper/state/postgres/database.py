@@ -4,6 +4,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
@@ -113,10 +114,14 @@ class Database(State):
                 new = recovery.absorb(store, recovery.resume(old, found), found)
             elif not store.lost:
                 return
+            elif not was_catching_up:
+                # Enrolments and spares leave the serial as it is. A restore keeps clear of their numbers.
+                known = recovery.begin(old).recovery
+                new = recovery.finish(replace(old, recovery=known and replace(known, informed=True)))
             store.save(old, new, "catch up" if was_catching_up else "notice a rollback", [what])
             store.lost = None
         if not was_catching_up:
-            outcome = "it issues nothing until it has caught up" if new.recovery else "no key depends on what is lost"
+            outcome = "it issues nothing until it has caught up" if new.recovery else "issue lost enrolments again"
             raise UnavailableError(f"{self}: the database was rolled back ({what}); {outcome}; see 'hopper status'")
 
 
