@@ -37,6 +37,7 @@ def test_both_directions(monkeypatch, suite):
     link = Link(monkeypatch, Parameters(suite))
     assert link.takes(tagged(udp(sport=PORT, dport=PORT), **link.how)) == [b"reading"]
     link.wire.send(wire.Sender(packed(A4), EPOCH), b"answer")
+    link.wire.flush()
     sent = link.socket.sendto.call_args.args[0]
     header = {"instance": int.from_bytes(sent[6:8]), "sequence": int.from_bytes(sent[8:16])}
     answer = udp(ETHER / IP(src=B4, dst=A4), b"answer", PORT, PORT)

@@ -11,12 +11,12 @@ from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 
 _WORD = 0xFFFFFFFF
 _SPECK_ROUNDS = 27
-_ZERO_IV, ECB = modes.CBC(bytes(16)), modes.ECB()
+ZERO_IV, _ECB = modes.CBC(bytes(16)), modes.ECB()
 
 
 def aes_cbc(keys: Sequence[bytes], data: bytes) -> list[bytes]:
     data += bytes(-len(data) % 16)
-    return [Cipher(algorithms.AES128(key), _ZERO_IV).encryptor().update(data)[-16:] for key in keys]
+    return [Cipher(algorithms.AES128(key), ZERO_IV).encryptor().update(data)[-16:] for key in keys]
 
 
 def aes_cbc_of_each(keys: Sequence[bytes], messages: Sequence[bytes]) -> list[bytes]:
@@ -26,7 +26,7 @@ def aes_cbc_of_each(keys: Sequence[bytes], messages: Sequence[bytes]) -> list[by
     ]
     results = []
     for key in keys:
-        encrypt = Cipher(algorithms.AES128(key), ECB).encryptor().update
+        encrypt = Cipher(algorithms.AES128(key), _ECB).encryptor().update
         chain = encrypt(blocks[0])
         for block in blocks[1:]:
             chain = encrypt((int.from_bytes(chain) ^ int.from_bytes(block)).to_bytes(len(block)))

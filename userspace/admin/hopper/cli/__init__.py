@@ -14,6 +14,9 @@ from hopper.cli.arguments import parser
 from hopper.util import numbers
 from hopper.util.errors import HopperError
 
+# A controller makes few cycles, and at the usual thresholds would spend a tenth of a rekey looking for them.
+_SELDOM = 200_000, 30, 30
+
 
 def _run(options: dict[str, Any]) -> int:
     as_json, (module, name) = options.pop("json", False), options.pop("handler")
@@ -22,6 +25,7 @@ def _run(options: dict[str, Any]) -> int:
     if "as_json" in inspect.signature(handler).parameters:
         options["as_json"] = as_json
     if name == "controller":
+        gc.set_threshold(*_SELDOM)
         gc.enable()
     try:
         if options.get("state") is not None:

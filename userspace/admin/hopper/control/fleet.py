@@ -31,6 +31,10 @@ _TRIES_BEFORE_INVITING = 6
 _MANY_LAGGING = 32
 
 
+def _target_of(domain: Domain) -> Target:
+    return Target(domain.serial, Share(tuple(epoch.number for epoch in domain.epochs), domain.sending))
+
+
 class Fleet:
     def __init__(self, channel: ControlChannel, issuer: Issuer, clock: Timekeeper, say: Callable[[str], None]) -> None:
         self.peers: dict[bytes, Peer] = {}
@@ -39,7 +43,7 @@ class Fleet:
         self.last_move = -math.inf  # when a node last reported another bundle
         self.poller = Poller(channel, clock, issuer.domain)
         self._channel, self._issuer, self._clock, self._say = channel, issuer, clock, say
-        self._crowd = Crowd()
+        self._crowd, self._target = Crowd(), (issuer.domain, _target_of(issuer.domain))
         self._regular: dict[str, Peer] = {}  # by node
         self._waiting: set[Peer] = set()  # for others, while they rejoin
         self._missed: set[Peer] = set()
@@ -77,10 +81,13 @@ class Fleet:
         """Takes up another state of the domain. Receivers of revoked flows come first."""
         self._issuer = issuer
         self.poller.follow(issuer.domain)
-        for peer in sorted(self.peers.values(), key=lambda peer: not issuer.refuses_something(peer.node)):
+        refusing, touched = issuer.refusing(), self.touched.copy()
+        for peer in sorted(self.peers.values(), key=lambda peer: peer.node not in refusing):
             self._recount(peer)
             peer.rests_until = 0
             self._look_at(peer, 0)
+        # Nothing that they have said has changed.
+        self.touched = touched
 
     def hear(self, peer: Peer, message: Report | Fetch | Counts, now: float) -> None:
         if isinstance(message, Counts):
@@ -167,8 +174,9 @@ class Fleet:
         return now if now and now >= self._issuer.domain.judged_at else None
 
     def _live(self) -> Target:
-        domain = self._issuer.domain
-        return Target(domain.serial, Share(tuple(epoch.number for epoch in domain.epochs), domain.sending))
+        if (domain := self._issuer.domain) is not self._target[0]:
+            self._target = domain, _target_of(domain)
+        return self._target[1]
 
     def _wanted(self, peer: Peer) -> Target | None:
         """None while it must first report."""
@@ -236,9 +244,7 @@ class Fleet:
 
     def _leave_out_known(self, peer: Peer, bundle: Bundle) -> dict[int, bytes]:
         """Has the node keep the epochs that it has, which are two thirds of what a rekey would send."""
-        digests = {
-            epoch.number: sha256(epoch.packed + repr(epoch.parameters).encode()).digest() for epoch in bundle.epochs
-        }
+        digests = {one.number: sha256(one.packed).digest() for one in bundle.epochs}
         known, sending = peer.known_keys, peer.share.sending if peer.share else None
         while bundle.epochs and known.get((oldest := bundle.epochs[0]).number) == digests[oldest.number]:
             # The node would leave out the encrypted flows of an epoch that it stops sending with.

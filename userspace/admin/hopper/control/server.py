@@ -108,10 +108,12 @@ class Server:
                 self._chores(now)
                 next_chores = time.monotonic() + _TICK
             pause = min(self._fleet.work(time.monotonic()), _TICK)
+            self._channel.wire.flush()
             for ready in select.select(self._channel.wire.sockets, [], [], max(pause, 0))[0]:
                 for sender, datagram in self._channel.wire.receive(ready):
                     if admitted := self._channel.admit(sender, datagram, time.monotonic()):
                         self._hear(self._fleet.peers[admitted[0].installation.identifier], admitted[1])
+            self._channel.wire.flush()
 
     def _hear(self, peer: Peer, contents: bytes) -> None:
         if not (message := messages.parse(contents)):

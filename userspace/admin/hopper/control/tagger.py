@@ -1,13 +1,18 @@
 """Tags under one flow's keys. Setting up an AES key costs twenty times what using it does, so this keeps them."""
 
 from collections.abc import Callable
+from functools import cache
+from operator import call
+from struct import Struct
 
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms
 
 from hopper.packets.tags import Envelope
-from hopper.primitives import ECB
+from hopper.primitives import ZERO_IV
 from hopper.protocol import Flow, Parameters
 from hopper.suites import AES, SUITES
+
+_BLOCK = 16
 
 
 def tagger(parameters: Parameters, flow: Flow, keys: tuple[bytes, ...]) -> Callable[[bytes, bytes], bytes]:
@@ -18,15 +23,23 @@ def tagger(parameters: Parameters, flow: Flow, keys: tuple[bytes, ...]) -> Calla
 
 
 def _aes_tagger(keys: tuple[bytes, ...], size: int) -> Callable[[bytes, bytes], bytes]:
-    block = AES.max_mac_bytes
-    ciphers = [Cipher(algorithms.AES128(key), ECB).encryptor().update for key in keys]
-    places = list(zip(ciphers, range(0, block * len(keys), block), strict=True))
+    ciphers = [Cipher(algorithms.AES128(key), ZERO_IV).encryptor().update for key in keys]
+    inputs, outputs, first_blocks = _layout(len(keys), size)
+    chained = 0
 
     def macs(header: bytes, payload: bytes) -> bytes:
-        # CBC over the digest's two blocks, with one XOR for all the keys.
-        digest = AES.hash(header + payload)
-        first = b"".join([encrypt(digest[:block]) for encrypt in ciphers])
-        second = (int.from_bytes(first) ^ int.from_bytes(digest[block:] * len(ciphers))).to_bytes(len(first))
-        return b"".join([encrypt(second[at : at + block])[:size] for encrypt, at in places])
+        # Each cipher goes on from its last block, which one XOR for all the keys takes out again.
+        nonlocal chained
+        data = AES.hash(header + payload) * len(ciphers)
+        blocks = b"".join(map(call, ciphers, inputs.unpack((int.from_bytes(data) ^ chained).to_bytes(len(data)))))
+        chained = int.from_bytes(blocks) << 8 * _BLOCK & first_blocks
+        return b"".join(outputs.unpack(blocks))
 
     return macs
+
+
+@cache
+def _layout(count: int, size: int) -> tuple[Struct, Struct, int]:
+    """A digest is two blocks, and its MAC the start of the second."""
+    first_blocks = int.from_bytes((b"\xff" * _BLOCK + bytes(_BLOCK)) * count)
+    return Struct(f"{2 * _BLOCK}s" * count), Struct(f"{_BLOCK}x{size}s{_BLOCK - size}x" * count), first_blocks

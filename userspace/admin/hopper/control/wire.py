@@ -36,8 +36,8 @@ _SEND_BYTES = 32 << 20
 _RECEIVE_BYTES = 512 << 10
 _BATCH = 256
 _FAMILIES = {4: socket.AF_INET, 16: socket.AF_INET6}
-# A node's datagrams come in bursts, and a tagger takes 10 KB.
-_TAGGERS = 512
+# A node's datagrams come in bursts, and a tagger takes 10 KB. More would not stay in the processor's cache.
+_TAGGERS = 128
 
 # Linux's numbers, which the socket module lacks.
 _SO_SNDBUFFORCE, _SO_RCVBUFFORCE = 32, 33
@@ -59,7 +59,7 @@ class _Keys:
     """The keys of one control epoch. A node's are kept once a packet has verified, or we have written to it."""
 
     def __init__(self, epoch: ControlEpoch) -> None:
-        self.epoch, self.roots = epoch, epoch.root_keys
+        self.epoch, self.roots, self.tag_length = epoch, epoch.root_keys, epoch.parameters.tag_length
         self.flows: dict[Flow, list[bytes]] = {}
         self._tagger = lru_cache(_TAGGERS)(partial(tagger, epoch.parameters))
 
@@ -67,7 +67,7 @@ class _Keys:
         return self.flows.get(flow) or flow_keys(self.epoch.parameters.suite, self.roots, flow)
 
     def tag(self, flow: Flow, keys: list[bytes], header: bytes, payload: bytes) -> bytes:
-        return self._tagger(flow, tuple(keys))(header, payload).ljust(self.epoch.parameters.tag_length, b"\0")
+        return self._tagger(flow, tuple(keys))(header, payload).ljust(self.tag_length, b"\0")
 
     def fault(self, flow: Flow, keys: list[bytes], header: bytes, tag: bytes, payload: bytes) -> str | None:
         if hmac.compare_digest(tag, self.tag(flow, keys, header, payload)):
@@ -85,6 +85,7 @@ class Wire:
         self.bad_tags: Counter[tuple[Flow, str]] = Counter()  # with the reason
         self.sockets: dict[socket.socket, bytes] = {}
         self._keys: dict[int, _Keys] = {}
+        self._outgoing: list[tuple[socket.socket, bytes, str]] = []
         self._instance, self._sequence = secrets.randbits(16), secrets.randbits(63)
         try:
             for address in controller.addresses:
@@ -160,23 +161,27 @@ class Wire:
         return None
 
     def send(self, to: Sender, datagram: bytes) -> None:
-        """A datagram that cannot leave is as good as lost, and the channel copes with that."""
+        """It leaves with the next `flush`. A call into the kernel between every two would cost us the caches."""
         if len(to.address) not in self._by_size:
             return
         (one, own), keys = self._by_size[len(to.address)], self._keys[to.epoch]
         flow = Flow(to.address, own, UDP, self.port, REPLY)
         derived = keys.flows[flow] = keys.of(flow)
         self._sequence += 1
-        tag_length = keys.epoch.parameters.tag_length
+        tag_length = keys.tag_length
         header = HEADER.pack(VERSION << 4 | REPLY, to.epoch, UDP, tag_length, self.port, self._instance, self._sequence)
         payload = _udp(flow, datagram)
-        try:
-            one.sendto(
-                header + keys.tag(flow, derived, header, payload) + payload,
-                (socket.inet_ntop(_FAMILIES[len(own)], to.address), 0),
-            )
-        except OSError as error:
-            self.dropped["too_big" if error.errno == errno.EMSGSIZE else "no_room"] += 1
+        packet = header + keys.tag(flow, derived, header, payload) + payload
+        self._outgoing.append((one, packet, socket.inet_ntop(_FAMILIES[len(own)], to.address)))
+
+    def flush(self) -> None:
+        """A datagram that cannot leave is as good as lost, and the channel copes with that."""
+        for one, packet, address in self._outgoing:
+            try:
+                one.sendto(packet, (address, 0))
+            except OSError as error:
+                self.dropped["too_big" if error.errno == errno.EMSGSIZE else "no_room"] += 1
+        self._outgoing.clear()
 
 
 def _udp(flow: Flow, datagram: bytes) -> bytes:

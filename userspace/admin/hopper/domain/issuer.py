@@ -67,7 +67,7 @@ class Issuer:
             vars(self).pop("_neighbourhood", None)
         if domain.narrowing != self.domain.narrowing:
             for packed in self._packed.values():
-                for node in list(filter(self.refuses_something, packed)):
+                for node in self.refusing() & packed.keys():
                     del packed[node]
         if domain.rollout.at != self.domain.rollout.at:
             for packed in self._packed.values():
@@ -75,6 +75,13 @@ class Issuer:
                     packed.pop(node, None)
         self.domain, self._note = domain, note.write(domain)
         self._staging, self._readiness = Staging(domain), Readiness.of_domain(domain)
+
+    def refusing(self) -> set[str]:
+        """The nodes that are receivers of revoked flows."""
+        domain = self.domain
+        addresses = {address for epoch in domain.epochs for address in self._revoked_in(epoch)}
+        listed = (address for address in addresses if address in domain.owners or address in domain.groups)
+        return {node for address in listed for node in domain.holders_of(address)}
 
     def refuses_something(self, node: str) -> bool:
         """Whether the node is the receiver of a revoked flow."""

@@ -87,15 +87,16 @@ def revoke_node(node: str, state: State, dry_run: bool) -> Distrusted:
             raise HopperError(f"{node!r} runs the controller and so has known every key; create a new domain instead")
         old.require_caught_up()
         known = exposure.of(old, node)
-        others = [row for row in survey(opened, old, state.reports()) if row.node != node and row.installation]
-        # A device never knew the control keys, so they stay and nobody can miss them.
-        stranded = (
-            []
-            if node not in old.nodes
-            else sorted({row.name for row in others if row.state not in (CURRENT, UPDATING)})
-        )
         new = old if dry_run else _distrust(opened, old, node, note.REVOKED, state.now())
+    # A device never knew the control keys, so they stay and nobody can miss them.
+    stranded = _unreached(state, old, node) if node in old.nodes else []
     return Distrusted(new, known, bool(old.trial) and not dry_run, stranded, {})
+
+
+def _unreached(state: State, domain: Domain, but_for: str) -> list[str]:
+    with state.transaction() as opened:
+        rows = [row for row in survey(opened, domain, state.reports()) if row.node != but_for and row.installation]
+    return sorted({row.name for row in rows if row.state not in (CURRENT, UPDATING)})
 
 
 def replace_node(node: str, state: State, output: Path | None) -> Distrusted:

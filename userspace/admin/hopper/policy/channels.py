@@ -158,6 +158,6 @@ def describe(channels: Channels) -> str:
 
 
 def flows(receiver: bytes, sender: bytes, channels: Channels) -> Iterator[Flow]:
-    for run in runs(channels):
-        for port in range(run.first, run.last + 1):
-            yield Flow(receiver, sender, run.protocol, port, run.flags)
+    for protocol, flags, first, last in _RUN.iter_unpack(channels):
+        for port in range(first, last + 1):
+            yield Flow(receiver, sender, protocol, port, flags)
