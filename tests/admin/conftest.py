@@ -13,6 +13,7 @@ from hopper.cli import main
 from hopper.control.alarms import Alarms
 from hopper.control.messages import Drop
 from hopper.state import places, state_at
+from hopper.state.postgres.database import Database
 from hopper.state.reports import Heard
 from hopper.state.sqlite.directory import Directory
 
@@ -142,6 +143,9 @@ def operator(request, tmp_path, monkeypatch, capsys):
             return state_at(server.url(operator.database)) if path == Path("state") else Directory(path)
 
         monkeypatch.setattr(places, "Directory", place)
+        # Tests set the time of day, and the server's goes along.
+        operator.servers_clock = Database._servers_time
+        monkeypatch.setattr(Database, "_servers_time", lambda _: time.time())
     return operator
 
 

@@ -5,13 +5,14 @@ import getpass
 import re
 import socket
 import time
-from contextlib import closing
+from contextlib import closing, nullcontext
 from pathlib import Path
 
 import pytest
 
 from hopper.bundle import Enrolment
 from hopper.state import state_at
+from hopper.state.postgres.database import Database
 from hopper.state.postgres.session import LEADING, Address, Session
 from hopper.state.store import StateError, UnavailableError
 from hopper.util import clock
@@ -177,8 +178,10 @@ def test_a_dump_does_not_bring_back_a_domain_that_has_moved(op):
         assert "before its domain was moved away" in op.run("bundle scada -o out --state state", 1).err
 
 
-def test_a_command_on_a_machine_with_a_wrong_clock_goes_by_the_servers(op, monkeypatch):
-    with running(monkeypatch):
+@pytest.mark.parametrize("controller", [running, nullcontext])
+def test_a_command_on_a_machine_with_a_wrong_clock_goes_by_the_servers(op, monkeypatch, controller):
+    monkeypatch.setattr(Database, "_servers_time", op.servers_clock)
+    with controller(monkeypatch):
         pass
     first, real = op.json("grant plc scada tcp/22 --for 1h --reason repair")["grant"], time.time
     monkeypatch.setattr(clock, "_this_boot", lambda: "another machine's")

@@ -25,6 +25,7 @@ _REST_SECONDS = 5
 # Nodes that were cut off try every 4 s, so this is ample for all of them to be heard once one is.
 _REJOIN_SECONDS = 20
 _TURNS = 32
+_URGENT = -1
 # Invitations are large, so a node that is not known to have moved gets a few seconds to answer calls.
 _TRIES_BEFORE_INVITING = 6
 # Counting waits while more nodes than this lack their bundles. The nodes lose nothing meanwhile.
@@ -82,10 +83,10 @@ class Fleet:
         self._issuer = issuer
         self.poller.follow(issuer.domain)
         refusing, touched = issuer.refusing(), self.touched.copy()
-        for peer in sorted(self.peers.values(), key=lambda peer: peer.node not in refusing):
+        for peer in self.peers.values():
             self._recount(peer)
             peer.rests_until = 0
-            self._look_at(peer, 0)
+            self._look_at(peer, _URGENT if peer.node in refusing else 0)
         # Nothing that they have said has changed.
         self.touched = touched
 
@@ -138,6 +139,9 @@ class Fleet:
             if peer.due == due:
                 peer.due = None
                 self._serve(peer, now)
+            # Their datagrams leave before anyone else's keys are derived.
+            if due == _URGENT and self._agenda and self._agenda[0][0] != _URGENT:
+                break
         next_poll = math.inf if self.is_busy else self.poller.work(now)
         return 0 if self._crowd.changed else min(next_poll, self._agenda[0][0] - now if self._agenda else math.inf)
 

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 from functools import cached_property, partial
-from itertools import product
+from itertools import chain, product
 
 from hopper.bundle import KEEP_ALL, Bundle, BundleEpoch, Expiry, Link, pack_keys
 from hopper.domain import devices, note
@@ -39,6 +39,7 @@ class Issuer:
         self._shut_out = {address for host in domain.shut_out for address in domain.addresses[host]}
         is_same = before and before.domain.grants is domain.grants
         self._sent: dict[bytes, list[Pair]] = before._sent if before and is_same else _by_address(domain.grants, 1)
+        self._received: dict[bytes, list[Pair]] = before._received if before and is_same else {}
         self._encrypting = {node for _, sender in domain.encrypted for node in domain.holders(domain.owners[sender])}
         self._revoked: dict[int, dict[bytes, list[Pair]]] = {}
         self._derivers: dict[int, Deriver] = {}
@@ -140,10 +141,6 @@ class Issuer:
             for node in {*domain.holders_of(one.receiver), *domain.holders_of(one.sender)}:
                 found[node].append(one)
         return dict(found)
-
-    @cached_property
-    def _received(self) -> dict[bytes, list[Pair]]:
-        return _by_address(self.domain.grants, 0)
 
     @cached_property
     def _neighbourhood(self) -> Neighbourhood:
@@ -253,12 +250,14 @@ class Issuer:
         looks_ahead = self._serves_all and SUITES[epoch.parameters.suite] is AES and not self.refuses_something(node)
 
         def flows_to(receiver: bytes) -> Iterator[Flow]:
+            self._received = self._received or _by_address(domain.grants, 0)
             for pair in self._received[receiver]:
-                yield from flows(pair, self._issued(epoch, pair, False))
+                yield from flows(pair, domain.grants[pair])
 
         def flows(pair: Pair, granted: Channels) -> Iterator[Flow]:
-            for ends in product(*map(epoch.spelled, pair)) if epoch.prefixes else [pair]:
-                yield from channels.flows(ends[0], ends[1], granted)
+            if not epoch.prefixes:
+                return channels.flows(*pair, granted)
+            return chain.from_iterable(channels.flows(to, by, granted) for to, by in product(*map(epoch.spelled, pair)))
 
         share = self._forwarding_share(epoch, node)
         received = self._served(node)

@@ -1,5 +1,6 @@
 """Enrols nodes, issues spares, and takes a machine's keys out of use."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -7,6 +8,7 @@ from hopper.domain import Domain, describe, exposure, note, transitions
 from hopper.domain.exposure import Exposure
 from hopper.domain.issuer import Issuer
 from hopper.state import State, Store, updates
+from hopper.state.store import UnavailableError
 from hopper.state.survey import CURRENT, UPDATING, survey
 from hopper.util import files
 from hopper.util.errors import HopperError
@@ -94,7 +96,9 @@ def revoke_node(node: str, state: State, dry_run: bool) -> Distrusted:
 
 
 def _unreached(state: State, domain: Domain, but_for: str) -> list[str]:
-    with state.transaction() as opened:
+    """The revocation is saved by now, and must not be reported as failed."""
+    rows = []
+    with suppress(UnavailableError), state.transaction() as opened:
         rows = [row for row in survey(opened, domain, state.reports()) if row.node != but_for and row.installation]
     return sorted({row.name for row in rows if row.state not in (CURRENT, UPDATING)})
 

@@ -24,6 +24,9 @@ DOMAIN = 0
 # All that the profile of a plain host or device has.
 _PLAIN = {"source", "mac", "via", "port"}
 _rare_fields = attrgetter(*(one.name for one in dataclasses.fields(Profile) if one.name not in _PLAIN))
+# Profiles never change, so they can share what is empty.
+_NONE: list[Any] = []
+_RARE_DEFAULTS: tuple[Any, ...] = dataclasses.astuple(Profile())[6:]
 
 _json = cattrs.Converter(omit_if_default=True, detailed_validation=False)
 _json.register_unstructure_hook(bytes, bytes.hex)
@@ -83,13 +86,9 @@ def _fields_of(profile: Profile) -> Any:
 def _profile(fields: dict[str, Any]) -> Profile:
     if not fields.keys() <= _PLAIN:
         return structure(fields, Profile)
-    source, mac = fields.get("source"), fields.get("mac")
-    return Profile(
-        bytes.fromhex(source) if source else None,
-        bytes.fromhex(mac) if mac else None,
-        via=fields.get("via", []),
-        port=fields.get("port", ""),
-    )
+    source = bytes.fromhex(fields["source"]) if "source" in fields else None
+    mac = bytes.fromhex(fields["mac"]) if "mac" in fields else None
+    return Profile(source, mac, _NONE, _NONE, fields.get("via", _NONE), fields.get("port", ""), *_RARE_DEFAULTS)
 
 
 def _epoch(record: Record) -> Epoch:

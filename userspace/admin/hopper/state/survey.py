@@ -112,10 +112,22 @@ class Surveyor:
     def _heard(self, one: Installation, heard: Heard, last_contact: float) -> Row:
         state = CURRENT if (heard.serial, heard.epochs, heard.sending) == self._live else UPDATING
         state = SILENT if heard.excused or last_contact < self._silent_before else state
-        row = Row(one.node, state, one.number, one.spare, heard.serial, heard.epochs, heard.sending)
-        row.control_epochs, row.trial, row.last_contact = heard.control_epochs, heard.trial, last_contact
+        row = Row(
+            one.node,
+            state,
+            one.number,
+            one.spare,
+            heard.serial,
+            heard.epochs,
+            heard.sending,
+            heard.control_epochs,
+            heard.trial,
+            last_contact,
+            heard.counters.get("passed", 0),
+            {},
+            heard.problem,
+        )
         row.bypassed, row.open, row.bpf, row.heard_at = heard.bypassed, heard.open, heard.bpf, heard.address
-        row.passed, row.problem = heard.counters.get("passed", 0), heard.problem
         if not _DROPS.isdisjoint(heard.counters):
             row.dropped = {reason: count for reason, count in heard.counters.items() if reason in _DROPS}
         if heard.would_drop:

@@ -18,7 +18,8 @@ from hopper.state.reports import Sighting
 from hopper.state.survey import CURRENT, SILENT, UNHEARD, Row
 from hopper.util import prose, times
 
-_SIGHTINGS_SHOWN, _ROWS_SHOWN = 10, 10_000
+_SIGHTINGS_SHOWN = 10
+_MANY_ROWS, _ROWS_SHOWN = 20_000, 1000
 # For each list of what is no node: the field that has its name, and what people call them.
 _KINDS = {
     "devices": ("device", "devices"),
@@ -83,7 +84,7 @@ def status(state: State, wait: float | None, as_json: bool) -> Result:
     missed = {row.name for row in rows if row.state == SILENT or (row.state == UNHEARD and not row.spare)}
     if wait and domain.settings.controller and missed:
         warnings.append(f"warning: not reached: {prose.names(missed)}")
-    return Result(lines, data, warnings, is_large=len(rows) > _ROWS_SHOWN)
+    return Result(lines, data, warnings, is_large=len(rows) > _MANY_ROWS)
 
 
 def _served(domain: Domain, exposed: list[str]) -> dict[str, list[dict[str, Any]]]:
@@ -115,7 +116,7 @@ def _counts(counts: dict[str, int]) -> str:
 
 def _table(header: Sequence[str], rows: list[Row]) -> list[str]:
     """Nobody reads thousands of rows, so those that call for attention come first."""
-    if len(rows) <= _ROWS_SHOWN:
+    if len(rows) <= _MANY_ROWS:
         return list(prose.table(header, list(map(_cells, rows))))
     rows = sorted(rows, key=lambda row: (not (row.open or row.bypassed), row.state == CURRENT, not row.dropped))
     rest = _counts(Counter(row.state for row in rows[_ROWS_SHOWN:]))

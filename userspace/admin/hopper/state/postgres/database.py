@@ -12,7 +12,7 @@ from hopper.domain import note
 from hopper.state import backup, recovery
 from hopper.state.board import Board
 from hopper.state.place import State
-from hopper.state.postgres import election, key, witness
+from hopper.state.postgres import election, key
 from hopper.state.postgres.board import DatabaseBoard
 from hopper.state.postgres.election import Election
 from hopper.state.postgres.parts import has_tables
@@ -64,19 +64,20 @@ class Database(State):
         return _Seat(self._address, has_address)
 
     def now(self) -> float:
-        """Commands come from any machine, so a clock that both the controller and the server gainsay is not used."""
+        """Commands come from any machine, so its clock counts only if the controller or the server bears it out."""
         clock, own = self.reports(nodes=False).clock, time.time()
-        if not clock or clock.believed.is_of_this_boot or abs(clock.believed.wall - own) <= BEHIND_SECONDS:
-            return clock.believed.now() if clock else own
-        with closing(Session(self._address)) as session:
-            ((servers,),) = session.run("SELECT extract(epoch FROM clock_timestamp())::float8")
-        if abs(servers - own) <= BEHIND_SECONDS:
+        if clock and (clock.believed.is_of_this_boot or _agree(clock.believed.wall, own)):
+            return clock.believed.now()
+        if _agree(servers := self._servers_time(), own):
             return own
+        # With nobody to judge between them, the earlier time ends no flow too soon.
+        chosen = servers if clock and _agree(clock.believed.wall, servers) else min(own, servers)
         if not self._has_warned:
             off = f"{times.describe_duration(abs(own - servers))} {'ahead of' if own > servers else 'behind'}"
-            print(f"warning: this machine's clock is {off} the database server's, so that one is used", file=sys.stderr)
+            used = f"going by {times.describe_moment(chosen)}"
+            print(f"warning: this machine's clock is {off} the database server's; {used}", file=sys.stderr)
         self._has_warned = True
-        return float(servers)
+        return chosen
 
     def has_leader(self) -> bool:
         with closing(Session(self._address)) as session:
@@ -94,6 +95,10 @@ class Database(State):
                     raise taken
                 opened.copy_from(draft)
 
+    def _servers_time(self) -> float:
+        with closing(Session(self._address)) as session:
+            return float(session.run("SELECT extract(epoch FROM clock_timestamp())")[0][0])
+
     def _notice_rollback(self, store: DatabaseStore) -> None:
         """Such a state catches up as a restored one does, beginning with the last note that this machine has seen."""
         with store.transaction():
@@ -105,7 +110,7 @@ class Database(State):
             if store.lost and store.lost.has_left:
                 raise StateError(
                     f"{self}: the database was rolled back to before its domain was moved away; use the new place, "
-                    f"or if that is lost, delete {witness.path(self._key())} and expect to catch up"
+                    "or if that is lost, restore a backup into an empty database"
                 )
             old = new = store.require()
             was_catching_up, what = bool(old.recovery), f"it is at serial {old.serial}, and was seen at {seen.serial}"
@@ -123,6 +128,10 @@ class Database(State):
         if not was_catching_up:
             outcome = "it issues nothing until it has caught up" if new.recovery else "issue lost enrolments again"
             raise UnavailableError(f"{self}: the database was rolled back ({what}); {outcome}; see 'hopper status'")
+
+
+def _agree(one: float, other: float) -> bool:
+    return abs(one - other) <= BEHIND_SECONDS
 
 
 class _Seat(Seat):

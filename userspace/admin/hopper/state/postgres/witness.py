@@ -30,7 +30,7 @@ def read(key: StateKey) -> dict[str, Seen]:
     with suppress(OSError, ValueError, KeyError, TypeError):
         return {
             name: Seen(Mark(entries, bytes.fromhex(digest)), *rest)
-            for name, (entries, digest, *rest) in json.loads(path(key).read_bytes())["databases"].items()
+            for name, (entries, digest, *rest) in json.loads(_path(key).read_bytes())["databases"].items()
         }
     return {}
 
@@ -39,14 +39,14 @@ def write(key: StateKey, identifier: str, seen: Seen) -> None:
     rows = {name: [one.mark.entries, one.mark.digest.hex(), *one[1:]] for name, one in read(key).items()}
     rows[identifier] = [seen.mark.entries, seen.mark.digest.hex(), *seen[1:]]
     try:
-        files.write_secret(path(key), json.dumps({"format": FORMAT_VERSION, "databases": rows}).encode(), True)
+        files.write_secret(_path(key), json.dumps({"format": FORMAT_VERSION, "databases": rows}).encode(), True)
         # It holds no secret, and the controller's user must be able to read what root has written.
-        path(key).chmod(0o644)
+        _path(key).chmod(0o644)
     except (HopperError, OSError):
-        _warn_once(path(key))
+        _warn_once(_path(key))
 
 
-def path(key: StateKey) -> Path:
+def _path(key: StateKey) -> Path:
     return key.path.with_name(f"{key.path.name}.seen")
 
 
