@@ -183,5 +183,5 @@ def test_flows_agrees_with_what_was_sent_through_rekeys_and_restarts(native, tmp
         assert site.domain.json("flows", "--unused", "30d")["rules"] == []
         wanted = f'"packets": {site.sent["unmanaged", "packets"]},'
         assert wait_until(lambda: wanted in admin.output_of(follower), 30)
-        lines = admin.finish(follower, signal.SIGINT)[1].splitlines()
+        lines = admin.finish(follower, signal.SIGTERM)[1].splitlines()
         assert {rule["reason"] for line in lines for rule in json.loads(line)["rules"]} == {"unmanaged"}

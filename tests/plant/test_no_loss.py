@@ -100,6 +100,7 @@ def test_a_node_sleeps_through_ten_rekeys_and_wakes_in_1970(site):
     assert sink.recv(9) == b"awake"
 
 
+@pytest.mark.long
 def test_both_halves_of_a_partition_keep_working_and_rejoin(site):
     """The far half also misses the end of encryption, and of its suite."""
     site.domain.apply(ENCRYPTING, "--wait")

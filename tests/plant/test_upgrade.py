@@ -74,6 +74,7 @@ def test_the_controller_first_and_then_node_by_node(plant):
         seal_encrypt_and_go_back(plant)
 
 
+@pytest.mark.long
 def test_the_nodes_first_and_in_the_end_back_to_the_last_release(plant):
     with plant.losing_nothing():
         for name in reversed(NODES):

@@ -24,6 +24,7 @@ _ANSWERS = {
     "status_json_seconds": ("`hopper status --json`, seconds", None),
     "why_seconds": ("`hopper why`, seconds", 2),
     "grant_seconds": ("`hopper grant`, seconds", 2),
+    "report_seconds": ("`hopper report`, seconds", None),
     "report_peak_mib": ("`hopper report`, peak MiB", 500),
 }
 _PHASES = {"new": "no node enrolled", "enrolled": "all reporting"}

@@ -88,9 +88,9 @@ class _Plant:
     def rekey(self) -> float:
         return self.hopper("rekey", "--wait", f"{_WAIT_SECONDS}s").seconds
 
-    def revoke(self) -> dict[str, Any]:
-        command = self.hopper("revoke", "host-0", "--wait", f"{_WAIT_SECONDS}s")
-        refusals = self._events("refusing")
+    def revoke(self, host: int) -> dict[str, Any]:
+        command = self.hopper("revoke", f"host-{host}", "--wait", f"{_WAIT_SECONDS}s")
+        refusals = [time for time in self._events("refusing") if time > command.began]
         return {
             "receivers": len(refusals),
             "refused_seconds": max(refusals) - command.began,
@@ -129,7 +129,7 @@ def measure(machine: Machine, store: str, hosts: int, rounds: int) -> dict[str, 
             "router_bundle_bytes": plant.router_bundle_bytes(),
             "cold_start_seconds": plant.cold_start(),
             "rekey_seconds": min(plant.rekey() for _ in range(rounds)),
-            **plant.revoke(),
+            **min(map(plant.revoke, range(rounds)), key=lambda times: times["refused_seconds"]),
             **plant.memory(),
         }
         plant.check()

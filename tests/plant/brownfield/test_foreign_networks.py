@@ -73,6 +73,7 @@ def test_hosts_and_devices_talk_with_a_16_and_a_48(hosting, tmp_path, name):
         assert dropped(keeper, send, asker, sink) == {"unsolicited"}
 
 
+@pytest.mark.long
 def test_sixty_thousand_clients_repeat_no_nonce_and_take_no_other_flows_room(native, tmp_path):
     site = build(native, tmp_path)
     scada, server = site.nodes["scada"], site.nodes["scada"].socket("10.0.0.1", port=4840)

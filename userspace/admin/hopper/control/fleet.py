@@ -4,7 +4,6 @@ import heapq
 import itertools
 import math
 from collections.abc import Callable, Iterable
-from hashlib import sha256
 
 from hopper.bundle import Bundle, BundleError, encode
 from hopper.control import messages
@@ -24,7 +23,7 @@ _EXCUSED_RETRY_SECONDS = 30
 _REST_SECONDS = 5
 # Nodes that were cut off try every 4 s, so this is ample for all of them to be heard once one is.
 _REJOIN_SECONDS = 20
-_TURNS = 32
+_TURNS = 64
 _URGENT = -1
 # Invitations are large, so a node that is not known to have moved gets a few seconds to answer calls.
 _TRIES_BEFORE_INVITING = 6
@@ -115,7 +114,7 @@ class Fleet:
         if peer.offer and peer.offer.transfer == message.finished:
             if peer.holds == peer.offer.target:
                 peer.owes_since, peer.lacks_expiries = None, False
-                peer.delivered = peer.offer.target, peer.offer.digests
+                peer.delivered = peer.offer.target, peer.offer.keys
             else:
                 peer.rests_until, peer.delivered = now + _REST_SECONDS, None
             peer.offer = None
@@ -236,27 +235,27 @@ class Fleet:
             share = self._issuer.bundle(peer.node, *wanted.data)
             if (can := peer.line.installation.abilities) and can.ends_flows:
                 share = self._issuer.with_expiries(share, max(self._clock.now(), self._issuer.domain.judged_at))
-            digests = self._leave_out_known(peer, share)
+            keys = self._leave_out_known(peer, share)
             bundle = encode(share)
         except BundleError as error:
             return self._say(str(error))
         peer.transfers += 1
-        peer.offer = Offer(wanted, peer.transfers, bundle, digests)
+        peer.offer = Offer(wanted, peer.transfers, bundle, keys)
         self._recount(peer)
         # Each piece takes an index, and a node that hears none of them can skip only so many.
         self._send_pieces(peer, peer.offer, range(1 if peer.tries > 2 else messages.FIRST_PIECES))
 
     def _leave_out_known(self, peer: Peer, bundle: Bundle) -> dict[int, bytes]:
         """Has the node keep the epochs that it has, which are two thirds of what a rekey would send."""
-        digests = {one.number: sha256(one.packed).digest() for one in bundle.epochs}
+        keys = {one.number: one.packed for one in bundle.epochs}
         known, sending = peer.known_keys, peer.share.sending if peer.share else None
-        while bundle.epochs and known.get((oldest := bundle.epochs[0]).number) == digests[oldest.number]:
+        while bundle.epochs and known.get((oldest := bundle.epochs[0]).number) == oldest.packed:
             # The node would leave out the encrypted flows of an epoch that it stops sending with.
             if oldest.number == sending and not oldest.send and self._issuer.encrypts(peer.node):
                 break
             bundle.kept[oldest.number] = bundle.epochs.pop(0).send
         # A node ends a trial or a flow by itself.
-        return {} if self._issuer.domain.trial or bundle.expiries else digests
+        return {} if self._issuer.domain.trial or bundle.expiries else keys
 
     def _send_pieces(self, peer: Peer, offer: Offer, numbers: Iterable[int]) -> None:
         trial = self._issuer.domain.trial

@@ -17,12 +17,12 @@ class Target(NamedTuple):
 
 @dataclass(slots=True)
 class Offer:
-    """`digests` are those of its epochs' keys, if the node will hold just these for as long as it has the bundle."""
+    """`keys` are those of its epochs, if the node will hold just these for as long as it has the bundle."""
 
     target: Target
     transfer: int
     bundle: bytes
-    digests: dict[int, bytes]
+    keys: dict[int, bytes]
 
 
 @dataclass(slots=True, eq=False)
@@ -68,7 +68,7 @@ class Peer:
 
     @property
     def known_keys(self) -> dict[int, bytes]:
-        """The digests of the last offer that it took, if it has loaded nothing since and cannot be about to."""
+        """Those of the last offer that it took, if it has loaded nothing since and cannot be about to."""
         return self.delivered[1] if self.delivered and self.delivered[0] == self.holds and not self.offer else {}
 
     @property

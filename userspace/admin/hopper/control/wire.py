@@ -37,7 +37,7 @@ _RECEIVE_BYTES = 512 << 10
 _BATCH = 256
 _FAMILIES = {4: socket.AF_INET, 16: socket.AF_INET6}
 # A node's datagrams come in bursts, and a tagger takes 10 KB. More would not stay in the processor's cache.
-_TAGGERS = 128
+_TAGGERS = 192
 
 # Linux's numbers, which the socket module lacks.
 _SO_SNDBUFFORCE, _SO_RCVBUFFORCE = 32, 33
