@@ -62,9 +62,10 @@ enum hopper_record_type {
 	HOPPER_RECORD_OPTIONAL = 0x8000,
 	HOPPER_RECORD_NOTE,
 	HOPPER_RECORD_ROUTER,
-	/* The parser skips these two, which only hopperctl and hopperd read. */
+	/* The parser skips these, so whoever reads one checks its length. */
 	HOPPER_RECORD_ISSUED,
 	HOPPER_RECORD_EXPIRY,
+	HOPPER_RECORD_SLEEPS,
 };
 
 /* What a node can read: a bit for each suite's number, and one for each type of record. */

@@ -53,6 +53,7 @@ LINK = struct.Struct(">16sBBIHH17s17s16s17sB")
 GROUP = struct.Struct(">17sI")
 LINK_KEY = struct.Struct(f">I{LINK_KEY_SIZE}s")
 NUMBERS = struct.Struct(">BH")
+SLEEPS = struct.Struct(">I")
 ISSUED = struct.Struct(">Q")
 EXPIRY = struct.Struct(f">QH?{FLOW.size}s")
 CRC_SIZE = 4
@@ -107,6 +108,7 @@ class Type(IntEnum):
     ROUTER = 0x8002
     ISSUED = 0x8003
     EXPIRY = 0x8004
+    SLEEPS = 0x8005
 
 
 def require(condition: bool, problem: str) -> None:

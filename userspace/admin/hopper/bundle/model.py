@@ -79,7 +79,7 @@ class Bundle:
     `routers` maps an address to the length of its network's prefix. `protected` names a host's interfaces.
     `issued` is when it was written, on the clock of its `expiries`. `numbers` are the IP protocol number and the
     EtherType that the node must be built with. `unmanaged` flows travel untagged. `shared` are its floating addresses.
-    `members` pairs a group with the inside port of a member, which is empty for any port.
+    `members` pairs a group with the inside port of a member, which is empty for any port. `sleeps` is in seconds.
     """
 
     domain: str
@@ -117,6 +117,7 @@ class Bundle:
     members: list[tuple[bytes, str]] = field(default_factory=list)
     unmanaged: list[FlowRange] = field(default_factory=list)
     shared: list[bytes] = field(default_factory=list)
+    sleeps: int = 0
 
     def __post_init__(self) -> None:
         if self.addresses is None:

@@ -108,6 +108,8 @@ def _read_setting(bundle: Bundle, kind: Type, value: bytes) -> None:
         bundle.numbers = layout.NUMBERS.unpack(value)
     elif kind == Type.NOTE:
         bundle.note = value
+    elif kind == Type.SLEEPS:
+        (bundle.sleeps,) = layout.SLEEPS.unpack(value)
     elif kind == Type.ISSUED:
         (bundle.issued,) = layout.ISSUED.unpack(value)
     elif kind == Type.EXPIRY:

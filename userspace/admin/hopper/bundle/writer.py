@@ -66,6 +66,8 @@ def _records(bundle: Bundle) -> Iterator[tuple[Type, bytes]]:
         yield Type.ISSUED, layout.ISSUED.pack(bundle.issued)
     for time, first, last_port, is_received in bundle.expiries:
         yield Type.EXPIRY, layout.EXPIRY.pack(time, last_port, is_received, pack_flow(first))
+    if bundle.sleeps:
+        yield Type.SLEEPS, layout.SLEEPS.pack(bundle.sleeps)
     if bundle.note:
         yield Type.NOTE, bundle.note
     # What a node keeps is always older than what it is given.

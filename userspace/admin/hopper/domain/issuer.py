@@ -185,7 +185,7 @@ class Issuer:
         bundle = Bundle(domain.name, domain.identifier, node, domain.serial, settings.mtu, {}, [])
         bundle.legacy, bundle.legacy_senders = self._legacy(node)
         bundle.addresses, bundle.interfaces = devices.own_addresses(domain, node), profile.interfaces
-        bundle.protected = profile.protected
+        bundle.protected, bundle.sleeps = profile.protected, profile.sleeps
         bundle.neighbours = self._neighbourhood.of(node, bundle.addresses, enrolment)
         bundle.routers = {one.address: one.prefix_length for one in profile.routers}
         bundle.inside, bundle.outside = profile.inside, profile.outside

@@ -345,6 +345,7 @@ class Domain:
             or one.admits_unmanaged
             or one.shared_by
             or one.unmanaged
+            or one.sleeps
             for one in self.profiles.values()
         )
 

@@ -2,6 +2,7 @@
 
 import copy
 import ipaddress
+import math
 import re
 from collections.abc import Collection
 from dataclasses import replace
@@ -15,6 +16,7 @@ from hopper.policy.forwarders import exact_interface, interface_name
 from hopper.policy.model import Attachment, Host
 from hopper.policy.problems import Limit, Log, Problem, quote
 from hopper.policy.stage_settings import read_stage
+from hopper.util import times
 from hopper.util.errors import suggest
 from hopper.util.prefixes import Addresses
 
@@ -23,7 +25,7 @@ MENTIONS = Limit(3_000_000, "mentions of hosts, counting each member of a group"
 _EXAMPLE = "{addresses: [10.0.1.10], zone: control}"
 _REMARKS = ("description", "owner")
 _COMMON_KEYS = ("zone", "groups", "stage", "via", "port", *_REMARKS)
-_KEYS = ("addresses", "mac", *_COMMON_KEYS, "router", "interfaces", "unmanaged", "shared_by")
+_KEYS = ("addresses", "mac", *_COMMON_KEYS, "router", "interfaces", "unmanaged", "shared_by", "sleeps")
 _NETWORK_EXAMPLE = "{prefixes: [10.8.0.0/16], via: edge}"
 _NETWORK_KEYS = ("prefixes", "except", *_COMMON_KEYS)
 # What a host with one of the first two cannot have, and why.
@@ -185,6 +187,7 @@ class Inventory:
             mac=mac,
             routers=tuple(routers),
             interfaces=interfaces,
+            sleeps=math.ceil(values.time(fields["sleeps"], "sleeps", times.duration)) if "sleeps" in fields else 0,
             unmanaged=unmanaged,
         )
 

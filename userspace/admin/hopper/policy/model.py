@@ -45,6 +45,7 @@ class Host:
     excepted: Addresses = field(default=Addresses(), compare=False)
     description: str = ""
     owner: str = ""
+    sleeps: int = 0
 
     @property
     def is_network(self) -> bool:
@@ -139,7 +140,8 @@ class Profile:
     A device has `via` and is no node. A delegate has `inside` and `outside`. `interfaces` are a forwarder's, and
     `protected` a host's. A network is a device with `prefixes`, which are cut around the policy's other addresses. A
     floating address is `shared_by` some hosts, and its `via` are the nodes that hold their keys. An `unmanaged` host is
-    no node either, and a node that `admits_unmanaged` has flows of one in its bundle.
+    no node either, and a node that `admits_unmanaged` has flows of one in its bundle. One that `sleeps` may stay out
+    of contact for that many seconds.
     """
 
     source: bytes | None = None
@@ -158,6 +160,7 @@ class Profile:
     unmanaged: bool = False
     admits_unmanaged: bool = False
     isolates: bool = False
+    sleeps: int = 0
 
     @property
     def is_node(self) -> bool:

@@ -38,6 +38,9 @@ def profiles(
     none: list[Any] = []
     for name in {**hosts, **forwarders, **delegates}:
         host, forwarder, delegate = hosts.get(name), forwarders.get(name), delegates.get(name)
+        if host and host.sleeps:
+            with log:
+                _check_sleeper(host, bool(forwarder or delegate), controller)
         if host and not host.is_node:
             found[name] = Profile(
                 mac=host.mac,
@@ -81,8 +84,21 @@ def profiles(
                 shared_by=none,
                 admits_unmanaged=name in admitting,
                 isolates=bool(delegate and delegate.isolates),
+                sleeps=host.sleeps if host else 0,
             )
     return found
+
+
+def _check_sleeper(host: Host, serves_others: bool, controller: Controller | None) -> None:
+    if not controller:
+        cause = "the policy has no controller to wait for it"
+    elif not host.is_node:
+        cause = "it is no node, and so never reports"
+    elif serves_others or host.name == controller.host:
+        cause = "other nodes depend on it"
+    else:
+        return
+    raise Problem(host.line, f"{quote(host.name)} has 'sleeps', but {cause}; remove that")
 
 
 def admitting_unmanaged(hosts: dict[str, Host], rules: list[Rule], forwarders: Collection[str]) -> set[str]:

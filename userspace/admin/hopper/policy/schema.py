@@ -76,6 +76,7 @@ _HOST = _fields(
     router=_about("For firmware: its default router, like 10.0.2.1/24.", _some()),
     unmanaged=_about("Nothing tags for it, so its flows travel untagged.", {"type": "boolean"}),
     shared_by=_about("The hosts between which its addresses float.", _some()),
+    sleeps=_about("The longest time for which it stays out of contact.", examples=["6h"]),
     description=_about("What it is, for the reader and the report."),
     owner=_about("Who answers for it, for the reader and the report."),
 )
