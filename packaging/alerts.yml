@@ -81,7 +81,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The controller no longer hears from {{ $labels.node }}."
-          description: "It loses its traffic at the next rekey. Run 'hopperctl doctor' there."
+          description: "It loses its traffic at the next rekey. Run 'hopperctl doctor' there, or check its battery."
 
       - alert: HopperNodeBehind
         expr: |

@@ -21,7 +21,7 @@ zephyr_library_sources(
 )
 zephyr_library_sources_ifdef(CONFIG_HOPPER_FOLLOW
   ${COMMON}/channel/channel.c ${COMMON}/channel/client.c ${COMMON}/channel/keep.c
-  core/base/alarms.c lib/channel_crypto.c lib/follow.c
+  core/base/alarms.c core/base/heads.c lib/channel_crypto.c lib/follow.c lib/sleep.c
 )
 zephyr_library_sources_ifdef(CONFIG_HOPPER_ADDRESSES lib/addresses.c)
 zephyr_library_sources_ifdef(CONFIG_HOPPER_CRYPTO_DRIVER lib/crypto_driver.c)

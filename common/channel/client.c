@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 #include "client.h"
 
-enum kind { REPORT = 1, ACKNOWLEDGEMENT, PIECE, FETCH };
-enum record { STATE = 1, EPOCH, COUNTERS, PROBLEM, NOTE, BATCH, DROP, WOULD_DROP, ABILITIES, ROOM };
+enum kind { REPORT = 1, ACKNOWLEDGEMENT, PIECE, FETCH, CURRENT = 7 };
+enum record { STATE = 1, EPOCH, COUNTERS, PROBLEM, NOTE, BATCH, DROP, WOULD_DROP, ABILITIES, ROOM, WAKING, TALLY };
 enum flag { ON_TRIAL = 1, BYPASSED = 2, BY_BPF = 4, OPEN = 8, TAKES_POLLS = 16 };
 
 enum {
@@ -11,6 +11,9 @@ enum {
 	FETCH_LEN = 11,
 	ABILITIES_LEN = 9 + sizeof(HOPPER_RELEASE) - 1,
 	ROOM_LEN = 17,
+	WAKING_LEN = 14,
+	TALLY_ENTRY_LEN = 9,
+	LET_THROUGH = 128,
 	PIECE_LEN = 1024,
 	OFFERED_PIECES = 8,
 	WINDOW = 32,
@@ -20,6 +23,7 @@ enum {
 	PIECE_PATIENCE = 100,
 	QUICK_TRIES = 4,
 	TRIES_BEFORE_HELLO = 10,
+	TRIES_ON_WAKING = 2,
 };
 
 static size_t lesser(size_t a, size_t b)
@@ -117,6 +121,25 @@ static void add_counters(u8 **end, enum record type, const u64 *counters)
 		hopper_put_be(64, record + 8 * verdict, counters[verdict]);
 }
 
+/* Only the counters that are not 0, since a sleeper pays for each byte. */
+static void add_tally(u8 **end, const struct hopper_report *report)
+{
+	u8 *start = *end, *entry = start + 4;
+
+	for (int kind = 0; kind <= LET_THROUGH; kind += LET_THROUGH) {
+		const u64 *counters = kind ? report->would_drop : report->counters;
+
+		for (int verdict = 0; counters && verdict < HOPPER_VERDICT_COUNT; verdict++) {
+			if (!counters[verdict])
+				continue;
+			entry[0] = kind + verdict;
+			hopper_put_be(64, entry + 1, counters[verdict]);
+			entry += TALLY_ENTRY_LEN;
+		}
+	}
+	add_record(end, TALLY, entry - start - 4);
+}
+
 static void add_state(u8 **end, const struct hopper_report *report, bool takes_polls)
 {
 	const struct hopper_summary *summary = report->summary;
@@ -129,6 +152,8 @@ static void add_state(u8 **end, const struct hopper_report *report, bool takes_p
 		add_epochs(end, summary->epochs, summary->epoch_count, false);
 		add_epochs(end, summary->control, summary->control_count, true);
 	}
+	if (report->waking.sleeps)
+		return add_tally(end, report);
 	if (report->counters)
 		add_counters(end, COUNTERS, report->counters);
 	if (report->would_drop)
@@ -154,6 +179,15 @@ static void add_room(u8 **end, const struct hopper_room *room)
 	hopper_put_be(16, record + 12, room->senders);
 	hopper_put_be(16, record + 14, room->flows_per_sender);
 	record[16] = room->macs;
+}
+
+static void add_waking(u8 **end, const struct hopper_waking *waking)
+{
+	u8 *record = add_record(end, WAKING, WAKING_LEN);
+
+	hopper_put_be(32, record, waking->sleeps);
+	hopper_put_be(16, record + 4, waking->awake_seconds);
+	hopper_put_be(64, record + 6, waking->outline);
 }
 
 static void add_problem(u8 **end, const char *text, size_t room)
@@ -184,9 +218,9 @@ static void add_batch(u8 **end, const struct hopper_client *client)
 	}
 }
 
-/* The note or a batch, each at its longest, and all the rest at its longest leave room for most of a problem. */
-_Static_assert(9 + 13 + 4 * 10 + 2 * (4 + 8 * HOPPER_VERDICT_COUNT) + 4 + ABILITIES_LEN + 4 + ROOM_LEN + 8 +
-				       HOPPER_BATCH_DROPS * 64 + 4 + HOPPER_MAX_PROBLEM * 2 / 3 <=
+/* The note or a batch, each at its longest, and all the rest at its longest leave room for part of a problem. */
+_Static_assert(9 + 13 + 4 * 10 + 4 + 2 * TALLY_ENTRY_LEN * HOPPER_VERDICT_COUNT + 4 + ABILITIES_LEN + 4 + ROOM_LEN + 4 +
+				       WAKING_LEN + 8 + HOPPER_BATCH_DROPS * 64 + 4 + HOPPER_MAX_PROBLEM / 3 <=
 			       HOPPER_MAX_MESSAGE &&
 		       4 + HOPPER_MAX_NOTE <= 8 + HOPPER_BATCH_DROPS * 64,
 	       "a report must fit in one message");
@@ -206,6 +240,8 @@ static void send_report(struct hopper_client *client)
 	add_state(&end, &report, client->take_poll);
 	add_abilities(&end, &report.abilities);
 	add_room(&end, &report.room);
+	if (report.waking.asks || report.waking.sleeps)
+		add_waking(&end, &report.waking);
 	problem = client->key_problem ?: client->refusal ?: report.problem;
 	if (!client->introduced)
 		add_bytes(&end, NOTE, report.note, lesser(report.note_len, HOPPER_MAX_NOTE));
@@ -218,8 +254,8 @@ static void send_report(struct hopper_client *client)
 
 void hopper_client_changed(struct hopper_client *client)
 {
-	client->report_is_out = false;
-	if (client->associated)
+	client->report_is_out = client->is_current = false;
+	if (client->associated && !client->rests)
 		start_timer(&client->report, 0);
 }
 
@@ -245,6 +281,7 @@ static void take_acknowledgement(struct hopper_client *client, const u8 *message
 	client->unanswered = 0;
 	if (!client->report_is_out || hopper_get_be(32, message + 1) != client->report_number)
 		return;
+	client->is_current = message[0] == CURRENT;
 	/* An answer that somebody has held back would turn the time back. */
 	if (is_prompt && len >= ACKNOWLEDGEMENT_LEN + sizeof(u64))
 		client->told_time = hopper_get_be(64, message + ACKNOWLEDGEMENT_LEN);
@@ -303,6 +340,7 @@ static void begin_transfer(struct hopper_client *client, u32 number, u32 len, u6
 	reset_transfer(client, number);
 	if (!len || len > client->room || len > HOPPER_BUNDLE_MAX)
 		return finish_transfer(client, len ? "the bundle is too large for this node" : "the bundle is empty");
+	client->is_current = false;
 	transfer->len = len;
 	transfer->last_wanted = lesser(piece_count(transfer), OFFERED_PIECES) - 1;
 	start_timer(&transfer->fetch, now + PIECE_PATIENCE);
@@ -347,8 +385,9 @@ static bool take_sealed(struct hopper_client *client, u8 *datagram, size_t len, 
 	len = client->associated ? hopper_channel_open(&client->association, datagram, len) : 0;
 	if (!len)
 		return false;
+	client->is_waking = false;
 	message = datagram + HOPPER_MESSAGE_AT;
-	if (message[0] == ACKNOWLEDGEMENT && len >= ACKNOWLEDGEMENT_LEN)
+	if ((message[0] == ACKNOWLEDGEMENT || message[0] == CURRENT) && len >= ACKNOWLEDGEMENT_LEN)
 		take_acknowledgement(client, message, len, now);
 	else if (message[0] == PIECE && len >= PIECE_AT)
 		take_piece(client, message, len - PIECE_AT, now);
@@ -373,7 +412,7 @@ static bool take_welcome(struct hopper_client *client, const u8 *datagram, size_
 		client->identity = next;
 		client->association = association;
 		client->associated = true;
-		client->hello.runs = client->introduced = false;
+		client->hello.runs = client->introduced = client->is_waking = false;
 		client->finished = client->unanswered = 0;
 		hopper_wipe(client->nonce, sizeof(client->nonce));
 		reset_transfer(client, 0);
@@ -393,6 +432,34 @@ void hopper_client_call(struct hopper_client *client, u64 now)
 	start_hello(client);
 }
 
+static void dissociate(struct hopper_client *client)
+{
+	client->associated = client->is_waking = client->report.runs = false;
+	hopper_wipe(&client->association, sizeof(client->association));
+	reset_transfer(client, 0);
+}
+
+void hopper_client_rest(struct hopper_client *client)
+{
+	/* The controller would go on with a transfer that we have given up. */
+	if (client->transfer.len || client->hello.runs)
+		dissociate(client);
+	client->hello.runs = client->report.runs = false;
+	client->rests = true;
+}
+
+void hopper_client_wake(struct hopper_client *client, u64 now)
+{
+	if (client->rests) {
+		client->is_waking = client->associated;
+		client->unanswered = 0;
+	}
+	client->rests = false;
+	hopper_client_changed(client);
+	if (!client->associated || client->hello.runs)
+		hopper_client_call(client, now);
+}
+
 bool hopper_client_receive(struct hopper_client *client, u8 *datagram, size_t len, u64 now)
 {
 	client->told_time = 0;
@@ -406,6 +473,11 @@ u64 hopper_client_tick(struct hopper_client *client, u64 now)
 {
 	struct hopper_timer *fetch = &client->transfer.fetch;
 
+	/* The controller calls no sleeper when it restarts, so it may long have lost the association. */
+	if (client->is_waking && client->unanswered >= TRIES_ON_WAKING && now >= client->report.due) {
+		dissociate(client);
+		start_hello(client);
+	}
 	if (fires(&client->report, now)) {
 		if (client->unanswered++ >= TRIES_BEFORE_HELLO)
 			start_hello(client);

@@ -26,6 +26,14 @@ struct hopper_room {
 	u8 macs;
 };
 
+/* Of a node that sleeps, or that `asks` whether it is current. */
+struct hopper_waking {
+	u64 outline; /* see refill.h */
+	u32 sleeps; /* seconds, as its bundle says */
+	u16 awake_seconds; /* for which it goes on listening once it is current */
+	bool asks;
+};
+
 /* What a node says of itself. Each pointer may be null. */
 struct hopper_report {
 	const struct hopper_summary *summary;
@@ -41,6 +49,7 @@ struct hopper_report {
 	struct hopper_abilities abilities;
 	bool is_open; /* frames can get past the checks, and `problem` says where */
 	struct hopper_room room;
+	struct hopper_waking waking;
 };
 
 struct hopper_reported_drop {
@@ -103,6 +112,9 @@ struct hopper_client {
 	u32 unanswered;
 	bool report_is_out; /* report_number has been sent, and not acknowledged */
 	bool introduced; /* a report of this association has been acknowledged */
+	bool is_current; /* the controller has said so, in answer to the last report */
+	bool rests;
+	bool is_waking; /* no message has come since it rested */
 	u64 told_time; /* the controller's, if the datagram that was last received gave it, or else 0 */
 
 	u32 batch_number;
@@ -123,6 +135,10 @@ bool hopper_client_receive(struct hopper_client *client, u8 *datagram, size_t le
 void hopper_client_send(struct hopper_client *client, u8 *datagram, size_t len);
 /* Starts a new association, as a call from the controller does. */
 void hopper_client_call(struct hopper_client *client, u64 now);
+/* Stops all that it would send, until hopper_client_wake(). Give it no datagram meanwhile. */
+void hopper_client_rest(struct hopper_client *client);
+/* Reports now, or associates first. `is_current` is false until the controller has answered that. */
+void hopper_client_wake(struct hopper_client *client, u64 now);
 /* What the node would report has changed. */
 void hopper_client_changed(struct hopper_client *client);
 /* Reports up to HOPPER_BATCH_DROPS drops, if hopper_client_takes_drops(). */

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 #include "keep.h"
+#include "refill.h"
 
 enum { KEEP_LEN = HOPPER_RECORD_HEADER_LEN + 5, KEEP_ALL = 0 };
 enum { EPOCH_LEN = HOPPER_RECORD_HEADER_LEN + HOPPER_EPOCH_RECORD_LEN };
@@ -79,10 +80,11 @@ static const char *splice(u8 *bytes, size_t *len, size_t room, size_t *at, const
 
 const char *hopper_bundle_resolve(u8 *bytes, size_t *len, size_t room, const struct hopper_bundle *old)
 {
-	const char *error = hopper_bundle_check_frame(bytes, *len);
+	const char *error = hopper_is_refill(bytes, *len) ? hopper_refill(bytes, len, room, old) : NULL;
 	size_t at = HOPPER_PREAMBLE_LEN, checked;
 	bool ours = false, changed = false;
 
+	error = error ?: hopper_bundle_check_frame(bytes, *len);
 	while (!error && at < *len - HOPPER_CHECKSUM_LEN) {
 		u32 type = hopper_get_be(16, bytes + at), size = hopper_get_be(16, bytes + at + 2);
 

@@ -6,6 +6,7 @@
 #include "room.h"
 #include "message.h"
 #include "node.h"
+#include "windows.h"
 
 static u64 uptime;
 
@@ -106,6 +107,8 @@ static void run(const struct message *command)
 
 		return result(&room, sizeof(room));
 	}
+	case STORE_WINDOWS:
+		return result(&(u8){ hopper_store_windows(command->argument) }, 1);
 	case DUMP_MEMORY:
 		return result(stack_start, bss_end - stack_start);
 	}

@@ -21,6 +21,7 @@ enum kind {
 	SHORTEN_LEASE,
 	TELL_ABILITIES,
 	TELL_ROOM,
+	STORE_WINDOWS,
 	DUMP_MEMORY,
 	/* Questions to the board, and its answer. */
 	AES_CBC,

@@ -174,6 +174,10 @@ class Board:
             for flow, n, verdict, port in drops
         }
 
+    def store_windows(self, in_any_case):
+        """Whether every head is stored by then."""
+        return self.call(Kind.STORE_WINDOWS, in_any_case).result == b"\1"
+
     def abilities(self):
         """The numbers of the records, and of the suites, that it says it can read."""
         masks = struct.unpack("<QQ", self.call(Kind.TELL_ABILITIES).result)

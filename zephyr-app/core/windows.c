@@ -1,39 +1,23 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
 #include "windows.h"
+#include "base/heads.h"
 #include "drops.h"
 #include "node.h"
-#include "window.h"
 
 enum { INSTANCES = CONFIG_HOPPER_INSTANCES };
 
-struct inbound {
-	struct hopper_window windows[INSTANCES];
-	u16 instances[INSTANCES];
-	u8 service[6]; /* the flow, up to its port */
-	u8 instance_count; /* 0 where the place is free */
-	u8 replays; /* in a row */
-	u32 receiver; /* folded */
-};
-
-struct sender {
-	struct inbound flows[CONFIG_HOPPER_FLOWS_PER_SENDER];
-	u8 address[16];
-	u32 epoch;
-	u8 family; /* 0 where the place is free */
-	u8 free_bits;
-};
-
-static struct sender senders[HOPPER_LIVE_EPOCHS * CONFIG_HOPPER_SENDERS];
+static struct hopper_sender senders[HOPPER_LIVE_EPOCHS * CONFIG_HOPPER_SENDERS];
+static bool stores_heads;
 
 enum { SENDER_COUNT = sizeof(senders) / sizeof(*senders) };
 
 /* An epoch gets only half of the places, so that the next one finds room for the same senders. */
-static struct sender *find_sender(u32 epoch, const struct hopper_flow *flow)
+static struct hopper_sender *find_sender(u32 epoch, const struct hopper_flow *flow)
 {
-	struct sender *vacant = NULL;
+	struct hopper_sender *vacant = NULL;
 	u32 taken = 0;
 
-	for (struct sender *one = senders; one < senders + SENDER_COUNT; one++) {
+	for (struct hopper_sender *one = senders; one < senders + SENDER_COUNT; one++) {
 		if (!one->family) {
 			vacant = one;
 		} else if (one->epoch == epoch) {
@@ -65,12 +49,13 @@ static u32 fold(const u8 *address, u32 free_bits)
 	return sum;
 }
 
-static struct inbound *find_flow(struct sender *sender, const struct hopper_flow *flow)
+static struct hopper_inbound *find_flow(struct hopper_sender *sender,
+					const struct hopper_flow *flow)
 {
 	u32 receiver = fold(flow->receiver, flow->receiver_free);
 
 	for (int i = 0; sender && i < CONFIG_HOPPER_FLOWS_PER_SENDER; i++) {
-		struct inbound *one = &sender->flows[i];
+		struct hopper_inbound *one = &sender->flows[i];
 
 		if (!one->instance_count) {
 			memcpy(one->service, flow, sizeof(one->service));
@@ -87,8 +72,9 @@ static struct inbound *find_flow(struct sender *sender, const struct hopper_flow
 enum hopper_verdict hopper_check_sequence(const struct hopper_epoch *epoch,
 					  const struct hopper_packet *packet, bool *duplicate)
 {
-	struct inbound *inbound =
-		find_flow(find_sender(epoch->number, &packet->keyed), &packet->keyed);
+	const struct hopper_flow *flow = &packet->keyed;
+	struct hopper_sender *sender = find_sender(epoch->number, flow);
+	struct hopper_inbound *inbound = find_flow(sender, flow);
 	u32 place = 0;
 	bool fresh;
 
@@ -103,20 +89,52 @@ enum hopper_verdict hopper_check_sequence(const struct hopper_epoch *epoch,
 		inbound->instances[inbound->instance_count++] = packet->instance;
 	}
 	fresh = hopper_window_accept(&inbound->windows[place], packet->sequence);
+	/* Before the application sees the packet, so that no power cut comes between the two. */
+	if (HOPPER_HAS(FOLLOW) && stores_heads && fresh &&
+	    inbound->windows[place].head == packet->sequence) {
+		hopper_heads_moved(sender, sender - senders, inbound - sender->flows);
+	}
 	inbound->replays = hopper_replay_run(inbound->replays, !fresh);
 	*duplicate = !fresh && hopper_is_mere_duplicate(inbound->replays);
 	return fresh ? HOPPER_PASSED : HOPPER_REPLAY;
 }
 
+static void retire(const struct hopper_keyring *keyring, struct hopper_sender *sender)
+{
+	const struct hopper_epoch *live =
+		keyring ? hopper_epoch_by_id(keyring, hopper_epoch_id(sender->epoch, false)) : NULL;
+
+	if (!live || live->number != sender->epoch) {
+		memset(sender, 0, sizeof(*sender));
+	}
+}
+
 void hopper_retire_windows(const struct hopper_keyring *keyring)
 {
-	for (struct sender *one = senders; one < senders + SENDER_COUNT; one++) {
-		const struct hopper_epoch *live =
-			keyring ? hopper_epoch_by_id(keyring, hopper_epoch_id(one->epoch, false)) :
-				  NULL;
-
-		if (!live || live->number != one->epoch) {
-			memset(one, 0, sizeof(*one));
+	stores_heads = HOPPER_HAS(FOLLOW) && hopper_sleep_seconds(&hopper_node.keyring);
+	for (u32 place = 0; place < SENDER_COUNT; place++) {
+		if (HOPPER_HAS(FOLLOW) && !keyring) {
+			hopper_heads_remove(place);
+		} else if (HOPPER_HAS(FOLLOW) && stores_heads && !senders[place].family) {
+			hopper_heads_read(&senders[place], place);
 		}
+		retire(keyring, &senders[place]);
 	}
+}
+
+bool hopper_store_windows(bool in_any_case)
+{
+	bool stored = true;
+
+	for (u32 place = 0; HOPPER_HAS(FOLLOW) && place < SENDER_COUNT; place++) {
+		stored &= hopper_heads_store(&senders[place], place, in_any_case);
+	}
+	return stored;
+}
+
+u32 hopper_sleep_seconds(const struct hopper_keyring *keyring)
+{
+	const u8 *record = hopper_find(keyring->settings, HOPPER_RECORD_SLEEPS, "", 0);
+
+	return record && hopper_record_len(record) == 4 ? hopper_get_be(32, record) : 0;
 }

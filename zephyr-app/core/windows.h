@@ -13,7 +13,17 @@
 enum hopper_verdict hopper_check_sequence(const struct hopper_epoch *epoch,
 					  const struct hopper_packet *packet, bool *duplicate);
 
-/* Frees the windows of epochs that this keyring lacks. Null frees all. */
+/* Frees the windows of epochs that this keyring lacks, and takes up the stored ones of those that
+ * it has. Null frees all, the stored ones too. */
 void hopper_retire_windows(const struct hopper_keyring *keyring);
+
+/*
+ * A device that sleeps stores the heads of its windows. This stores those that have had to wait, if
+ * the flash budget allows it by now, or `in_any_case`. Returns whether none is left.
+ */
+bool hopper_store_windows(bool in_any_case);
+
+/* For how long the bundle lets the device sleep, or 0. */
+u32 hopper_sleep_seconds(const struct hopper_keyring *keyring);
 
 #endif

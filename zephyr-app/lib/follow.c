@@ -4,15 +4,25 @@
 #include <zephyr/net/socket.h>
 
 #include "base/alarms.h"
+#include "channel/refill.h"
 #include "loader.h"
 #include "module.h"
 #include "base/records.h"
 #include "room.h"
+#include "sleep.h"
+#include "windows.h"
 
 LOG_MODULE_DECLARE(hopper, CONFIG_HOPPER_LOG_LEVEL);
 
 /* In milliseconds. */
-enum { LONGEST_WAIT = 1000, BATCH_INTERVAL = 5000 };
+enum {
+	/* On the socket, where no nudge is noticed. */
+	LONGEST_WAIT = 1000,
+	SLEEPERS_WAIT = 50,
+	/* Replay windows that the flash budget has held back are looked at this often. */
+	LONGEST_REST = 60000,
+	BATCH_INTERVAL = 5000,
+};
 
 static struct hopper_client client;
 static struct hopper_bundle current;
@@ -21,7 +31,7 @@ static struct sockaddr controller;
 static struct zsock_pollfd channel = { .fd = -1, .events = ZSOCK_POLLIN };
 static u64 quiet_until;
 static bool enrolled, must_restart;
-static K_SEM_DEFINE(started, 0, 1);
+static K_SEM_DEFINE(nudged, 0, 1);
 
 static void make_address(struct sockaddr *made, u8 family, const u8 *address, const u8 *port)
 {
@@ -135,18 +145,25 @@ static void fill_report(struct hopper_client *self, struct hopper_report *report
 	report->counters = counts.packets;
 	report->would_drop = counts.would_drop;
 	report->on_trial = hopper_loader_trial_end();
+	hopper_sleep_report(&report->waking);
+	report->waking.outline = report->waking.sleeps ? hopper_outline_sum(&current) : 0;
 	report->note = hopper_find(current.settings, HOPPER_RECORD_NOTE, "", 0);
 	report->note_len = report->note ? hopper_record_len(report->note) : 0;
 }
 
 static const struct hopper_client_ops ops = { send_datagram, store_key, install, fill_report };
 
+void hopper_follow_nudge(void)
+{
+	k_sem_give(&nudged);
+}
+
 void hopper_follow_interrupt(void)
 {
 	hopper_client_stop(&client);
 	enrolled = false;
 	must_restart = true;
-	k_sem_give(&started);
+	hopper_follow_nudge();
 }
 
 struct hopper_following hopper_following(void)
@@ -163,6 +180,7 @@ static void restart(void)
 	if (enrolled) {
 		hopper_client_start(&client, &ops, NULL, &identity, hopper_incoming(),
 				    HOPPER_BUNDLE_ROOM);
+		hopper_sleep_reset();
 	}
 	hopper_wipe(&identity, sizeof(identity));
 }
@@ -202,10 +220,16 @@ static void take_datagrams(void)
 	}
 }
 
+static void store_windows(void *unused)
+{
+	hopper_store_windows(false);
+}
+
 /* Returns how long to wait. */
 static int take_turn(void)
 {
 	u64 trial_end = hopper_loader_trial_end(), now = hopper_uptime(), next;
+	bool sleeps;
 
 	if (trial_end && now >= trial_end) {
 		undo_trial();
@@ -216,17 +240,32 @@ static int take_turn(void)
 	take_datagrams();
 	if (!enrolled) {
 		close_channel();
-		return LONGEST_WAIT;
+		hopper_sleep_fail(-ENOENT);
+		return LONGEST_REST;
+	}
+	sleeps = hopper_sleep_seconds(&hopper_node.keyring);
+	if (sleeps) {
+		hopper_between_packets(store_windows, NULL);
 	}
 	now = hopper_uptime();
-	tell_drops(now);
-	next = hopper_client_tick(&client, now);
-	return next > now ? MIN(next - now, LONGEST_WAIT) : 0;
+	next = hopper_sleep_turn(&client, now);
+	if (client.rests) {
+		/* What came now would hold the stack's buffers until the next sync. */
+		close_channel();
+		next = MIN(MIN(next, now + LONGEST_REST), hopper_loader_trial_end() ?: next);
+	} else {
+		u64 due;
+
+		tell_drops(now);
+		due = hopper_client_tick(&client, now);
+		next = MIN(MIN(next, due), now + (sleeps ? SLEEPERS_WAIT : LONGEST_WAIT));
+	}
+	return next > now ? next - now : 0;
 }
 
 static void run(void *a, void *b, void *c)
 {
-	k_sem_take(&started, K_FOREVER);
+	k_sem_take(&nudged, K_FOREVER);
 	for (;;) {
 		int wait;
 
@@ -234,7 +273,7 @@ static void run(void *a, void *b, void *c)
 		wait = take_turn();
 		k_mutex_unlock(&hopper_loading);
 		if (channel.fd < 0 || zsock_poll(&channel, 1, wait) < 0) {
-			k_msleep(wait);
+			k_sem_take(&nudged, K_MSEC(wait));
 		}
 	}
 }

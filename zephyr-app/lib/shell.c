@@ -121,12 +121,11 @@ static int forget(const struct shell *sh, size_t argc, char **argv)
 }
 
 /* clang-format off */
-SHELL_STATIC_SUBCMD_SET_CREATE(commands,
-	SHELL_CMD_ARG(counters, NULL, "Packets that passed, and drops by name", counters, 1, 0),
-	SHELL_CMD_ARG(enrol, NULL, "Take a pasted enrolment or bundle [--force]", enrol, 1, 1),
-	SHELL_CMD_ARG(forget, NULL, "Remove the keys and the enrolment --force", forget, 1, 1),
-	SHELL_CMD_ARG(show, NULL, "The node, its epochs and its controller", show, 1, 0),
-	SHELL_SUBCMD_SET_END);
+SHELL_SUBCMD_SET_CREATE(commands, (hopper));
+SHELL_SUBCMD_ADD((hopper), counters, NULL, "Packets that passed, and drops by name", counters, 1, 0);
+SHELL_SUBCMD_ADD((hopper), enrol, NULL, "Take a pasted enrolment or bundle [--force]", enrol, 1, 1);
+SHELL_SUBCMD_ADD((hopper), forget, NULL, "Remove the keys and the enrolment --force", forget, 1, 1);
+SHELL_SUBCMD_ADD((hopper), show, NULL, "The node, its epochs and its controller", show, 1, 0);
 /* clang-format on */
 
 SHELL_CMD_REGISTER(hopper, &commands, "HOPPER's keys and counters", NULL);

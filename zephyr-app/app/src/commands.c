@@ -6,11 +6,17 @@
 #include "sensor.h"
 
 static uint32_t interval = 1000;
+static bool on_battery;
 static struct sockaddr collector;
 
 uint32_t sensor_interval(void)
 {
 	return interval;
+}
+
+bool sensor_on_battery(void)
+{
+	return on_battery;
 }
 
 void sensor_collector(struct sockaddr *address, uint16_t port)
@@ -43,6 +49,7 @@ void sensor_restore(void)
 
 	settings_subsys_init();
 	settings_load_one("sensor/interval", &interval, sizeof(interval));
+	settings_load_one("sensor/battery", &on_battery, sizeof(on_battery));
 	settings_load_one("sensor/collector", text, sizeof(text) - 1);
 	set_collector(text[0] ? text : CONFIG_SENSOR_COLLECTOR);
 }
@@ -75,6 +82,9 @@ size_t sensor_command(char *text, size_t len)
 		error = settings_save_one("sensor/interval", &interval, sizeof(interval));
 	} else if ((value = after(text, "collector ")) && set_collector(value)) {
 		error = settings_save_one("sensor/collector", value, strlen(value));
+	} else if (!strcmp(text, "battery on") || !strcmp(text, "battery off")) {
+		on_battery = !strcmp(text, "battery on");
+		error = settings_save_one("sensor/battery", &on_battery, sizeof(on_battery));
 	} else if (is_number(value = after(text, "sleep "))) {
 		k_msleep(atoi(value));
 	} else {

@@ -1,6 +1,9 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
 /* Sends readings over UDP, and takes commands over UDP, TCP and bare Ethernet. */
 #include <zephyr/net/net_if.h>
+#ifdef CONFIG_HOPPER_FOLLOW
+#include <hopper/hopper.h>
+#endif
 
 #include "sensor.h"
 
@@ -45,12 +48,27 @@ static void replace(int which, int fd)
 	sockets[which].fd = fd;
 }
 
+/* The reading leaves even if this fails, since the keys in force may still be good. */
+static void catch_up(void)
+{
+#ifdef CONFIG_HOPPER_FOLLOW
+	enum { AWAKE_SECONDS = 2, PATIENCE_SECONDS = 10 };
+	int error =
+		sensor_on_battery() ? hopper_sync(AWAKE_SECONDS, K_SECONDS(PATIENCE_SECONDS)) : 0;
+
+	if (error) {
+		printk("The sync has failed with error %d\n", error);
+	}
+#endif
+}
+
 static void send_reading(void)
 {
 	static sa_family_t family;
 	static uint32_t number;
 	struct sockaddr collector;
 
+	catch_up();
 	sensor_collector(&collector, READING_PORT);
 	if (family != collector.sa_family) {
 		family = collector.sa_family;

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
-/* A sensor on plain sockets. Nothing in it knows of HOPPER. */
+/* A sensor on plain sockets. Only its battery mode knows of HOPPER. */
 #ifndef SENSOR_H
 #define SENSOR_H
 
@@ -9,6 +9,8 @@ enum { COMMAND_PORT = 4000, READING_PORT = 4001, COMMAND_ETHERTYPE = 0x88b6, REA
 
 /* Milliseconds between readings, or 0 for none. */
 uint32_t sensor_interval(void);
+/* Whether it syncs before each reading, as a device must whose policy says `sleeps`. */
+bool sensor_on_battery(void);
 /* Where readings go. */
 void sensor_collector(struct sockaddr *address, uint16_t port);
 /* Returns the length. */

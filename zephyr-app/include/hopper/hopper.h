@@ -6,6 +6,7 @@
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <zephyr/kernel.h>
 
 struct net_if;
 
@@ -32,5 +33,25 @@ const char *hopper_forget(void);
  * @return The packets counted under it since the start, or -EINVAL for an unknown name.
  */
 int64_t hopper_count(const char *name);
+
+/**
+ * Reaches the controller, and returns when the device has its latest keys. A device whose policy
+ * says `sleeps` calls this before it sends. Needs CONFIG_HOPPER_FOLLOW.
+ *
+ * @param awake_seconds For how long afterwards a sleeper follows rekeys, and so loses no packet.
+ * @retval 0 The device is current.
+ * @retval -ETIMEDOUT The controller has not said so in time. The keys in force stay.
+ * @retval -EBADMSG The same, because the device refuses its bundle. The log says why.
+ * @retval -ENOENT The device is not enrolled.
+ */
+int hopper_sync(uint16_t awake_seconds, k_timeout_t timeout);
+
+/**
+ * Stores the replay windows that the flash budget has held back. A device whose policy says
+ * `sleeps` calls this before it turns its power off. Needs CONFIG_HOPPER_FOLLOW.
+ *
+ * @return 0, or -EIO if the settings cannot store them.
+ */
+int hopper_save(void);
 
 #endif

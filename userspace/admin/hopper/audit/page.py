@@ -15,7 +15,7 @@ from hopper.audit import figures, picture
 from hopper.audit.model import Audit, Flow, Node, Reach, Unused
 from hopper.audit.text import visible
 from hopper.audit.zones import NETWORK, NO_ZONE, ZONE
-from hopper.state.survey import CURRENT
+from hopper.state.survey import ASLEEP, CURRENT
 from hopper.util import times
 from hopper.util.prose import plural
 
@@ -87,7 +87,9 @@ def _notable(audit: Audit) -> Iterator[Node]:
     """Those in trouble first."""
 
     def rank(one: Node) -> int:
-        return 0 if one.open or one.bypassed or one.alarms or one.problem else 2 if one.state == CURRENT else 1
+        return (
+            0 if one.open or one.bypassed or one.alarms or one.problem else 2 if one.state in (CURRENT, ASLEEP) else 1
+        )
 
     for wanted in range(3 if len(audit.nodes) <= _FEW_NODES else 2):
         yield from (one for one in audit.nodes if rank(one) == wanted)

@@ -8,9 +8,10 @@ from collections.abc import Callable, Iterable
 from hopper.bundle import Bundle, BundleError, encode
 from hopper.control import messages
 from hopper.control.associations import ControlChannel, Line
-from hopper.control.messages import Counts, Fetch, Report, Share
+from hopper.control.messages import Counts, Fetch, Report, Share, Waking
 from hopper.control.peer import Offer, Peer, Target
 from hopper.control.poller import Poller
+from hopper.control.refill import refill
 from hopper.control.rejoining import Crowd, next_share
 from hopper.control.timekeeper import Timekeeper
 from hopper.control.wire import Sender
@@ -29,6 +30,10 @@ _URGENT = -1
 _TRIES_BEFORE_INVITING = 6
 # Counting waits while more nodes than this lack their bundles. The nodes lose nothing meanwhile.
 _MANY_LAGGING = 32
+# A node that waits to be told that it is current reports this often, and is taken to listen for a little longer.
+_ASKING_SECONDS, _LISTENING_SECONDS = 2, 5
+# A sleeper pays for each piece that is repeated while it writes its flash.
+_SLEEPERS_RETRY_SECONDS = 1.5
 
 
 def _target_of(domain: Domain) -> Target:
@@ -47,6 +52,7 @@ class Fleet:
         self._regular: dict[str, Peer] = {}  # by node
         self._waiting: set[Peer] = set()  # for others, while they rejoin
         self._missed: set[Peer] = set()
+        self.may_sleep: set[Peer] = set()
         self._agenda: list[tuple[float, int, Peer]] = []
         self._order = itertools.count()
 
@@ -68,11 +74,13 @@ class Fleet:
             self._recount(peer)
             self._waiting.discard(peer)
             self._missed.discard(peer)
+            self.may_sleep.discard(peer)
             self.poller.forget(peer)
         for identifier in listed.keys() - self.peers.keys():
             peer = self.peers[identifier] = Peer(self._channel.lines.setdefault(identifier, Line(listed[identifier])))
+            peer.sleeps = self._allowed_sleep(peer)
             recall(peer)
-            self._missed.update([peer] * peer.excused)
+            self._missed.update([peer] * (peer.excused and not peer.sleeps))
             self._recount(peer)
             self._look_at(peer, 0)
         self._regular = {peer.node: peer for peer in self.peers.values() if not peer.line.installation.spare}
@@ -97,27 +105,32 @@ class Fleet:
         peer.last_contact, peer.tries = self._clock.stamp(), 0
         peer.address = peer.line.sender.address if peer.line.sender else peer.address
         if isinstance(message, Fetch):
+            if peer.listens_until is not None and not peer.is_promised:
+                peer.listens_until = max(peer.listens_until, now + _LISTENING_SECONDS)
             if peer.offer and peer.offer.transfer == message.transfer and not self._cannot_read(peer):
                 self._send_pieces(peer, peer.offer, message.pieces)
                 self._look_at(peer, now + _RETRY_SECONDS[-2], postpone=True)
             return
         seconds = self.poller.report_seconds(message)
-        self._channel.send(peer.line, messages.acknowledgement(message.number, seconds, self._time_for(peer)))
+        if not message.waking:
+            self._channel.send(peer.line, messages.acknowledgement(message.number, seconds, self._time_for(peer)))
+        self._note_sleep(peer, message, now)
         if not peer.fresh:
-            self._wait_again_for_those_with(message.data, now)
             peer.owes_since = None
-        if peer.holds != Target(message.serial, message.data):
-            self.last_move = now
-        if peer.report and (left := peer.report.data.sending) is not None and left != message.data.sending:
-            self._crowd.drain(left, now + self._issuer.domain.require_controller().drain)
+        # Those that wake all day long must not put the next step off.
+        if peer.is_promised or not peer.is_sleeper:
+            self._note_move(peer, message, now)
         peer.excused, peer.report, peer.fresh = False, message, True
         if peer.offer and peer.offer.transfer == message.finished:
             if peer.holds == peer.offer.target:
                 peer.owes_since, peer.lacks_expiries = None, False
                 peer.delivered = peer.offer.target, peer.offer.keys
             else:
-                peer.rests_until, peer.delivered = now + _REST_SECONDS, None
+                was_refill, peer.needs_whole = peer.offer.is_refill, peer.needs_whole or peer.offer.is_refill
+                peer.rests_until, peer.delivered = now + _REST_SECONDS * (not was_refill), None
             peer.offer = None
+        if message.waking:
+            self._answer_waking(peer, message.number, message.waking, seconds, now)
         self._recount(peer)
         self.poller.hear_report(peer, now)
         if not peer.offer:
@@ -137,7 +150,8 @@ class Fleet:
             due, _, peer = heapq.heappop(self._agenda)
             if peer.due == due:
                 peer.due = None
-                self._serve(peer, now)
+                if self._listens(peer, now):
+                    self._serve(peer, now)
             # Their datagrams leave before anyone else's keys are derived.
             if due == _URGENT and self._agenda and self._agenda[0][0] != _URGENT:
                 break
@@ -149,20 +163,69 @@ class Fleet:
 
     def node_is_current(self, node: str) -> bool:
         """A spare does not count: the machine that it stands by for may be running on an old bundle."""
-        return node in self._regular and self.is_current(self._regular[node])
+        if (peer := self._regular.get(node)) and peer.is_sleeper and peer.report:
+            return Target(peer.report.serial, peer.report.data) == self._live()
+        return bool(peer and self.is_current(peer))
 
     def most_hold(self, control_epoch: int) -> bool:
-        """Whether more than half of the nodes that have ever been heard from have this control epoch, or none has."""
+        """Whether more than half of the nodes that have ever been heard from have this control epoch, or none has.
+
+        Those that may be asleep tell nothing of our own link, and are left out.
+        """
         nodes = {peer.node for peer in self.peers.values() if peer.line.installation.generation}
         holders = {
             peer.node for peer in self.peers.values() if peer.report and control_epoch in peer.report.control.epochs
         }
+        nodes -= {peer.node for peer in self.may_sleep} - holders
         return not nodes or 2 * len(holders) > len(nodes)
 
     def excuse(self, peer: Peer, why: str) -> None:
         self._say(f"going on without {peer.node}: {why}")
         peer.owes_since, peer.excused = None, True
         self._lose(peer)
+
+    def _allowed_sleep(self, peer: Peer) -> int:
+        profile = self._issuer.domain.nodes.get(peer.node)
+        return profile.sleeps if profile else 0
+
+    def _note_sleep(self, peer: Peer, report: Report, now: float) -> None:
+        """No node gets more by its own word than the policy allows."""
+        allowed, waking = self._allowed_sleep(peer), report.waking
+        if not (allowed and waking and waking.sleeps):
+            peer.sleeps, peer.listens_until, peer.is_promised = allowed, None, False
+            return
+        peer.sleeps = min(allowed, waking.sleeps)
+        peer.listens_until = now + max(waking.awake_seconds, _LISTENING_SECONDS)
+
+    def _note_move(self, peer: Peer, report: Report, now: float) -> None:
+        if not peer.fresh and not peer.is_sleeper:
+            self._wait_again_for_those_with(report.data, now)
+        if peer.holds != Target(report.serial, report.data):
+            self.last_move = now
+        if peer.report and (left := peer.report.data.sending) is not None and left != report.data.sending:
+            self._crowd.drain(left, now + self._issuer.domain.require_controller().drain)
+
+    def _answer_waking(self, peer: Peer, number: int, waking: Waking, seconds: int, now: float) -> None:
+        if not self.is_current(peer):
+            return self._channel.send(peer.line, messages.acknowledgement(number, _ASKING_SECONDS))
+        self._channel.send(peer.line, messages.current(number, seconds))
+        if peer.is_sleeper:
+            peer.listens_until, peer.is_promised = (
+                now + waking.awake_seconds,
+                waking.awake_seconds > 0 or peer.is_promised,
+            )
+
+    def _listens(self, peer: Peer, now: float) -> bool:
+        """Steps go on waiting for a sleeper until its last packets have had their time to arrive."""
+        if peer.listens_until is None:
+            return True
+        released = peer.listens_until + self._issuer.domain.require_controller().drain
+        if peer.is_promised and now < released:
+            self._look_at(peer, released)
+        elif now >= peer.listens_until and (peer.is_promised or peer.offer or peer.owes_since is not None):
+            peer.is_promised, peer.offer, peer.owes_since, peer.tries = False, None, None, 0
+            self._recount(peer)
+        return now < peer.listens_until
 
     def _cannot_read(self, peer: Peer) -> list[str]:
         """What it lacks for its bundle. It is then offered none, and is waited for like one that cannot load it."""
@@ -186,6 +249,9 @@ class Fleet:
         if not (share := peer.share):
             return None
         live = self._live()
+        # One that has just woken has no traffic to keep, and one that is awake is never more than a step behind.
+        if peer.is_sleeper:
+            return live
         # What is on offer may have been loaded already, so taking it back could be a step down.
         return live._replace(data=peer.offer.target.data if peer.offer else next_share(share, live.data, self._crowd))
 
@@ -226,7 +292,7 @@ class Fleet:
         long_gone = not peer.counted and peer.tries >= len(_RETRY_SECONDS)
         pause = _EXCUSED_RETRY_SECONDS if long_gone else _RETRY_SECONDS[min(peer.tries, len(_RETRY_SECONDS) - 1)]
         peer.tries += 1
-        self._look_at(peer, now + pause)
+        self._look_at(peer, now + (max(pause, _SLEEPERS_RETRY_SECONDS) if peer.is_sleeper else pause))
 
     def _offer(self, peer: Peer, wanted: Target) -> None:
         if peer.offer and peer.offer.target == wanted:
@@ -235,15 +301,24 @@ class Fleet:
             share = self._issuer.bundle(peer.node, *wanted.data)
             if (can := peer.line.installation.abilities) and can.ends_flows:
                 share = self._issuer.with_expiries(share, max(self._clock.now(), self._issuer.domain.judged_at))
+            shorter = self._refill(peer, share)
             keys = self._leave_out_known(peer, share)
             bundle = encode(share)
         except BundleError as error:
             return self._say(str(error))
         peer.transfers += 1
-        peer.offer = Offer(wanted, peer.transfers, bundle, keys)
+        if shorter and len(shorter) < len(bundle):
+            peer.offer = Offer(wanted, peer.transfers, shorter, keys, is_refill=True)
+        else:
+            peer.offer = Offer(wanted, peer.transfers, bundle, keys)
         self._recount(peer)
         # Each piece takes an index, and a node that hears none of them can skip only so many.
         self._send_pieces(peer, peer.offer, range(1 if peer.tries > 2 else messages.FIRST_PIECES))
+
+    def _refill(self, peer: Peer, bundle: Bundle) -> bytes | None:
+        """Not while an earlier offer is out, which may change the node's outline."""
+        waking = peer.report.waking if peer.report and not (peer.offer or peer.needs_whole) else None
+        return refill(bundle, encode(bundle), waking.outline) if waking and waking.outline else None
 
     def _leave_out_known(self, peer: Peer, bundle: Bundle) -> dict[int, bytes]:
         """Has the node keep the epochs that it has, which are two thirds of what a rekey would send."""
@@ -301,7 +376,7 @@ class Fleet:
     def _lose(self, peer: Peer) -> None:
         """What it last said is no longer acted on, and it is only called."""
         peer.line.association, peer.offer, peer.fresh = None, None, False
-        self._missed.add(peer)
+        self._missed.update([peer] * (not peer.sleeps))
         self._recount(peer)
 
     def _recount(self, peer: Peer) -> None:
@@ -312,7 +387,9 @@ class Fleet:
         peer.line.source = profile.source if profile else None
         enrolled = peer.line.installation.generation > 0 and profile is not None
         offered = (peer.offer.target.data,) if peer.offer else ()
-        peer.counted = (peer.share, *offered) if enrolled and not peer.excused else ()
+        is_awake = peer.is_promised or not peer.is_sleeper
+        peer.counted = (peer.share, *offered) if enrolled and is_awake and not peer.excused else ()
+        (self.may_sleep.add if enrolled and peer.sleeps else self.may_sleep.discard)(peer)
         for share in peer.counted:
             self._crowd.add(share)
         (self.lagging.add if peer.counted and not self.is_current(peer) else self.lagging.discard)(peer)

@@ -9,13 +9,15 @@ from hopper.domain.abilities import FIRST_RELEASE, Abilities, Room
 from hopper.protocol import VERDICTS, Flow
 from hopper.state.flows.counters import name_size
 
-REPORT, ACKNOWLEDGEMENT, PIECE, FETCH, POLL, COUNTS = range(1, 7)
+REPORT, ACKNOWLEDGEMENT, PIECE, FETCH, POLL, COUNTS, CURRENT = range(1, 8)
 PIECE_SIZE = 1024
 FIRST_PIECES = 8
 # In place of a drop's reason: the node has put back something of its own, as many times as `packets` says.
 REPAIRED = "repaired"
 
-_STATE, _EPOCH, _COUNTERS, _PROBLEM, _NOTE, _BATCH, _DROP, _WOULD_DROP, _ABILITIES, _ROOM = range(1, 11)
+_STATE, _EPOCH, _COUNTERS, _PROBLEM, _NOTE, _BATCH, _DROP, _WOULD_DROP, _ABILITIES, _ROOM, _WAKING, _TALLY = range(
+    1, 13
+)
 _ON_TRIAL, _BYPASSED, _BPF, _OPEN, _TAKES_POLLS = 1, 2, 4, 8, 16
 _WAS_LAX, _WAS_OPEN = 1, 2
 _REASONS = dict(enumerate(VERDICTS)) | {127: REPAIRED}
@@ -24,6 +26,8 @@ _RECORD = struct.Struct(">HH")
 _DROP_START = struct.Struct(">40sBI")
 _ABILITIES_START = struct.Struct(">BQ")
 _ROOM_FIELDS = struct.Struct(">IIIHHB")
+_WAKING_FIELDS = struct.Struct(">IHQ")
+_TALLY_ENTRY = struct.Struct(">BQ")
 _COUNTS_START = struct.Struct(">IQQQIB")
 _AMOUNT = struct.Struct(">QQ")
 _MAX_DROPS = 8
@@ -46,6 +50,14 @@ class Drop(NamedTuple):
     let_through: bool = False
 
 
+class Waking(NamedTuple):
+    """Of a node that `sleeps` for some seconds, or only asks whether it is current. `outline` is for a refill."""
+
+    sleeps: int
+    awake_seconds: int
+    outline: int = 0
+
+
 @dataclass(slots=True)
 class Report:
     number: int = 0
@@ -66,6 +78,7 @@ class Report:
     abilities: Abilities = FIRST_RELEASE
     room: Room | None = None
     takes_polls: bool = False
+    waking: Waking | None = None
 
 
 class Fetch(NamedTuple):
@@ -145,6 +158,13 @@ def _read_record(report: Report, kind: int, value: bytes) -> None:
         report.abilities = Abilities(_text(value[_ABILITIES_START.size :][:15]), *_ABILITIES_START.unpack_from(value))
     elif kind == _ROOM:
         report.room = Room(*_ROOM_FIELDS.unpack_from(value))
+    elif kind == _WAKING:
+        report.waking = Waking(*_WAKING_FIELDS.unpack_from(value))
+    elif kind == _TALLY:
+        tally = dict(_TALLY_ENTRY.iter_unpack(value))
+        report.counters, report.would_drop = (
+            tuple(tally.get(first + verdict, 0) for verdict in range(len(VERDICTS))) for first in (0, _LET_THROUGH)
+        )
     elif kind == _PROBLEM:
         report.problem = _text(value[:200])
     elif kind == _NOTE:
@@ -172,6 +192,10 @@ def _text(value: bytes) -> str:
 def acknowledgement(number: int, seconds: int, time_of_day: float | None = None) -> bytes:
     told = b"" if time_of_day is None else struct.pack(">Q", max(int(1000 * time_of_day), 1))
     return struct.pack(">BIH", ACKNOWLEDGEMENT, number, seconds) + told
+
+
+def current(number: int, seconds: int) -> bytes:
+    return struct.pack(">BIH", CURRENT, number, seconds)
 
 
 def poll(number: int, mark: int, since: int, reading: int = 0, place: int = 0) -> bytes:

@@ -11,7 +11,7 @@ from hopper import __version__
 from hopper.domain import describe
 from hopper.state import State, flows
 from hopper.state.flows import Use, rules
-from hopper.state.survey import STATES, Row, survey
+from hopper.state.survey import STATES, Row, awaited_sleepers, is_settled, survey
 
 _PREFIX = "hopper_controller_"
 _MAX_RULES = 10_000
@@ -64,7 +64,8 @@ class Collector:
             ("serial", "The domain's serial.", domain.serial),
             ("epoch", "The data epoch that senders use.", domain.sending),
             ("epoch_created_timestamp_seconds", "When the newest epoch was made.", domain.epochs[-1].created),
-            ("rekeying", "1 while a rekey is under way or waiting.", not domain.settled),
+            ("rekeying", "1 while a rekey is under way or waiting.", not is_settled(domain, heard)),
+            ("awaited_sleepers", "Sleepers for which the old control keys stay.", len(awaited_sleepers(domain, heard))),
             ("trial", "1 while a policy awaits confirmation.", bool(domain.trial)),
             ("recovering", "1 while a restored state catches up.", bool(domain.recovery)),
             ("unmanaged_hosts", "Hosts whose flows are unauthenticated.", len(describe.unmanaged_hosts(domain))),
@@ -120,6 +121,7 @@ def _of_nodes(rows: list[Row]) -> Iterator[Metric]:
     yield by("state", "state", "1 for its state.", lambda row: {row.state: 1})
     yield by("stage", "stage", "1 for its stage.", lambda row: {row.stage: 1} if row.stage else {})
     yield each("last_contact_timestamp_seconds", "When it last reported.", lambda row: row.last_contact)
+    yield each("due_timestamp_seconds", "By when a node that sleeps must report.", lambda row: row.due)
     yield each("problem", "1 if it reports a problem.", lambda row: bool(row.problem))
     yield each("bypassed", "1 during a bypass.", lambda row: row.bypassed)
     yield each("open", "1 while frames can get past the node's checks.", lambda row: row.open)

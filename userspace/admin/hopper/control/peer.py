@@ -23,6 +23,7 @@ class Offer:
     transfer: int
     bundle: bytes
     keys: dict[int, bytes]
+    is_refill: bool = False
 
 
 @dataclass(slots=True, eq=False)
@@ -32,6 +33,10 @@ class Peer:
     `owes_since` is when it was first asked for what it has yet to do, and `due` when it is next looked at; both are on
     the monotonic clock. One that `lacks_expiries` got its bundle before it could read those. `address` is where it
     was last heard, in this run or an earlier one. `ledger_row` is what an earlier run has left of its counts.
+
+    `sleeps` is for how long after its last contact it may stay away. One that has said that it will `listens_until` a
+    time on the monotonic clock. Steps wait for such a one only from when it is told that it is current, which it
+    `is_promised` to stay, until that time. It `needs_whole` bundles once it has refused a refill.
     """
 
     line: Line
@@ -52,10 +57,19 @@ class Peer:
     lacks_expiries: bool = False
     address: bytes | None = None
     ledger_row: bytes = b""
+    sleeps: int = 0
+    listens_until: float | None = None
+    is_promised: bool = False
+    needs_whole: bool = False
 
     @property
     def node(self) -> str:
         return self.line.installation.node
+
+    @property
+    def is_sleeper(self) -> bool:
+        """Whether it tells when it listens. A Linux host never does, whatever the policy lets it."""
+        return self.listens_until is not None
 
     @property
     def is_elsewhere(self) -> bool:

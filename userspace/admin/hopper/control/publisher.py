@@ -1,5 +1,6 @@
 """Between what the controller knows in memory and its status file."""
 
+import time
 from collections.abc import Callable
 from ipaddress import ip_address
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 from hopper.control.alarms import Alarms
 from hopper.control.fleet import Fleet
 from hopper.control.historian import Historian
-from hopper.control.messages import Report, Share
+from hopper.control.messages import Report, Share, Waking
 from hopper.control.peer import Peer
 from hopper.protocol import VERDICTS, address_text
 from hopper.state import State
@@ -23,6 +24,8 @@ class Publisher:
         self._writer, self._complain = state.report_writer(), complain
         self._historian = Historian(state.board())
         self._next, self._reached = 0.0, 0
+        self._awaited: dict[str, float] = {}
+        self._stamp_ahead = 0.0
 
     def close(self) -> None:
         self._writer.close()
@@ -33,6 +36,10 @@ class Publisher:
         self._historian.recall(peer)
         if heard := self.before.heard.pop(peer.line.installation.identifier, None):
             peer.excused, peer.last_contact = heard.excused, heard.last_contact
+            peer.sleeps = heard.sleeps
+            if heard.tells_sleep and heard.last_contact is not None:
+                left = min(heard.last_contact - time.time(), 0) + heard.awake_seconds
+                peer.listens_until, peer.is_promised = time.monotonic() + left, left > 0
             peer.address = ip_address(heard.address).packed if heard.address else None
             peer.report = Report(
                 serial=heard.serial,
@@ -45,7 +52,12 @@ class Publisher:
                 open=heard.open,
                 bpf=heard.bpf,
                 would_drop=tuple(heard.would_drop.get(verdict, 0) for verdict in VERDICTS),
+                waking=Waking(heard.sleeps, heard.awake_seconds) if heard.tells_sleep else None,
             )
+
+    def note_awaited(self, awaited: dict[str, float], stamp_ahead: float) -> None:
+        """The sleepers that the control keys wait for, with times that are `stamp_ahead` behind our stamps."""
+        self._awaited, self._stamp_ahead = awaited, stamp_ahead
 
     def publish(
         self, fleet: Fleet, alarms: Alarms, dropped: dict[str, int], reached: int, clock: Clock, now: float
@@ -56,6 +68,7 @@ class Publisher:
             return
         self._next, self._reached = now + _INTERVAL, reached
         facts: dict[str, Any] = {"reached": reached, "dropped": dropped, "clock": clock}
+        facts["awaited"] = {node: until + self._stamp_ahead for node, until in self._awaited.items()}
         if alarms.changed:
             facts["sightings"] = alarms.sightings()
         try:
@@ -84,6 +97,9 @@ def _heard(peer: Peer) -> Heard:
         bpf=report.bpf,
         would_drop=_by_verdict(report.would_drop),
         address=address_text(peer.address) if peer.address else None,
+        sleeps=peer.sleeps,
+        tells_sleep=peer.is_sleeper,
+        awake_seconds=report.waking.awake_seconds if report.waking and peer.is_sleeper else 0,
     )
 
 

@@ -9,7 +9,7 @@ from hopper.domain.encryption import Gap, Readiness
 from hopper.domain.staging import awaited
 from hopper.state import State, reports
 from hopper.state.reports import Reports
-from hopper.state.survey import CURRENT, SILENT, UNHEARD, UPDATING, Row, survey
+from hopper.state.survey import ASLEEP, CURRENT, SILENT, UNHEARD, UPDATING, Row, is_settled, survey
 from hopper.util import prose, times
 from hopper.util.errors import HopperError
 
@@ -44,7 +44,8 @@ def observe(state: State, wait: float | None) -> Status:
         # The state assumes the oldest release until it hears better, and that is nothing to show.
         if row.state == UNHEARD:
             row.release = row.suites = row.records = None
-    late = sorted(awaited(domain).difference(row.node for row in rows if row.state == CURRENT and not row.spare))
+    ready = (row for row in rows if row.state == CURRENT or (row.state == ASLEEP and row.serial == domain.serial))
+    late = sorted(awaited(domain).difference(row.node for row in ready if not row.spare))
     return Status(domain, rows, late, Readiness.of_domain(domain).gaps(domain.encrypted), state.has_leader(), heard)
 
 
@@ -68,24 +69,24 @@ def _unready(state: State) -> list[str]:
     found = {
         "never heard": {row.node for row in rows if row.node not in heard and not row.spare},
         "still updating": {row.name for row in rows if row.state == UPDATING},
-        "open": {row.name for row in rows if row.open and row.state != SILENT},
+        "open": {row.name for row in rows if row.open and row.state not in (SILENT, ASLEEP)},
     }
     return [f"{what}: {prose.names(names)}" for what, names in found.items() if names]
 
 
 def await_nodes(state: State, seconds: float) -> Domain:
     """Until a state with no rekey or change of stage under way has reached every node that the controller waits for."""
-    deadline, version, settled = time.monotonic() + seconds, None, None
+    deadline, version = time.monotonic() + seconds, None
     with closing(state.connect()) as opened, closing(state.board()) as board:
         while time.monotonic() < deadline:
             if opened.version() != version:
                 with opened.transaction():
                     version, domain = opened.version(), opened.outline()
-                    # An outline shows no revoked flows, but those start a rekey at once.
-                    busy = domain.recovery or domain.rollout.moving
-                    settled = domain if (domain.settled or domain.trial) and not busy else None
-            if settled and reports.read(board, nodes=False).reached >= settled.serial:
-                return settled
+            # An outline shows no revoked flows, but those start a rekey at once.
+            if not (domain.recovery or domain.rollout.moving or (domain.step and not domain.trial)):
+                heard = reports.read(board, nodes=False)
+                if heard.reached >= domain.serial and (domain.trial or is_settled(domain, heard)):
+                    return domain
             time.sleep(_POLL_SECONDS)
         with opened.transaction():
             held = opened.outline().holding_up

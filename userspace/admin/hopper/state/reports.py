@@ -20,7 +20,10 @@ _compact = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
 @dataclass(slots=True)
 class Heard:
-    """An installation's last report, and the `address` that it came from."""
+    """An installation's last report, and the `address` that it came from.
+
+    It may then stay away for `sleeps` seconds. One that `tells_sleep` has said that it listens for `awake_seconds`.
+    """
 
     last_contact: float | None = None
     serial: int = 0
@@ -36,6 +39,9 @@ class Heard:
     bpf: bool = False
     would_drop: dict[str, int] = field(default_factory=dict)
     address: str | None = None
+    sleeps: int = 0
+    tells_sleep: bool = False
+    awake_seconds: int = 0
 
 
 @dataclass(slots=True)
@@ -81,7 +87,8 @@ class Clock:
 class Reports:
     """`reached` is the last serial that every node had which the controller was waiting for.
 
-    `rows` are the nodes' reports as they are stored, with times that are `shift` behind.
+    `rows` are the nodes' reports as they are stored, with times that are `shift` behind. `awaited` are the sleepers for
+    which the old control keys stay in force, each with the time at which that ends.
     """
 
     sightings: list[Sighting] = field(default_factory=list)
@@ -90,6 +97,7 @@ class Reports:
     clock: Clock | None = None
     rows: dict[bytes, bytes] = field(default_factory=dict)
     shift: float = 0
+    awaited: dict[str, float] = field(default_factory=dict)
 
     @cached_property
     def heard(self) -> dict[bytes, Heard]:
@@ -117,6 +125,7 @@ def read(board: Board, nodes: bool) -> Reports:
         if clock := facts.get("clock"):
             found.clock = Clock(Reading(**clock["believed"]), Reading(**clock["seen"]), clock["skew"])
             found.shift = found.clock.skew + found.clock.seen.step_to(Reading.take())
+        found.awaited = {node: until + found.shift for node, until in dict(facts.get("awaited", {})).items()}
         for one in found.sightings:
             one.first, one.last = one.first + found.shift, one.last + found.shift
     except (ValueError, TypeError, KeyError):

@@ -14,15 +14,18 @@ from hopper.protocol import DROPS, address_text
 from hopper.state.reports import OUTDATED_KEY, REPORT_SECONDS, Heard, Reports
 from hopper.state.store import Installation, Store
 
-CURRENT, UPDATING, SILENT, UNHEARD, UNENROLLED, REVOKED = STATES = (
-    *("current", "updating", "silent", "never heard", "not enrolled", "revoked"),
+CURRENT, UPDATING, SILENT, UNHEARD, UNENROLLED, REVOKED, ASLEEP = STATES = (
+    *("current", "updating", "silent", "never heard", "not enrolled", "revoked", "asleep"),
 )
 _DROPS = frozenset(DROPS)
 
 
 @dataclass
 class Row:
-    """An installation, or a node that has none. The policy gives it `address`, and it last spoke from `heard_at`."""
+    """An installation, or a node that has none. The policy gives it `address`, and it last spoke from `heard_at`.
+
+    One that `sleeps` for some seconds is `due` to be heard by a time.
+    """
 
     node: str
     state: str
@@ -48,10 +51,28 @@ class Row:
     records: list[int] | None = None
     address: str | None = None
     heard_at: str | None = None
+    sleeps: int | None = None
+    due: float | None = None
 
     @property
     def name(self) -> str:
         return f"{self.node} (spare {self.installation})" if self.spare else self.node
+
+
+def awaited_sleepers(domain: Domain, reports: Reports) -> dict[str, float]:
+    """Those for which the old control keys stay in force, and until when. The board may be behind the domain."""
+    return reports.awaited if domain.control.retires_next else {}
+
+
+def stranded_by_next_step(opened: Store, domain: Domain, reports: Reports) -> list[str]:
+    """The sleepers that lack the new control keys, if the next step retires the old ones."""
+    rows = survey(opened, domain, reports) if domain.control.retires_next else ()
+    return [row.name for row in rows if row.sleeps and domain.control.sending not in row.control_epochs]
+
+
+def is_settled(domain: Domain, reports: Reports) -> bool:
+    """Whether all that is left of rekeying, if anything, is to wait for sleepers."""
+    return domain.settled or bool(awaited_sleepers(domain, reports) and not (domain.step or domain.rekey_reasons()))
 
 
 def survey(opened: Store, domain: Domain, reports: Reports) -> list[Row]:
@@ -94,7 +115,7 @@ class Surveyor:
         self._all_enforce = domain.rollout.at == Levels()
         self._live = domain.serial, [epoch.number for epoch in domain.epochs], domain.sending
         self._control = {epoch.number for epoch in domain.control.epochs}
-        self._silent_before = time.time() - 3 * REPORT_SECONDS
+        self._now = time.time()
         self._kinds: dict[tuple[int, int], tuple[list[str], list[int], bool]] = {}
 
     def vacancy(self, node: str) -> Row:
@@ -110,11 +131,9 @@ class Surveyor:
         return self._placed(row)
 
     def _heard(self, one: Installation, heard: Heard, last_contact: float) -> Row:
-        state = CURRENT if (heard.serial, heard.epochs, heard.sending) == self._live else UPDATING
-        state = SILENT if heard.excused or last_contact < self._silent_before else state
         row = Row(
             one.node,
-            state,
+            self._state(heard, self._now - last_contact),
             one.number,
             one.spare,
             heard.serial,
@@ -128,6 +147,8 @@ class Surveyor:
             heard.problem,
         )
         row.bypassed, row.open, row.bpf, row.heard_at = heard.bypassed, heard.open, heard.bpf, heard.address
+        if heard.sleeps:
+            row.sleeps, row.due = heard.sleeps, last_contact + heard.sleeps
         if not _DROPS.isdisjoint(heard.counters):
             row.dropped = {reason: count for reason, count in heard.counters.items() if reason in _DROPS}
         if heard.would_drop:
@@ -135,6 +156,12 @@ class Surveyor:
         if self._control.isdisjoint(heard.control_epochs) and not self._domain.recovery:
             row.problem = "it has missed the control keys; run 'hopper enrol --again' for it"
         return row
+
+    def _state(self, heard: Heard, seconds_ago: float) -> str:
+        is_resting = heard.tells_sleep and seconds_ago > heard.awake_seconds
+        if is_resting or heard.excused or seconds_ago > 3 * REPORT_SECONDS:
+            return ASLEEP if heard.sleeps and seconds_ago <= heard.sleeps else SILENT
+        return CURRENT if (heard.serial, heard.epochs, heard.sending) == self._live else UPDATING
 
     def _note_abilities(self, row: Row, can: Abilities) -> None:
         if (kind := (can.suites, can.records)) not in self._kinds:
@@ -154,7 +181,7 @@ class Surveyor:
             row.transit_stage = self._staging.transit_stage(row.node)
         row.address = address_text(profile.source) if profile.source else None
         if row.address and row.heard_at not in (None, row.address) and row.problem != OUTDATED_KEY:
-            where = "was last heard" if row.state == SILENT else "is still"
+            where = "was last heard" if row.state in (SILENT, ASLEEP) else "is still"
             move = f"it {where} at its old address {row.heard_at}; give the machine {row.address}, as the policy says"
             row.problem = f"{row.problem}; also, {move}" if row.problem else move
         return row

@@ -94,6 +94,7 @@ CAUGHT_UP = (
     "{machine} and this node now have the present keys, so one has just caught up, or another machine uses old keys",
     "ask again in half a minute; if this is still here, look for a clone of {machine} or for replayed packets",
 )
+WAKE = "{node} catches up when it next wakes; firmware must call hopper_sync() before it sends or expects a packet"
 ABSENT = {
     REVOKED: ("revoked_node", "it is revoked", "'hopper replace {node}' gives its place to a clean machine"),
     UNENROLLED: ("not_enrolled", "it is not enrolled, so it gets no keys", "run 'hopper enrol {node}'"),

@@ -9,7 +9,7 @@ from hopper.policy.services import SAME_PORT_REPLY, openings
 from hopper.protocol import IP_PROTOCOL, REPLY, Flow, address_text
 from hopper.state.reports import OUTDATED_KEY, Sighting
 from hopper.state.samples import UNTAGGED_REASONS
-from hopper.state.survey import REVOKED, SILENT, UNENROLLED, UPDATING, Row
+from hopper.state.survey import ASLEEP, REVOKED, SILENT, UNENROLLED, UPDATING, Row
 from hopper.util import prose
 from hopper.why import causes, gateways, legacy, nearby
 from hopper.why.expiry import EARLY, EARLY_REMEDY
@@ -19,6 +19,7 @@ from hopper.why.recency import Recency
 
 # The causes that last for as long as the policy in force stays as it is.
 _UNPERMITTED = ("missing_flow", "expired_early", "other_port", "other_address", legacy.MISSING)
+_STALE = ("stale_epoch", "asleep")
 _OF_TAGS = ("unknown_epoch", "wrong_port", "bad_tag", "bad_seal", "revoked", "replay")
 
 
@@ -49,8 +50,8 @@ class Diagnosis:
         others = list(nearby.folded(others))
         found += [one for one in others if one.cause == nearby.DATA_PORT]
         said = {finding[:3] for finding in found}
-        stale = any(finding.cause == "stale_epoch" for finding in found)
-        states = (one for one in self._of_nodes() if one[:3] not in said and not (stale and one.cause == "stale_epoch"))
+        stale = any(finding.cause in _STALE for finding in found)
+        states = (one for one in self._of_nodes() if one[:3] not in said and not (stale and one.cause in _STALE))
         found += gateways.not_cut_yet(self._domain, self._question)
         return Conclusions([*found, *states], [one for one in others if one.cause != nearby.DATA_PORT], dismissed)
 
@@ -191,6 +192,8 @@ class Diagnosis:
         explanation = f"{node} has missed a rekey: it {held}, and the domain is at epoch {self._domain.sending}"
         if row and row.state == UNENROLLED:
             return Finding("stale_epoch", node, explanation, f"run 'hopper enrol {node}', or load a new bundle there")
+        if row and row.state == ASLEEP:
+            return Finding("asleep", node, f"{explanation}; it is asleep", causes.WAKE.format(node=node))
         remedy = f"start hopperd on {node}, or restore its way to the controller; it then catches up by itself"
         return Finding("stale_epoch", node, explanation, remedy)
 
@@ -204,8 +207,11 @@ class Diagnosis:
         for node in (*sorted(ends), *sorted(self._domain.forwarders.keys() - ends)):
             if not (row := self._rows.get(node)):
                 continue
-            if row.state == SILENT and needs_keys and self._lacks_keys(node):
+            if row.state in (SILENT, ASLEEP) and needs_keys and self._lacks_keys(node):
                 yield self._stale(node)
+            elif row.state == ASLEEP and row.serial != self._domain.serial:
+                explanation = f"it is asleep with serial {row.serial}, and the domain is at {self._domain.serial}"
+                yield Finding("asleep", node, explanation, causes.WAKE.format(node=node))
             elif row.state == REVOKED or (row.state in causes.ABSENT and self._domain.settings.controller):
                 yield self._absent(node, row.state)
             elif row.state == UPDATING and node in ends:
