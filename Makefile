@@ -50,18 +50,19 @@ OBJECTS := $(patsubst %,build/bpf/%.bpf.o,hopper endpoint hopper-portable endpoi
 FORMATS := common/bundle.c common/channel/keep.c common/channel/enrolment.c
 CHANNEL := common/channel/channel.c common/channel/client.c userspace/node/base/sodium.c
 TAGGING := common/message.c userspace/node/base/nettle.c
-# Each program takes from the library only what it calls, so hopperctl needs no crypto library.
-NODE_LIBRARY := $(wildcard common/*.c common/*/*.c $(patsubst %,userspace/node/%/*.c,base links datapath datapath/*))
+JOINING := $(wildcard common/join/*.c)
+# Each program takes from the library only what it calls.
+NODE_LIBRARY := $(wildcard common/*.c common/*/*.c $(patsubst %,userspace/node/%/*.c,base links joining datapath datapath/*))
 HOPPERD := $(wildcard userspace/node/hopperd/*.c)
 HOPPERCTL := $(wildcard userspace/node/hopperctl/*.c userspace/node/hopperctl/*/*.c)
 NODE := $(NODE_LIBRARY) $(HOPPERD) $(HOPPERCTL)
 BENCH_BPF := $(wildcard scripts/bench/*.bpf.c)
 BENCH_C := $(filter-out $(BENCH_BPF),$(wildcard scripts/bench/*.c))
 BENCH_PARTS := build/lab/rivals build/bench/bench.so build/bench/nodes build/bench/costs $(BENCH_BPF:scripts/%.c=build/%.o)
-C_FILES := $(wildcard $(addsuffix /*.[ch],common common/channel kernel bpf bpf/endpoint userspace/node/* userspace/node/*/* packaging tests/support tests/protocol/core tests/cortex_m tests/fuzz scripts/lab scripts/bench scripts/bench/control))
+C_FILES := $(wildcard $(addsuffix /*.[ch],common common/channel common/join kernel bpf bpf/endpoint userspace/node/* userspace/node/*/* packaging tests/support tests/protocol/core tests/cortex_m tests/fuzz scripts/lab scripts/bench scripts/bench/control))
 C_FILES += $(wildcard zephyr-app/*/*.[ch] zephyr-app/*/*/*.[ch])
 CORTEX_M := build/tests/cortex-m.elf build/tests/cortex-m-minimal.elf build/tests/cortex-m-sealed.elf
-FUZZERS := $(addprefix build/fuzz/,packet packet-coverage message bundle channel netlink)
+FUZZERS := $(addprefix build/fuzz/,packet packet-coverage message bundle channel join netlink)
 AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo)
 
 .PHONY: userland-arm64 userland-armhf always all node module deps lab demo test test-long test-firmware test-packages test-upgrade test-plant test-debug test-platforms test-mutants soak fuzz bench lint format menuconfig clean
@@ -94,7 +95,7 @@ build/objects/node.a: $(NODE_LIBRARY:%.c=build/objects/%.o)
 
 build/bin/hopperctl: $(HOPPERCTL:%.c=build/objects/%.o) build/objects/node.a
 	@mkdir -p $(@D)
-	$(CC) $(CFLAGS) $(LDFLAGS) -o $@ $^ -lbpf -lmnl -ljansson
+	$(CC) $(CFLAGS) $(LDFLAGS) -o $@ $^ -lbpf -lmnl -ljansson -lsodium
 
 build/bin/hopperd: $(HOPPERD:%.c=build/objects/%.o) build/objects/node.a
 	@mkdir -p $(@D)
@@ -188,7 +189,7 @@ build/released/kernel/hopper.ko: build/released/build/bin/hopper build/kernels/6
 	+$(MAKE) -s -C build/kernels/6.12/headers M=$(abspath $(@D)) modules
 	scripts/add-btf $@ build/kernels/6.12/vmlinuz
 
-build/tests/core.so: $(wildcard tests/protocol/core/*.c) $(FORMATS) $(CHANNEL) $(TAGGING) $(COMMON)
+build/tests/core.so: $(wildcard tests/protocol/core/*.c) $(FORMATS) $(CHANNEL) $(JOINING) $(TAGGING) $(COMMON)
 	@mkdir -p $(@D)
 	$(CC) $(C_OPTIONS) $(CFLAGS) -fsanitize=undefined -fno-sanitize-recover -shared -fPIC -o $@ \
 		$(sort $(filter %.c,$^)) -lnettle -lsodium
@@ -216,6 +217,7 @@ build/fuzz/message: tests/fuzz/message.c $(TAGGING) userspace/node/base/sodium.c
 build/fuzz/bundle: tests/fuzz/bundle.c $(FORMATS)
 build/fuzz/channel: private C_OPTIONS += -Iuserspace/node
 build/fuzz/channel: tests/fuzz/channel.c $(CHANNEL) userspace/node/hopperd/datagram.c common/bundle.c $(TAGGING)
+build/fuzz/join: tests/fuzz/join.c $(JOINING) common/bundle.c userspace/node/base/sodium.c
 build/fuzz/netlink: tests/fuzz/netlink.c common/bundle.c
 $(FUZZERS): tests/fuzz/fuzz.h $(filter %.h,$(COMMON))
 	@mkdir -p $(@D)
@@ -329,7 +331,7 @@ soak: lab
 
 fuzz: NEEDS = $(FUZZERS) build/kernels/debug/module/hopper.ko
 fuzz: lab
-	env HOPPER_FUZZ_SECONDS=$(DURATION) $(VENV)/bin/python -B -m pytest -n 9 --maxschedchunk 1 -rP tests/fuzz $(PYTEST)
+	env HOPPER_FUZZ_SECONDS=$(DURATION) $(VENV)/bin/python -B -m pytest -n 12 --maxschedchunk 1 -rP tests/fuzz $(PYTEST)
 
 bench: NEEDS = $(BENCH_PARTS) build/kernels/6.12/module/hopper.ko
 bench: lab

@@ -79,7 +79,7 @@ HOPPER_INLINE int enter(struct __sk_buff *skb, struct work *work, struct hopper_
 	}
 	stamp(skb, config, FROM_INSIDE);
 	if (claim == CLAIM_NONE)
-		verdict = try_legacy(work, config, skb->ifindex, HOPPER_NO_FLOW);
+		verdict = try_legacy(work, config, skb->ifindex, HOPPER_NO_FLOW, false);
 	if (verdict != HOPPER_LEGACY)
 		keep_from_own_stack(skb, work, endpoint, config);
 	stage = claim == CLAIM_NONE ? config->laxest : claim;
@@ -189,7 +189,7 @@ HOPPER_INLINE int shield(struct __sk_buff *skb, struct work *work, struct hopper
 	if (flow->family == HOPPER_ETHERNET || flow->protocol == HOPPER_IP_PROTOCOL)
 		return GO_ON;
 	owner = owner_of(work, config, flow->family, flow->receiver);
-	if (owner && try_legacy(work, config, 0, HOPPER_UNTAGGED) == HOPPER_LEGACY)
+	if (owner && try_legacy(work, config, 0, HOPPER_UNTAGGED, false) == HOPPER_LEGACY)
 		return GO_ON;
 	if ((owner || hopper_is_to_group(&config->summary.broadcasts, flow)) && guards_pieces(endpoint, config) &&
 	    !keep_apart(skb, work, false))

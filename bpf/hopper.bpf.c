@@ -110,10 +110,13 @@ HOPPER_INLINE const struct hopper_router_epoch *find_epoch(const struct hopper_r
 
 HOPPER_OUTLINE int admit(struct scratch *scratch, struct hopper_router *router, u32 ifindex)
 {
-	if (!scratch || !router)
+	if (!scratch)
 		return HOPPER_UNTAGGED;
 	u32 rule;
 
+	/* A forwarder that has been unloaded must be able to join again. */
+	if (!router)
+		return hopper_is_join(&scratch->head, &scratch->link) ? HOPPER_LEGACY : HOPPER_UNTAGGED;
 	if (router->unmanaged_count && hopper_parse_plain(&scratch->head, &scratch->link, &scratch->packet) &&
 	    hopper_find_unmanaged(hopper_router_unmanaged(router), router->unmanaged_count, &scratch->packet))
 		return HOPPER_LEGACY;
@@ -190,6 +193,13 @@ HOPPER_INLINE enum hopper_verdict judge(struct xdp_md *context, struct scratch *
 	return cover(context, scratch, epoch->params.suite) ? HOPPER_MALFORMED : check_tag(scratch, router, epoch);
 }
 
+HOPPER_INLINE int keep_from_bridge(struct xdp_md *context)
+{
+	u8 destination[] = HOPPER_NOT_BRIDGED;
+
+	return bpf_xdp_store_bytes(context, 0, destination, sizeof(destination)) ? XDP_DROP : XDP_PASS;
+}
+
 HOPPER_INLINE int act(struct xdp_md *context, struct scratch *scratch, struct hopper_router *router,
 		      struct hopper_counters *counters, u32 len)
 {
@@ -201,7 +211,8 @@ HOPPER_INLINE int act(struct xdp_md *context, struct scratch *scratch, struct ho
 	if (verdict != HOPPER_PASSED && verdict != HOPPER_LEGACY)
 		return reject(scratch, router, counters, verdict, context->ingress_ifindex);
 	count_one(&counters->packets[at_most(verdict, HOPPER_VERDICT_COUNT)], scratch->space.is_taken);
-	return XDP_PASS;
+	return verdict == HOPPER_LEGACY && hopper_is_join(&scratch->head, &scratch->link) ? keep_from_bridge(context) :
+											    XDP_PASS;
 }
 
 HOPPER_OUTLINE int take_scratch(void)

@@ -143,7 +143,7 @@ static const char *read_legacy(struct hopper_legacy *legacy, bool routing, const
 {
 	u32 rule = len ? value[0] : 0;
 
-	if (rule >= HOPPER_RULE_COUNT || (rule >= HOPPER_RULE_NAMED && rule < HOPPER_RULE_CUSTOM))
+	if (rule >= HOPPER_RULE_COUNT || rule == HOPPER_RULE_JOIN)
 		return "it has a legacy rule that this version does not know";
 	if (routing != (rule >= HOPPER_RULE_OSPF && rule <= HOPPER_RULE_RIP))
 		return bad_record;
@@ -271,6 +271,11 @@ static const char *read_setting(struct hopper_bundle *bundle, u32 type, const u8
 	case HOPPER_RECORD_LEGACY:
 	case HOPPER_RECORD_ROUTING:
 		return read_legacy(&summary->legacy, type == HOPPER_RECORD_ROUTING, value, len);
+	case HOPPER_RECORD_JOIN:
+		if (len != sizeof(u32) || !hopper_get_be(32, value))
+			return bad_record;
+		summary->legacy.rates[HOPPER_RULE_JOIN] = hopper_get_be(32, value);
+		return NULL;
 	case HOPPER_RECORD_LEGACY_SENDERS:
 		return read_legacy_senders(bundle, value, len);
 	case HOPPER_RECORD_ADDRESS:
@@ -283,6 +288,7 @@ static const char *read_setting(struct hopper_bundle *bundle, u32 type, const u8
 		return len == sizeof(struct hopper_address) ? check_ip_address(value[0], value + 1) : bad_record;
 	case HOPPER_RECORD_INTERFACE:
 	case HOPPER_RECORD_PROTECTED:
+	case HOPPER_RECORD_GREET:
 		return is_text(value, len, HOPPER_MAX_PATTERN) ? NULL : bad_record;
 	case HOPPER_RECORD_NEIGHBOUR:
 		return len == sizeof(struct hopper_neighbour) ? check_ip_address(value[0], value + 1) : bad_record;

@@ -24,15 +24,19 @@ enum hopper_rule {
 	HOPPER_RULE_BGP,
 	HOPPER_RULE_BFD,
 	HOPPER_RULE_RIP,
-	HOPPER_RULE_NAMED,
-	HOPPER_RULE_CUSTOM = 16,
+	HOPPER_RULE_JOIN,
+	HOPPER_RULE_CUSTOM,
 	HOPPER_RULE_COUNT = 24,
 };
 
 #define HOPPER_RULE_NAMES                                                     \
 	{ "",	  "arp",  "nd",	 "igmp", "mld", "icmp-errors", "stp", "lldp", \
-	  "dhcp", "vrrp", "ptp", "ospf", "bgp", "bfd",	       "rip" }
+	  "dhcp", "vrrp", "ptp", "ospf", "bgp", "bfd",	       "rip", "join" }
 #define HOPPER_UNLIMITED 0xffffffffu
+/* IEEE 802 shares HOPPER_TYPE_JOIN among protocols, by five bytes that follow it. Ours are locally administered. */
+#define HOPPER_JOIN_PROTOCOL 0x02484f504aull
+/* A node gives a frame of joining this destination when it admits one, since no bridge forwards to that. */
+#define HOPPER_NOT_BRIDGED { 0x01, 0x80, 0xc2, 0, 0, 0x02 }
 
 enum {
 	HOPPER_CUSTOM_RULES = HOPPER_RULE_COUNT - HOPPER_RULE_CUSTOM,
@@ -175,6 +179,12 @@ HOPPER_INLINE u32 hopper_rule_of_ipv6(const struct hopper_legacy *legacy, const 
 	return rule ?: hopper_rule_of_routing(ip, content_len, HOPPER_IPV6);
 }
 
+HOPPER_INLINE bool hopper_is_join(const struct hopper_head *head, const struct hopper_link *link)
+{
+	return link->type == HOPPER_TYPE_JOIN && link->len - link->at >= 8 &&
+	       hopper_get_be(64, head->bytes + (link->at & 0x1f)) >> 24 == HOPPER_JOIN_PROTOCOL;
+}
+
 /* The rule that could admit this untagged frame, perhaps with HOPPER_FROM_ANYONE. */
 HOPPER_OUTLINE int hopper_rule_of(const struct hopper_legacy *legacy, const struct hopper_head *head,
 				  const struct hopper_link *link)
@@ -198,6 +208,8 @@ HOPPER_OUTLINE int hopper_rule_of(const struct hopper_legacy *legacy, const stru
 	if (link->type < HOPPER_TYPE_MIN)
 		return to_bridges && len >= 7 && hopper_get_be(32, network) >> 8 == 0x424203 ? HOPPER_RULE_STP :
 											       HOPPER_RULE_NONE;
+	if (hopper_is_join(head, link))
+		return HOPPER_RULE_JOIN;
 	custom = hopper_custom_rule(legacy->types, link->type);
 	if (custom)
 		return custom;

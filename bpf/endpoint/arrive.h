@@ -24,7 +24,7 @@ HOPPER_OUTLINE int admit(struct work *work, struct hopper_config *config, u32 if
 
 	if (work && work->is_ours)
 		verdict = try_unmanaged(work, config, HOPPER_WAY_RECEIVED, verdict);
-	return verdict == HOPPER_LEGACY ? verdict : try_legacy(work, config, ifindex, verdict);
+	return verdict == HOPPER_LEGACY ? verdict : try_legacy(work, config, ifindex, verdict, true);
 }
 
 /* Reads a frame from outside, and notes whether it is for us and at which stage. Returns the verdict so far. */
@@ -57,6 +57,11 @@ TAKES_CONTEXT int take_as_it_is(struct __sk_buff *skb, struct work *work, const 
 				const struct hopper_config *config, u32 verdict)
 {
 	if (!work || !endpoint || !config)
+		return TC_ACT_SHOT;
+	u8 not_bridged[] = HOPPER_NOT_BRIDGED;
+
+	if (verdict == HOPPER_LEGACY && hopper_is_join(&work->head, &work->link) &&
+	    bpf_skb_store_bytes(skb, 0, not_bridged, sizeof(not_bridged), 0))
 		return TC_ACT_SHOT;
 	if (verdict == HOPPER_MALFORMED)
 		return deliver(skb, config, verdict, settle(verdict, work->stage, NULL, 0));

@@ -108,7 +108,7 @@ HOPPER_OUTLINE int judge_proven(struct work *work, const struct hopper_endpoint 
 	} else if (may_be_ours(work, owner, port) && work->is_readable && answers_forwarded(&work->packet)) {
 		return NO_OWN_FLOW;
 	} else {
-		verdict = try_legacy(work, config, work->ifindex, HOPPER_NO_FLOW);
+		verdict = try_legacy(work, config, work->ifindex, HOPPER_NO_FLOW, false);
 	}
 	owner = owner_of(work, config, flow->family, flow->sender);
 	if (!settle_inside(work, endpoint, config, verdict, owner ? owner->stage : port->stage))
@@ -189,7 +189,7 @@ HOPPER_OUTLINE int may_leave_by(struct work *work, const struct hopper_endpoint 
 			return true;
 		}
 	}
-	if (try_legacy(work, config, 0, HOPPER_NO_FLOW) == HOPPER_LEGACY)
+	if (try_legacy(work, config, 0, HOPPER_NO_FLOW, false) == HOPPER_LEGACY)
 		return true;
 	/* It has been counted, and this is one of the copies that a bridge floods. */
 	if (work->from || verdict == HOPPER_PASSED)

@@ -33,8 +33,11 @@ HOPPER_OUTLINE int read_origin(struct work *work, u32 ifindex)
 	return 0;
 }
 
-/* HOPPER_LEGACY, HOPPER_RATE_LIMITED, or `otherwise`. What the machine itself sends has no `ifindex`, and no limit. */
-HOPPER_OUTLINE int try_legacy(struct work *work, struct hopper_config *config, u32 ifindex, u32 otherwise)
+/*
+ * HOPPER_LEGACY, HOPPER_RATE_LIMITED, or `otherwise`. What the machine itself sends has no `ifindex`, and no limit.
+ * Joining is only between the machine itself and the outside.
+ */
+HOPPER_OUTLINE int try_legacy(struct work *work, struct hopper_config *config, u32 ifindex, u32 otherwise, u32 may_join)
 {
 	if (!work || !config)
 		return otherwise;
@@ -42,7 +45,8 @@ HOPPER_OUTLINE int try_legacy(struct work *work, struct hopper_config *config, u
 	u32 rule = hopper_rule_of(legacy, &work->head, &work->link);
 
 	read_origin(work, ifindex);
-	if (!hopper_rule_holds(legacy, &config->legacy_senders, rule, &work->origin))
+	if ((rule == HOPPER_RULE_JOIN && !may_join) ||
+	    !hopper_rule_holds(legacy, &config->legacy_senders, rule, &work->origin))
 		return otherwise;
 	return ifindex ? hopper_charge(&config->allowances, legacy, rule, &work->origin, bpf_ktime_get_coarse_ns()) :
 			 HOPPER_LEGACY;

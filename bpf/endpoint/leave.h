@@ -85,7 +85,7 @@ HOPPER_OUTLINE int send_without_flow(struct work *work, struct hopper_config *co
 
 	/* IGMP and MLD cannot be read, and are no secret even where their group has some. */
 	if (verdict != HOPPER_LEGACY && !(work->is_readable && is_secret(work, config)))
-		verdict = try_legacy(work, config, is_charged ? work->ifindex : 0, verdict);
+		verdict = try_legacy(work, config, is_charged ? work->ifindex : 0, verdict, work->from == FROM_HERE);
 	if (verdict == HOPPER_LEGACY)
 		return bpf_redirect(work->ifindex, 0);
 	if (verdict == HOPPER_NO_FLOW && work->stage != HOPPER_ENFORCE)

@@ -354,6 +354,8 @@ static bool take_sealed(struct hopper_client *client, u8 *datagram, size_t len, 
 		take_piece(client, message, len - PIECE_AT, now);
 	else if (message[0] == HOPPER_POLL && client->take_poll)
 		client->take_poll(client, message, len);
+	else if (message[0] == HOPPER_PASSED_BACK && client->pass_back)
+		client->pass_back(client, message, len);
 	hopper_wipe(message, len);
 	return true;
 }

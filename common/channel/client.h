@@ -15,6 +15,8 @@ enum { HOPPER_REPAIRED = 127 };
 
 /* The kinds of message that counts.h has. */
 enum { HOPPER_POLL = 5, HOPPER_COUNTS };
+/* Those of a greeter. */
+enum { HOPPER_PASSED_ON = 32, HOPPER_PASSED_BACK };
 
 /* What a node has room for. A field is 0 where it has no such limit. */
 struct hopper_room {
@@ -84,6 +86,8 @@ struct hopper_client {
 	void *owner;
 	/* A node that counts its flows' packets sets this when it fills in a report, and is then polled. */
 	void (*take_poll)(struct hopper_client *client, const u8 *message, size_t len);
+	/* A greeter sets this, for messages of the kind HOPPER_PASSED_BACK. */
+	void (*pass_back)(struct hopper_client *client, const u8 *message, size_t len);
 	u8 *buffer;
 	size_t room;
 

@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
-/* What common/channel/channel.h and a seal ask of the platform, from libsodium. */
+/* What the control channel, joining and a seal ask of the platform, from libsodium. */
 #include <sodium.h>
 #include <stdlib.h>
 
-#include "channel/channel.h"
+#include "join/noise.h"
 #include "message.h"
 
 static const u8 zero_nonce[crypto_aead_chacha20poly1305_IETF_NPUBBYTES];
@@ -19,16 +19,33 @@ void hopper_sha512(const u8 *bytes, size_t len, u8 *digest)
 	crypto_hash_sha512(digest, bytes, len);
 }
 
-void hopper_encrypt(const u8 *key, const u8 *associated, size_t associated_len, u8 *text, size_t len)
+void hopper_aead_encrypt(const u8 *key, const u8 *nonce, const u8 *associated, size_t associated_len, u8 *text,
+			 size_t len)
 {
 	crypto_aead_chacha20poly1305_ietf_encrypt_detached(text, text + len, NULL, text, len, associated,
-							   associated_len, NULL, zero_nonce, key);
+							   associated_len, NULL, nonce, key);
+}
+
+bool hopper_aead_decrypt(const u8 *key, const u8 *nonce, const u8 *associated, size_t associated_len, u8 *text,
+			 size_t len)
+{
+	return !crypto_aead_chacha20poly1305_ietf_decrypt_detached(text, NULL, text, len, text + len, associated,
+								   associated_len, nonce, key);
+}
+
+void hopper_encrypt(const u8 *key, const u8 *associated, size_t associated_len, u8 *text, size_t len)
+{
+	hopper_aead_encrypt(key, zero_nonce, associated, associated_len, text, len);
 }
 
 bool hopper_decrypt(const u8 *key, const u8 *associated, size_t associated_len, u8 *text, size_t len)
 {
-	return !crypto_aead_chacha20poly1305_ietf_decrypt_detached(text, NULL, text, len, text + len, associated,
-								   associated_len, zero_nonce, key);
+	return hopper_aead_decrypt(key, zero_nonce, associated, associated_len, text, len);
+}
+
+bool hopper_x25519(const u8 *secret, const u8 *point, u8 *result)
+{
+	return !crypto_scalarmult_curve25519(result, secret, point);
 }
 
 void hopper_chacha20(const u8 *key, const u8 *nonce, u32 counter, u8 *bytes, size_t len)

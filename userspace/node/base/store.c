@@ -200,8 +200,11 @@ int store_remove(const struct store *store, const char *name)
 /* Named after their owner, so that namespaces can share a folder and a move to another domain loses nothing. */
 void record_name(char name[NAME_MAX], const struct hopper_summary *owner, const struct record_kind *kind)
 {
-	snprintf(name, NAME_MAX, "%016" PRIx64 "-%08x.%s", hopper_get_be(64, owner->domain_id),
-		 hopper_crc32((const u8 *)owner->node, strlen(owner->node)), kind->suffix);
+	if (!owner)
+		snprintf(name, NAME_MAX, "%s", kind->suffix);
+	else
+		snprintf(name, NAME_MAX, "%016" PRIx64 "-%08x.%s", hopper_get_be(64, owner->domain_id),
+			 hopper_crc32((const u8 *)owner->node, strlen(owner->node)), kind->suffix);
 }
 
 int store_read_record(const struct store *store, const struct hopper_summary *owner, const struct record_kind *kind,

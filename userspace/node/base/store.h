@@ -48,7 +48,7 @@ void store_discard(const struct store *store);
 /* A file that is not there is no error. */
 int store_remove(const struct store *store, const char *name);
 
-/* Files that belong to one node of one domain, wrapped in a magic, a version and a checksum. */
+/* Files that are wrapped in a magic, a version and a checksum. Their owner is a node, or null for the machine. */
 struct record_kind {
 	const char *suffix;
 	const char *magic;

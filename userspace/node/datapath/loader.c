@@ -109,8 +109,11 @@ static int enrol(const struct store *store, struct held *held, const struct hopp
 	load.enrols = same ? NULL : identity;
 	if (load_and_store(store, held, &load) || (!same && state_write_identity(store, summary, identity)))
 		return -1;
-	warnx("enrolled as \"%s\", installation %u; delete %s, which holds this node's key", summary->node,
-	      identity->number, load.name);
+	if (load.has_joined)
+		warnx("joined as \"%s\", installation %u", summary->node, identity->number);
+	else
+		warnx("enrolled as \"%s\", installation %u; delete %s, which holds this node's key", summary->node,
+		      identity->number, load.name);
 	return 0;
 }
 
@@ -183,6 +186,19 @@ int loader_load(const char *state, const char *path, enum load_mode mode, struct
 	else
 		result = load_bundle(&store, held, &load);
 	return finish(&store, held, result);
+}
+
+int loader_join(const char *state, const u8 *bytes, size_t len, enum load_mode mode, struct held *held)
+{
+	const struct load load = { .name = "the controller's enrolment", .mode = mode, .has_joined = true };
+	struct store store;
+
+	*held = (struct held){};
+	if (buffer_reserve(&held->file))
+		return -1;
+	buffer_append(&held->file, bytes, len);
+	store_open(&store, state);
+	return finish(&store, held, load_enrolment(&store, held, &load));
 }
 
 int loader_restore(const char *state, struct held *held)

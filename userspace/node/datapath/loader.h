@@ -10,6 +10,8 @@
 
 /* A bundle or an enrolment. Returns 1 if it had nothing new, and what was stored is in force. */
 int loader_load(const char *state, const char *path, enum load_mode mode, struct held *held);
+/* An enrolment that joining has brought. */
+int loader_join(const char *state, const u8 *bytes, size_t len, enum load_mode mode, struct held *held);
 /* The bundle on trial while its time runs, and otherwise the last good one. */
 int loader_restore(const char *state, struct held *held);
 /* A bundle from the controller. It is in force only if it is also stored. */

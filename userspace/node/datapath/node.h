@@ -24,6 +24,7 @@ struct load {
 	const char *name; /* of the bundle, for messages */
 	enum load_mode mode;
 	bool may_be_older;
+	bool has_joined; /* so there is no file to delete */
 	const struct hopper_identity *enrols; /* null, but for an enrolment */
 };
 

@@ -10,6 +10,7 @@
 #include "datapath/survey.h"
 #include "hopperctl/doctor/doctor.h"
 #include "hopperctl/drop_list.h"
+#include "hopperctl/join.h"
 #include "hopperctl/show.h"
 
 enum { EXIT_USAGE = 2 };
@@ -19,6 +20,10 @@ static const char usage[] =
 	"\n"
 	"  load FILE [--force]           put a bundle or an enrolment in force; --force takes a foreign or older one\n"
 	"  enrol FILE [--force]          the same. With --bpf, a host tags in BPF even if the module could be loaded\n"
+	"  join [KEY] [--for TIME]       get an enrolment from the controller that has this public key, through a greeter\n"
+	"                                nearby. It also takes --bpf and --force. With --certificate FILE and --key FILE, it\n"
+	"                                shows a maker's certificate. With --new-key, it replaces this machine's key pair\n"
+	"  fingerprint [--new-key]       print what the policy's 'joining' calls this machine's key, which it makes if need be\n"
 	"  show [--json]                 what is in force, and the counters\n"
 	"  drops [--follow] [--json]     the flows that were dropped, and why; --follow prints new ones as they come\n"
 	"  doctor [--for TIME] [--json]  look for faults and say how to mend them; it watches drops for TIME (1s)\n"
@@ -31,7 +36,7 @@ static const char usage[] =
 	"  --help, --version\n";
 
 /* The first few are for some commands only. */
-enum option_id { FORCE, BPF, JSON, FOLLOW, FOR, OFF, STATE, VERSION, OPTIONS, HELP = 'h' };
+enum option_id { FORCE, BPF, JSON, FOLLOW, FOR, OFF, CERTIFICATE, KEY, NEW_KEY, STATE, VERSION, OPTIONS, HELP = 'h' };
 
 static const struct option options[] = {
 	[FORCE] = { "force", no_argument, NULL, FORCE },
@@ -40,6 +45,9 @@ static const struct option options[] = {
 	[FOLLOW] = { "follow", no_argument, NULL, FOLLOW },
 	[FOR] = { "for", required_argument, NULL, FOR },
 	[OFF] = { "off", no_argument, NULL, OFF },
+	[CERTIFICATE] = { "certificate", required_argument, NULL, CERTIFICATE },
+	[KEY] = { "key", required_argument, NULL, KEY },
+	[NEW_KEY] = { "new-key", no_argument, NULL, NEW_KEY },
 	[STATE] = { "state", required_argument, NULL, STATE },
 	[VERSION] = { "version", no_argument, NULL, VERSION },
 	{ "help", no_argument, NULL, HELP },
@@ -48,7 +56,7 @@ static const struct option options[] = {
 
 struct request {
 	const char *given[OPTIONS]; /* each option's argument, "" if it takes none, or null */
-	const char *file;
+	const char *operand;
 	u32 seconds;
 };
 
@@ -89,14 +97,39 @@ static int run_load(const struct request *request)
 	int result;
 
 	bpf_backend_preferred = request->given[BPF];
-	result = loader_load(request->given[STATE], request->file, request->given[FORCE] ? LOAD_FORCED : LOAD_BY_HAND,
-			     &held);
+	result = loader_load(request->given[STATE], request->operand,
+			     request->given[FORCE] ? LOAD_FORCED : LOAD_BY_HAND, &held);
 	if (result > 0)
-		warnx("already enrolled with %s; delete it, since it holds this node's first key", request->file);
+		warnx("already enrolled with %s; delete it, since it holds this node's first key", request->operand);
 	if (result >= 0)
 		result = confirm_protection(request->given[STATE], &held);
 	held_wipe(&held);
 	return result;
+}
+
+static int run_join(const struct request *request)
+{
+	const struct join_wish wish = { .state = request->given[STATE],
+					.controller = request->operand,
+					.certificate = request->given[CERTIFICATE],
+					.key = request->given[KEY],
+					.seconds = request->seconds,
+					.new_key = request->given[NEW_KEY],
+					.force = request->given[FORCE] };
+	struct held held = {};
+	int result;
+
+	if (!wish.certificate != !wish.key)
+		misuse("--certificate and --key go together; they may name the same file");
+	bpf_backend_preferred = request->given[BPF];
+	result = join(&wish, &held) ?: confirm_protection(wish.state, &held);
+	held_wipe(&held);
+	return result;
+}
+
+static int run_fingerprint(const struct request *request)
+{
+	return join_print_fingerprint(request->given[STATE], request->given[NEW_KEY]);
 }
 
 static int run_show(const struct request *request)
@@ -136,6 +169,8 @@ static const struct command {
 } commands[] = {
 	{ "load", run_load, 1 << FORCE | 1 << BPF },
 	{ "enrol", run_load, 1 << FORCE | 1 << BPF },
+	{ "join", run_join, 1 << FORCE | 1 << BPF | 1 << FOR | 1 << CERTIFICATE | 1 << KEY | 1 << NEW_KEY },
+	{ "fingerprint", run_fingerprint, 1 << NEW_KEY },
 	{ "show", run_show, 1 << JSON },
 	{ "drops", run_drops, 1 << JSON | 1 << FOLLOW },
 	{ "doctor", run_doctor, 1 << JSON | 1 << FOR },
@@ -162,10 +197,11 @@ static u32 read_seconds(const struct command *command, const struct request *req
 
 	if (bypasses && !duration == !request->given[OFF])
 		misuse("bypass needs either --for TIME or --off");
-	if (duration && !seconds && (bypasses || strcmp(duration, "0s")))
+	if (duration && !seconds && (command->run != run_doctor || strcmp(duration, "0s")))
 		misuse("\"%s\" is not a time such as 90s, 30m or 1h30m", duration);
 	if (seconds > HOPPER_MAX_BYPASS)
-		misuse("\"%s\" is too long: a %s lasts at most 7 days", duration, bypasses ? "bypass" : "watch");
+		misuse("\"%s\" is too long: a %s lasts at most 7 days", duration,
+		       command->run == run_doctor ? "watch" : command->name);
 	return seconds;
 }
 
@@ -183,8 +219,10 @@ int main(int argc, char **argv)
 		request.given[option] = optarg ?: "";
 	}
 	command = find_command(optind < argc ? argv[optind++] : "show");
-	if (command->run == run_load && !(request.file = argv[optind++]))
+	if (command->run == run_load && !(request.operand = argv[optind++]))
 		misuse("%s needs a bundle or an enrolment", command->name);
+	if (command->run == run_join && optind < argc)
+		request.operand = argv[optind++];
 	if (optind < argc)
 		misuse("unexpected argument \"%s\"", argv[optind]);
 	for (option = 0; option < STATE; option++)

@@ -34,7 +34,7 @@ static const char *rule_name(const struct hopper_legacy *legacy, u32 rule)
 	u32 custom = rule - HOPPER_RULE_CUSTOM;
 
 	if (rule < HOPPER_RULE_CUSTOM)
-		return rule < HOPPER_RULE_NAMED ? rule_names[rule] : "unknown";
+		return rule_names[rule];
 	if (legacy->types[custom])
 		snprintf(name, sizeof(name), "ether/0x%04x", legacy->types[custom]);
 	else

@@ -194,6 +194,7 @@ int daemon_start(struct daemon *daemon)
 	    buffer_reserve(&daemon->incoming))
 		return -1;
 	site_links_open(&daemon->site_links);
+	joining_open(daemon);
 	state_has_changed(daemon);
 
 	objects_access = ACCESS_UPGRADING;

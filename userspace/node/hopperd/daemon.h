@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
 /*
  * What hopperd knows, and its work: daemon.c loads the bundle, guard.c keeps the machine in step with it, follow.c
- * talks with the controller, and moving.c keeps that up while the node's address changes.
+ * talks with the controller, and moving.c keeps that up while the node's address changes. joining.c greets other
+ * nodes, and joins again when this one has lost the controller.
  */
 #ifndef HOPPER_DAEMON_H
 #define HOPPER_DAEMON_H
@@ -12,6 +13,8 @@
 #include "hopperd/countdown.h"
 #include "hopperd/readings.h"
 #include "hopperd/transport.h"
+#include "join/greeter.h"
+#include "joining/applicant.h"
 #include "links/site_links.h"
 
 /* Times are in milliseconds after boot. */
@@ -26,6 +29,18 @@ struct guard {
 	bool owes_ready; /* the service manager waits for it */
 	char problem[FAILURE_SIZE];
 	char neighbour_problem[FAILURE_SIZE];
+};
+
+struct joining {
+	int socket; /* or -1 */
+	bool listens;
+	struct hopper_greeter greeter;
+	bool rejoins;
+	u64 next_look; /* for a key pair */
+	struct applicant applicant;
+	struct hopper_joiner joiner;
+	struct buffer enrolment;
+	char said[FAILURE_SIZE];
 };
 
 struct daemon {
@@ -60,6 +75,7 @@ struct daemon {
 	bool incoming_was_used;
 	char refusal[FAILURE_SIZE];
 	char key_problem[FAILURE_SIZE];
+	struct joining joining;
 };
 
 static inline struct hopper_records daemon_settings(const struct daemon *daemon)
@@ -101,6 +117,13 @@ void follow_receive(struct daemon *daemon, int which);
 bool follow_is_answered(const struct daemon *daemon);
 /* What the controller is told as this node's problem, or null. */
 const char *follow_problem(const struct daemon *daemon);
+
+/* Needs CAP_NET_RAW. */
+void joining_open(struct daemon *daemon);
+/* Takes what waits on the socket. */
+void joining_receive(struct daemon *daemon);
+/* Does what is due, and returns when more is. */
+u64 joining_tick(struct daemon *daemon, u64 now);
 
 /* Gives the transport the control keys of the bundle that is about to replace daemon->summary. */
 void moving_adopt(struct daemon *daemon, const struct hopper_bundle *bundle);

@@ -130,6 +130,7 @@ static void take_reply(struct daemon *daemon, const struct reply *reply, u32 sou
 
 	if (hopper_client_receive(&daemon->client, reply->message, reply->len, boot_time())) {
 		daemon->last_contact = boot_time();
+		daemon->joining.greeter.unanswered = 0;
 		/* A call does not show that the controller hears us from there. */
 		if (!is_call)
 			moving_note_answer(daemon, &reply->packet.flow);

@@ -26,6 +26,7 @@ enum source {
 	NETWORK,
 	STATE,
 	KEY_FRAMES,
+	JOIN_FRAMES,
 	HEALTH,
 	HTTP,
 	SOURCES = HTTP + HTTP_SOURCES
@@ -73,7 +74,7 @@ static int open_signals(void)
 static int keep_time(struct daemon *daemon)
 {
 	static u64 next_tick, next_save;
-	u64 now = boot_time(), next, links_next;
+	u64 now = boot_time(), next, links_next, joining_next;
 
 	if (now >= next_tick) {
 		next_tick = now - now % TICK + TICK;
@@ -92,7 +93,9 @@ static int keep_time(struct daemon *daemon)
 	}
 	guard_tick(daemon);
 	now = boot_time();
+	joining_next = joining_tick(daemon, now);
 	next = daemon->enrolled ? hopper_client_tick(&daemon->client, now) : next_tick;
+	next = MIN(next, joining_next);
 	links_next = site_links_tick(&daemon->site_links, now);
 	return MAX(MIN(MIN(next, links_next), MIN(next_tick, daemon->guard.due)), now) - now;
 }
@@ -123,6 +126,7 @@ static int run(struct daemon *daemon, struct http *http)
 	sources[NETWORK] = (struct pollfd){ network, POLLIN, 0 };
 	sources[STATE] = (struct pollfd){ daemon->watcher, POLLIN, 0 };
 	sources[KEY_FRAMES] = (struct pollfd){ daemon->site_links.socket, POLLIN, 0 };
+	sources[JOIN_FRAMES] = (struct pollfd){ daemon->joining.socket, POLLIN, 0 };
 	sources[HEALTH] = (struct pollfd){ health, POLLIN, 0 };
 
 	for (;;) {
@@ -141,6 +145,8 @@ static int run(struct daemon *daemon, struct http *http)
 		}
 		if (sources[KEY_FRAMES].revents)
 			site_links_receive(&daemon->site_links);
+		if (sources[JOIN_FRAMES].revents)
+			joining_receive(daemon);
 		for (int which = CONTROL_IPV4; which <= CONTROL_IPV6; which++)
 			if (sources[which].revents)
 				follow_receive(daemon, which);

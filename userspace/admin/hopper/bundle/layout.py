@@ -53,7 +53,7 @@ LINK = struct.Struct(">16sBBIHH17s17s16s17sB")
 GROUP = struct.Struct(">17sI")
 LINK_KEY = struct.Struct(f">I{LINK_KEY_SIZE}s")
 NUMBERS = struct.Struct(">BH")
-SLEEPS = struct.Struct(">I")
+SLEEPS = RATE = struct.Struct(">I")
 ISSUED = struct.Struct(">Q")
 EXPIRY = struct.Struct(f">QH?{FLOW.size}s")
 CRC_SIZE = 4
@@ -104,6 +104,8 @@ class Type(IntEnum):
     MEMBER = 34
     UNMANAGED = 35
     SHARED = 36
+    JOIN = 37
+    GREET = 38
     NOTE = 0x8001
     ROUTER = 0x8002
     ISSUED = 0x8003

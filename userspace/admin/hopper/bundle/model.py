@@ -80,6 +80,7 @@ class Bundle:
     `issued` is when it was written, on the clock of its `expiries`. `numbers` are the IP protocol number and the
     EtherType that the node must be built with. `unmanaged` flows travel untagged. `shared` are its floating addresses.
     `members` pairs a group with the inside port of a member, which is empty for any port. `sleeps` is in seconds.
+    `join_rate` admits the frames of joining, as a legacy rule would, and `greets_on` names a greeter's interfaces.
     """
 
     domain: str
@@ -118,6 +119,8 @@ class Bundle:
     unmanaged: list[FlowRange] = field(default_factory=list)
     shared: list[bytes] = field(default_factory=list)
     sleeps: int = 0
+    join_rate: int = 0
+    greets_on: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         if self.addresses is None:

@@ -108,6 +108,11 @@ def _read_setting(bundle: Bundle, kind: Type, value: bytes) -> None:
         bundle.numbers = layout.NUMBERS.unpack(value)
     elif kind == Type.NOTE:
         bundle.note = value
+    elif kind == Type.JOIN:
+        (bundle.join_rate,) = layout.RATE.unpack(value)
+        require(bundle.join_rate != 0, "joining with rate 0")
+    elif kind == Type.GREET:
+        bundle.greets_on.append(_read_name(value))
     elif kind == Type.SLEEPS:
         (bundle.sleeps,) = layout.SLEEPS.unpack(value)
     elif kind == Type.ISSUED:

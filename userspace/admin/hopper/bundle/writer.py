@@ -66,6 +66,9 @@ def _records(bundle: Bundle) -> Iterator[tuple[Type, bytes]]:
         yield Type.ISSUED, layout.ISSUED.pack(bundle.issued)
     for time, first, last_port, is_received in bundle.expiries:
         yield Type.EXPIRY, layout.EXPIRY.pack(time, last_port, is_received, pack_flow(first))
+    if bundle.join_rate:
+        yield Type.JOIN, layout.RATE.pack(bundle.join_rate)
+    yield from ((Type.GREET, pattern.encode()) for pattern in bundle.greets_on)
     if bundle.sleeps:
         yield Type.SLEEPS, layout.SLEEPS.pack(bundle.sleeps)
     if bundle.note:

@@ -147,6 +147,9 @@ class Fleet:
     def is_current(self, peer: Peer) -> bool:
         return peer.holds == self._live() and not peer.offer
 
+    def regular(self, node: str) -> Peer | None:
+        return self._regular.get(node)
+
     def node_is_current(self, node: str) -> bool:
         """A spare does not count: the machine that it stands by for may be running on an old bundle."""
         return node in self._regular and self.is_current(self._regular[node])

@@ -142,11 +142,13 @@ def _read_record(report: Report, kind: int, value: bytes) -> None:
     elif kind == _WOULD_DROP:
         report.would_drop = _counters(value)
     elif kind == _ABILITIES:
-        report.abilities = Abilities(_text(value[_ABILITIES_START.size :][:15]), *_ABILITIES_START.unpack_from(value))
+        report.abilities = Abilities(
+            printable(value[_ABILITIES_START.size :][:15]), *_ABILITIES_START.unpack_from(value)
+        )
     elif kind == _ROOM:
         report.room = Room(*_ROOM_FIELDS.unpack_from(value))
     elif kind == _PROBLEM:
-        report.problem = _text(value[:200])
+        report.problem = printable(value[:200])
     elif kind == _NOTE:
         report.note = value
     elif kind == _BATCH:
@@ -155,7 +157,7 @@ def _read_record(report: Report, kind: int, value: bytes) -> None:
         flow, verdict, count = _DROP_START.unpack_from(value)
         let_through, verdict = divmod(verdict, _LET_THROUGH)
         if verdict in _REASONS:
-            interface = _text(value[_DROP_START.size :][:15])
+            interface = printable(value[_DROP_START.size :][:15])
             claimed = unpack_flow(flow) if flow[0] else None
             report.drops.append(Drop(claimed, _REASONS[verdict], count, interface, bool(let_through)))
 
@@ -164,7 +166,7 @@ def _counters(value: bytes) -> tuple[int, ...]:
     return struct.unpack_from(f">{min(len(value) // 8, len(VERDICTS))}Q", value)
 
 
-def _text(value: bytes) -> str:
+def printable(value: bytes) -> str:
     """A node's words go to terminals and logs, so they keep no control characters."""
     return "".join(letter if letter.isprintable() else "?" for letter in value.decode(errors="replace"))
 

@@ -57,7 +57,7 @@ class Publisher:
         self._next, self._reached = now + _INTERVAL, reached
         facts: dict[str, Any] = {"reached": reached, "dropped": dropped, "clock": clock}
         if alarms.changed:
-            facts["sightings"] = alarms.sightings()
+            facts["sightings"], facts["knocks"] = alarms.sightings(), list(alarms.knocks.values())
         try:
             self._writer.write(((peer.line.installation.identifier, _heard(peer)) for peer in fleet.touched), facts)
             self._historian.write(fleet)

@@ -15,6 +15,7 @@ from hopper.control import messages
 from hopper.control.alarms import Alarms
 from hopper.control.associations import ControlChannel
 from hopper.control.fleet import Fleet
+from hopper.control.joining.reception import PASSED_ON, Reception
 from hopper.control.messages import Drop, Report
 from hopper.control.pacer import Pacer
 from hopper.control.peer import Peer
@@ -69,6 +70,7 @@ class Server:
         self._fleet = Fleet(self._channel, self._issuer, self._clock, lambda text: say(text, syslog.LOG_WARNING))
         self._pacer = Pacer(self._fleet)
         self._alarms = Alarms(self._publisher.before.sightings, say, self._clock.stamp)
+        self._reception = Reception(self._channel, self._fleet, self._alarms, self._clock, say)
         self._changed_abilities: dict[bytes, Installation] = {}
         self._notes: list[note.Note] = []
         self._version, self._reached, self._complaint = -1, 0, ""
@@ -116,6 +118,8 @@ class Server:
             self._channel.wire.flush()
 
     def _hear(self, peer: Peer, contents: bytes) -> None:
+        if contents[0] == PASSED_ON:
+            return self._reception.hear(peer, contents, time.monotonic())
         if not (message := messages.parse(contents)):
             return
         now, before = time.monotonic(), peer.report
@@ -168,6 +172,9 @@ class Server:
                     self.save_installations()
                 if not self._changed_abilities and (change := self._change_due(now)):
                     self._make(change)
+                if self._reception.is_due(now) and not self._notes:
+                    self._make(lambda: self._reception.enrol(self._store, self._issuer, now))
+                    self._reception.deliver(now)
         except BusyError:
             self._next_try = time.monotonic() + _TICK
         except MovedError:

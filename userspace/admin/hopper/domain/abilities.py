@@ -16,6 +16,8 @@ _FEATURES = {
     Type.ISOLATE: "isolate",
     Type.UNMANAGED: "unmanaged",
     Type.SHARED: "shared_by",
+    Type.JOIN: "joining",
+    Type.GREET: "greeters",
 }
 _ALL_FEATURES = sum(1 << record for record in _FEATURES)
 _ALL_SUITES = sum(1 << suite.number for suite in SUITES.values())

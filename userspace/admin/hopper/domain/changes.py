@@ -6,6 +6,7 @@ from typing import NamedTuple
 from zlib import crc32
 
 from hopper.bundle import UNLIMITED
+from hopper.domain import joiners
 from hopper.domain.model import Domain
 from hopper.keys.keyplan import MANUAL, RANDOM, Distribution
 from hopper.policy import channels
@@ -43,6 +44,9 @@ def between(old: Domain | None, new: Domain) -> list[Change]:
         "host": _hosts,
         "network": _networks,
         "multicast": _groups,
+        "greeter": joiners.describe_greeters,
+        "authority": joiners.describe_authorities,
+        "joining": joiners.describe_nodes,
     }
     for kind, describe in sections.items():
         found += _compare(kind, describe(old) if old else {}, describe(new))
@@ -150,6 +154,8 @@ def _hosts(domain: Domain) -> dict[str, str]:
         if profile.protected:
             yield f"on {' '.join(profile.protected)}"
         yield from ["unmanaged"] * profile.unmanaged
+        if profile.sleeps:
+            yield f"sleeps {times.describe_duration(profile.sleeps)}"
         if profile.via:
             yield f"shared by {' and '.join(profile.shared_by)}" if profile.shared_by else _place(profile)
 

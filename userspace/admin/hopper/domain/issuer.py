@@ -22,6 +22,9 @@ from hopper.policy.channels import NONE, Channels, Pair
 from hopper.protocol import UDP, Flow, flow_keys, link_key, receiver_keys
 from hopper.suites import AES, SUITES
 
+# Frames a second from each MAC address. A greeter sends at most 30 on one interface.
+_JOIN_RATE = 100
+
 
 class Issuer:
     """Makes the bundles of one state of a domain, and remembers what it has derived."""
@@ -197,6 +200,8 @@ class Issuer:
         bundle.stage, bundle.transit_stage = self._staging.stage(node), self._staging.transit_stage(node)
         bundle.exempt, bundle.limits_replays = self._staging.exempt(node), profile.limits_replays
         bundle.unready = self._staging.unready(pair for at in self._served(node) for pair in self._sent.get(at, ()))
+        if settings.joining and settings.joining.concerns(node):
+            bundle.join_rate, bundle.greets_on = _JOIN_RATE, settings.joining.greeters.get(node, [])
         if (controller := settings.controller) and (source := profile.source):
             bundle.controllers = dict.fromkeys(controller.addresses, controller.port)
             bundle.source, bundle.note = source, self._note

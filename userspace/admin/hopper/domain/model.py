@@ -157,6 +157,8 @@ class Domain:
 
     `timed` are the timed grants in force, which `next_expiry` does not count, and `ended` the latest that were.
     `policy_is_newer` if release 0.1.0 cannot read its text.
+
+    `joined` has the marks of the keys that have joined as each node, and `shut_keys` those that never may again.
     """
 
     name: str
@@ -192,6 +194,8 @@ class Domain:
     timed: list[TimedGrant] = field(default_factory=list)
     ended: list[TimedGrant] = field(default_factory=list)
     policy_is_newer: bool = False
+    joined: dict[str, list[bytes]] = field(default_factory=dict)
+    shut_keys: list[bytes] = field(default_factory=list)
     judged_at: float = field(default=0, compare=False)
     readers: list[Reader] = field(default_factory=list, compare=False)
 
@@ -329,6 +333,8 @@ class Domain:
             needed.add(Type.SHARED)
         if self._routes and any(kind in ROUTING_KINDS for kind in self.settings.legacy_of(node)[0]):
             needed.add(Type.ROUTING)
+        if (joining := self.settings.joining) and joining.concerns(node):
+            needed |= {Type.JOIN, Type.GREET} if node in joining.greeters else {Type.JOIN}
         return needed
 
     @cached_property

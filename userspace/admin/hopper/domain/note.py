@@ -18,6 +18,8 @@ SUPERSEDED, REPLACED, REVOKED, REMOVED = range(4)
 # The early end of a timed grant travels as one more kind. Its hash is that of no node.
 _GRANT = 254
 _ENDED_GRANTS_KEPT = 20
+# So does a key that may never join again, with its mark in place of the hash.
+_KEY = 253
 
 _VERSION = 1
 _START = struct.Struct(">BQIIII?32sIIBB")
@@ -64,6 +66,15 @@ def with_ending(domain: Domain, kind: int, node: str) -> Domain:
 def _with_endings(domain: Domain, more: list[Ending]) -> Domain:
     endings = [*domain.endings, *more][-MAX_ENDINGS:]
     return domain.with_same_hosts(endings=endings, ending_count=domain.ending_count + len(more))
+
+
+def with_keys_shut(domain: Domain, marks: list[bytes]) -> Domain:
+    new = [mark for mark in marks if mark not in domain.shut_keys]
+    return _with_endings(replace(domain, shut_keys=domain.shut_keys + new), [Ending(_KEY, mark) for mark in new])
+
+
+def shut_keys_in(endings: list[Ending]) -> list[bytes]:
+    return [one.node for one in endings if one.kind == _KEY]
 
 
 def ending_of(grant: TimedGrant) -> Ending:

@@ -4,7 +4,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from hopper.domain import Domain, describe, exposure, note, transitions
+from hopper.domain import Domain, describe, exposure, joiners, note, transitions
 from hopper.domain.exposure import Exposure
 from hopper.domain.issuer import Issuer
 from hopper.state import State, Store, updates
@@ -42,9 +42,8 @@ def enrol_nodes(nodes: list[str], state: State, output: Path | None, everyone: b
         domain.require_caught_up()
         regular = {one.node: one for one in opened.installations() if not one.spare}
         if everyone:
-            nodes = [
-                node for node in domain.nodes if node not in domain.revoked_nodes and (again or node not in regular)
-            ]
+            by_file = (node for node in domain.nodes if not domain.settings.identity_of(node))
+            nodes = [node for node in by_file if node not in domain.revoked_nodes and (again or node not in regular)]
         nodes = list(dict.fromkeys(nodes))
         for node in nodes:
             domain.require_issuable(node)
@@ -113,7 +112,7 @@ def replace_node(node: str, state: State, output: Path | None) -> Distrusted:
             raise HopperError(f"{node!r} is {kind} and has no enrolment; leave out -o")
         known = exposure.of(old, node) if node not in old.revoked_nodes else None
         new, written = _distrust(opened, old, node, note.REPLACED, state.now()), {}
-        if new.settings.controller and node in new.nodes:
+        if new.settings.controller and node in new.nodes and (output or not new.settings.identity_of(node)):
             written = _places([node], output, ".enrolment")
             opened.save(new, new, "enrol", [_issue(opened, Issuer(new), node, written[node], state.policy_time(new))])
         elif output:
@@ -129,7 +128,7 @@ def _distrust(opened: Store, old: Domain, node: str, kind: int, now: float) -> D
             old.require_node(node)
     revoking = kind == note.REVOKED
     new = transitions.distrust(old, node, f"{node} was {'revoked' if revoking else 'replaced'}", for_good=revoking)
-    new = updates.end_installations(opened, new, node, kind)
+    new = updates.end_installations(opened, joiners.shut_out(new, node, revoking), node, kind)
     return opened.save(old, new, "revoke" if revoking else "replace", [node, describe.epochs(new)])
 
 

@@ -14,6 +14,7 @@ from hopper.policy.files import includes, sections
 from hopper.policy.files.sections import Sections
 from hopper.policy.forwarders import read_forwarders
 from hopper.policy.hosts import Inventory
+from hopper.policy.joining.sections import read_joining
 from hopper.policy.links import read_links
 from hopper.policy.lookup import index
 from hopper.policy.model import Host, Networks, Policy, Settings
@@ -82,11 +83,13 @@ def of_sections(source: bytes, top: Sections, now: float, log: Log, is_new: bool
     expectations = read_expectations(top.get("tests"), inventory, catalogue, log)
     with log:
         controller = read_controller(top.get("controller"), inventory.hosts, settings.mtu, log)
-        settings = replace(settings, controller=controller)
+        joining = read_joining(top, inventory.hosts, addresses, bool(controller), log)
+        settings = replace(settings, controller=controller, joining=joining)
     # What follows would only repeat these errors in other words.
     log.stop_on_errors()
     hosts, controller = inventory.hosts, settings.controller
-    is_newer = "include" in top or inventory.has_remarks or bool(controller and controller.grant_rekey_every)
+    is_newer = inventory.has_remarks or bool(controller and controller.grant_rekey_every)
+    is_newer |= not top.keys().isdisjoint(("include", *sections.OF_JOINING))
     documents = {}
     if indexed:
         documents = index.build(

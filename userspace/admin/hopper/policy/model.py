@@ -262,6 +262,35 @@ class Rule:
         return tuple(host for receiver in self.receivers for host in receiver.members or (receiver,))
 
 
+@dataclass(frozen=True, slots=True)
+class Identity:
+    """What a node joins by: its key's fingerprint, or a certificate of an `authority` for a `subject`."""
+
+    key: bytes = b""
+    authority: str = ""
+    subject: str = ""
+
+
+@dataclass(frozen=True)
+class Authority:
+    """`certificates` are in DER. `revoked` has the marks of those that its lists withdraw."""
+
+    certificates: list[bytes]
+    revoked: list[bytes] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Joining:
+    """`greeters` have the patterns of their interfaces."""
+
+    nodes: dict[str, Identity]
+    greeters: dict[str, list[str]]
+    authorities: dict[str, Authority] = field(default_factory=dict)
+
+    def concerns(self, node: str) -> bool:
+        return node in self.nodes or node in self.greeters
+
+
 @dataclass(frozen=True)
 class Settings:
     """What holds for the whole domain. `legacy` maps a kind of untagged traffic to its rate.
@@ -277,6 +306,10 @@ class Settings:
     legacy_senders: dict[str, list[bytes]] = field(default_factory=dict)
     links: list[SiteLink] = field(default_factory=list)
     legacy_holders: dict[str, list[str]] = field(default_factory=dict)
+    joining: Joining | None = None
+
+    def identity_of(self, node: str) -> Identity | None:
+        return self.joining.nodes.get(node) if self.joining else None
 
     def links_of(self, node: str) -> list[tuple[SiteLink, int]]:
         """Each link that ends at the node, and which end that is."""

@@ -147,6 +147,16 @@ _CONTROLLER = _fields(
     drain=_about("How long a packet may be on its way while keys change.", examples=["2s"]),
     grant_rekey_every=_about("The least time between a rekey and one for grants that have ended.", examples=["1d"]),
 )
+_IDENTITY = _fields(
+    key=_about("The fingerprint of its key, which 'hopperctl fingerprint' prints."),
+    ca=_about("The entry of 'authorities' that has issued its certificate."),
+    subject=_about("The whole subject of its certificate.", examples=["CN=plc-7, O=Acme"]),
+)
+_AUTHORITY = _fields(
+    "certificate",
+    certificate=_about("Its certificates, in PEM."),
+    crl=_about("Its lists of revoked certificates, in PEM."),
+)
 _KIND = _about("A kind of untagged traffic, or an EtherType.", examples=[*LEGACY_KINDS, "ether/0x8892"])
 _LEGACY = _fields(
     "kind",
@@ -188,6 +198,9 @@ def policy_schema() -> Schema:
         multicast=_about("Multicast and broadcast groups.", _named(_GROUP)),
         links=_about("Encrypted tunnels between sites.", _named(_LINK)),
         controller=_about("The host that runs the controller, and its settings.", _either(_WORD, _CONTROLLER)),
+        joining=_about("The nodes that join by a key or a certificate.", _named(_either(_WORD, _IDENTITY))),
+        greeters=_about("The nodes that pass joiners on to the controller, and on which interfaces.", _named(_some())),
+        authorities=_about("The makers whose certificates count.", _named(_either(_WORD, _AUTHORITY))),
         legacy=_about("Untagged traffic that is admitted.", _some(_either(_KIND, _LEGACY))),
         tests=_about("Expectations that must hold.", _some(_TEST)),
         mtu=_about("The largest tagged IP packet.", _integer(MIN_MTU, 0xFFFF)),

@@ -152,6 +152,7 @@ def finish(domain: Domain) -> Domain:
         rollout=domain.rollout.caught_up(known.front) if has_policy(domain) else domain.rollout,
         restores=domain.restores + 1,
         revoked_nodes=list(filter(revoked.get, revoked)),
+        shut_keys=list(dict.fromkeys(domain.shut_keys + note.shut_keys_in(known.endings))),
     )
     if known.informed and known.serial == known.backup_serial:
         return transitions.start_what_is_due(replace(domain, serial=domain.serial + 1))

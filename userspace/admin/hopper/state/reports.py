@@ -68,6 +68,22 @@ class Sighting:
         return fields | {"legacy": self.legacy()} | ends
 
 
+@dataclass(slots=True)
+class Knock:
+    """A machine that has proved its key to the controller, and was refused. `entry` would admit it in `joining`."""
+
+    key: str
+    subject: str
+    issuer: str
+    greeter: str
+    interface: str
+    mac: str
+    reason: str
+    entry: str = ""
+    tries: int = 0
+    last: float = 0
+
+
 @dataclass(frozen=True)
 class Clock:
     """The controller's last reading that it `believed`, and the last it has `seen`, `skew` ahead of its stamps."""
@@ -90,6 +106,7 @@ class Reports:
     clock: Clock | None = None
     rows: dict[bytes, bytes] = field(default_factory=dict)
     shift: float = 0
+    knocks: list[Knock] = field(default_factory=list)
 
     @cached_property
     def heard(self) -> dict[bytes, Heard]:
@@ -114,11 +131,14 @@ def read(board: Board, nodes: bool) -> Reports:
         facts = {name.decode(): json.loads(text) for name, text in board.read("facts").items()}
         found.reached, found.dropped = facts.get("reached", 0), facts.get("dropped", {})
         found.sightings = [Sighting(**one) for one in facts.get("sightings", [])]
+        found.knocks = [Knock(**one) for one in facts.get("knocks", [])]
         if clock := facts.get("clock"):
             found.clock = Clock(Reading(**clock["believed"]), Reading(**clock["seen"]), clock["skew"])
             found.shift = found.clock.skew + found.clock.seen.step_to(Reading.take())
         for one in found.sightings:
             one.first, one.last = one.first + found.shift, one.last + found.shift
+        for knock in found.knocks:
+            knock.last += found.shift
     except (ValueError, TypeError, KeyError):
         return Reports()
     return found

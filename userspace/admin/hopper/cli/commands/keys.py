@@ -5,7 +5,7 @@ from pathlib import Path
 
 from hopper.cli.commands import Result, summary
 from hopper.cli.commands.delivery import delivery
-from hopper.domain import LEARN, RETIRE, changes, describe, strength
+from hopper.domain import LEARN, RETIRE, changes, describe, joiners, strength
 from hopper.operations.keys import start_or_step_rekey, write_bundle
 from hopper.state import State
 
@@ -42,6 +42,9 @@ def rekey(state: State, control: bool, step: bool, wait: float | None) -> Result
 def keys(state: State, reveal: bool) -> Result:
     domain = state.read()
     result = Result([f"Domain {domain.name}, serial {domain.serial}.", *describe.rekey_status(domain)], summary(domain))
+    if domain.settings.controller:
+        result.data["controller_key"] = joiners.public_key(domain).hex()
+        result.lines.append(f"The controller's public key, for joining: {result.data['controller_key']}")
     result.data["epochs"] = []
     for epoch in domain.epochs:
         plan, send = strength.of_epoch(epoch), epoch.number == domain.sending

@@ -26,7 +26,17 @@ def enrol(nodes: list[str], state: State, output: Path | None, everyone: bool, a
     warnings = [f"warning: the earlier enrolment of {node} no longer works" for node in superseded]
     lines = [f"Wrote {path} for {node}." for node, path in written.items()]
     data = {**summary(domain), "files": {node: str(path) for node, path in written.items()}}
-    return Result([*lines, _ADVICE] if lines else ["Every node has an enrolment already."], data, warnings)
+    return Result(
+        [*lines, _ADVICE]
+        if lines
+        else [
+            "Every node has an enrolment already, or joins by itself."
+            if domain.settings.joining
+            else "Every node has an enrolment already."
+        ],
+        data,
+        warnings,
+    )
 
 
 def spare(node: str, state: State, output: Path | None) -> Result:
@@ -66,6 +76,8 @@ def replace(node: str, state: State, output: Path | None, wait: float | None) ->
         lines.append(f"For the {shared} that {names(found.partners)} also serves, only the rekey shuts it out.")
     if written:
         lines += [f"Wrote {written[node]} for the new one.", _ADVICE]
+    if domain.settings.identity_of(node):
+        lines.append("Its key can never join again. Name the new machine's under 'joining', unless the entry fits it.")
     lines += describe.rekey_status(domain)
     settings, control = domain.settings, domain.control
     if settings.controller and settings.links_of(node) and (control.rotating or control.due):

@@ -3,10 +3,11 @@
 import time
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from hopper.cli.commands import Result, grants, summary
+from hopper.cli.commands import Result, grants, knocks, summary
 from hopper.cli.commands.delivery import NOTHING_TO_AWAIT
 from hopper.domain import Domain, describe, encryption, unchecked
 from hopper.domain.staging import Staging
@@ -63,6 +64,8 @@ def status(state: State, wait: float | None, as_json: bool) -> Result:
     lines += [f"{row.name}: {row.problem}" for row in rows if row.problem]
     if heard.dropped:
         lines.append(f"The controller itself has dropped: {_counts(heard.dropped)}")
+    knocking = knocks.recent(heard.knocks)
+    lines += knocks.describe(domain, knocking)
     lines += _sightings("Alarms", alarms) + _sightings("Other drops, by flow", drops)
     data = {
         **summary(domain),
@@ -76,6 +79,8 @@ def status(state: State, wait: float | None, as_json: bool) -> Result:
         "unauthenticated": [one.as_json() for one in untagged],
         "barred": barred,
         "grants": grants.as_json(domain.timed),
+        "greeters": domain.settings.joining.greeters if domain.settings.joining else {},
+        "knocking": list(map(asdict, knocking)),
         "nodes": list(map(vars, rows)),
         "alarms": [one.as_json() for one in alarms],
         "drops": [one.as_json() for one in drops],

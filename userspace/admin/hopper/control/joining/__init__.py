@@ -1,0 +1,1 @@
+"""The controller's side of joining. docs/joining.md gives the bytes."""

@@ -1,0 +1,1 @@
+"""Joining by a key pair or a certificate, in the policy."""
