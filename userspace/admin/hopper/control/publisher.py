@@ -70,7 +70,7 @@ class Publisher:
         facts: dict[str, Any] = {"reached": reached, "dropped": dropped, "clock": clock}
         facts["awaited"] = {node: until + self._stamp_ahead for node, until in self._awaited.items()}
         if alarms.changed:
-            facts["sightings"] = alarms.sightings()
+            facts["sightings"], facts["knocks"] = alarms.sightings(), list(alarms.knocks.values())
         try:
             self._writer.write(((peer.line.installation.identifier, _heard(peer)) for peer in fleet.touched), facts)
             self._historian.write(fleet)
