@@ -90,7 +90,7 @@ void hopper_seal_parts(const u8 *key, const u8 *nonce, bool to_group, const stru
 		return;
 	hopper_chacha20(key, nonce, 0, one_time_key, sizeof(one_time_key));
 	/* Every member of a group has that key, and under Poly1305 could fit another payload to a seal. */
-	if (to_group)
+	if (to_group && !HOPPER_HAS(LEAN))
 		blake3(one_time_key, parts, count, seal, HOPPER_TAG_SEAL_LEN);
 	else
 		hopper_poly1305(one_time_key, parts, count, seal);

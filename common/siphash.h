@@ -98,6 +98,24 @@ static inline void hopper_siphash_macs(const u8 *keys, u32 count, const struct h
 	}
 }
 
+/* Firmware derives keys seldom, so there the rounds stand once. */
+#ifdef __OPTIMIZE_SIZE__
+static __attribute__((noinline, unused)) u64 hopper_siphash_step(struct hopper_siphash *s, u64 word, int rounds)
+{
+	s->v3 ^= word;
+	while (rounds--)
+		hopper_siphash_round(s);
+	s->v0 ^= word;
+	return s->v0 ^ s->v1 ^ s->v2 ^ s->v3;
+}
+
+#define hopper_siphash_take(s, word) hopper_siphash_step(s, word, 2)
+#define hopper_siphash_give(s) hopper_siphash_step(s, 0, 4)
+#else
+#define hopper_siphash_take hopper_siphash_absorb
+#define hopper_siphash_give hopper_siphash_squeeze
+#endif
+
 /* hopper_prf() for SipHash. Every input has 8 to 23 bytes. */
 static inline void hopper_siphash_keys(const u8 *keys, u32 count, const struct hopper_input *input, u8 *out)
 {
@@ -108,14 +126,14 @@ static inline void hopper_siphash_keys(const u8 *keys, u32 count, const struct h
 
 		hopper_siphash_start(&state, keys + i * HOPPER_KEY_LEN);
 		state.v1 ^= 0xee;
-		hopper_siphash_absorb(&state, hopper_get_le(64, input->bytes));
+		hopper_siphash_take(&state, hopper_get_le(64, input->bytes));
 		if (input->len >= 16)
-			hopper_siphash_absorb(&state, hopper_get_le(64, input->bytes + 8));
-		hopper_siphash_absorb(&state, last);
+			hopper_siphash_take(&state, hopper_get_le(64, input->bytes + 8));
+		hopper_siphash_take(&state, last);
 		state.v2 ^= 0xee;
-		hopper_put_le(64, out + i * HOPPER_KEY_LEN, hopper_siphash_squeeze(&state));
+		hopper_put_le(64, out + i * HOPPER_KEY_LEN, hopper_siphash_give(&state));
 		state.v1 ^= 0xdd;
-		hopper_put_le(64, out + i * HOPPER_KEY_LEN + 8, hopper_siphash_squeeze(&state));
+		hopper_put_le(64, out + i * HOPPER_KEY_LEN + 8, hopper_siphash_give(&state));
 	}
 }
 

@@ -10,7 +10,7 @@ static bool has_addresses(const u8 *record, const struct hopper_flow *flow)
 	if (record[0] != flow->family || !hopper_same(record + SENDER_AT, flow->sender, 16)) {
 		return false;
 	}
-	if (HOPPER_SEALED_SUITES && record[FREE_AT]) {
+	if (HOPPER_NETWORKS && record[FREE_AT]) {
 		return !hopper_prefix_order(flow->family, flow->receiver, record + RECEIVER_AT,
 					    record[FREE_AT]);
 	}
@@ -103,7 +103,8 @@ void hopper_choose(size_t len, struct hopper_link *link, struct hopper_packet *p
 			choose_data(0, packet, choice);
 		}
 	}
-	if (!HOPPER_HAS(ETHERNET) && packet->flow.family == HOPPER_ETHERNET) {
+	if ((!HOPPER_HAS(ETHERNET) && packet->flow.family == HOPPER_ETHERNET) ||
+	    hopper_lacks_groups(&packet->flow)) {
 		choice->epoch = NULL;
 	}
 }

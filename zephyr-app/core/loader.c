@@ -8,6 +8,9 @@
 
 #define STORED_BUNDLE "hopper/bundle"
 
+/* In a bundle's preamble. */
+enum { DOMAIN_ID_AT = 12, SERIAL_AT = 28 };
+
 static const char cannot_store[] = "the settings cannot store it";
 
 static u64 bundles[2][HOPPER_BUNDLE_ROOM / 8];
@@ -91,6 +94,32 @@ static const char *parse(struct candidate *candidate)
 
 enum { MAY_BE_OLDER = 1, MAY_BE_FOREIGN = 2, MAY_KEEP = 4 };
 
+/*
+ * With no bundle in force, reads whose the stored one was, though it cannot be used. Damage there
+ * makes every bundle a stranger. False if the device has never had keys, or has forgotten them.
+ */
+static bool recall_owner(struct hopper_summary *owner)
+{
+	u8 *stored = (u8 *)bundles[in_force];
+	struct hopper_records records = { stored + HOPPER_PREAMBLE_LEN,
+					  stored + HOPPER_BUNDLE_ROOM - HOPPER_RECORD_HEADER_LEN -
+						  sizeof(owner->node) };
+	bool found = hopper_setting_read(STORED_BUNDLE, stored, HOPPER_BUNDLE_ROOM);
+	const u8 *name = hopper_records_next(&records, HOPPER_RECORD_NODE);
+	struct hopper_identity identity;
+
+	memcpy(owner->domain_id, stored + DOMAIN_ID_AT, sizeof(owner->domain_id));
+	owner->serial = hopper_get_be(64, stored + SERIAL_AT);
+	if (name && hopper_record_len(name) < sizeof(owner->node)) {
+		memcpy(owner->node, name, hopper_record_len(name));
+	}
+	hopper_wipe(stored, HOPPER_BUNDLE_ROOM);
+	/* The bundle is stored before the enrolment and removed after it, so this is damage too. */
+	found |= HOPPER_HAS(FOLLOW) && hopper_identity_read(&identity);
+	hopper_wipe(&identity, sizeof(identity));
+	return found;
+}
+
 static __attribute__((noinline)) const char *examine(struct candidate *candidate, u32 leave)
 {
 	struct hopper_bundle old;
@@ -103,12 +132,15 @@ static __attribute__((noinline)) const char *examine(struct candidate *candidate
 					      HOPPER_BUNDLE_ROOM, has_old ? &old : NULL);
 	}
 	error = error ?: parse(candidate);
-	if (error || !has_old) {
+	if (error || !(has_old || recall_owner(&old.summary))) {
 		return error;
 	}
 	succession = hopper_bundle_succession(&old.summary, &candidate->bundle.summary);
 	candidate->stranger = succession == HOPPER_OTHER_DOMAIN || succession == HOPPER_OTHER_NODE;
 	if (candidate->stranger && !(leave & MAY_BE_FOREIGN)) {
+		if (!has_old) {
+			return "the stored bundle is unusable, and seems to be another node's";
+		}
 		return succession == HOPPER_OTHER_NODE ? "it is for another node" :
 							 "it is for another domain";
 	}
@@ -156,9 +188,9 @@ static const char *enrol(struct candidate *candidate, u32 leave)
 	struct hopper_enrolment enrolment;
 	struct hopper_identity stored;
 	const char *error = hopper_enrolment_parse(&enrolment, hopper_incoming(), candidate->len);
-	bool enrolled = hopper_identity_read(&stored) && len_in_force;
+	bool enrolled = hopper_identity_read(&stored);
 
-	if (!error && enrolled &&
+	if (!error && enrolled && len_in_force &&
 	    !memcmp(stored.identifier, enrolment.identity.identifier, sizeof(stored.identifier))) {
 		/* Its key is long out of date. */
 		hopper_wipe(hopper_incoming(), HOPPER_BUNDLE_ROOM);

@@ -59,7 +59,9 @@ bool hopper_settle(enum hopper_verdict verdict, u8 stage, const struct hopper_fl
 u32 hopper_legacy_rule(const struct hopper_link *link, u32 port, struct hopper_origin *origin)
 {
 	const struct hopper_keyring *keyring = &hopper_node.keyring;
-	u32 rule = hopper_rule_of(&keyring->legacy, &hopper_node.head, link);
+	u32 rule = HOPPER_HAS(LEAN) && link->type != HOPPER_TYPE_ARP ?
+			   HOPPER_RULE_NONE :
+			   hopper_rule_of(&keyring->legacy, &hopper_node.head, link);
 
 	hopper_read_origin(origin, &hopper_node.head, link, hopper_node.frame + 6, port);
 	return hopper_rule_holds(&keyring->legacy, keyring->legacy_senders, rule, origin) ? rule :
@@ -69,7 +71,8 @@ u32 hopper_legacy_rule(const struct hopper_link *link, u32 port, struct hopper_o
 bool hopper_is_unmanaged(struct hopper_packet *packet)
 {
 	const struct hopper_keyring *keyring = &hopper_node.keyring;
-	bool found = hopper_find_unmanaged(keyring->unmanaged, keyring->unmanaged_count, packet);
+	bool found = !HOPPER_HAS(LEAN) &&
+		     hopper_find_unmanaged(keyring->unmanaged, keyring->unmanaged_count, packet);
 
 	/* The search has left its last guess there. */
 	if (!found) {

@@ -13,6 +13,8 @@ enum {
 	HOPPER_LINK_MTU = 1500,
 	/* With two VLAN tags. */
 	HOPPER_MAX_FRAME = 22 + HOPPER_LINK_MTU,
+	/* Whether the device's own stack can cut datagrams into fragments. */
+	HOPPER_FRAGMENTS = HOPPER_HAS(IPV4_PIECES) || HOPPER_HAS(IPV6),
 	/* See datagrams.h. */
 	HOPPER_LONGEST_TAIL = HOPPER_HAS(IPV4_PIECES) ? 64 : 0,
 	HOPPER_HEADROOM =
@@ -38,6 +40,7 @@ struct hopper_node {
 	u8 mac[6];
 	u8 control_turn; /* which of the two control epochs to send in */
 	u8 control_heard; /* and the one of the controller's last packet */
+	u8 open_datagrams; /* whose first fragment has come from the stack, but not the last */
 	bool has_decrypted; /* since the start, so an ICMP error may quote a secret */
 };
 
@@ -50,6 +53,11 @@ extern struct hopper_node hopper_node;
 size_t hopper_receive(u32 port, size_t len, const u8 **plain);
 /* Sends the `len` bytes in hopper_node.frame. Returns why not, or a verdict that is no drop. */
 enum hopper_verdict hopper_send(size_t len);
+/*
+ * Whether hopper_send() would find no flow for a packet of `len` bytes, of which hopper_node.head
+ * has the start. If so it is counted, and must not be sent.
+ */
+bool hopper_refuse(size_t len);
 
 /* Counts a frame, and returns whether it goes on. `flow` is null where none could be read. */
 bool hopper_settle(enum hopper_verdict verdict, u8 stage, const struct hopper_flow *flow, u32 port);
@@ -67,8 +75,14 @@ u32 hopper_plain_mtu(void);
 static inline bool hopper_seals_for_group(const struct hopper_epoch *epoch,
 					  const struct hopper_flow *flow)
 {
-	return hopper_is_sealed(epoch->params.suite) &&
+	return !HOPPER_HAS(LEAN) && hopper_is_sealed(epoch->params.suite) &&
 	       hopper_is_to_group(&hopper_node.keyring.broadcasts, flow);
+}
+
+/* Whether the flow is to a group, in a build that leaves groups out. */
+static inline bool hopper_lacks_groups(const struct hopper_flow *flow)
+{
+	return HOPPER_HAS(LEAN) && hopper_is_to_group(&hopper_node.keyring.broadcasts, flow);
 }
 
 static inline bool hopper_is_icmp(const struct hopper_flow *flow)

@@ -29,7 +29,7 @@ static enum hopper_verdict admit(const struct hopper_link *link, u32 port,
 	struct hopper_origin origin;
 	u32 rule = hopper_legacy_rule(link, port, &origin);
 
-	if (hopper_read_plain(link, packet) && hopper_is_unmanaged(packet)) {
+	if (!HOPPER_HAS(LEAN) && hopper_read_plain(link, packet) && hopper_is_unmanaged(packet)) {
 		if (only_passes || !(cannot_join(packet) || is_unsolicited(packet))) {
 			return HOPPER_LEGACY;
 		}
@@ -43,7 +43,10 @@ static enum hopper_verdict admit(const struct hopper_link *link, u32 port,
 
 static const u8 *find_receiver(struct hopper_records records, const struct hopper_flow *flow)
 {
-	if (HOPPER_SEALED_SUITES && flow->receiver_free) {
+	if (hopper_lacks_groups(flow) || (HOPPER_HAS(LEAN) && flow->receiver_free)) {
+		return NULL;
+	}
+	if (HOPPER_NETWORKS && flow->receiver_free) {
 		struct hopper_network network = { .address.family = flow->family,
 						  .free_bits = flow->receiver_free };
 

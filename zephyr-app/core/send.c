@@ -128,18 +128,58 @@ static void prepare(size_t len, struct hopper_link *link, struct hopper_packet *
 	}
 }
 
+static void count_open_datagrams(const struct hopper_packet *packet)
+{
+	if (!packet->fragment_offset) {
+		hopper_node.open_datagrams++;
+	} else if (!packet->more_pieces && hopper_node.open_datagrams) {
+		hopper_node.open_datagrams--;
+	}
+}
+
+/* For a frame that no flow carries. */
+static bool is_legacy(const struct hopper_link *link, const struct hopper_choice *choice)
+{
+	struct hopper_origin origin;
+
+	return !choice->secret && hopper_legacy_rule(link, 0, &origin);
+}
+
+bool hopper_refuse(size_t len)
+{
+	struct hopper_choice choice;
+	struct hopper_packet packet;
+	struct hopper_link link;
+
+	hopper_read_link(len, &link);
+	/* Choosing a fragment's flow would note the fragment as sent. */
+	if (hopper_read_plain(&link, &packet) && packet.in_pieces) {
+		return false;
+	}
+	hopper_choose(len, &link, &packet, &choice);
+	if (choice.epoch || (choice.readable && hopper_is_unmanaged(&packet)) ||
+	    is_legacy(&link, &choice) ||
+	    (!choice.secret && hopper_node.keyring.stage != HOPPER_ENFORCE)) {
+		return false;
+	}
+	return !hopper_settle(HOPPER_NO_FLOW, HOPPER_ENFORCE, hopper_plain_flow(&link, &packet),
+			      HOPPER_NO_PORT);
+}
+
 enum hopper_verdict hopper_send(size_t len)
 {
 	const struct hopper_keyring *keyring = &hopper_node.keyring;
 	enum hopper_verdict verdict;
 	struct hopper_choice choice;
-	struct hopper_origin origin;
 	struct hopper_packet packet;
 	struct hopper_link link;
 	bool chosen, control, unmanaged;
 	u8 stage;
 
 	prepare(len, &link, &packet, &choice);
+	if (HOPPER_FRAGMENTS && choice.readable && packet.in_pieces) {
+		count_open_datagrams(&packet);
+	}
 	chosen = choice.epoch;
 	control = chosen && hopper_is_control(choice.epoch->id);
 	unmanaged = !chosen && choice.readable && hopper_is_unmanaged(&packet);
@@ -163,7 +203,7 @@ enum hopper_verdict hopper_send(size_t len)
 	if (!chosen && hopper_answer_neighbour(&link)) {
 		return HOPPER_PASSED;
 	}
-	if (!chosen && !unmanaged && (choice.secret || !hopper_legacy_rule(&link, 0, &origin)) &&
+	if (!chosen && !unmanaged && !is_legacy(&link, &choice) &&
 	    !hopper_settle(HOPPER_NO_FLOW, stage, hopper_plain_flow(&link, &packet),
 			   HOPPER_NO_PORT)) {
 		return HOPPER_NO_FLOW;

@@ -14,12 +14,12 @@ static bool is_listed(struct hopper_records settings, u8 family, const void *add
 
 static void add_ipv4(const u8 *bytes, const struct hopper_router_record *router)
 {
-	struct in_addr address, mask = { 0 }, gateway = { 0 };
+	struct net_in_addr address, mask = { 0 }, gateway = { 0 };
 
 	memcpy(&address, bytes, sizeof(address));
 	if (router) {
 		memcpy(&gateway, router->address.bytes, sizeof(gateway));
-		mask.s_addr = htonl(~0ull << 32 >> router->prefix_len);
+		mask.s_addr = net_htonl(~0ull << 32 >> router->prefix_len);
 	}
 	if (!net_if_ipv4_addr_add(hopper_interface(), &address, NET_ADDR_MANUAL, 0)) {
 		LOG_ERR("no room for an address: raise CONFIG_NET_IF_UNICAST_IPV4_ADDR_COUNT");
@@ -32,7 +32,7 @@ static void add_ipv6(const u8 *bytes, const struct hopper_router_record *router)
 {
 	struct net_if *iface = hopper_interface();
 	struct net_if_router *fixed = net_if_ipv6_router_find_default(iface, NULL);
-	struct in6_addr address;
+	struct net_in6_addr address;
 
 	memcpy(&address, bytes, sizeof(address));
 	if (!net_if_ipv6_addr_add(iface, &address, NET_ADDR_MANUAL, 0)) {
@@ -63,7 +63,7 @@ static void remove_unlisted(struct net_if *iface, struct net_if_addr *entry, voi
 	if (entry->addr_type != NET_ADDR_MANUAL) {
 		return;
 	}
-	if (IS_ENABLED(CONFIG_NET_IPV4) && address->family == AF_INET) {
+	if (IS_ENABLED(CONFIG_NET_IPV4) && address->family == NET_AF_INET) {
 		if (!is_listed(*settings, HOPPER_IPV4, &address->in_addr)) {
 			net_if_ipv4_addr_rm(iface, &address->in_addr);
 		}

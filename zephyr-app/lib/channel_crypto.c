@@ -1,48 +1,62 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
-/* What common/channel/channel.h asks of the platform. */
-#include <mbedtls/chachapoly.h>
-#include <mbedtls/sha512.h>
-
-#include "channel/channel.h"
-
-static const u8 zero_nonce[12];
-
 /*
- * Not through PSA, which would link SHA-256 too. A failure must give no key that anyone could know.
- * The association then fails, and is tried again.
+ * What common/channel/channel.h asks of the platform. The cipher is common/'s, since PSA's key
+ * slots and heap have no lock against the application's TLS.
  */
+#include <psa/crypto.h>
+
+#include "message.h"
+#include "module.h"
+
+enum { BLOCK = 16 };
+
+static const u8 zeros[BLOCK];
+
+/* A failure must give no key that anyone could know. The association then fails. */
 void hopper_sha512(const u8 *bytes, size_t len, u8 *digest)
 {
-	if (mbedtls_sha512(bytes, len, digest, 0)) {
+	size_t written;
+
+	if (hopper_crypto_faults & HOPPER_FAULTY_SHA512 ||
+	    psa_hash_compute(PSA_ALG_SHA_512, bytes, len, digest, HOPPER_SHA512_LEN, &written) !=
+		    PSA_SUCCESS) {
 		hopper_random(digest, HOPPER_SHA512_LEN);
 	}
 }
 
-/* Not through PSA, whose key slots and heap have no lock against the application's TLS. */
+/* RFC 8439, section 2.8. */
+static void authenticate(const u8 *key, const u8 *associated, size_t associated_len, const u8 *text,
+			 size_t len, u8 *seal)
+{
+	u8 lengths[BLOCK], one_time_key[HOPPER_SECRET_LEN] = { 0 };
+	const struct hopper_part parts[] = {
+		{ associated, associated_len }, { zeros, -associated_len % BLOCK }, { text, len },
+		{ zeros, -len % BLOCK },	{ lengths, sizeof(lengths) },
+	};
+
+	hopper_put_le(64, lengths, associated_len);
+	hopper_put_le(64, lengths + 8, len);
+	hopper_chacha20(key, zeros, 0, one_time_key, sizeof(one_time_key));
+	hopper_poly1305(one_time_key, parts, ARRAY_SIZE(parts), seal);
+	hopper_wipe(one_time_key, sizeof(one_time_key));
+}
+
 void hopper_encrypt(const u8 *key, const u8 *associated, size_t associated_len, u8 *text,
 		    size_t len)
 {
-	mbedtls_chachapoly_context cipher;
-
-	mbedtls_chachapoly_init(&cipher);
-	if (mbedtls_chachapoly_setkey(&cipher, key) ||
-	    mbedtls_chachapoly_encrypt_and_tag(&cipher, len, zero_nonce, associated, associated_len,
-					       text, text, text + len)) {
-		hopper_wipe(text, len + HOPPER_SEAL_LEN);
-	}
-	mbedtls_chachapoly_free(&cipher);
+	hopper_chacha20(key, zeros, 1, text, len);
+	authenticate(key, associated, associated_len, text, len, text + len);
 }
 
 bool hopper_decrypt(const u8 *key, const u8 *associated, size_t associated_len, u8 *text,
 		    size_t len)
 {
-	mbedtls_chachapoly_context cipher;
-	int error;
+	u8 seal[HOPPER_SEAL_LEN];
 
-	mbedtls_chachapoly_init(&cipher);
-	error = mbedtls_chachapoly_setkey(&cipher, key) ?:
-			mbedtls_chachapoly_auth_decrypt(&cipher, len, zero_nonce, associated,
-							associated_len, text + len, text, text);
-	mbedtls_chachapoly_free(&cipher);
-	return !error;
+	authenticate(key, associated, associated_len, text, len, seal);
+	if (!hopper_seal_matches(text + len, seal)) {
+		return false;
+	}
+	hopper_chacha20(key, zeros, 1, text, len);
+	return true;
 }

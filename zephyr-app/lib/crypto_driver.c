@@ -2,7 +2,7 @@
 /* AES and SHA-256 in the chip. Drivers have few sessions, so none stays open. */
 #include <zephyr/crypto/crypto.h>
 
-#include "base/board.h"
+#include "module.h"
 
 #if DT_HAS_CHOSEN(hopper_aes)
 #define AES_DEVICE DEVICE_DT_GET(DT_CHOSEN(hopper_aes))
@@ -25,7 +25,7 @@ bool hopper_board_aes_cbc(const u8 *key, const u8 *bytes, size_t len, u8 *out)
 	const struct device *dev = AES_DEVICE;
 	int error = 0;
 
-	if (!device_is_ready(dev) ||
+	if (hopper_crypto_faults & HOPPER_FAULTY_AES || !device_is_ready(dev) ||
 	    cipher_begin_session(dev, &session, CRYPTO_CIPHER_ALGO_AES, CRYPTO_CIPHER_MODE_ECB,
 				 CRYPTO_CIPHER_OP_ENCRYPT)) {
 		return false;
@@ -48,7 +48,8 @@ bool hopper_board_sha256(const u8 *bytes, size_t len, u8 *digest)
 	const struct device *dev = HASH_DEVICE;
 	int error;
 
-	if (!device_is_ready(dev) || hash_begin_session(dev, &session, CRYPTO_HASH_ALGO_SHA256)) {
+	if (hopper_crypto_faults & HOPPER_FAULTY_SHA256 || !device_is_ready(dev) ||
+	    hash_begin_session(dev, &session, CRYPTO_HASH_ALGO_SHA256)) {
 		return false;
 	}
 	error = hash_compute(&session, &job);

@@ -1,12 +1,13 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
 /* The interface that stands between the stack and the ports, which stay up but carry no IP. */
-#include "module.h"
+#include "kinds.h"
 
 LOG_MODULE_REGISTER(hopper, CONFIG_HOPPER_LOG_LEVEL);
 
-BUILD_ASSERT(NET_TC_RX_COUNT > 0 && !IS_ENABLED(CONFIG_NET_TC_RX_SKIP_FOR_HIGH_PRIO),
-	     "the stack must have a thread of its own for every packet that it receives");
-BUILD_ASSERT(HOPPER_BUILT_SUITES != 0, "HOPPER needs a suite");
+/* Null where its driver is not in the build, which cmake/interfaces.cmake then refuses. */
+#define CHOSEN_DEVICE(name)                                                                     \
+	COND_CODE_1(DT_HAS_CHOSEN(name), (device_get_binding(DEVICE_DT_NAME(DT_CHOSEN(name)))), \
+		    (NULL))
 
 struct net_if *hopper_ports[HOPPER_PORTS];
 static struct net_if *ours;
@@ -23,7 +24,7 @@ static void follow_carrier(struct net_mgmt_event_callback *watch, uint64_t event
 	bool any = false;
 
 	ARRAY_FOR_EACH(hopper_ports, i) {
-		any |= hopper_ports[i] && net_if_is_carrier_ok(hopper_ports[i]);
+		any |= hopper_ports[i] && net_if_is_up(hopper_ports[i]);
 	}
 	(any ? net_eth_carrier_on : net_eth_carrier_off)(ours);
 }
@@ -56,24 +57,34 @@ static int set_config(const struct device *dev, enum ethernet_config_type type,
 	return result;
 }
 
-/* The stack tells no socket of an error from here, and would only log it. The counters have it. */
+/* The stack tells no socket of an error from here, and would only log it. See sockets.c. */
 static int send_frame(const struct device *dev, struct net_pkt *pkt)
 {
 	hopper_packets_send(pkt);
 	return 0;
 }
 
-/* By now every driver has set its interface up, and none has been started. */
+/* Or the stack would give a closed interface the device's addresses. */
+static void hold_closed_interfaces(struct net_if *first, struct net_if *end)
+{
+	for (struct net_if *iface = first; iface < end; iface++) {
+		if (!hopper_kind_passes(hopper_kind_of(iface))) {
+			net_if_flag_set(iface, NET_IF_NO_AUTO_START);
+		}
+	}
+}
+
+/* By now every driver has set its interface up, and those after ours have not been started. */
 static int start(const struct device *dev)
 {
+	STRUCT_SECTION_END_EXTERN(net_if);
+
+	hold_closed_interfaces(ours, STRUCT_SECTION_END(net_if));
 	hopper_packets_start();
 	if (!hopper_ports[0]) {
 		LOG_ERR("there is no Ethernet port");
 		return -ENODEV;
 	}
-	memcpy(hopper_node.mac, net_if_get_link_addr(hopper_ports[0])->addr,
-	       sizeof(hopper_node.mac));
-	net_if_set_link_addr(ours, hopper_node.mac, sizeof(hopper_node.mac), NET_LINK_ETHERNET);
 	ARRAY_FOR_EACH(hopper_ports, i) {
 		struct net_if *port = hopper_ports[i];
 
@@ -90,25 +101,43 @@ static int start(const struct device *dev)
 			LOG_WRN("port%zu cannot take other stations' frames", i);
 		}
 	}
+	/* Some drivers learn their address only when they start. */
+	memcpy(hopper_node.mac, net_if_get_link_addr(hopper_ports[0])->addr,
+	       sizeof(hopper_node.mac));
+	net_if_set_link_addr(ours, hopper_node.mac, sizeof(hopper_node.mac), NET_LINK_ETHERNET);
 	follow_carrier(NULL, 0, NULL);
 	return 0;
 }
 
+/* Those that the devicetree chooses, or else the first Ethernet interfaces. */
+static void find_ports(void)
+{
+	const struct device *chosen[] = { CHOSEN_DEVICE(hopper_port),
+					  CHOSEN_DEVICE(hopper_second_port) };
+
+	ARRAY_FOR_EACH(hopper_ports, i) {
+		STRUCT_SECTION_FOREACH(net_if, other) {
+			if (!hopper_ports[i] && other != ours && other != hopper_ports[0] &&
+			    net_if_l2(other) == &NET_L2_GET_NAME(ETHERNET) &&
+			    (!DT_HAS_CHOSEN(hopper_port) ||
+			     net_if_get_device(other) == chosen[i])) {
+				hopper_ports[i] = other;
+			}
+		}
+	}
+}
+
 static void init(struct net_if *iface)
 {
-	size_t count = 0;
+	STRUCT_SECTION_START_EXTERN(net_if);
 
 	/* Before there are ports, whose filter would have it register a second multicast monitor.
 	 */
 	ethernet_init(iface);
 	ours = iface;
-	STRUCT_SECTION_FOREACH(net_if, other) {
-		if (other != ours && net_if_l2(other) == &NET_L2_GET_NAME(ETHERNET) &&
-		    count < HOPPER_PORTS) {
-			net_if_flag_set(other, NET_IF_NO_AUTO_START);
-			hopper_ports[count++] = other;
-		}
-	}
+	find_ports();
+	/* Only these have been set up by their drivers, and show their kind. */
+	hold_closed_interfaces(STRUCT_SECTION_START(net_if), ours);
 	net_if_set_default(ours);
 	net_if_carrier_off(ours);
 	hopper_filters_install();

@@ -19,7 +19,7 @@ void hopper_adopt(void)
 	}
 }
 
-static void begin(void)
+void hopper_load_begin(void)
 {
 	k_mutex_lock(&hopper_loading, K_FOREVER);
 	if (IS_ENABLED(CONFIG_HOPPER_FOLLOW)) {
@@ -27,7 +27,7 @@ static void begin(void)
 	}
 }
 
-static const char *end(const char *refusal)
+const char *hopper_load_end(const char *refusal)
 {
 	hopper_adopt();
 	k_mutex_unlock(&hopper_loading);
@@ -36,15 +36,15 @@ static const char *end(const char *refusal)
 
 const char *hopper_load(const void *file, size_t len, bool force)
 {
-	begin();
+	hopper_load_begin();
 	memcpy(hopper_incoming(), file, MIN(len, HOPPER_BUNDLE_ROOM));
-	return end(hopper_loader_take_file(len, force));
+	return hopper_load_end(hopper_loader_take_file(len, force));
 }
 
 const char *hopper_forget(void)
 {
-	begin();
-	return end(hopper_loader_forget());
+	hopper_load_begin();
+	return hopper_load_end(hopper_loader_forget());
 }
 
 #if FIXED_PARTITION_EXISTS(hopper_partition)
@@ -77,13 +77,17 @@ static void take_flashed_file(void)
 
 static void load_at_start(void *unused)
 {
-	const char *refusal = hopper_loader_restore();
+	const char *refusal;
 
+	if (IS_ENABLED(CONFIG_HOPPER_CRYPTO_CHECK)) {
+		hopper_crypto_check();
+	}
+	refusal = hopper_loader_restore();
 	if (refusal) {
 		LOG_ERR("the stored bundle is refused: %s", refusal);
 	}
 	take_flashed_file();
-	if (IS_ENABLED(CONFIG_HOPPER_TEST_WITHOUT_ENTROPY)) {
+	if (!IS_ENABLED(CONFIG_HOPPER_ENTROPY)) {
 		LOG_WRN("no entropy: nonces can repeat, so this image is for tests only");
 	}
 	if (!hopper_node.keyring.mtu) {
@@ -94,9 +98,9 @@ static void load_at_start(void *unused)
 /* On the packet thread, for the sake of its stack. */
 static int start(void)
 {
-	begin();
+	hopper_load_begin();
 	hopper_between_packets(load_at_start, NULL);
-	end(NULL);
+	hopper_load_end(NULL);
 	return 0;
 }
 

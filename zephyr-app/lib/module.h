@@ -8,6 +8,7 @@
 #include <zephyr/logging/log.h>
 #include <zephyr/net/ethernet.h>
 
+#include "net_names.h"
 #include "node.h"
 
 /* interface.c. A port that the board lacks is null. */
@@ -15,6 +16,19 @@ extern struct net_if *hopper_ports[HOPPER_PORTS];
 
 /* filters.c */
 void hopper_filters_install(void);
+/*
+ * Whether a frame of this EtherType may not pass an interface other than ours. It is then counted
+ * under the verdict. May be called from an interrupt.
+ */
+bool hopper_filters_refuse(struct net_if *iface, u16 type, enum hopper_verdict verdict);
+
+/* crypto_check.c. What has failed the test at the start is not used again. */
+enum { HOPPER_FAULTY_AES = 1, HOPPER_FAULTY_SHA256 = 2, HOPPER_FAULTY_SHA512 = 4 };
+extern u8 hopper_crypto_faults;
+
+void hopper_crypto_check(void);
+/* Null, or the first fault in words. */
+const char *hopper_crypto_fault(void);
 
 /* packets.c */
 struct hopper_timing {
@@ -28,7 +42,12 @@ extern struct hopper_timing hopper_timing;
 void hopper_packets_start(void);
 /* May be called from an interrupt. Takes a reference. */
 void hopper_packets_queue(struct net_pkt *pkt);
+/* Counts a frame that the thread never sees. May be called from an interrupt. */
+void hopper_packets_count(enum hopper_verdict verdict);
 void hopper_packets_send(struct net_pkt *pkt);
+/* As hopper_between_packets(), but for a part of sending, so also between a datagram's fragments.
+ */
+void hopper_packets_ask(void (*function)(void *argument), void *argument);
 void hopper_counts_read(struct hopper_counts *counts);
 
 /* load.c. The mutex is held around the loader, and by whoever reads the bundle in force. */
@@ -36,13 +55,17 @@ extern struct k_mutex hopper_loading;
 
 /* Brings the interface in line with the bundle in force. */
 void hopper_adopt(void);
+/* Takes the mutex, and frees hopper_incoming() for a file. */
+void hopper_load_begin(void);
+/* Adopts what is in force, and gives the mutex back. Returns the refusal. */
+const char *hopper_load_end(const char *refusal);
 
 /* addresses.c */
 void hopper_addresses_set(struct hopper_records settings);
 
-/* paste.c. Returns null, or what is wrong. */
+/* paste.c. As hopper_load(). */
 struct shell;
-const char *hopper_read_paste(const struct shell *sh, u8 *file, size_t room, size_t *len);
+const char *hopper_load_paste(const struct shell *sh, bool force);
 
 /* follow.c. With the mutex held. */
 struct hopper_following {

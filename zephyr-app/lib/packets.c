@@ -3,12 +3,15 @@
 #include "module.h"
 
 #define DRIVER_PATIENCE K_MSEC(100)
+/* For the rest of a datagram that the stack is sending in fragments. */
+#define DATAGRAM_PATIENCE K_MSEC(500)
 
 struct errand {
 	void *link; /* the FIFO's */
 	void (*function)(void *argument);
 	void *argument;
 	struct k_sem done;
+	bool is_sending;
 };
 
 struct hopper_timing hopper_timing;
@@ -16,9 +19,10 @@ struct hopper_timing hopper_timing;
 static K_THREAD_STACK_DEFINE(stack, CONFIG_HOPPER_STACK_SIZE);
 static struct k_thread thread;
 static K_FIFO_DEFINE(errands);
+static K_FIFO_DEFINE(parked);
 static K_FIFO_DEFINE(frames);
 static K_SEM_DEFINE(work, 0, K_SEM_MAX_LIMIT);
-static atomic_t queued, overflowed;
+static atomic_t queued, out_of_patience, unseen[HOPPER_VERDICT_COUNT];
 
 /* The one packet that leaves. It lends the core's bytes, so sending cannot fail for want of the
  * stack's buffers. */
@@ -93,7 +97,7 @@ static void deliver(struct net_pkt *pkt, const u8 *frame, size_t len)
 void hopper_loop_back(const u8 *frame, size_t len)
 {
 	struct net_pkt *pkt =
-		net_pkt_rx_alloc_with_buffer(hopper_interface(), len, AF_UNSPEC, 0, K_NO_WAIT);
+		net_pkt_rx_alloc_with_buffer(hopper_interface(), len, NET_AF_UNSPEC, 0, K_NO_WAIT);
 
 	if (pkt) {
 		deliver(pkt, frame, len);
@@ -132,20 +136,42 @@ static void receive(struct net_pkt *pkt)
 	}
 }
 
+static void carry_out(struct errand *errand)
+{
+	u32 began = cycles();
+
+	errand->function(errand->argument);
+	charge(&hopper_timing.sending, errand->is_sending, began);
+	k_sem_give(&errand->done);
+}
+
+/*
+ * A receiver joins no pieces that differ in their suite or their encryption. So an errand that may
+ * change the bundle waits until the datagrams that have begun have left.
+ */
 static void run(void *a, void *b, void *c)
 {
 	for (;;) {
 		struct errand *errand;
+		struct net_pkt *pkt;
 
 		k_sem_take(&work, K_FOREVER);
-		hopper_node.counts.packets[HOPPER_NO_ROOM] += atomic_clear(&overflowed);
-		errand = k_fifo_get(&errands, K_NO_WAIT);
-		if (errand) {
-			errand->function(errand->argument);
-			k_sem_give(&errand->done);
-		} else {
-			receive(k_fifo_get(&frames, K_NO_WAIT));
+		if ((errand = k_fifo_get(&errands, K_NO_WAIT))) {
+			if (errand->is_sending || !HOPPER_FRAGMENTS) {
+				carry_out(errand);
+			} else {
+				k_fifo_put(&parked, errand);
+			}
+		} else if ((pkt = k_fifo_get(&frames, K_NO_WAIT))) {
+			receive(pkt);
 			atomic_dec(&queued);
+		}
+		if (HOPPER_FRAGMENTS && atomic_clear(&out_of_patience)) {
+			hopper_node.open_datagrams = 0;
+		}
+		while (HOPPER_FRAGMENTS && !hopper_node.open_datagrams &&
+		       (errand = k_fifo_get(&parked, K_NO_WAIT))) {
+			carry_out(errand);
 		}
 		/* So that a flood leaves time to threads of the same priority. */
 		k_yield();
@@ -177,20 +203,27 @@ static bool is_among_last(const struct net_pkt *pkt)
 #endif
 }
 
+void hopper_packets_count(enum hopper_verdict verdict)
+{
+	atomic_inc(&unseen[verdict]);
+}
+
 void hopper_packets_queue(struct net_pkt *pkt)
 {
 	if (atomic_inc(&queued) >= CONFIG_HOPPER_QUEUE || is_among_last(pkt)) {
 		atomic_dec(&queued);
-		atomic_inc(&overflowed);
+		hopper_packets_count(HOPPER_NO_ROOM);
 		return;
 	}
 	k_fifo_put(&frames, net_pkt_ref(pkt));
 	k_sem_give(&work);
 }
 
-void hopper_between_packets(void (*function)(void *argument), void *argument)
+static void ask(void (*function)(void *argument), void *argument, bool is_sending)
 {
-	struct errand errand = { .function = function, .argument = argument };
+	struct errand errand = { .function = function,
+				 .argument = argument,
+				 .is_sending = is_sending };
 
 	if (k_current_get() == &thread) {
 		function(argument);
@@ -199,27 +232,43 @@ void hopper_between_packets(void (*function)(void *argument), void *argument)
 	k_sem_init(&errand.done, 0, 1);
 	k_fifo_put(&errands, &errand);
 	k_sem_give(&work);
-	k_sem_take(&errand.done, K_FOREVER);
+	while (k_sem_take(&errand.done,
+			  is_sending || !HOPPER_FRAGMENTS ? K_FOREVER : DATAGRAM_PATIENCE)) {
+		atomic_set(&out_of_patience, true);
+		k_sem_give(&work);
+	}
+}
+
+void hopper_between_packets(void (*function)(void *argument), void *argument)
+{
+	ask(function, argument, false);
+}
+
+void hopper_packets_ask(void (*function)(void *argument), void *argument)
+{
+	ask(function, argument, true);
 }
 
 static void send_packet(void *pkt)
 {
-	u32 began = cycles();
 	size_t len = copy_in(pkt);
 
 	if (len) {
 		hopper_send(len);
 	}
-	charge(&hopper_timing.sending, 1, began);
 }
 
 void hopper_packets_send(struct net_pkt *pkt)
 {
-	hopper_between_packets(send_packet, pkt);
+	hopper_packets_ask(send_packet, pkt);
 }
 
 static void copy_counts(void *counts)
 {
+	ARRAY_FOR_EACH(unseen, verdict) {
+		hopper_node.counts.packets[verdict] +=
+			(unsigned long)atomic_clear(&unseen[verdict]);
+	}
 	memcpy(counts, &hopper_node.counts, sizeof(hopper_node.counts));
 }
 

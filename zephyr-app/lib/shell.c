@@ -2,10 +2,64 @@
 /* The `hopper` commands. */
 #include <zephyr/shell/shell.h>
 
+#include "kinds.h"
 #include "loader.h"
-#include "module.h"
 
 static const char *const verdicts[] = { HOPPER_VERDICTS(HOPPER_AS_NAME) };
+static const char *const kinds[] = { HOPPER_KINDS(HOPPER_KIND_AS_NAME) };
+
+static const char *treatment_of(enum hopper_kind kind)
+{
+	switch (kind) {
+	case HOPPER_KIND_OURS:
+		return "tagged and checked";
+	case HOPPER_KIND_PORT:
+		return "carries the frames of hopper";
+	case HOPPER_KIND_STACKED:
+		return "treated as the interface below it";
+	case HOPPER_KIND_LOOPBACK:
+		return "stays within the device";
+	case HOPPER_KIND_CAN:
+		return "carries no IP, and is not checked";
+	default:
+		return hopper_kind_passes(kind) ? "OPEN, so nothing on it is checked" : "closed";
+	}
+}
+
+/* What holds with keys and without. */
+static void print_device(const struct shell *sh)
+{
+	STRUCT_SECTION_FOREACH(net_if, iface) {
+		enum hopper_kind kind = hopper_kind_of(iface);
+
+		shell_print(sh, "interface %d: %s (%s), %s%s", net_if_get_by_iface(iface),
+			    kinds[kind], net_if_get_device(iface)->name, treatment_of(kind),
+			    hopper_is_wifi(iface) ? "; EAPOL passes" : "");
+	}
+	if (IS_ENABLED(CONFIG_NET_SOCKETS_OFFLOAD)) {
+		shell_print(sh, "offloaded sockets: OPEN, so nothing on them is checked");
+	}
+	if (!IS_ENABLED(CONFIG_HOPPER_ENTROPY)) {
+		shell_print(sh, "entropy: none, so this image is for tests only");
+	}
+	if (IS_ENABLED(CONFIG_HOPPER_CRYPTO_CHECK)) {
+		shell_print(sh, "crypto: %s", hopper_crypto_fault() ?: "passed its test");
+	}
+}
+
+static void print_kind_counts(const struct shell *sh)
+{
+	ARRAY_FOR_EACH(kinds, kind) {
+		if (hopper_kind_counts.frames[kind]) {
+			shell_print(sh, "%s (%s): %lu", kinds[kind],
+				    hopper_kind_passes(kind) ? "open" : "closed",
+				    hopper_kind_counts.frames[kind]);
+		}
+	}
+	if (hopper_kind_counts.eapol) {
+		shell_print(sh, "eapol: %lu", hopper_kind_counts.eapol);
+	}
+}
 
 static void print_epochs(const struct shell *sh, const char *kind,
 			 const struct hopper_epoch_summary *epochs, u32 count)
@@ -35,6 +89,7 @@ static int show(const struct shell *sh, size_t argc, char **argv)
 		following = hopper_following();
 	}
 	k_mutex_unlock(&hopper_loading);
+	print_device(sh);
 	if (!loaded) {
 		shell_print(sh, "keys: none, so nothing passes");
 		return 0;
@@ -45,9 +100,6 @@ static int show(const struct shell *sh, size_t argc, char **argv)
 	shell_print(sh, "stage: %s\ninstance: %u", stages[summary->stage], instance);
 	if (hopper_is_forwarder(summary)) {
 		shell_print(sh, "forwarding: %s", stages[summary->transit_stage]);
-	}
-	if (IS_ENABLED(CONFIG_HOPPER_TEST_WITHOUT_ENTROPY)) {
-		shell_print(sh, "entropy: none, so this image is for tests only");
 	}
 	print_epochs(sh, "epoch", summary->epochs, summary->epoch_count);
 	print_epochs(sh, "control epoch", summary->control, summary->control_count);
@@ -73,6 +125,7 @@ static int counters(const struct shell *sh, size_t argc, char **argv)
 				    (unsigned long long)counts.would_drop[i]);
 		}
 	}
+	print_kind_counts(sh);
 	if (IS_ENABLED(CONFIG_HOPPER_TIMING)) {
 		shell_print(sh, "cycles receiving: %llu\ncycles sending: %llu",
 			    (unsigned long long)hopper_timing.receiving,
@@ -83,9 +136,7 @@ static int counters(const struct shell *sh, size_t argc, char **argv)
 
 static int enrol(const struct shell *sh, size_t argc, char **argv)
 {
-	static u8 file[HOPPER_BUNDLE_ROOM];
 	const char *refusal;
-	size_t len;
 
 	if (argc > 1 && strcmp(argv[1], "--force")) {
 		shell_error(sh, "unknown argument \"%s\": paste the file after the command",
@@ -93,11 +144,15 @@ static int enrol(const struct shell *sh, size_t argc, char **argv)
 		return -EINVAL;
 	}
 	shell_print(sh, "Paste the output of `base64 FILE`, then an empty line. Ctrl-C cancels.");
-	refusal =
-		hopper_read_paste(sh, file, sizeof(file), &len) ?: hopper_load(file, len, argc > 1);
-	hopper_wipe(file, sizeof(file));
+	refusal = hopper_load_paste(sh, argc > 1);
 	if (refusal) {
 		shell_error(sh, "refused: %s; the keys in force stay", refusal);
+		if (strstr(refusal, "damaged") || strstr(refusal, "missing")) {
+			shell_print(sh,
+				    "If the file is whole, the terminal sent it too fast. Paste it "
+				    "more slowly, or raise "
+				    "CONFIG_SHELL_BACKEND_SERIAL_RX_RING_BUFFER_SIZE.");
+		}
 		return -EINVAL;
 	}
 	shell_print(sh, "loaded");

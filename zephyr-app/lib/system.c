@@ -4,7 +4,11 @@
 #include <zephyr/settings/settings.h>
 #ifdef CONFIG_SETTINGS_NVS
 #include <zephyr/drivers/flash.h>
+#if __has_include(<zephyr/kvss/nvs.h>)
+#include <zephyr/kvss/nvs.h>
+#else
 #include <zephyr/fs/nvs.h>
+#endif
 #endif
 
 #include "module.h"
@@ -22,8 +26,6 @@ void hopper_random(void *bytes, size_t len)
 		k_msleep(10);
 	}
 #else
-	BUILD_ASSERT(IS_ENABLED(CONFIG_TEST_RANDOM_GENERATOR),
-		     "HOPPER needs CONFIG_ENTROPY_GENERATOR");
 	sys_rand_get(bytes, len);
 #endif
 }

@@ -4,13 +4,16 @@
 #define RECORD(name) (1ull << HOPPER_RECORD_##name)
 #define OF_DELEGATES_AND_LINKS \
 	(RECORD(DEVICE) | RECORD(INSIDE) | RECORD(OUTSIDE) | RECORD(LINK) | RECORD(LINK_KEY))
+#define NOT_LEAN                                                                                 \
+	(RECORD(GROUP) | RECORD(NETWORK) | RECORD(UNMANAGED) | RECORD(EXEMPT) | RECORD(MEMBER) | \
+	 RECORD(ISOLATE))
 
 /* A later type of record stays out until the firmware does what it says. */
 const struct hopper_abilities hopper_firmware_abilities = {
 	.records = (HOPPER_RECORDS_UP_TO(HOPPER_RECORD_NETWORK) | RECORD(ROUTING) |
 		    RECORD(NUMBERS) | RECORD(UNMANAGED)) &
 		   ~OF_DELEGATES_AND_LINKS & ~(HOPPER_HAS(FORWARDER) ? 0 : RECORD(ROOT_KEY)) &
-		   ~(HOPPER_SEALED_SUITES ? 0 : RECORD(NETWORK)),
+		   ~(HOPPER_NETWORKS ? 0 : RECORD(NETWORK)) & ~(HOPPER_HAS(LEAN) ? NOT_LEAN : 0),
 	.suites = HOPPER_BUILT_SUITES,
 };
 
@@ -18,6 +21,9 @@ static const char *why_unreadable(const struct hopper_bundle *bundle)
 {
 	u64 lacking = bundle->needs.records & ~hopper_firmware_abilities.records;
 
+	if (HOPPER_HAS(LEAN)) {
+		return "it has a record that lean firmware cannot read";
+	}
 	if (lacking & OF_DELEGATES_AND_LINKS) {
 		return "firmware cannot be a delegate or the end of a site link";
 	}
@@ -148,6 +154,9 @@ const u8 *hopper_find_address(struct hopper_records records, enum hopper_record_
 bool hopper_covers(struct hopper_records records, enum hopper_record_type type, u8 family,
 		   const u8 *address)
 {
+	if (!HOPPER_NETWORKS) {
+		return hopper_find_address(records, type, family, address);
+	}
 	for (const u8 *record; (record = hopper_records_next(&records, type));) {
 		if (!hopper_record_order(family, address, record)) {
 			return true;

@@ -15,6 +15,9 @@ struct hopper_epoch {
 
 enum { HOPPER_FIRST_CONTROL = HOPPER_LIVE_EPOCHS, HOPPER_EPOCHS = 2 * HOPPER_LIVE_EPOCHS };
 
+/* Whether this build can have flows to and from whole networks. */
+enum { HOPPER_NETWORKS = HOPPER_SEALED_SUITES && !HOPPER_HAS(LEAN) };
+
 /* All zeros passes nothing. */
 struct hopper_keyring {
 	struct hopper_records settings;
