@@ -28,6 +28,9 @@ zephyr_library_sources_ifdef(CONFIG_HOPPER_FOLLOW
   ${COMMON}/channel/channel.c ${COMMON}/channel/client.c ${COMMON}/channel/keep.c
   core/base/alarms.c core/base/heads.c lib/channel_crypto.c lib/follow.c lib/sleep.c
 )
+zephyr_library_sources_ifdef(CONFIG_HOPPER_JOIN
+  ${COMMON}/join/frame.c ${COMMON}/join/joiner.c ${COMMON}/join/noise.c lib/applicant.c lib/join.c lib/x25519.c
+)
 zephyr_library_sources_ifdef(CONFIG_HOPPER_ADDRESSES lib/addresses.c)
 zephyr_library_sources_ifdef(CONFIG_HOPPER_CRYPTO_CHECK lib/crypto_check.c)
 zephyr_library_sources_ifdef(CONFIG_HOPPER_CRYPTO_DRIVER lib/crypto_driver.c)

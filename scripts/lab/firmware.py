@@ -72,7 +72,7 @@ class Firmware:
 
     def shell(self, command: str) -> str:
         self._type(f"{command}\r")
-        self._read_until(command)
+        self._read_until(command[:60])  # The shell wraps a longer line.
         self._type("kernel version\r")
         return self._read_until("Zephyr version")
 

@@ -40,6 +40,11 @@ void hopper_loop_back(const u8 *frame, size_t len)
 	tell(LOOP_BACK, 0, frame, len, NULL, 0);
 }
 
+void hopper_join_arrives(u32 port, const u8 *sender, const u8 *frame, size_t len)
+{
+	tell(JOIN_ARRIVES, port, sender, 6, frame, len);
+}
+
 size_t hopper_setting_read(const char *name, void *bytes, size_t room)
 {
 	tell(READ_SETTING, 0, name, strlen(name), NULL, 0);

@@ -33,6 +33,7 @@ enum kind {
 	/* These need no answer. DONE ends a command. */
 	TRANSMIT,
 	LOOP_BACK,
+	JOIN_ARRIVES,
 	RESULT,
 	DONE,
 	FAULT,

@@ -102,7 +102,7 @@ class Board:
     def __init__(self, mac=B_MAC, image="cortex-m", scatters=False):
         self.emulator = Emulator.running.get(image) or Emulator(image)
         self.mac, self.settings, self.chance = packed(mac), {}, random.Random(1)
-        self.scatters = scatters
+        self.scatters, self.for_joiner = scatters, []
         self.write_fates, self.crypto_fates, self.writes, self.crypto_calls = [], [], [], 0
         self.restart()
 
@@ -213,6 +213,8 @@ class Board:
                 result = data
             elif kind == Kind.TRANSMIT:
                 wire.append((argument, data))
+            elif kind == Kind.JOIN_ARRIVES:
+                self.for_joiner.append((argument, data))
             elif kind == Kind.LOOP_BACK:
                 looped.append(data)
             else:

@@ -10,3 +10,4 @@ project(sensor C)
 
 target_sources(app PRIVATE src/commands.c src/main.c)
 target_sources_ifdef(CONFIG_MQTT_LIB app PRIVATE src/broker.c)
+target_sources_ifdef(CONFIG_SENSOR_CERTIFICATE app PRIVATE src/maker.c)

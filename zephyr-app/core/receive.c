@@ -176,6 +176,21 @@ static bool is_link_local(const u8 *frame)
 	return (hopper_get_be(64, frame) >> 16) - 0x0180c2000001 < 15;
 }
 
+/* At no stage does the stack get such a frame, or another link. Other joiners' broadcasts are no
+ * news. */
+static void take_join(const struct hopper_link *link, u32 port, bool to_us)
+{
+	const struct hopper_keyring *keyring = &hopper_node.keyring;
+	bool may_join =
+		HOPPER_HAS(JOIN) && (!keyring->mtu || keyring->legacy.rates[HOPPER_RULE_JOIN]);
+
+	hopper_settle(may_join ? HOPPER_LEGACY : HOPPER_UNTAGGED, HOPPER_ENFORCE, NULL, port);
+	if (may_join && to_us) {
+		hopper_join_arrives(port, hopper_node.frame + 6, hopper_node.frame + link->at,
+				    link->len - link->at);
+	}
+}
+
 size_t hopper_receive(u32 port, size_t len, const u8 **plain)
 {
 	const struct hopper_keyring *keyring = &hopper_node.keyring;
@@ -191,6 +206,10 @@ size_t hopper_receive(u32 port, size_t len, const u8 **plain)
 
 	hopper_read_link(len, &link);
 	if (!to_us && !link.to_group && !in_transit) {
+		return 0;
+	}
+	if (!HOPPER_HAS(LEAN) && hopper_is_join(&hopper_node.head, &link)) {
+		take_join(&link, port, to_us);
 		return 0;
 	}
 	verdict = hopper_parse(&hopper_node.head, &link, &packet);

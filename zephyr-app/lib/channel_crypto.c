@@ -1,10 +1,11 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
 /*
- * What common/channel/channel.h asks of the platform. The cipher is common/'s, since PSA's key
+ * What common/channel and common/join ask of the platform. The cipher is common/'s, since PSA's key
  * slots and heap have no lock against the application's TLS.
  */
 #include <psa/crypto.h>
 
+#include "join/noise.h"
 #include "message.h"
 #include "module.h"
 
@@ -25,8 +26,8 @@ void hopper_sha512(const u8 *bytes, size_t len, u8 *digest)
 }
 
 /* RFC 8439, section 2.8. */
-static void authenticate(const u8 *key, const u8 *associated, size_t associated_len, const u8 *text,
-			 size_t len, u8 *seal)
+static void authenticate(const u8 *key, const u8 *nonce, const u8 *associated,
+			 size_t associated_len, const u8 *text, size_t len, u8 *seal)
 {
 	u8 lengths[BLOCK], one_time_key[HOPPER_SECRET_LEN] = { 0 };
 	const struct hopper_part parts[] = {
@@ -36,27 +37,39 @@ static void authenticate(const u8 *key, const u8 *associated, size_t associated_
 
 	hopper_put_le(64, lengths, associated_len);
 	hopper_put_le(64, lengths + 8, len);
-	hopper_chacha20(key, zeros, 0, one_time_key, sizeof(one_time_key));
+	hopper_chacha20(key, nonce, 0, one_time_key, sizeof(one_time_key));
 	hopper_poly1305(one_time_key, parts, ARRAY_SIZE(parts), seal);
 	hopper_wipe(one_time_key, sizeof(one_time_key));
+}
+
+void hopper_aead_encrypt(const u8 *key, const u8 *nonce, const u8 *associated,
+			 size_t associated_len, u8 *text, size_t len)
+{
+	hopper_chacha20(key, nonce, 1, text, len);
+	authenticate(key, nonce, associated, associated_len, text, len, text + len);
+}
+
+bool hopper_aead_decrypt(const u8 *key, const u8 *nonce, const u8 *associated,
+			 size_t associated_len, u8 *text, size_t len)
+{
+	u8 seal[HOPPER_SEAL_LEN];
+
+	authenticate(key, nonce, associated, associated_len, text, len, seal);
+	if (!hopper_seal_matches(text + len, seal)) {
+		return false;
+	}
+	hopper_chacha20(key, nonce, 1, text, len);
+	return true;
 }
 
 void hopper_encrypt(const u8 *key, const u8 *associated, size_t associated_len, u8 *text,
 		    size_t len)
 {
-	hopper_chacha20(key, zeros, 1, text, len);
-	authenticate(key, associated, associated_len, text, len, text + len);
+	hopper_aead_encrypt(key, zeros, associated, associated_len, text, len);
 }
 
 bool hopper_decrypt(const u8 *key, const u8 *associated, size_t associated_len, u8 *text,
 		    size_t len)
 {
-	u8 seal[HOPPER_SEAL_LEN];
-
-	authenticate(key, associated, associated_len, text, len, seal);
-	if (!hopper_seal_matches(text + len, seal)) {
-		return false;
-	}
-	hopper_chacha20(key, zeros, 1, text, len);
-	return true;
+	return hopper_aead_decrypt(key, zeros, associated, associated_len, text, len);
 }

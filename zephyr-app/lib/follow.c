@@ -5,6 +5,7 @@
 
 #include "base/alarms.h"
 #include "channel/refill.h"
+#include "join.h"
 #include "loader.h"
 #include "module.h"
 #include "base/records.h"
@@ -18,30 +19,33 @@ LOG_MODULE_DECLARE(hopper, CONFIG_HOPPER_LOG_LEVEL);
 enum {
 	/* On the socket, where no nudge is noticed. */
 	LONGEST_WAIT = 1000,
-	SLEEPERS_WAIT = 50,
+	SHORT_WAIT = 50,
 	/* Replay windows that the flash budget has held back are looked at this often. */
 	LONGEST_REST = 60000,
 	BATCH_INTERVAL = 5000,
+	/* For the controller to answer a sleeper that has failed before, and would join again. */
+	FIRST_CHANCE = 2000,
 };
 
 static struct hopper_client client;
 static struct hopper_bundle current;
 static struct hopper_counts counts;
-static struct sockaddr controller;
+static struct net_sockaddr controller;
 static struct zsock_pollfd channel = { .fd = -1, .events = ZSOCK_POLLIN };
-static u64 quiet_until;
+static u64 quiet_until, last_rest;
+static u64 lost_at; /* unless the controller answers before */
 static bool enrolled, must_restart;
 static K_SEM_DEFINE(nudged, 0, 1);
 
-static void make_address(struct sockaddr *made, u8 family, const u8 *address, const u8 *port)
+static void make_address(struct net_sockaddr *made, u8 family, const u8 *address, const u8 *port)
 {
 	memset(made, 0, sizeof(*made));
 	memcpy(&net_sin(made)->sin_port, port, 2);
 	if (HOPPER_HAS(IPV6) && family == HOPPER_IPV6) {
-		made->sa_family = AF_INET6;
+		made->sa_family = NET_AF_INET6;
 		memcpy(&net_sin6(made)->sin6_addr, address, 16);
 	} else {
-		made->sa_family = AF_INET;
+		made->sa_family = NET_AF_INET;
 		memcpy(&net_sin(made)->sin_addr, address, 4);
 	}
 }
@@ -58,9 +62,9 @@ static void close_channel(void)
 static bool open_channel(void)
 {
 	const u8 *source = hopper_find(current.settings, HOPPER_RECORD_SOURCE, "", 0);
-	static struct sockaddr bound;
+	static struct net_sockaddr bound;
 	const struct hopper_controller *theirs;
-	struct sockaddr ours;
+	struct net_sockaddr ours;
 
 	if (!source) {
 		return false;
@@ -73,13 +77,21 @@ static bool open_channel(void)
 	}
 	close_channel();
 	bound = ours;
-	channel.fd = zsock_socket(ours.sa_family, SOCK_DGRAM, IPPROTO_UDP);
+	channel.fd = zsock_socket(ours.sa_family, NET_SOCK_DGRAM, NET_IPPROTO_UDP);
 	if (channel.fd < 0) {
 		LOG_ERR("no socket is left for the controller: raise CONFIG_NET_MAX_CONTEXTS");
 	} else if (zsock_bind(channel.fd, &ours, sizeof(ours))) {
 		close_channel();
 	}
 	return channel.fd >= 0;
+}
+
+static void note_contact(void)
+{
+	lost_at = ~0ull;
+	if (IS_ENABLED(CONFIG_HOPPER_JOIN)) {
+		hopper_join_stop();
+	}
 }
 
 static void turn_epoch(void *unused)
@@ -96,6 +108,7 @@ static void keep_epoch(void *unused)
 static void send_datagram(struct hopper_client *self, const u8 *datagram, size_t len,
 			  bool hello_retry)
 {
+	lost_at = MIN(lost_at, hopper_uptime() + HOPPER_LOST_AFTER);
 	if (hello_retry) {
 		hopper_between_packets(turn_epoch, NULL);
 	}
@@ -124,8 +137,11 @@ static void adopt(void)
 
 static const char *install(struct hopper_client *self, u8 *bundle, size_t *len, u32 trial_seconds)
 {
-	const char *refusal = hopper_loader_take_update(*len, trial_seconds);
+	const char *refusal;
 
+	/* The joiner must let go of the room before that moves. */
+	note_contact();
+	refusal = hopper_loader_take_update(*len, trial_seconds);
 	if (refusal) {
 		LOG_ERR("the controller's bundle is refused: %s", refusal);
 		return refusal;
@@ -160,6 +176,7 @@ void hopper_follow_nudge(void)
 
 void hopper_follow_interrupt(void)
 {
+	note_contact();
 	hopper_client_stop(&client);
 	enrolled = false;
 	must_restart = true;
@@ -176,6 +193,9 @@ static void restart(void)
 	struct hopper_identity identity;
 
 	must_restart = false;
+	if (IS_ENABLED(CONFIG_HOPPER_JOIN)) {
+		hopper_applicant_prepare();
+	}
 	enrolled = hopper_identity_read(&identity) && hopper_loader_current(&current);
 	if (enrolled) {
 		hopper_client_start(&client, &ops, NULL, &identity, hopper_incoming(),
@@ -214,8 +234,9 @@ static void take_datagrams(void)
 	/* A few at a time, so that the timers get their turn. */
 	for (int i = 0; i < 16 && channel.fd >= 0 && len > 0; i++) {
 		len = zsock_recv(channel.fd, datagram, sizeof(datagram), ZSOCK_MSG_DONTWAIT);
-		if (len > 0 && enrolled) {
-			hopper_client_receive(&client, datagram, len, hopper_uptime());
+		if (len > 0 && enrolled &&
+		    hopper_client_receive(&client, datagram, len, hopper_uptime())) {
+			note_contact();
 		}
 	}
 }
@@ -225,13 +246,59 @@ static void store_windows(void *unused)
 	hopper_store_windows(false);
 }
 
-/* Returns how long to wait. */
-static int take_turn(void)
+/* These return when to take the next turn. */
+static u64 await_enrolment(void)
 {
-	u64 trial_end = hopper_loader_trial_end(), now = hopper_uptime(), next;
-	bool sleeps;
+	u64 next = ~0ull;
 
-	if (trial_end && now >= trial_end) {
+	close_channel();
+	if (IS_ENABLED(CONFIG_HOPPER_JOIN)) {
+		next = hopper_join_turn(NULL, hopper_loader_current(&current) ? &current : NULL);
+	}
+	if (next == ~0ull && !must_restart) {
+		hopper_sleep_fail(-ENOENT);
+	}
+	return next;
+}
+
+static u64 rest(void)
+{
+	/* What came now would hold the stack's buffers until the next sync. */
+	close_channel();
+	if (IS_ENABLED(CONFIG_HOPPER_JOIN)) {
+		hopper_join_pause();
+	}
+	return hopper_loader_trial_end() ?: ~0ull;
+}
+
+static u64 talk(bool sleeps)
+{
+	u64 now = hopper_uptime(), next;
+	bool is_lost =
+		IS_ENABLED(CONFIG_HOPPER_JOIN) && now >= lost_at && now >= last_rest + FIRST_CHANCE;
+
+	/* The joiner needs the room of a transfer that has stalled. */
+	if (is_lost && client.transfer.len) {
+		hopper_client_rest(&client);
+		hopper_client_wake(&client, now);
+	}
+	tell_drops(now);
+	next = hopper_client_tick(&client, now);
+	if (is_lost) {
+		u64 due = hopper_join_turn(&client.identity, &current);
+
+		/* Its frames do not end the wait on the socket. */
+		next = MIN(next, due < now + LONGEST_WAIT ? now + SHORT_WAIT : due);
+	}
+	return MIN(next, now + (sleeps ? SHORT_WAIT : LONGEST_WAIT));
+}
+
+static u64 take_turn(void)
+{
+	u64 trial_end = hopper_loader_trial_end(), planned, due;
+	bool sleeps, rested = client.rests;
+
+	if (trial_end && hopper_uptime() >= trial_end) {
 		undo_trial();
 	}
 	if (must_restart) {
@@ -239,38 +306,31 @@ static int take_turn(void)
 	}
 	take_datagrams();
 	if (!enrolled) {
-		close_channel();
-		hopper_sleep_fail(-ENOENT);
-		return LONGEST_REST;
+		return await_enrolment();
 	}
 	sleeps = hopper_sleep_seconds(&hopper_node.keyring);
 	if (sleeps) {
 		hopper_between_packets(store_windows, NULL);
 	}
-	now = hopper_uptime();
-	next = hopper_sleep_turn(&client, now);
-	if (client.rests) {
-		/* What came now would hold the stack's buffers until the next sync. */
-		close_channel();
-		next = MIN(MIN(next, now + LONGEST_REST), hopper_loader_trial_end() ?: next);
-	} else {
-		u64 due;
-
-		tell_drops(now);
-		due = hopper_client_tick(&client, now);
-		next = MIN(MIN(next, due), now + (sleeps ? SLEEPERS_WAIT : LONGEST_WAIT));
+	if (rested) {
+		last_rest = hopper_uptime();
 	}
-	return next > now ? next - now : 0;
+	planned = hopper_sleep_turn(&client, hopper_uptime());
+	due = client.rests ? rest() : talk(sleeps);
+	return MIN(planned, due);
 }
 
 static void run(void *a, void *b, void *c)
 {
 	k_sem_take(&nudged, K_FOREVER);
 	for (;;) {
+		u64 next, now;
 		int wait;
 
 		k_mutex_lock(&hopper_loading, K_FOREVER);
-		wait = take_turn();
+		next = take_turn();
+		now = hopper_uptime();
+		wait = next > now && !must_restart ? MIN(next - now, LONGEST_REST) : 0;
 		k_mutex_unlock(&hopper_loading);
 		if (channel.fd < 0 || zsock_poll(&channel, 1, wait) < 0) {
 			k_sem_take(&nudged, K_MSEC(wait));

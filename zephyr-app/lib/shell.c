@@ -2,6 +2,7 @@
 /* The `hopper` commands. */
 #include <zephyr/shell/shell.h>
 
+#include "join.h"
 #include "kinds.h"
 #include "loader.h"
 
@@ -72,6 +73,21 @@ static void print_epochs(const struct shell *sh, const char *kind,
 	}
 }
 
+/* With the mutex held, since the joiner's words change. */
+static void print_joining(const struct shell *sh)
+{
+	char fingerprint[HOPPER_FINGERPRINT_TEXT_SIZE];
+
+	k_mutex_lock(&hopper_loading, K_FOREVER);
+	shell_print(sh, "fingerprint: %s", hopper_fingerprint(fingerprint, false) ?: fingerprint);
+	if (!hopper_applicant()) {
+		shell_print(sh, "joining: it lacks the controller's key");
+	} else if (hopper_join_progress()) {
+		shell_print(sh, "joining: %s", hopper_join_progress());
+	}
+	k_mutex_unlock(&hopper_loading);
+}
+
 static int show(const struct shell *sh, size_t argc, char **argv)
 {
 	static const char *const stages[] = HOPPER_STAGE_NAMES;
@@ -90,6 +106,9 @@ static int show(const struct shell *sh, size_t argc, char **argv)
 	}
 	k_mutex_unlock(&hopper_loading);
 	print_device(sh);
+	if (IS_ENABLED(CONFIG_HOPPER_JOIN)) {
+		print_joining(sh);
+	}
 	if (!loaded) {
 		shell_print(sh, "keys: none, so nothing passes");
 		return 0;

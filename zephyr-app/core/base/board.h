@@ -21,6 +21,9 @@ bool hopper_transmit(u32 port, const u8 *frame, size_t len);
 /* Hands the device's own stack a frame that came from no port. */
 void hopper_loop_back(const u8 *frame, size_t len);
 
+/* Hands over a frame of joining that is for this device, from the byte after its EtherType. */
+void hopper_join_arrives(u32 port, const u8 *sender, const u8 *frame, size_t len);
+
 /* Returns the stored length, which may be more than `room`, or 0. */
 size_t hopper_setting_read(const char *name, void *bytes, size_t room);
 /* The longest setting that can be written, or 0 if that is not known. */

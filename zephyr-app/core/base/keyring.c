@@ -11,7 +11,7 @@
 /* A later type of record stays out until the firmware does what it says. */
 const struct hopper_abilities hopper_firmware_abilities = {
 	.records = (HOPPER_RECORDS_UP_TO(HOPPER_RECORD_NETWORK) | RECORD(ROUTING) |
-		    RECORD(NUMBERS) | RECORD(UNMANAGED)) &
+		    RECORD(NUMBERS) | RECORD(UNMANAGED) | (HOPPER_HAS(JOIN) ? RECORD(JOIN) : 0)) &
 		   ~OF_DELEGATES_AND_LINKS & ~(HOPPER_HAS(FORWARDER) ? 0 : RECORD(ROOT_KEY)) &
 		   ~(HOPPER_NETWORKS ? 0 : RECORD(NETWORK)) & ~(HOPPER_HAS(LEAN) ? NOT_LEAN : 0),
 	.suites = HOPPER_BUILT_SUITES,
@@ -29,6 +29,9 @@ static const char *why_unreadable(const struct hopper_bundle *bundle)
 	}
 	if (lacking & RECORD(ROOT_KEY)) {
 		return "it is a forwarder's, and CONFIG_HOPPER_FORWARDER is off";
+	}
+	if (lacking & RECORD(JOIN)) {
+		return "the policy lets it join, and CONFIG_HOPPER_JOIN is off";
 	}
 	if (lacking & RECORD(REPLAY_LIMIT)) {
 		return "firmware cannot limit replays: take `replay: limit` off this node";

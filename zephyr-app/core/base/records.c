@@ -54,6 +54,49 @@ bool hopper_identity_write(const struct hopper_identity *identity)
 	return stored;
 }
 
+static bool read_keys(const char *name, const char *magic, void *keys, size_t len)
+{
+	u8 record[FRAMING + sizeof(struct hopper_key_pair)];
+	bool found = read_record(name, magic, record, len);
+
+	if (found) {
+		memcpy(keys, record + CONTENTS_AT, len);
+	}
+	hopper_wipe(record, sizeof(record));
+	return found;
+}
+
+static bool write_keys(const char *name, const char *magic, const void *keys, size_t len)
+{
+	u8 record[FRAMING + sizeof(struct hopper_key_pair)];
+	bool stored;
+
+	memcpy(record + CONTENTS_AT, keys, len);
+	stored = write_record(name, magic, record, len);
+	hopper_wipe(record, sizeof(record));
+	return stored;
+}
+
+bool hopper_key_pair_read(struct hopper_key_pair *pair)
+{
+	return read_keys("hopper/pair", "HOPP", pair, sizeof(*pair));
+}
+
+bool hopper_key_pair_write(const struct hopper_key_pair *pair)
+{
+	return write_keys("hopper/pair", "HOPP", pair, sizeof(*pair));
+}
+
+bool hopper_controller_key_read(u8 *point)
+{
+	return read_keys("hopper/controller", "HOPO", point, HOPPER_POINT_LEN);
+}
+
+bool hopper_controller_key_write(const u8 *point)
+{
+	return write_keys("hopper/controller", "HOPO", point, HOPPER_POINT_LEN);
+}
+
 /*
  * The installation's number keeps a node and its spare apart. The random start keeps apart two
  * that draw the same instance, whose numbers are nonces under the same keys.

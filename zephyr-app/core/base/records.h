@@ -4,6 +4,7 @@
 #define HOPPER_RECORDS_H
 
 #include "board.h"
+#include "join/noise.h"
 
 struct hopper_lease {
 	u64 start;
@@ -14,6 +15,11 @@ struct hopper_lease {
 bool hopper_identity_read(struct hopper_identity *identity);
 /* Null removes it. */
 bool hopper_identity_write(const struct hopper_identity *identity);
+
+bool hopper_key_pair_read(struct hopper_key_pair *pair);
+bool hopper_key_pair_write(const struct hopper_key_pair *pair);
+bool hopper_controller_key_read(u8 *point);
+bool hopper_controller_key_write(const u8 *point);
 
 /*
  * Takes sequence numbers that no earlier start has used. `identity` is null on a node that is not

@@ -42,7 +42,7 @@ int64_t hopper_count(const char *name);
  * @retval 0 The device is current.
  * @retval -ETIMEDOUT The controller has not said so in time. The keys in force stay.
  * @retval -EBADMSG The same, because the device refuses its bundle. The log says why.
- * @retval -ENOENT The device is not enrolled.
+ * @retval -ENOENT The device is not enrolled, and is not trying to join.
  */
 int hopper_sync(uint16_t awake_seconds, k_timeout_t timeout);
 
@@ -53,5 +53,36 @@ int hopper_sync(uint16_t awake_seconds, k_timeout_t timeout);
  * @return 0, or -EIO if the settings cannot store them.
  */
 int hopper_save(void);
+
+/* The rest needs CONFIG_HOPPER_JOIN. With CONFIG_HOPPER_CONTROLLER_KEY, a device joins by itself.
+ */
+
+#define HOPPER_FINGERPRINT_TEXT_SIZE 33
+
+/**
+ * Writes what the policy's `joining` calls the device's key. Needs 4 KB of stack.
+ *
+ * @param new_key Replaces the key pair first, as a device must that was revoked.
+ * @return NULL, or why not.
+ */
+const char *hopper_fingerprint(char text[HOPPER_FINGERPRINT_TEXT_SIZE], bool new_key);
+
+/**
+ * Has a device that lacks a working enrolment try to join now. It does not wait, while
+ * hopper_sync() does. Needs 4 KB of stack.
+ *
+ * @param controller_key The 64 digits to store in place of CONFIG_HOPPER_CONTROLLER_KEY, or NULL.
+ * @return NULL, or why it was refused.
+ */
+const char *hopper_join(const char *controller_key);
+
+/**
+ * Has the device show a maker's certificate when it joins. Call it at each start.
+ *
+ * @param key The PSA identifier of the certificate's key, which may sign by ECDSA with SHA-256.
+ * @param certificates In DER: the device's, and then any intermediate ones. They are not copied.
+ * @return NULL, or why they were refused.
+ */
+const char *hopper_use_certificate(uint32_t key, const void *certificates, size_t len);
 
 #endif
