@@ -3,6 +3,7 @@
 #include "channel/enrolment.h"
 #include "fuzz.h"
 #include "channel/keep.h"
+#include "channel/refill.h"
 
 enum choice { AS_IT_IS = 1, NO_ROOM = 2 };
 
@@ -99,7 +100,9 @@ static void follow(struct input next, const struct hopper_bundle *old, size_t ro
 	struct hopper_bundle bundle;
 	size_t len = next.len;
 
-	if (!(choices & AS_IT_IS))
+	if (old)
+		hopper_outline_sum(old);
+	if (!(choices & AS_IT_IS) && !hopper_is_refill(bytes, len))
 		mend_bundle(bytes, len);
 	hopper_bundle_resolve(bytes, &len, next.len + room, old);
 	assert(len <= next.len + room);

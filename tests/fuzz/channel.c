@@ -7,7 +7,7 @@
 #include "fuzz.h"
 #include "hopperd/datagram.h"
 
-enum step { RAW, GREET, RING, SEAL, SKIP, WAIT, ADD_DROPS, SET_PROBLEM, TOGGLE_FAILURES, INVITE, STEPS };
+enum step { RAW, GREET, RING, SEAL, SKIP, WAIT, ADD_DROPS, SET_PROBLEM, TOGGLE_FAILURES, INVITE, REST, STEPS };
 enum { ROOM = 40 * 1024, WELCOME = 2, CALL = 3, INVITATION = 5, PROOF_AT = 30 };
 
 static struct {
@@ -45,12 +45,24 @@ static const char *install(struct hopper_client *client, u8 *bundle, size_t *len
 static void report(struct hopper_client *, struct hopper_report *out)
 {
 	static const struct hopper_summary summary = { .epoch_count = 2, .control_count = 2 };
-	static const u64 counters[HOPPER_VERDICT_COUNT];
+	static u64 counters[HOPPER_VERDICT_COUNT];
 	static const u8 note[HOPPER_MAX_NOTE];
 
+	memset(counters, 1, sizeof(counters));
 	if (!world.fails)
-		*out = (struct hopper_report){ &summary, counters, world.problem,  note, sizeof(note),	      1, 1,
-					       1,	 counters, out->abilities, 1,	 { 1, 2, 3, 4, 5, 6 } };
+		*out = (struct hopper_report){ &summary,
+					       counters,
+					       world.problem,
+					       note,
+					       sizeof(note),
+					       1,
+					       1,
+					       1,
+					       counters,
+					       out->abilities,
+					       1,
+					       { 1, 2, 3, 4, 5, 6 },
+					       { .sleeps = world.chance & 1, .asks = true } };
 }
 
 static bool deliver(struct hopper_client *client, struct input datagram)
@@ -161,6 +173,9 @@ static void take_step(struct hopper_client *client, enum step step, struct input
 		return seal(client, part);
 	case INVITE:
 		return invite(client, part);
+	case REST:
+		hopper_client_rest(client);
+		return hopper_client_wake(client, world.now);
 	case SKIP:
 		for (u8 count = take_byte(&part); count; count--)
 			hopper_channel_seal(&world.association, lost, 0);

@@ -105,6 +105,7 @@ def _message():
 
 def _bundle():
     following = [*_bundles(), _sealed_bundle(), enrolment(), controlled(kept={EPOCH: True})]
+    following += [b"HOPR\0\1\0\4" + bytes(12 + 4 + size) for size in range(5, 400, 16)]
     return [b"\0" + part(old) + new for old in (b"", _bundles()[1], _sealed_bundle()) for new in following]
 
 
@@ -178,7 +179,7 @@ def _capture():
 
 
 def _report():
-    records = {1: bytes(9), 2: bytes(6), 3: bytes(16), 4: b"text", 6: bytes(4)}
+    records = {1: bytes(9), 2: bytes(6), 3: bytes(16), 4: b"text", 6: bytes(4), 11: bytes(14), 12: bytes(18)}
     records[7] = stored_flow(flow(A4, B4, 17, 9)) + b"\6\0\0\0\1eth0"
     return [b"\1" + bytes(8) + b"".join(kind.to_bytes(2) + part(value) for kind, value in records.items()), b"\4" * 11]
 

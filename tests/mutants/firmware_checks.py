@@ -40,6 +40,8 @@ FIRMWARE = {
     "zephyr-app/core/windows.c": [
         ("replay", "return fresh ?", "return 1 ?"),
         ("no_room", "return HOPPER_NO_ROOM;", "return HOPPER_PASSED;"),
+        ("storing a head", "&& stores_heads && fresh", "&& 0 && fresh"),
+        ("restoring heads", "hopper_heads_read(&senders[place], place);", ""),
     ],
     "zephyr-app/core/base/requests.c": [
         ("a reply's local port", "one->key.local_port == key->local_port", ON),
@@ -78,7 +80,7 @@ SEALED = {
         ("verified pieces are marked", " && !hopper_is_partial(packet) &&", " &&"),
     ],
     "zephyr-app/core/windows.c": [
-        ("a network has one window", "&packet->keyed), &packet->keyed)", "&packet->flow), &packet->flow)"),
+        ("a network has one window", "*flow = &packet->keyed;", "*flow = &packet->flow;"),
         ("a window has the sender's free bits", " && one->free_bits == flow->sender_free", ""),
         ("and the receiver's", "u32 sum = free_bits;", "u32 sum = free_bits & 0;"),
     ],

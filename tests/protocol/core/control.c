@@ -5,6 +5,7 @@
 #include "channel/client.h"
 #include "channel/enrolment.h"
 #include "channel/keep.h"
+#include "channel/refill.h"
 
 const size_t core_client_size = sizeof(struct hopper_client);
 
@@ -14,6 +15,13 @@ const char *core_resolve(u8 *bytes, size_t *len, size_t room, const u8 *old, siz
 	struct hopper_bundle parsed;
 
 	return hopper_bundle_resolve(bytes, len, room, hopper_bundle_parse(&parsed, old, old_len) ? NULL : &parsed);
+}
+
+u64 core_outline(const u8 *bytes, size_t len)
+{
+	struct hopper_bundle parsed;
+
+	return hopper_bundle_parse(&parsed, bytes, len) ? 0 : hopper_outline_sum(&parsed);
 }
 
 const char *core_client_start(struct hopper_client *client, const struct hopper_client_ops *ops, const u8 *bytes,
@@ -50,8 +58,9 @@ void core_fill_report(struct hopper_report *report, const char *problem)
 	static const u64 counters[HOPPER_VERDICT_COUNT] = { 11, 12 };
 	static const u8 note[HOPPER_MAX_NOTE] = "note";
 
-	*report = (struct hopper_report){ &summary, counters, problem,		 note,	sizeof(note),	     true, true,
-					  true,	    counters, report->abilities, false, { 1, 2, 3, 4, 5, 6 } };
+	*report =
+		(struct hopper_report){ &summary, counters, problem,	       note,  sizeof(note),	    true, true,
+					true,	  counters, report->abilities, false, { 1, 2, 3, 4, 5, 6 }, { 0 } };
 }
 
 void core_add_drops(struct hopper_client *client, u32 packets)

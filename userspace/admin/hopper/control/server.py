@@ -21,6 +21,7 @@ from hopper.control.pacer import Pacer
 from hopper.control.peer import Peer
 from hopper.control.publisher import Publisher
 from hopper.control.timekeeper import Timekeeper
+from hopper.control.vigil import Vigil
 from hopper.control.wire import Wire
 from hopper.domain import Domain, abilities, describe, note, transitions
 from hopper.domain.issuer import Issuer
@@ -68,7 +69,7 @@ class Server:
         self._publisher = stack.enter_context(closing(Publisher(state, self._complain)))
         self._clock = Timekeeper(self._publisher.before.clock, partial(self._raise, "clock"), say)
         self._fleet = Fleet(self._channel, self._issuer, self._clock, lambda text: say(text, syslog.LOG_WARNING))
-        self._pacer = Pacer(self._fleet)
+        self._pacer, self._vigil = Pacer(self._fleet), Vigil(self._fleet)
         self._alarms = Alarms(self._publisher.before.sightings, say, self._clock.stamp)
         self._reception = Reception(self._channel, self._fleet, self._alarms, self._clock, say)
         self._changed_abilities: dict[bytes, Installation] = {}
@@ -190,6 +191,8 @@ class Server:
         self._alarms.flush(now)
         if not self._fleet.lagging and not self.domain.unverified:
             self._reached = self.domain.serial
+        self._vigil.look(self.domain, now)
+        self._publisher.note_awaited(self._vigil.awaited, self._clock.stamp() - now)
         self._publisher.publish(self._fleet, self._alarms, wire.dropped, self._reached, self._clock.record(), now)
 
     def _refresh(self) -> None:
@@ -314,6 +317,9 @@ class Server:
     def _may_step_control(self) -> bool:
         """If it is our own link that is down, going on would lock every node out."""
         control = self.domain.control
+        self._vigil.look(self.domain, time.monotonic())
+        if self._vigil.awaited:
+            return False
         return not control.rotating or bool(self._fleet.lagging) or self._fleet.most_hold(control.epochs[-1].number)
 
     def _follow_clock_back(self) -> Domain:

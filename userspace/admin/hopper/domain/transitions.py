@@ -184,9 +184,8 @@ def advance(domain: Domain, control_too: bool = True) -> tuple[Domain, list[str]
 
 def next_step_refuses(domain: Domain) -> bool:
     """Whether nodes that take the next step of a rekey drop packets that senders made before the present one."""
-    control = domain.control
     narrows = domain.narrowing and any(epoch.revoked for epoch in domain.epochs)
-    return narrows or domain.step == SWITCH or (control.rotating and control.sending == control.epochs[-1].number)
+    return narrows or domain.step == SWITCH or domain.control.retires_next
 
 
 def start_what_is_due(domain: Domain) -> Domain:

@@ -47,6 +47,10 @@ class ControlKeys:
     def rotating(self) -> bool:
         return len(self.epochs) > 1
 
+    @property
+    def retires_next(self) -> bool:
+        return self.rotating and self.sending == self.epochs[-1].number
+
     def admit(self, distribution: Distribution, macs: int, forwarders: dict[str, str]) -> "ControlKeys":
         """With a share for each new forwarder and class."""
         epochs = []

@@ -6,7 +6,8 @@ from hopper.bundle import encode
 from hopper.domain import LEARN, Domain, describe, transitions
 from hopper.domain.issuer import Issuer
 from hopper.state import State, grants
-from hopper.util import files
+from hopper.state.survey import stranded_by_next_step
+from hopper.util import files, prose
 from hopper.util.errors import HopperError
 
 
@@ -29,10 +30,16 @@ def start_or_step_rekey(state: State, control: bool, step: bool) -> tuple[Domain
         if control:
             old.require_controller()
         has_next_step = old.step or old.rekey_is_due or old.control.due or old.control.rotating
-        if (step or not old.settings.controller) and has_next_step and not control:
+        asleep = stranded_by_next_step(opened, old, state.reports()) if step else []
+        if asleep and not (control or old.step or old.rekey_is_due):
+            raise HopperError(
+                f"the next step retires the only control keys that these sleepers have: {prose.names(asleep)}; "
+                "wait for them, or add --control and enrol them again"
+            )
+        if (step or not old.settings.controller) and has_next_step and (asleep or not control):
             if old.trial:
                 raise HopperError("a policy is on trial, and rekeys wait; run 'hopper confirm' or 'hopper undo' first")
-            new, steps = transitions.advance(old)
+            new, steps = transitions.advance(old, control_too=control or not asleep)
         else:
             new = transitions.request_rekey(old, "it was asked for", control)
             steps = [LEARN] * (new.step != old.step)

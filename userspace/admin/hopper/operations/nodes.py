@@ -9,7 +9,7 @@ from hopper.domain.exposure import Exposure
 from hopper.domain.issuer import Issuer
 from hopper.state import State, Store, updates
 from hopper.state.store import UnavailableError
-from hopper.state.survey import CURRENT, UPDATING, survey
+from hopper.state.survey import ASLEEP, CURRENT, UPDATING, survey
 from hopper.util import files
 from hopper.util.errors import HopperError
 
@@ -99,7 +99,7 @@ def _unreached(state: State, domain: Domain, but_for: str) -> list[str]:
     rows = []
     with suppress(UnavailableError), state.transaction() as opened:
         rows = [row for row in survey(opened, domain, state.reports()) if row.node != but_for and row.installation]
-    return sorted({row.name for row in rows if row.state not in (CURRENT, UPDATING)})
+    return sorted({row.name for row in rows if row.state not in (CURRENT, UPDATING, ASLEEP)})
 
 
 def replace_node(node: str, state: State, output: Path | None) -> Distrusted:

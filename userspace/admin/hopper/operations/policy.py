@@ -16,6 +16,7 @@ from hopper.policy.stages import Rollout
 from hopper.state import State, Store, grants, history, indexing, recovery, updates
 from hopper.state.history import Serial
 from hopper.state.store import no_domain
+from hopper.state.survey import is_settled
 from hopper.util.clock import BEHIND_SECONDS, Reading
 from hopper.util.errors import HopperError
 
@@ -61,7 +62,7 @@ def apply_policy(
     if if_serial and if_serial.number and not state.exists():
         raise no_domain(state)
     if (dry_run or confirm_within) and not state.exists():
-        _trial_of(None, confirm_within, now)
+        _trial_of(state, None, confirm_within, now)
         old, new = None, transitions.create(policy)
         overflows = _check_room(old, new, (), ignore_room)
         found = changes.between(old, new)
@@ -71,7 +72,7 @@ def apply_policy(
             if if_serial:
                 require_unchanged(opened, old, if_serial, policy.source)
             old = old and _without_due_grants(opened, old, now, dry_run)
-            trial = _trial_of(old, confirm_within, now)
+            trial = _trial_of(state, old, confirm_within, now)
             rollout = Rollout(policy.levels, policy.levels) if at_once else None
             new = transitions.update(old, policy, trial, rollout) if old else transitions.create(policy)
             new = replace(new, judged_at=now)
@@ -118,7 +119,7 @@ def undo_trial(state: State) -> tuple[Domain, list[Change]]:
         return updates.undo(opened, opened.require(), "undo", now=state.now())
 
 
-def _trial_of(old: Domain | None, seconds: float | None, now: float) -> Trial | None:
+def _trial_of(state: State, old: Domain | None, seconds: float | None, now: float) -> Trial | None:
     """What `apply` does about confirmation."""
     if old and old.trial and not seconds:
         raise HopperError("a policy is on trial; run 'hopper confirm' or 'hopper undo' first, or add --confirm-within")
@@ -128,7 +129,7 @@ def _trial_of(old: Domain | None, seconds: float | None, now: float) -> Trial | 
         raise HopperError("a first policy has none before it to go back to; leave out --confirm-within")
     old.require_controller()
     old.require_caught_up()
-    if not (old.trial or old.settled):
+    if not (old.trial or is_settled(old, state.reports())):
         # Nodes could go back to before a revocation, and its rekey would wait for the trial.
         raise HopperError("a rekey is under way; try the policy out when 'hopper status --wait' has returned")
     trial = old.trial or Trial(0, old.policy_digest, old.rollout, old.meaning, previous_is_newer=old.policy_is_newer)

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from hopper.cli.commands import Result, grants, knocks, summary
-from hopper.cli.commands.delivery import NOTHING_TO_AWAIT
+from hopper.cli.commands.delivery import NOTHING_TO_AWAIT, describe_awaited
 from hopper.domain import Domain, describe, encryption, unchecked
 from hopper.domain.staging import Staging
 from hopper.operations.status import observe
@@ -16,7 +16,7 @@ from hopper.policy.stages import NAMES
 from hopper.protocol import address_text
 from hopper.state import State, journal, recovery
 from hopper.state.reports import Sighting
-from hopper.state.survey import CURRENT, SILENT, UNHEARD, Row
+from hopper.state.survey import ASLEEP, CURRENT, SILENT, UNHEARD, Row, awaited_sleepers
 from hopper.util import prose, times
 
 _SIGHTINGS_SHOWN = 10
@@ -45,6 +45,7 @@ def status(state: State, wait: float | None, as_json: bool) -> Result:
         lines.append(f"OPEN, so that packets get past the checks at any stage: {prose.names(exposed)}.")
     lines += [f"Restored, and waiting for {obstacle}." for obstacle in recovery.obstacles(domain)]
     lines += [*describe.rekey_status(domain), *describe.stage_status(domain), *encryption.describe(gaps)]
+    lines += describe_awaited(awaited := awaited_sleepers(domain, heard))
     lines += unchecked.describe_unmanaged(describe.unmanaged_hosts(domain), untagged)
     lines += describe.grants(domain, heard.clock.believed.now() if heard.clock else time.time())
     if late:
@@ -72,6 +73,7 @@ def status(state: State, wait: float | None, as_json: bool) -> Result:
         "controller": {"running": running, "dropped": heard.dropped},
         "waiting_for": recovery.obstacles(domain),
         "stages": {"moving": domain.rollout.moving, "waiting_for": late},
+        "control_keys_await": awaited,
         "unencrypted": [gap.as_json() for gap in gaps],
         "upgrade": sorted({one.node for one in domain.unable}),
         "open": exposed,
@@ -123,7 +125,9 @@ def _table(header: Sequence[str], rows: list[Row]) -> list[str]:
     """Nobody reads thousands of rows, so those that call for attention come first."""
     if len(rows) <= _MANY_ROWS:
         return list(prose.table(header, list(map(_cells, rows))))
-    rows = sorted(rows, key=lambda row: (not (row.open or row.bypassed), row.state == CURRENT, not row.dropped))
+    rows = sorted(
+        rows, key=lambda row: (not (row.open or row.bypassed), row.state in (CURRENT, ASLEEP), not row.dropped)
+    )
     rest = _counts(Counter(row.state for row in rows[_ROWS_SHOWN:]))
     more = f"and {len(rows) - _ROWS_SHOWN:,} more ({rest}); --json lists them all"
     return [*prose.table(header, list(map(_cells, rows[:_ROWS_SHOWN]))), more]
