@@ -9,18 +9,25 @@ import json
 import os
 import sys
 import tempfile
+import time
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
+from unittest.mock import patch
 
 import atheris
+from nacl.exceptions import CryptoError
 
 with atheris.instrument_imports(include=["hopper"]):
     from hopper import policy
     from hopper.control import kiss, messages
+    from hopper.control.joining import credentials, exchange
     from hopper.domain import transitions
     from hopper.operations.importing import import_
     from hopper.operations.learning import learn
     from hopper.operations.untagging import untag_capture
+    from hopper.policy.joining import certificates
+    from hopper.policy.model import Authority
     from hopper.state import state_at
     from hopper.util.errors import HopperError
 
@@ -62,12 +69,35 @@ def report(data):
     messages.parse(data)
 
 
+def application(data):
+    """What a joiner says inside the handshake: its certificates, or its parts. Or a subject in a policy."""
+    kind, data = data[:1], data[1:]
+    if kind == b"\0":
+        # Whoever sends a certificate has its key, so the signature is no obstacle.
+        with contextlib.suppress(credentials.CredentialError), patch.object(credentials, "_verify"):
+            found = credentials.Credential(data, b"", b"")
+            assert found.subject.isprintable() and found.issuer.isprintable()
+            found.is_from(Authority(list(credentials._split(data))[-1:]), time.time())
+    elif kind == b"\1":
+        clear = SimpleNamespace(theirs=bytes(32), read=lambda _, text: text, write=lambda _, text: text)
+        with contextlib.suppress(CryptoError), patch.object(exchange.noise, "Responder"):
+            talk = exchange.Exchange(b"", b"", b"")
+            talk._transport = clear
+            for step, at in enumerate(range(0, len(data), 900), 1):
+                talk.take(step, data[at : at + 900])
+    else:
+        with contextlib.suppress(ValueError):
+            subject = certificates.read_subject(data.decode())
+            assert subject.isprintable()
+
+
 def run(harness, data):
     with contextlib.suppress(HopperError):
         harness(data)
 
 
 HARNESSES = {"capture": capture, "table": table, "report": report, "policy": lambda data: policy.parse(data, "", 0)}
+HARNESSES["application"] = application
 
 if __name__ == "__main__":
     # Written files need no disk, and libFuzzer's own paths are absolute.

@@ -39,6 +39,7 @@ from support import (
 )
 from support.control import control_cases, control_epoch, controlled, enrolment
 from support.cortex_m import stored_flow
+from support.joining import ASK, OFFER, REQUEST, Certified, join_frame
 
 SMALL = Parameters(macs=2, mac_bytes=4)
 SMALL_SEALED = Parameters("siphash-chacha20", 2, 4)
@@ -54,6 +55,7 @@ def _frames():
     frames += [frame for good, bad in legacy_cases.frames().values() for frame in good + bad]
     frames += [tagged(udp(Ether(src=A_MAC, dst="ff:ff:ff:ff:ff:ff") / IP(src=A4, dst="192.0.2.255")))]
     frames += [tagged_frame(bytes(Ether(src=A_MAC, dst=B_MAC, type=0x88B8)) + bytes(1536), port=0)]
+    frames += [bytes(Ether(src=A_MAC, dst=B_MAC, type=0x88B7)) + join_frame(ASK)[:size] for size in (7, 23)]
     frames += [bytes(V4 / ICMP(type=12)), changed(udp(), 17, 19), *legacy_cases.sender_case()[1]]
     return frames + [bytes(network / TCP(options=[("NOP", None), ("MSS", 1460)])) for network in (V4, V6)]
 
@@ -183,6 +185,28 @@ def _report():
     return [b"\1" + bytes(8) + b"".join(kind.to_bytes(2) + part(value) for kind, value in records.items()), b"\4" * 11]
 
 
+def _join():
+    def act(action, number=1, data=b""):
+        return bytes([action, number]) + part(data)
+
+    session, wait = b"session!", act(0, 20)
+    ready = act(1, 1, join_frame(OFFER, body=b"\xff" * 24)) + wait * 3
+    piece = act(4, 0, b"\2" + (1000).to_bytes(4) + bytes(500))
+    requests = [act(2, 1, join_frame(REQUEST, session, step, body=bytes(48))) + wait for step in (0, 1)]
+    crowd = b"".join(act(2, 1 + at % 2, join_frame(REQUEST, b"%8d" % at, body=b"x")) for at in range(40))
+    return [
+        *(ready + answers for answers in (act(4, 0, b"\0") + piece * 2, act(4, 0, b"\1\0text"))),
+        act(2, 1, join_frame(ASK)) + act(3, 0, b"\x21" + session + bytes(50)).join(requests),
+        crowd + wait,
+    ]
+
+
+def _application():
+    maker = Certified("CN=Root")
+    factory = Certified("CN=Factory", maker, is_ca=True)
+    return [b"\0" + Certified("CN=drive", factory).der + factory.der, b"\1" + bytes(80), b'\2CN=a\\, b, O = "c"']
+
+
 def _files(*patterns):
     return lambda: [path.read_bytes() for pattern in patterns for path in Path(ROOT).glob(pattern)]
 
@@ -192,6 +216,8 @@ SEEDS = {
     "message": _message,
     "bundle": _bundle,
     "channel": _channel,
+    "join": _join,
+    "application": _application,
     "netlink": _netlink,
     "capture": _capture,
     "report": _report,

@@ -32,7 +32,8 @@ _ANSWER = struct.Struct(">B8sH")
 _VISITS_A_GREETER = 256
 _VISIT_SECONDS = 60
 _BATCH_SECONDS = 0.5
-_MISSED_REPORTS = 3
+# A node repeats a lost report several times within this.
+_LATE_SECONDS = 10
 # Each join is a change to the state, so a node that keeps joining waits twice as long each time.
 _FIRST_PAUSE, _LONGEST_PAUSE = 5, 3600
 
@@ -169,7 +170,7 @@ class Reception:
         if domain.trial:
             return "a policy is on trial, and joining waits for its end"
         if peer and peer.fresh and peer.report and peer.last_contact:
-            silence = _MISSED_REPORTS * self._fleet.poller.report_seconds(peer.report)
+            silence = self._fleet.poller.report_seconds(peer.report) + _LATE_SECONDS
             if self._clock.stamp() < peer.last_contact + silence:
                 return "a machine has reported as this node just now; if that is another one, run 'hopper replace'"
         return "it has only just joined" if now < self._pauses.get(node, (0, 0))[0] else None

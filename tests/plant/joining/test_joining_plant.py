@@ -50,7 +50,6 @@ def test_hosts_join_by_fingerprint_and_by_certificate_and_a_revoked_one_cannot(n
     assert wait_until(lambda: not works.knocking()) and "at edge down" in works.domain.run("log")
     assert "already joined" in drive.run("hopperctl join --for 60s")
     for node in (works.nodes["edge"], drive, plc):
-        print(node.run("hopperctl drops"))
         assert f"{JOIN_TYPE:#x}" not in node.run("hopperctl drops")
 
     works.domain.run("revoke", "plc")
@@ -115,7 +114,7 @@ def test_a_router_joins_and_after_it_is_unloaded_joins_again(native, tmp_path):
     policy = POLICY.replace("flows:", "  outpost: {class: b, address: 10.0.2.2}\nflows:")
     works.domain.apply(policy + f"joining:\n  outpost: {outpost.run('hopperctl fingerprint')}", "--wait")
     for number in (1, 2):
-        assert f"installation {number}" in outpost.run(f"hopperctl join {works.key} --for 90s")
+        assert f"installation {number}" in outpost.run(f"hopperctl join {works.key} --for 150s")
         works.start("outpost")
         assert wait_until(lambda: works.are_current("outpost"))
         works.kill("outpost", signal.SIGTERM)
