@@ -356,7 +356,55 @@ _HOSTS = " ".join(
 _BPF = "node build/tests/no-chance.so"
 _MODULE = f"{_BPF} build/kernels/6.12/module/hopper.ko"
 _QUICK = "not every_length and not vectors and not damaged_frames"
+_JOINING = "userspace/admin/hopper/control/joining"
+JOINING = {
+    "common/join/noise.c": [("the controller proves its key", "if (is_authentic)", "if ((is_authentic = 1))")],
+    "common/join/joiner.c": [
+        ("an enrolment fits", "whole > joiner->room ||", ""),
+        ("work against a flood", "joiner->rank <= joiner->bar ||", "1 ||"),
+    ],
+    "common/join/greeter.c": [
+        ("only the policy's interfaces", "found->is_open ? found : NULL", "found"),
+        ("the most work first", "request->rank < best->rank", OFF),
+        ("silence stops a greeter", "greeter->unanswered >= HOPPER_GREETER_UNANSWERED", OFF),
+        ("a greeter's rate", "now >= greeter->next_turn && ", ""),
+    ],
+    f"{_JOINING}/credentials.py": [
+        ("the certificate's key has signed", "_verify(key, signature, vouched)", "pass"),
+        ("the authority's list", "in authority.revoked", "in ()"),
+        ("the authority", "                return False", "                return True"),
+    ],
+    f"{_JOINING}/judge.py": [
+        ("a key that is shut out", "joiners.is_shut_out(domain, key)", OFF),
+        ("a revoked node", "found.node in domain.revoked_nodes", OFF),
+    ],
+    f"{_JOINING}/reception.py": [
+        ("only a greeter", " or greeter.node not in joining.greeters", ""),
+        ("a restored state waits", "domain.recovery or domain.unverified", OFF),
+        ("a trial waits", "if domain.trial:", "if 0:"),
+        ("a node that is heard stays", "self._clock.stamp() < peer.last_contact + silence", OFF),
+    ],
+    "userspace/admin/hopper/state/recovery.py": [
+        ("shut keys after a restore", " + note.shut_keys_in(known.endings)", "")
+    ],
+}
+JOIN_FRAMES = {
+    "bpf/hopper.bpf.c": [
+        ("no bridge forwards joining", "verdict == HOPPER_LEGACY && hopper_is_join(", "0 && hopper_is_join(")
+    ],
+    "bpf/endpoint/judge.h": [("no device joins", "rule == HOPPER_RULE_JOIN && !may_join", "may_join > 1")],
+    "bpf/endpoint/arrive.h": [
+        ("joining reaches no device", "verdict == HOPPER_LEGACY && hopper_is_join(", "0 && hopper_is_join(")
+    ],
+}
+
 SUITES = {
+    "joining": Suite(
+        "build/tests/core.so",
+        "tests/protocol/test_noise.py tests/admin/joining/test_admission.py -k 'not postgresql'",
+        JOINING,
+    ),
+    "frames of joining": Suite(_BPF, "tests/plant/joining/test_join_frames.py -m 'not guest'", JOIN_FRAMES),
     "common": Suite(
         "build/tests/core.so", "tests/protocol/test_core.py -k 'not every_length and not damaged_frames'", COMMON
     ),

@@ -107,7 +107,7 @@ class Joiner:
 class Link:
     """`controller` takes the time and a message or None, and gives its messages. `meddle` gives the frames that arrive."""
 
-    ROUND = 50
+    ROUND = 25
 
     def __init__(self, controller):
         self.core, self.controller, self.meddle, self.now = core(), controller, lambda frame: [frame], 1000
