@@ -361,7 +361,11 @@ JOINING = {
     "common/join/noise.c": [("the controller proves its key", "if (is_authentic)", "if ((is_authentic = 1))")],
     "common/join/joiner.c": [
         ("an enrolment fits", "whole > joiner->room ||", ""),
-        ("work against a flood", "joiner->rank <= joiner->bar ||", "1 ||"),
+        (
+            "work against a flood",
+            "joiner->bar = hopper_get_be(64, body + sizeof(joiner->seed))",
+            "joiner->bar = HOPPER_JOIN_NO_WORK",
+        ),
     ],
     "common/join/greeter.c": [
         ("only the policy's interfaces", "found->is_open ? found : NULL", "found"),
