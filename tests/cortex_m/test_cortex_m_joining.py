@@ -8,7 +8,7 @@ from support.joining import JOIN_TYPE, OFFER, join_frame
 
 BODY = join_frame(OFFER, body=bytes(24))
 EVERYONE = "ff:ff:ff:ff:ff:ff"
-MAY_JOIN = {"legacy": {"join": 100}}
+MAY_JOIN = {"join_rate": 100}
 
 
 def frame(to=B_MAC):
