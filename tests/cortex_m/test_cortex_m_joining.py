@@ -24,7 +24,7 @@ def test_the_joiner_gets_those_for_the_device_and_the_stack_gets_none(settings, 
     board = Board() if settings is None else Board().load(settings=settings)
     for to in (B_MAC, EVERYONE):
         assert board.receive(frame(to)) == (b"", counted, [], [])
-    assert board.for_joiner == [(0, packed(A_MAC) + BODY)] * (counted == "legacy")
+    assert board.for_joiner == [(0, packed(A_MAC) + BODY)] * 2 * (counted == "legacy")
 
 
 @pytest.mark.parametrize("settings", [MAY_JOIN, {"stage": "observe", "transit_stage": "observe"}], ids=str)

@@ -176,8 +176,7 @@ static bool is_link_local(const u8 *frame)
 	return (hopper_get_be(64, frame) >> 16) - 0x0180c2000001 < 15;
 }
 
-/* At no stage does the stack get such a frame, or another link. Other joiners' broadcasts are no
- * news. */
+/* At no stage does the stack get such a frame, or another link. */
 static void take_join(const struct hopper_link *link, u32 port, bool to_us)
 {
 	const struct hopper_keyring *keyring = &hopper_node.keyring;
@@ -185,7 +184,7 @@ static void take_join(const struct hopper_link *link, u32 port, bool to_us)
 		HOPPER_HAS(JOIN) && (!keyring->mtu || keyring->legacy.rates[HOPPER_RULE_JOIN]);
 
 	hopper_settle(may_join ? HOPPER_LEGACY : HOPPER_UNTAGGED, HOPPER_ENFORCE, NULL, port);
-	if (may_join && to_us) {
+	if (may_join && (to_us || link->to_group)) {
 		hopper_join_arrives(port, hopper_node.frame + 6, hopper_node.frame + link->at,
 				    link->len - link->at);
 	}

@@ -27,6 +27,7 @@ static struct {
 
 static struct hopper_joiner joiner;
 static atomic_t listens;
+static atomic_t session; /* its low half, which keeps the answers to other joiners out */
 static bool runs;
 static const char *failure; /* the device's own */
 static u32 logged; /* the checksum of the last problem */
@@ -45,7 +46,8 @@ void hopper_join_arrives(u32 port, const u8 *sender, const u8 *frame, size_t len
 		memcpy(offer.bytes, frame, sizeof(offer.bytes));
 		hopper_join_write(&header, offer.bytes);
 		k_msgq_put(&hopper_offers, &offer, K_NO_WAIT);
-	} else if (header.kind == HOPPER_JOIN_ANSWER && !atomic_get(&answer.len)) {
+	} else if (header.kind == HOPPER_JOIN_ANSWER && !atomic_get(&answer.len) &&
+		   (u32)header.session == (u32)atomic_get(&session)) {
 		answer.from = offer.from;
 		memcpy(answer.bytes, frame, HOPPER_JOIN_HEADER_LEN + header.len);
 		atomic_set(&answer.len, HOPPER_JOIN_HEADER_LEN + header.len);
@@ -83,6 +85,7 @@ static void transmit(void *argument)
 static void send_frame(struct hopper_joiner *self, const struct hopper_join_place *to,
 		       const u8 *frame, size_t len)
 {
+	atomic_set(&session, (u32)joiner.request.session);
 	hopper_between_packets(transmit, &(struct departure){ to, frame, len });
 }
 

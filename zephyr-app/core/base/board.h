@@ -21,7 +21,7 @@ bool hopper_transmit(u32 port, const u8 *frame, size_t len);
 /* Hands the device's own stack a frame that came from no port. */
 void hopper_loop_back(const u8 *frame, size_t len);
 
-/* Hands over a frame of joining that is for this device, from the byte after its EtherType. */
+/* Hands over a frame of joining that may be for this device, from the byte after its EtherType. */
 void hopper_join_arrives(u32 port, const u8 *sender, const u8 *frame, size_t len);
 
 /* Returns the stored length, which may be more than `room`, or 0. */
