@@ -250,6 +250,8 @@ static const char *read_plant_setting(struct hopper_bundle *bundle, u32 type, co
 	case HOPPER_RECORD_LINK:
 		summary->link_count++;
 		return check_link((const void *)value, len);
+	case HOPPER_RECORD_RELAY:
+		return len == sizeof(struct hopper_relay) ? check_ip_address(value[0], value + 1) : bad_record;
 	}
 	return bad_record;
 }
@@ -363,6 +365,7 @@ static const char *read_keys(struct hopper_bundle *bundle, struct hopper_epoch_s
 		epoch->groups++;
 		return check_group(&epoch->params, value, len);
 	case HOPPER_RECORD_LINK_KEY:
+	case HOPPER_RECORD_RELAY_KEY:
 		return len == sizeof(u32) + HOPPER_LINK_KEY_LEN ? NULL : bad_record;
 	case HOPPER_RECORD_FLOW:
 		if (len != sizeof(struct hopper_flow) + keys_len)
@@ -378,14 +381,18 @@ static const char *read_keys(struct hopper_bundle *bundle, struct hopper_epoch_s
 	return bad_record;
 }
 
-static bool is_complete(const struct hopper_summary *summary)
+/* A relay's bundle has no epoch, and so no place for a root key or a link key. */
+static bool has_its_epochs(const struct hopper_bundle *bundle)
 {
+	const struct hopper_summary *summary = &bundle->summary;
+
+	if (hopper_bundle_has(bundle, HOPPER_RECORD_RELAY))
+		return !(bundle->needs.records & ~(HOPPER_RECORDS_UP_TO(HOPPER_RECORD_MTU) |
+						   1ull << HOPPER_RECORD_NUMBERS | 1ull << HOPPER_RECORD_RELAY));
 	if (summary->epoch_count && summary->epochs[0].sends + summary->epochs[1].sends != 1)
 		return false;
-	if (summary->control_count ? summary->control[0].sends + summary->control[1].sends != 1 :
-				     !summary->epoch_count || hopper_has_controller(&summary->controllers))
-		return false;
-	return summary->domain[0] && summary->node[0] && summary->mtu;
+	return summary->control_count ? summary->control[0].sends + summary->control[1].sends == 1 :
+					summary->epoch_count && !hopper_has_controller(&summary->controllers);
 }
 
 static const char *read_records(struct hopper_bundle *bundle, const u8 *at, const u8 *end)
@@ -437,7 +444,9 @@ static const char *read_records(struct hopper_bundle *bundle, const u8 *at, cons
 	}
 	if (!HOPPER_HAS_DEFAULT_NUMBERS && !hopper_bundle_has(bundle, HOPPER_RECORD_NUMBERS))
 		return other_numbers;
-	return is_complete(summary) ? NULL : "damaged: a record is missing";
+	return has_its_epochs(bundle) && summary->domain[0] && summary->node[0] && summary->mtu ?
+		       NULL :
+		       "damaged: a record is missing";
 }
 
 const char *hopper_bundle_check_frame(const u8 *bytes, size_t len)

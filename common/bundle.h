@@ -58,6 +58,8 @@ enum hopper_record_type {
 	HOPPER_RECORD_MEMBER,
 	HOPPER_RECORD_UNMANAGED,
 	HOPPER_RECORD_SHARED,
+	HOPPER_RECORD_RELAY,
+	HOPPER_RECORD_RELAY_KEY,
 	HOPPER_RECORD_COUNT,
 	HOPPER_RECORD_OPTIONAL = 0x8000,
 	HOPPER_RECORD_NOTE,
@@ -117,7 +119,7 @@ struct hopper_member {
 
 enum { HOPPER_VXLAN = 1, HOPPER_L2TP = 2 };
 
-/* Numbers are big-endian. */
+/* Numbers are big-endian. With a relay, that is `remote`, and the bytes of `local` are zeros. */
 struct hopper_site_link {
 	char name[HOPPER_MAX_PATTERN + 1];
 	u8 kind;
@@ -130,6 +132,13 @@ struct hopper_site_link {
 	char bridge[HOPPER_MAX_PATTERN + 1];
 	struct hopper_address inner;
 	u8 prefix_len;
+};
+
+/* All that a relay is told. */
+struct hopper_relay {
+	struct hopper_address address;
+	u8 port[2];
+	u8 secret[HOPPER_LINK_KEY_LEN];
 };
 
 /* The MACs that a receiver checks for one address: all for its own, and some for a group's. */

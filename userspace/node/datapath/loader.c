@@ -7,6 +7,7 @@
 #include "datapath/expiry.h"
 #include "datapath/host/endpoint_maps.h"
 #include "datapath/loader.h"
+#include "datapath/relay_program.h"
 
 #define KEYS_STAY "%s: %s; the keys in force stay"
 
@@ -230,6 +231,10 @@ int loader_unload(const char *state)
 		result = forget(&store, node_summary(&node));
 	if (!state_read_good(&store, &good))
 		result = result ?: forget(&store, &good.bundle.summary);
+	if (!result && relay_record(good.bundle.settings)) {
+		relay_detach();
+		result = state_remove(&store, &good.bundle.summary, &relay_floors_kind);
+	}
 	result = result ?: store_remove(&store, LAST_BUNDLE);
 	store_discard(&store);
 	held_wipe(&good);

@@ -8,6 +8,7 @@
 #include "datapath/forwarder/attach.h"
 #include "datapath/host/ports.h"
 #include "datapath/neighbours.h"
+#include "datapath/relay_program.h"
 #include "datapath/survey.h"
 #include "links/gate.h"
 #include "links/tunnel.h"
@@ -108,6 +109,16 @@ int survey_take(struct survey *survey, const struct node *node, struct hopper_re
 	return 0;
 }
 
+static void survey_relay(struct faults *faults)
+{
+	struct relay relay;
+
+	relay_find(&relay);
+	if (!relay.program)
+		fault_add(faults, FAULT_CUT, START_DAEMON, "the relay's program is on no interface");
+	relay_close(&relay);
+}
+
 int survey_take_stored(struct survey *survey, const struct node *node, const char *state)
 {
 	const struct hopper_summary *summary = node_summary(node);
@@ -125,7 +136,9 @@ int survey_take_stored(struct survey *survey, const struct node *node, const cha
 	}
 	store_close(&store);
 	result = survey_take(survey, node, settings) ?: neighbours_survey(settings, &survey->faults);
-	if (stored.file.len && !summary && !node->xdp.interface_count)
+	if (relay_record(stored.bundle.settings))
+		survey_relay(&survey->faults);
+	else if (stored.file.len && !summary && !node->xdp.interface_count)
 		fault_add(&survey->faults, FAULT_OPEN, START_DAEMON, "the keys in %s are not in the kernel", state);
 	held_wipe(&stored);
 	return result;

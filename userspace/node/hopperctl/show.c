@@ -9,10 +9,12 @@
 #include "datapath/forwarder/modes.h"
 #include "datapath/survey.h"
 #include "hopperctl/show.h"
+#include "hopperctl/show_relay.h"
 
 struct status {
 	struct node node;
 	const struct hopper_summary *summary; /* null without keys */
+	struct held relay; /* the stored bundle, if it is a relay's */
 	struct survey survey;
 	u64 counters[HOPPER_VERDICT_COUNT];
 	u64 would_drop[HOPPER_VERDICT_COUNT];
@@ -184,6 +186,8 @@ static void print_text(const struct status *status)
 		       fault + 1 == faults->all + faults->count ? "\n" : "");
 	if (status->summary)
 		print_keys(status);
+	else if (status->relay.file.len)
+		relay_print(&status->relay.bundle);
 	else
 		puts("no keys are loaded");
 	if (node->host.has_keys)
@@ -316,6 +320,7 @@ static void print_json(const struct status *status)
 	json_object_set_new(all, "host",
 			    node->host.has_keys ? host_json(&node->host, &status->survey.protected) : json_null());
 	json_object_set_new(all, "forwarder", forwards ? forwarder_json(&node->forwarder, &node->xdp) : json_null());
+	json_object_set_new(all, "relay", status->relay.file.len ? relay_json(&status->relay.bundle) : json_null());
 	json_object_set_new(all, "passed", json_integer(status->counters[HOPPER_PASSED]));
 	json_object_set_new(all, "admitted", json_integer(status->counters[HOPPER_LEGACY]));
 	json_object_set_new(all, "sent", json_integer(status->counters[HOPPER_SENT]));
@@ -342,6 +347,16 @@ static void read_state(struct status *status, const char *state)
 	store_close(&store);
 }
 
+static void read_relay(struct held *relay, const char *state)
+{
+	struct store store;
+
+	store_peek(&store, state);
+	if (state_read_current(&store, relay) && !relay_record(relay->bundle.settings))
+		held_wipe(relay);
+	store_close(&store);
+}
+
 int show(const char *state, bool json)
 {
 	struct status status = {};
@@ -354,8 +369,11 @@ int show(const char *state, bool json)
 	status.summary = node_summary(node);
 	if (!result && status.summary)
 		read_state(&status, state);
+	else if (!result)
+		read_relay(&status.relay, state);
 	if (!result)
 		(json ? print_json : print_text)(&status);
+	held_wipe(&status.relay);
 	survey_close(&status.survey);
 	node_close(node);
 	return result;

@@ -38,6 +38,8 @@ void daemon_adopt(struct daemon *daemon, struct held *held)
 	daemon->summary = held->bundle.summary;
 	daemon->checksum = checksum_of(held);
 	daemon->trial_end = held->trial_end;
+	/* A relay has its secret among them. */
+	explicit_bzero(daemon->settings.bytes, daemon->settings.len);
 	daemon->settings.len = 0;
 	if (daemon->has_bundle)
 		buffer_append(&daemon->settings, settings->next, settings->end - settings->next);
@@ -203,7 +205,8 @@ int daemon_start(struct daemon *daemon)
 	forwards = hopper_is_forwarder(&held.bundle.summary);
 	if (!forwards)
 		objects_access = ACCESS_NONE;
-	if (forwards && start_forwarder(daemon, &held)) {
+	if (forwards ? start_forwarder(daemon, &held) :
+		       relaying_start(&daemon->relaying, daemon->state, &held.bundle)) {
 		held_wipe(&held);
 		return -1;
 	}
@@ -213,7 +216,7 @@ int daemon_start(struct daemon *daemon)
 	guard_round(daemon);
 	if (!forwards && !endpoint.state)
 		finder_stop();
-	if (service_drop_privileges(forwards || endpoint.state))
+	if (service_drop_privileges(forwards || endpoint.state || daemon->relaying.registry))
 		return -1;
 	/* libbpf has read all of the kernel's types. */
 	malloc_trim(0);

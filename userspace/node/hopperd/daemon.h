@@ -11,6 +11,7 @@
 #include "hopperd/alarms.h"
 #include "hopperd/countdown.h"
 #include "hopperd/readings.h"
+#include "hopperd/relaying.h"
 #include "hopperd/transport.h"
 #include "links/site_links.h"
 
@@ -47,6 +48,7 @@ struct daemon {
 	u64 files; /* a sum over the watched files, where there is no inotify */
 	struct attachments attachments;
 	struct site_links site_links;
+	struct relaying relaying;
 	struct alarms alarms;
 	struct readings readings;
 	char object_problem[FAILURE_SIZE];

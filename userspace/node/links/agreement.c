@@ -1,8 +1,7 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
-#include <sodium.h>
-
 #include "base/failure.h"
 #include "links/agreement.h"
+#include "links/derive.h"
 
 enum {
 	VERSION = 1,
@@ -14,17 +13,6 @@ enum {
 
 #define NEVER UINT64_MAX
 #define same(a, b) (!memcmp(a, b, sizeof(a)))
-
-static void derive(u8 *out, size_t out_len, const u8 *key, const char *label, const void *input, size_t len)
-{
-	crypto_generichash_state state;
-
-	crypto_generichash_init(&state, key, HOPPER_LINK_KEY_LEN, out_len);
-	crypto_generichash_update(&state, (const u8 *)label, strlen(label) + 1);
-	crypto_generichash_update(&state, input, len);
-	crypto_generichash_final(&state, out, out_len);
-	sodium_memzero(&state, sizeof(state));
-}
 
 static void authenticate(u8 *mac, const struct link_key *key, const struct key_frame *frame)
 {

@@ -7,6 +7,7 @@
 #include "base/address.h"
 #include "base/state.h"
 #include "links/agreement.h"
+#include "links/dialler.h"
 #include "links/site_links.h"
 #include "links/tunnel.h"
 
@@ -23,6 +24,7 @@ struct site_link {
 	struct hopper_site_link record;
 	struct tunnel tunnel;
 	struct agreement agreement;
+	struct dialler dialler; /* only with a relay */
 	const char *failed_step;
 	int error;
 	u64 retry_at;
@@ -60,6 +62,7 @@ void site_links_configure(struct site_links *links, const struct hopper_bundle *
 		link->record = *record;
 		link->retry_at = 0;
 		agreement_take_keys(&link->agreement, bundle, hopper_get_be(32, record->identifier));
+		dialler_take_key(&link->dialler, bundle, record);
 	}
 	while ((link = old)) {
 		old = link->next;
@@ -74,11 +77,29 @@ static bool can_agree(const struct site_link *link)
 	return link->tunnel.has_verifier;
 }
 
+/* What keeps a link from its other end, or null if that is not the way through a relay. */
+static const char *relay_problem(const struct site_link *link)
+{
+	const struct dialler *dialler = &link->dialler;
+
+	if (!tunnel_has_relay(&link->record))
+		return NULL;
+	if (boot_time() >= dialler->answered_at + SILENCE)
+		return "does not answer, or has another relay's bundle";
+	if (dialler->flags & RELAY_IS_OUTDATED)
+		return "has seen a later key for this end, and refuses ours";
+	if (boot_time() < link->agreement.heard_at + SILENCE || !can_agree(link))
+		return NULL;
+	return dialler->flags & RELAY_HAS_PEER ?
+		       "answers, but the other end does not, or has no key in common with us" :
+		       "answers, but the other end has not dialled it";
+}
+
 /* Writes at most FAILURE_SIZE bytes, and only if there is a problem. */
 static bool describe_problem(const struct site_links *links, const struct site_link *link, char *problem)
 {
 	const struct hopper_address *remote = &link->record.remote;
-	const char *name = link->record.name;
+	const char *name = link->record.name, *at_relay = relay_problem(link);
 
 	if (links->socket < 0)
 		return snprintf(problem, FAILURE_SIZE, "link %s: cannot open a packet socket", name);
@@ -88,6 +109,9 @@ static bool describe_problem(const struct site_links *links, const struct site_l
 	if (link->agreement.error)
 		return snprintf(problem, FAILURE_SIZE, "link %s: cannot install a key: %s", name,
 				strerror(link->agreement.error));
+	if (at_relay)
+		return snprintf(problem, FAILURE_SIZE, "link %s: the relay at %s %s", name,
+				address_text(remote->family, remote->bytes), at_relay);
 	if (boot_time() < link->agreement.heard_at + SILENCE)
 		return false;
 	if (!can_agree(link))
@@ -130,6 +154,7 @@ static void sync_link(struct site_link *link, const struct links *interfaces, u6
 	link->retry_at = link->failed_step ? now + RETRY_INTERVAL : 0;
 	if (link->tunnel.macsec.ifindex != before) {
 		agreement_start(&link->agreement, link->record.name, &link->tunnel.macsec, now);
+		dialler_start(&link->dialler, now);
 		link->is_up = false;
 	}
 }
@@ -157,24 +182,42 @@ void site_links_sync(struct site_links *links)
 	free(interfaces.all);
 }
 
+static void take_answer(struct site_link *link, const struct relay_frame *answer)
+{
+	const struct relay_sighting *seen = &answer->seen;
+	bool was_placed = link->dialler.flags & RELAY_IS_PLACED;
+
+	if (dialler_receive(&link->dialler, answer, boot_time()) && !was_placed && answer->flags & RELAY_IS_PLACED)
+		warnx("link %s has reached its relay, from %s, port %u", link->record.name,
+		      address_text(seen->address.family, seen->address.bytes), hopper_get_be(16, seen->port));
+}
+
 void site_links_receive(struct site_links *links)
 {
 	for (int i = 0; i < RECEIVE_BURST; i++) {
 		struct sockaddr_ll from = {};
 		socklen_t from_len = sizeof(from);
-		struct key_frame frame;
+		union {
+			struct key_frame keys;
+			struct relay_frame answer;
+		} frame;
 		ssize_t len = recvfrom(links->socket, &frame, sizeof(frame), 0, (struct sockaddr *)&from, &from_len);
 
 		if (len < 0)
 			return;
-		for (struct site_link *link = links->first; link; link = link->next)
-			if (len == sizeof(frame) && can_agree(link) && link->tunnel.ifindex == (u32)from.sll_ifindex)
-				agreement_receive(&link->agreement, &frame, boot_time());
+		for (struct site_link *link = links->first; link; link = link->next) {
+			if (link->tunnel.ifindex != (u32)from.sll_ifindex)
+				continue;
+			if (len == sizeof(frame.answer))
+				take_answer(link, &frame.answer);
+			else if (len == sizeof(frame.keys) && can_agree(link))
+				agreement_receive(&link->agreement, &frame.keys, boot_time());
+		}
 	}
 }
 
 /* Frames are repeated, and silence is reported, so a failure needs no word here. */
-static void send_frame(int socket, u32 ifindex, const struct key_frame *frame)
+static void send_frame(int socket, u32 ifindex, const void *frame, size_t len)
 {
 	const struct sockaddr_ll to = { .sll_family = AF_PACKET,
 					.sll_protocol = htons(TUNNEL_KEY_ETHERTYPE),
@@ -182,19 +225,25 @@ static void send_frame(int socket, u32 ifindex, const struct key_frame *frame)
 					.sll_halen = 6,
 					.sll_addr = { 0xff, 0xff, 0xff, 0xff, 0xff, 0xff } };
 
-	sendto(socket, frame, sizeof(*frame), 0, (const struct sockaddr *)&to, sizeof(to));
+	sendto(socket, frame, len, 0, (const struct sockaddr *)&to, sizeof(to));
 }
 
 u64 site_links_tick(struct site_links *links, u64 now)
 {
 	struct key_frame frames[HOPPER_LIVE_EPOCHS];
+	struct relay_frame dial;
 	u64 next = UINT64_MAX;
 
 	for (struct site_link *link = links->first; link; link = link->next) {
+		if (link->tunnel.ifindex && tunnel_has_relay(&link->record)) {
+			if (dialler_tick(&link->dialler, now, &dial))
+				send_frame(links->socket, link->tunnel.ifindex, &dial, sizeof(dial));
+			next = MIN(next, link->dialler.next_send);
+		}
 		if (!can_agree(link))
 			continue;
 		for (u32 i = 0, count = agreement_tick(&link->agreement, now, frames); i < count; i++)
-			send_frame(links->socket, link->tunnel.ifindex, &frames[i]);
+			send_frame(links->socket, link->tunnel.ifindex, &frames[i], sizeof(*frames));
 		next = MIN(next, link->agreement.next_send);
 		if (!link->is_up && agreement_is_settled(&link->agreement)) {
 			warnx("link %s is up", link->record.name);

@@ -66,6 +66,15 @@ static void put_address(struct rtnl_request *request, u16 ipv4, u16 ipv6, const 
 		     hopper_address_len(address->family), address->bytes);
 }
 
+/* From whichever address the route has, and from one port, so that NAT makes one mapping for all that we send. */
+static void put_dialling_source(struct rtnl_request *request, const struct hopper_site_link *record)
+{
+	u16 port = hopper_get_be(16, record->port);
+	const struct ifla_vxlan_port_range up_to_next = { htons(port), htons(port + 1) };
+
+	mnl_attr_put(&request->message, IFLA_VXLAN_PORT_RANGE, sizeof(up_to_next), &up_to_next);
+}
+
 static int create_vxlan(const char *name, const struct hopper_site_link *record)
 {
 	struct rtnl_request request;
@@ -76,7 +85,10 @@ static int create_vxlan(const char *name, const struct hopper_site_link *record)
 	kind = rtnl_kind_start(&request, "vxlan");
 	mnl_attr_put_u32(&request.message, IFLA_VXLAN_ID, identifier_of(record));
 	mnl_attr_put(&request.message, IFLA_VXLAN_PORT, sizeof(record->port), record->port);
-	put_address(&request, IFLA_VXLAN_LOCAL, IFLA_VXLAN_LOCAL6, &record->local);
+	if (tunnel_has_relay(record))
+		put_dialling_source(&request, record);
+	else
+		put_address(&request, IFLA_VXLAN_LOCAL, IFLA_VXLAN_LOCAL6, &record->local);
 	put_address(&request, IFLA_VXLAN_GROUP, IFLA_VXLAN_GROUP6, &record->remote);
 	mnl_attr_put_u8(&request.message, IFLA_VXLAN_TTL, OUTER_TTL);
 	/* Otherwise a forged frame could divert the link. */

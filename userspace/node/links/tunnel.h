@@ -15,6 +15,11 @@ struct tunnel {
 	bool has_verifier;
 };
 
+static inline bool tunnel_has_relay(const struct hopper_site_link *record)
+{
+	return !hopper_get_be(64, record->local.bytes) && !hopper_get_be(64, record->local.bytes + 8);
+}
+
 /* Whether this is the lower device of a site link, or the upper one. */
 bool is_tunnel(const struct link *link);
 bool is_on_tunnel(const struct links *links, const struct link *link);

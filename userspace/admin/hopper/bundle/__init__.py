@@ -26,7 +26,7 @@ from hopper.bundle.layout import (
     unpack_flow,
     unpack_free_bits,
 )
-from hopper.bundle.model import Bundle, BundleEpoch, Device, Expiry, FlowRange, Link
+from hopper.bundle.model import Bundle, BundleEpoch, Device, Expiry, FlowRange, Link, Relay
 from hopper.bundle.reader import decode
 from hopper.bundle.writer import encode, pack_keys
 
@@ -54,6 +54,7 @@ __all__ = [
     "MAX_UNMANAGED",
     "MIN_MTU",
     "ROUTING_KINDS",
+    "Relay",
     "STAGES",
     "UNLIMITED",
     "decode",

@@ -50,6 +50,7 @@ ROUTER = struct.Struct(">17sB")
 KEEP = struct.Struct(">I?")
 PLACE = struct.Struct(">B6s16s")  # of a device, after its address
 LINK = struct.Struct(">16sBBIHH17s17s16s17sB")
+RELAY = struct.Struct(f">17sH{LINK_KEY_SIZE}s")
 GROUP = struct.Struct(">17sI")
 LINK_KEY = struct.Struct(f">I{LINK_KEY_SIZE}s")
 NUMBERS = struct.Struct(">BH")
@@ -103,6 +104,8 @@ class Type(IntEnum):
     MEMBER = 34
     UNMANAGED = 35
     SHARED = 36
+    RELAY = 37
+    RELAY_KEY = 38
     NOTE = 0x8001
     ROUTER = 0x8002
     ISSUED = 0x8003

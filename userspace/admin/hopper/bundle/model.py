@@ -25,6 +25,7 @@ class BundleEpoch:
     packed: bytes = field(default=b"", repr=False)
     groups: dict[bytes, dict[int, bytes]] = field(default_factory=dict, repr=False)
     link_keys: dict[int, bytes] = field(default_factory=dict, repr=False)
+    relay_keys: dict[int, bytes] = field(default_factory=dict, repr=False)
 
 
 class Device(NamedTuple):
@@ -54,7 +55,10 @@ class Expiry(NamedTuple):
 
 @dataclass(frozen=True)
 class Link:
-    """One end of a site link. `local` and `remote` are on the foreign network; `mtu` and `inner` hold inside it."""
+    """One end of a site link. `local` and `remote` are on the foreign network; `mtu` and `inner` hold inside it.
+
+    With a relay, that is `remote`, and `local` is all zeros.
+    """
 
     name: str
     kind: str
@@ -67,6 +71,15 @@ class Link:
     bridge: str = ""
     inner: bytes | None = None
     prefix_length: int = 0
+
+
+@dataclass(frozen=True)
+class Relay:
+    """All that a relay is told."""
+
+    address: bytes
+    port: int
+    secret: bytes = field(repr=False)
 
 
 @dataclass
@@ -117,6 +130,7 @@ class Bundle:
     members: list[tuple[bytes, str]] = field(default_factory=list)
     unmanaged: list[FlowRange] = field(default_factory=list)
     shared: list[bytes] = field(default_factory=list)
+    relay: Relay | None = None
 
     def __post_init__(self) -> None:
         if self.addresses is None:

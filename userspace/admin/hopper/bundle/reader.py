@@ -7,13 +7,15 @@ from collections.abc import Iterator
 
 from hopper.bundle import layout
 from hopper.bundle.layout import BundleError, Type, require, unpack_address, unpack_flow, unpack_free_bits
-from hopper.bundle.model import Bundle, BundleEpoch, Device, Expiry, FlowRange, Link
+from hopper.bundle.model import Bundle, BundleEpoch, Device, Expiry, FlowRange, Link, Relay
 from hopper.protocol import ENCRYPTED, KEY_SIZE, Flow, Parameters, cut, is_group
 from hopper.suites import SUITES
 from hopper.util import numbers, prefixes
 
 _KNOWN_TYPES = frozenset(Type)
-_KEY_TYPES = (Type.ROOT_KEY, Type.RECEIVER, Type.FLOW, Type.REVOKED, Type.GROUP, Type.LINK_KEY, Type.NETWORK)
+_KEY_TYPES = {Type.ROOT_KEY, Type.RECEIVER, Type.FLOW, Type.REVOKED, Type.GROUP, Type.LINK_KEY, Type.NETWORK}
+_KEY_TYPES |= {Type.RELAY_KEY}
+_TYPES_OF_A_RELAY = {Type.DOMAIN, Type.NODE, Type.MTU, Type.NUMBERS, Type.RELAY}
 _LEGACY_NAMES = {number: name for name, number in layout.LEGACY_KINDS.items()}
 _LINK_NAMES = {number: name for name, number in layout.LINK_KINDS.items()}
 _SUITE_NAMES = {suite.number: name for name, suite in SUITES.items()}
@@ -33,7 +35,7 @@ def decode(data: bytes) -> Bundle:
     legacy: dict[Type, list[bytes]] = defaultdict(list)
     try:
         require(zero == 0, "reserved bytes are set")
-        for kind, value in _split(data[layout.HEADER.size : -layout.CRC_SIZE]):
+        for kind, value in _split(body := data[layout.HEADER.size : -layout.CRC_SIZE]):
             if kind in (Type.EPOCH, Type.KEEP):
                 require(not bundle.control, "a data epoch comes after a control epoch")
             if kind in (Type.EPOCH, Type.CONTROL_EPOCH):
@@ -57,7 +59,11 @@ def decode(data: bytes) -> Bundle:
         require(bool(bundle.domain and bundle.node and bundle.mtu), "the domain, node or MTU is missing")
         data_epochs = [*(epoch.send for epoch in bundle.epochs), *(on for at, on in bundle.kept.items() if at)]
         kinds = [sends for sends in (data_epochs, [epoch.send for epoch in bundle.control]) if sends]
-        require({sum(sends) for sends in kinds} == {1}, "exactly one epoch must be for sending")
+        if bundle.relay:
+            needed = {kind for kind, _ in _split(body) if kind < layout.FIRST_OPTIONAL_TYPE}
+            require(needed <= _TYPES_OF_A_RELAY, "a relay has the keys or settings of a node")
+        else:
+            require({sum(sends) for sends in kinds} == {1}, "exactly one epoch must be for sending")
     except (ValueError, struct.error) as error:
         raise BundleError(f"invalid bundle: {error}") from None
     return bundle
@@ -148,6 +154,9 @@ def _read_plant_setting(bundle: Bundle, kind: Type, value: bytes) -> None:
         bundle.members.append((unpack_address(address), _read_padded(port)))
     elif kind == Type.SHARED:
         bundle.shared.append(unpack_address(value))
+    elif kind == Type.RELAY:
+        address, port, secret = layout.RELAY.unpack(value)
+        bundle.relay = Relay(unpack_address(address), port, secret)
     elif kind == Type.UNMANAGED:
         flow, last_port = layout.UNMANAGED.unpack(value)
         first = _read_flow(flow)
@@ -242,6 +251,8 @@ def _read_keys(epoch: BundleEpoch, kind: Type, value: bytes, is_control: bool) -
         epoch.groups[unpack_address(address)] = dict(zip(indices, keys, strict=True))
     elif kind == Type.LINK_KEY:
         epoch.link_keys.update([layout.LINK_KEY.unpack(value)])
+    elif kind == Type.RELAY_KEY:
+        epoch.relay_keys.update([layout.LINK_KEY.unpack(value)])
     else:
         epoch.revoked.append(_read_keyed_flow(value, is_sealed_data))
 

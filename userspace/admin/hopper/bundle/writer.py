@@ -104,6 +104,8 @@ def _plant_records(bundle: Bundle) -> Iterator[tuple[Type, bytes]]:
     yield from ((Type.EXEMPT, pack_prefix(address)) for address in bundle.exempt)
     yield from ((Type.BROADCAST, address) for address in bundle.broadcasts)
     yield from ((Type.LINK, _pack_link(link)) for link in bundle.links)
+    if relay := bundle.relay:
+        yield Type.RELAY, layout.RELAY.pack(pack_address(relay.address), relay.port, relay.secret)
     yield from [(Type.ISOLATE, b"")] * bundle.isolates
     yield from ((Type.MEMBER, layout.MEMBER.pack(pack_address(at), port.encode())) for at, port in bundle.members)
     yield from ((Type.SHARED, pack_address(address)) for address in bundle.shared)
@@ -139,3 +141,5 @@ def _key_records(epoch: BundleEpoch) -> Iterator[tuple[Type, bytes]]:
         yield Type.GROUP, start + b"".join(share[index] for index in sorted(share))
     for identifier, key in epoch.link_keys.items():
         yield Type.LINK_KEY, layout.LINK_KEY.pack(identifier, key)
+    for identifier, key in epoch.relay_keys.items():
+        yield Type.RELAY_KEY, layout.LINK_KEY.pack(identifier, key)

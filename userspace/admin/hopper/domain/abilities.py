@@ -16,6 +16,7 @@ _FEATURES = {
     Type.ISOLATE: "isolate",
     Type.UNMANAGED: "unmanaged",
     Type.SHARED: "shared_by",
+    Type.RELAY_KEY: "relay",
 }
 _ALL_FEATURES = sum(1 << record for record in _FEATURES)
 _ALL_SUITES = sum(1 << suite.number for suite in SUITES.values())

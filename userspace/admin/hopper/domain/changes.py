@@ -39,6 +39,7 @@ def between(old: Domain | None, new: Domain) -> list[Change]:
         "legacy": _legacy,
         "forwarder": _forwarders,
         "delegate": _delegates,
+        "relay": _relays,
         "link": _links,
         "host": _hosts,
         "network": _networks,
@@ -132,12 +133,17 @@ def _delegates(domain: Domain) -> dict[str, str]:
     }
 
 
+def _relays(domain: Domain) -> dict[str, str]:
+    return {name: f"{address_text(one.address)}, port {one.port}" for name, one in domain.settings.relays.items()}
+
+
 def _links(domain: Domain) -> dict[str, str]:
     def describe(link: SiteLink) -> Iterator[str]:
         yield f"{link.kind} {link.identifier}, port {link.port}, mtu {link.mtu} inside"
         for end in link.ends:
             inner = f" with {address_text(end.inner)}/{end.prefix_length}" if end.inner else ""
-            yield f"{end.node} at {address_text(end.address)}{inner}{f' in {end.bridge}' * bool(end.bridge)}"
+            place = f"through {link.relay}" if link.relay else f"at {address_text(end.address)}"
+            yield f"{end.node} {place}{inner}{f' in {end.bridge}' * bool(end.bridge)}"
 
     return {link.name: ", ".join(describe(link)) for link in domain.settings.links}
 

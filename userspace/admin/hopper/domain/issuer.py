@@ -8,7 +8,7 @@ from functools import cached_property, partial
 from itertools import chain, product
 
 from hopper.bundle import KEEP_ALL, Bundle, BundleEpoch, Expiry, Link, pack_keys
-from hopper.domain import devices, note
+from hopper.domain import devices, note, relays
 from hopper.domain.derivation import Deriver
 from hopper.domain.encryption import Readiness
 from hopper.domain.expiry import Expiring
@@ -221,11 +221,12 @@ class Issuer:
         return rates, senders
 
     def _links(self, node: str) -> list[Link]:
-        found = []
-        for link, at in self.domain.settings.links_of(node):
-            near, far = link.ends[at], link.ends[1 - at]
+        found, settings = [], self.domain.settings
+        for link, at in settings.links_of(node):
+            near, remote = link.ends[at], settings.remote_of(link, at)
+            local = near.address or bytes(len(remote))
             tunnel = link.name, link.kind, at, link.identifier, link.port, link.mtu
-            found.append(Link(*tunnel, near.address, far.address, near.bridge, near.inner, near.prefix_length))
+            found.append(Link(*tunnel, local, remote, near.bridge, near.inner, near.prefix_length))
         return found
 
     def _forwarding_share(self, epoch: Epoch | ControlEpoch, node: str) -> BundleEpoch:
@@ -234,6 +235,7 @@ class Issuer:
             roots, links = epoch.root_keys, self.domain.settings.links_of(node)
             share.root_keys = {index: roots[index] for index in epoch.plan[epoch.members[node]]}
             share.link_keys = {link.identifier: link_key(roots, link.identifier) for link, _ in links}
+            share.relay_keys = relays.keys(self.domain, epoch, node)
         return share
 
     def _control_share(self, epoch: ControlEpoch, node: str, flow: Flow) -> BundleEpoch:

@@ -329,7 +329,13 @@ class Domain:
             needed.add(Type.SHARED)
         if self._routes and any(kind in ROUTING_KINDS for kind in self.settings.legacy_of(node)[0]):
             needed.add(Type.ROUTING)
+        if node in self._dialling:
+            needed.add(Type.RELAY_KEY)
         return needed
+
+    @cached_property
+    def _dialling(self) -> set[str]:
+        return {end.node for link in self.settings.links if link.relay for end in link.ends}
 
     @cached_property
     def _routes(self) -> bool:
@@ -452,6 +458,11 @@ class Domain:
         return [reason for reason, holds in reasons.items() if holds]
 
     def require_node(self, node: str) -> None:
+        if node in self.settings.relays:
+            raise HopperError(
+                f"{node!r} is a relay, which follows no controller; 'hopper bundle' writes its file, "
+                "and another name in the policy shuts out whoever has that"
+            )
         if node not in self.profiles:
             advice = suggest(node, self.profiles, "add it to the policy and apply that")
             raise HopperError(f"domain {self.name!r} has no host, forwarder or delegate {node!r}; {advice}")

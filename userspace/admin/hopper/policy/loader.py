@@ -20,6 +20,7 @@ from hopper.policy.model import Host, Networks, Policy, Settings
 from hopper.policy.multicast import read_groups
 from hopper.policy.problems import Log, PolicyError, Problem
 from hopper.policy.profiles import node_addresses, profiles
+from hopper.policy.relays import check_relays, read_relays
 from hopper.policy.rules import check_bundle_sizes, expand, read_rules, warn_of_shadowed_requests
 from hopper.policy.services import Catalogue
 from hopper.policy.settings import check_plan, read_settings
@@ -62,13 +63,15 @@ def of_sections(source: bytes, top: Sections, now: float, log: Log, is_new: bool
     forwarders = read_forwarders(top.get("forwarders"), log)
     classes = {forwarder.class_name for forwarder in forwarders.values()}
     delegates = read_delegates(top.get("delegates"), log)
-    links = read_links(top.get("links"), forwarders, log)
+    relays = read_relays(top.get("relays"), log)
+    links = read_links(top.get("links"), forwarders, relays, log)
     addresses = node_addresses(forwarders, delegates, links)
-    settings = read_settings(top, classes, links, log)
+    settings = replace(read_settings(top, classes, links, log), relays=relays)
     if "hosts" not in top:
         log.stop_on_errors()
     inventory = Inventory(top["hosts"], top.get("networks"), addresses, log)
     check_devices(inventory.hosts, delegates, forwarders, log)
+    check_relays(top.get("relays"), links, (inventory.hosts, forwarders, delegates), log)
     levels = stage_settings.read_levels(top, inventory.hosts, forwarders, log)
     rates, senders, legacy_lines = legacy.read_legacy(top.get("legacy"), inventory, addresses, log)
     settings = replace(settings, legacy=rates, legacy_senders=senders)
@@ -87,6 +90,7 @@ def of_sections(source: bytes, top: Sections, now: float, log: Log, is_new: bool
     log.stop_on_errors()
     hosts, controller = inventory.hosts, settings.controller
     is_newer = "include" in top or inventory.has_remarks or bool(controller and controller.grant_rekey_every)
+    is_newer |= "relays" in top
     documents = {}
     if indexed:
         documents = index.build(

@@ -110,7 +110,7 @@ class Delegate:
 
 @dataclass(frozen=True)
 class End:
-    """`address` is on the foreign network, and `inner` on the link."""
+    """`address` is on the foreign network, and empty with a relay. `inner` is on the link."""
 
     node: str
     address: bytes
@@ -129,6 +129,13 @@ class SiteLink:
     port: int
     mtu: int
     ends: list[End]
+    relay: str = ""
+
+
+@dataclass(frozen=True)
+class Relay:
+    address: bytes
+    port: int
 
 
 # Never changed, but not frozen, which would make a large domain take twice as long to load.
@@ -274,10 +281,15 @@ class Settings:
     legacy_senders: dict[str, list[bytes]] = field(default_factory=dict)
     links: list[SiteLink] = field(default_factory=list)
     legacy_holders: dict[str, list[str]] = field(default_factory=dict)
+    relays: dict[str, Relay] = field(default_factory=dict)
 
     def links_of(self, node: str) -> list[tuple[SiteLink, int]]:
         """Each link that ends at the node, and which end that is."""
         return [(link, at) for link in self.links for at, end in enumerate(link.ends) if end.node == node]
+
+    def remote_of(self, link: SiteLink, at: int) -> bytes:
+        """The address on the foreign network with which that end talks."""
+        return self.relays[link.relay].address if link.relay else link.ends[1 - at].address
 
     def legacy_of(self, node: str) -> tuple[dict[str, int], dict[str, list[bytes]]]:
         """The rates and senders of a node's rules: the policy's, and those that let its links' far ends in."""
@@ -287,7 +299,7 @@ class Settings:
                 del rates[kind], senders[kind]
         for link, at in self.links_of(node):
             kind = f"udp/{link.port}"
-            rates[kind], senders[kind] = UNLIMITED, sorted({*senders.get(kind, ()), link.ends[1 - at].address})
+            rates[kind], senders[kind] = UNLIMITED, sorted({*senders.get(kind, ()), self.remote_of(link, at)})
         return rates, senders
 
 

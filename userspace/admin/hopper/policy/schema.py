@@ -6,6 +6,7 @@ from typing import Any
 from hopper.bundle import LEGACY_KINDS, MIN_MTU
 from hopper.keys.keyplan import COVER_FREE, MANUAL, RANDOM
 from hopper.policy.stages import LEVELS
+from hopper.policy.relays import PORTS as RELAY_PORTS
 from hopper.protocol import ETHER_NAMES, MAX_MACS
 from hopper.suites import SEALED_SUITE, SUITES
 
@@ -124,8 +125,7 @@ _GROUP = _fields(
     forgeable=_about("Lets each member pose as a sender to the others.", {"type": "boolean"}),
 )
 _END = _fields(
-    "address",
-    address=_about("Its address on the foreign network."),
+    address=_about("Its address on the foreign network, unless the link has a relay."),
     inner=_about("Its address on the link, like 10.0.9.1/30."),
     bridge=_about("The bridge that the link joins."),
 )
@@ -136,6 +136,12 @@ _LINK = _fields(
     mtu=_about("The foreign network's MTU.", _integer(MIN_MTU, 0xFFFF)),
     port=_about("The tunnel's UDP port.", _integer(1, 0xFFFF)),
     id=_about("The VXLAN network or L2TP session.", {"type": "integer", "minimum": 1}),
+    relay=_about("The relay that both ends dial."),
+)
+_RELAY = _fields(
+    "address",
+    address=_about("Its fixed, public address."),
+    port=_about("Its UDP port.", _integer(*RELAY_PORTS)),
 )
 _CONTROLLER = _fields(
     "host",
@@ -186,6 +192,7 @@ def policy_schema() -> Schema:
         delegates=_about("Machines that tag for devices that cannot.", _named(_DELEGATE)),
         multicast=_about("Multicast and broadcast groups.", _named(_GROUP)),
         links=_about("Encrypted tunnels between sites.", _named(_LINK)),
+        relays=_about("Machines that join the tunnels of sites behind NAT.", _named(_RELAY)),
         controller=_about("The host that runs the controller, and its settings.", _either(_WORD, _CONTROLLER)),
         legacy=_about("Untagged traffic that is admitted.", _some(_either(_KIND, _LEGACY))),
         tests=_about("Expectations that must hold.", _some(_TEST)),

@@ -13,8 +13,7 @@
 
 enum objects_access objects_access;
 
-/* Where `make` leaves the file, or else where `make install` does. */
-static const char *objects_find(char path[PATH_MAX], const char *name)
+const char *objects_find(char path[PATH_MAX], const char *name)
 {
 	char self[PATH_MAX - 64] = "";
 	const char *folder = readlink("/proc/self/exe", self, sizeof(self) - 1) > 0 ? dirname(self) : ".";

@@ -15,6 +15,8 @@ extern enum objects_access {
 	ACCESS_NONE,
 } objects_access;
 
+/* Where `make` leaves the file, or else where `make install` does. */
+const char *objects_find(char path[PATH_MAX], const char *name);
 /* The file of "hopper" or "endpoint": the one that can use the module, or the portable one if that would not load. */
 const char *objects_choose(char path[PATH_MAX], const char *stem);
 /* Opens it, and has libbpf print only its warnings. Null if that fails. */

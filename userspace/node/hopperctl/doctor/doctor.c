@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "datapath/relay_program.h"
 #include "hopperctl/doctor/doctor.h"
 
 static const char *const grade_names[] = { "ok", "warning", "problem" };
@@ -115,6 +116,14 @@ static void read_stored(struct exam *exam)
 	store_close(&store);
 }
 
+/* A relay has no keys in the kernel, and sees no tag. */
+static const struct check *checks_for(const struct exam *exam)
+{
+	static const struct check of_relay[] = { { "state", check_state }, { "relay", check_relay }, {} };
+
+	return relay_record(exam->stored.bundle.settings) ? of_relay : checks;
+}
+
 /* What cannot be read is a finding too, and the other checks go on without it. */
 static void begin(struct exam *exam)
 {
@@ -140,7 +149,7 @@ int doctor(const char *state, u32 seconds, bool json)
 	const u32 *found = exam.findings;
 
 	begin(&exam);
-	for (const struct check *check = checks; check->name; check++) {
+	for (const struct check *check = checks_for(&exam); check->name; check++) {
 		exam.check = check->name;
 		exam.findings_before = finding_count(&exam);
 		check->run(&exam);

@@ -86,4 +86,6 @@ void check_controller(struct exam *exam);
 void check_clones(struct exam *exam);
 void check_drops(struct exam *exam);
 
+void check_relay(struct exam *exam);
+
 #endif

@@ -10,7 +10,7 @@ from hopper.policy.problems import Log, Problem, quote
 Sections = dict[str, Node]
 
 # What several files can add to: entries by name, and lists.
-NAMED = ("hosts", "networks", "services", "forwarders", "delegates", "multicast", "links", "zones")
+NAMED = ("hosts", "networks", "services", "forwarders", "delegates", "multicast", "links", "relays", "zones")
 LISTED = ("flows", "tests", "legacy")
 
 _EXAMPLE = "{version: 1, domain: plant, hosts: {...}, flows: [...]}"

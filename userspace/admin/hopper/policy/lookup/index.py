@@ -22,7 +22,7 @@ HEAD = "head"
 ITEMS_IN_A_DOCUMENT = 500
 # The sections whose entries stand in flows, and those that the head has whole.
 OF_NAMES = ("hosts", "networks", "multicast")
-IN_HEAD = ("services", "forwarders", "delegates", "links", "zones")
+IN_HEAD = ("services", "forwarders", "delegates", "links", "relays", "zones")
 
 _SETTINGS = ("version", "domain", "stage", "mtu", "crypto", "distribution", "controller")
 _NAMES_IN_A_DOCUMENT = 400

@@ -1,0 +1,172 @@
+"""A relay on the running kernel. The tests play the ends, as docs/relays.md describes them.
+
+sites ── relay
+"""
+
+import random
+import signal
+import socket
+import struct
+from dataclasses import replace
+from hashlib import blake2b
+from typing import NamedTuple
+
+import pytest
+
+from hopper.bundle import Bundle, Relay, encode
+from support import epoch, packed
+from support.hopperd import soon, start
+
+SECRET, PORT = bytes(range(32)), 4789
+PLACED, HAS_PEER, OUTDATED = 1, 2, 4
+FRAME = struct.Struct(">3s9s16s16s17sHB")
+MACSEC, KEYS = b"\x88\xe5", b"\x88\xb6"
+
+
+class Answer(NamedTuple):
+    cookie: bytes
+    port: int
+    flags: int
+
+
+def keyed(key, label, data):
+    return blake2b(label + b"\0" + data, key=key, digest_size=32).digest()
+
+
+def wrapped(link, ether_type, contents):
+    return struct.pack(">II", 1 << 27, link << 8) + b"\xff" * 6 + b"\2" * 6 + ether_type + contents
+
+
+class Hub:
+    def __init__(self, machine, network):
+        self.node, self.sites, self.network = machine.node("relay"), machine.node("sites"), network
+        self.node.connect("eth0", self.sites, "eth0")
+        options = "/64 nodad" if ":" in network else "/24"
+        self.node.ip(f"address add {network}1{options} dev eth0")
+        self.sites.ip(*(f"address add {network}{host}{options} dev eth0" for host in (2, 3)))
+        # So that each checksum is really made and checked.
+        for node in (self.node, self.sites):
+            node.run("ethtool -K eth0 tx off rx off")
+        self.bundle = Bundle(
+            "plant", bytes(16), "hub", 1, 1500, {}, [], relay=Relay(packed(f"{network}1"), PORT, SECRET)
+        )
+        self.node.load(encode(self.bundle))
+        self.daemon = start(self.node)
+
+    def restart(self, between="true"):
+        self.node.finish(self.daemon, signal.SIGKILL)
+        self.node.run(between)
+        self.daemon = start(self.node)
+
+    def socket(self, host=2):
+        opened = self.sites.socket(f"{self.network}{host}")
+        opened.connect((f"{self.network}1", PORT))
+        return opened
+
+    def places(self):
+        return {(end["link"], end["end"]): end["port"] for end in self.node.show()["relay"]["ends"]}
+
+    def drops(self):
+        return {reason: count for reason, count in self.node.show()["relay"]["dropped"].items() if count}
+
+
+class End:
+    def __init__(self, hub, link, end, generation=1, host=2):
+        self.link, self.socket = link, hub.socket(host)
+        self.ticket = struct.pack(">BII", end, link, generation)
+        self.key = keyed(SECRET, b"HOPPER relay key", self.ticket)
+
+    def dial(self, cookie=b""):
+        fields = FRAME.pack(b"\x80\1\1", self.ticket, random.randbytes(16), cookie, b"", 0, 0)
+        return wrapped(self.link, KEYS, fields + keyed(self.key, b"HOPPER relay frame", fields))
+
+    def ask(self, dial, through=None):
+        (through or self.socket).send(dial)
+        answer = (through or self.socket).recv(999)
+        start, ticket, nonce, cookie, _, port, flags = FRAME.unpack(answer[22:-32])
+        assert (len(answer), start, ticket + nonce) == (len(dial), b"\x80\1\2", dial[25:50])
+        assert answer[-32:] == keyed(self.key, b"HOPPER relay frame", answer[22:-32])
+        return Answer(cookie, port, flags)
+
+    def arrive(self):
+        """Returns the dial that placed it."""
+        dial = self.dial(self.ask(self.dial()).cookie)
+        self.port = self.socket.getsockname()[1]
+        answer = self.ask(dial)
+        assert answer.flags & PLACED and answer.port == self.port
+        return dial
+
+    def reaches(self, other):
+        self.socket.send(frame := wrapped(self.link, MACSEC, random.randbytes(1399)))
+        return other.socket.recv(9999) == frame
+
+
+@pytest.fixture
+def hub(native_machine, request):
+    with native_machine.scope():
+        yield Hub(native_machine, getattr(request, "param", "192.0.2."))
+
+
+@pytest.mark.parametrize("hub", ["192.0.2.", "fd00::"], indirect=True)
+def test_it_joins_the_ends_of_each_link_and_counts_the_rest(hub):
+    a, b, c, d = End(hub, 1, 0), End(hub, 1, 1, host=3), End(hub, 2, 0), End(hub, 2, 1)
+    for end in (a, b, c):
+        end.arrive()
+    assert (a.ask(a.dial()).flags, c.ask(c.dial()).flags) == (PLACED | HAS_PEER, PLACED)
+    c.socket.send(wrapped(2, MACSEC, b"too early"))
+    d.arrive()
+    c.socket.send(wrapped(1, MACSEC, b"into the other link"))
+    hub.socket().send(wrapped(1, MACSEC, b"from a stranger"))
+    a.socket.send(wrapped(1, b"\x08\0", b"plaintext"))
+    a.socket.send(b"short")
+    assert a.reaches(b) and b.reaches(a) and c.reaches(d) and d.reaches(c)
+    assert hub.drops() == {"no_peer": 1, "unknown_sender": 2, "malformed": 2}
+    assert "link 2, end 1" in (shown := hub.node.run("hopperctl show")) and "forwarded: 4" in shown
+    assert "it joins the ends of 2 links" in hub.node.run("hopperctl doctor")
+
+
+def test_only_an_end_itself_can_move_its_traffic(hub):
+    a, b, stranger = End(hub, 1, 0), End(hub, 1, 1), hub.socket(3)
+    recorded, first = a.arrive(), a.socket
+    b.arrive()
+    a.socket = hub.socket(3)
+    a.arrive()
+    for restart in (lambda: None, hub.restart):
+        restart()
+        raced = a.dial(a.ask(a.dial()).cookie)
+        for dial, through in ((recorded, first), (recorded, stranger), (raced, stranger)):
+            assert not a.ask(dial, through).flags & PLACED
+    # With the right cookie for the stranger's place, and the key of the other end or of another link.
+    for thief in (End(hub, 1, 1), End(hub, 2, 0)):
+        thief.link, thief.ticket = a.link, a.ticket
+        stranger.send(thief.dial(a.ask(recorded, stranger).cookie))
+    assert soon(lambda: hub.drops() == {"bad_proof": 2})
+    assert hub.places() == {(1, 0): a.port, (1, 1): b.port} and b.reaches(a)
+
+
+def test_traffic_outlives_hopperd_and_a_replaced_end_stays_out_after_a_power_cut(hub):
+    old, new, peer = End(hub, 1, 0), End(hub, 1, 0, generation=2), End(hub, 1, 1)
+    for end in (old, peer, new):
+        end.arrive()
+    hub.node.run("tc qdisc delete dev eth0 clsact")
+    # One round of hopperd's stores the generations, and puts the filter back.
+    assert soon(lambda: hub.places())
+    hub.node.finish(hub.daemon, signal.SIGKILL)
+    assert peer.reaches(new) and "no hopperd answers" in hub.node.attempt("hopperctl doctor")[1]
+    hub.daemon = start(hub.node)
+    assert peer.reaches(new)
+
+    hub.restart("tc qdisc delete dev eth0 clsact")
+    assert not hub.places() and old.ask(old.dial()).flags == OUTDATED
+    for end in (peer, new):
+        end.arrive()
+    assert peer.reaches(new) and hub.drops() == {"old_key": 1}
+    hub.node.run("hopperctl unload")
+    assert soon(lambda: "stopped relaying" in hub.node.output_of(hub.daemon))
+    assert not hub.node.run("tc filter show dev eth0 ingress; ls /var/lib/hopper")
+
+
+def test_a_relay_takes_no_bundle_with_keys(hub):
+    hub.node.write("/var/lib/given", encode(replace(hub.bundle, epochs=[epoch(held=[0])])))
+    status, said = hub.node.attempt("hopperctl load /var/lib/given")
+    assert status and "damaged" in said
