@@ -54,6 +54,7 @@ RELAY = struct.Struct(f">17sH{LINK_KEY_SIZE}s")
 GROUP = struct.Struct(">17sI")
 LINK_KEY = struct.Struct(f">I{LINK_KEY_SIZE}s")
 NUMBERS = struct.Struct(">BH")
+SLEEPS = RATE = struct.Struct(">I")
 ISSUED = struct.Struct(">Q")
 EXPIRY = struct.Struct(f">QH?{FLOW.size}s")
 CRC_SIZE = 4
@@ -104,12 +105,15 @@ class Type(IntEnum):
     MEMBER = 34
     UNMANAGED = 35
     SHARED = 36
-    RELAY = 37
-    RELAY_KEY = 38
+    JOIN = 37
+    GREET = 38
+    RELAY = 39
+    RELAY_KEY = 40
     NOTE = 0x8001
     ROUTER = 0x8002
     ISSUED = 0x8003
     EXPIRY = 0x8004
+    SLEEPS = 0x8005
 
 
 def require(condition: bool, problem: str) -> None:

@@ -16,6 +16,8 @@ _FEATURES = {
     Type.ISOLATE: "isolate",
     Type.UNMANAGED: "unmanaged",
     Type.SHARED: "shared_by",
+    Type.JOIN: "joining",
+    Type.GREET: "greeters",
     Type.RELAY_KEY: "relay",
 }
 _ALL_FEATURES = sum(1 << record for record in _FEATURES)

@@ -22,6 +22,9 @@ from hopper.policy.channels import NONE, Channels, Pair
 from hopper.protocol import UDP, Flow, flow_keys, link_key, receiver_keys
 from hopper.suites import AES, SUITES
 
+# Frames a second from each MAC address. A greeter sends at most 30 on one interface.
+_JOIN_RATE = 100
+
 
 class Issuer:
     """Makes the bundles of one state of a domain, and remembers what it has derived."""
@@ -185,7 +188,7 @@ class Issuer:
         bundle = Bundle(domain.name, domain.identifier, node, domain.serial, settings.mtu, {}, [])
         bundle.legacy, bundle.legacy_senders = self._legacy(node)
         bundle.addresses, bundle.interfaces = devices.own_addresses(domain, node), profile.interfaces
-        bundle.protected = profile.protected
+        bundle.protected, bundle.sleeps = profile.protected, profile.sleeps
         bundle.neighbours = self._neighbourhood.of(node, bundle.addresses, enrolment)
         bundle.routers = {one.address: one.prefix_length for one in profile.routers}
         bundle.inside, bundle.outside = profile.inside, profile.outside
@@ -197,6 +200,8 @@ class Issuer:
         bundle.stage, bundle.transit_stage = self._staging.stage(node), self._staging.transit_stage(node)
         bundle.exempt, bundle.limits_replays = self._staging.exempt(node), profile.limits_replays
         bundle.unready = self._staging.unready(pair for at in self._served(node) for pair in self._sent.get(at, ()))
+        if settings.joining and settings.joining.concerns(node):
+            bundle.join_rate, bundle.greets_on = _JOIN_RATE, settings.joining.greeters.get(node, [])
         if (controller := settings.controller) and (source := profile.source):
             bundle.controllers = dict.fromkeys(controller.addresses, controller.port)
             bundle.source, bundle.note = source, self._note

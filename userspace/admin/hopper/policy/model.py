@@ -45,6 +45,7 @@ class Host:
     excepted: Addresses = field(default=Addresses(), compare=False)
     description: str = ""
     owner: str = ""
+    sleeps: int = 0
 
     @property
     def is_network(self) -> bool:
@@ -146,7 +147,8 @@ class Profile:
     A device has `via` and is no node. A delegate has `inside` and `outside`. `interfaces` are a forwarder's, and
     `protected` a host's. A network is a device with `prefixes`, which are cut around the policy's other addresses. A
     floating address is `shared_by` some hosts, and its `via` are the nodes that hold their keys. An `unmanaged` host is
-    no node either, and a node that `admits_unmanaged` has flows of one in its bundle.
+    no node either, and a node that `admits_unmanaged` has flows of one in its bundle. One that `sleeps` may stay out
+    of contact for that many seconds.
     """
 
     source: bytes | None = None
@@ -165,6 +167,7 @@ class Profile:
     unmanaged: bool = False
     admits_unmanaged: bool = False
     isolates: bool = False
+    sleeps: int = 0
 
     @property
     def is_node(self) -> bool:
@@ -266,6 +269,35 @@ class Rule:
         return tuple(host for receiver in self.receivers for host in receiver.members or (receiver,))
 
 
+@dataclass(frozen=True, slots=True)
+class Identity:
+    """What a node joins by: its key's fingerprint, or a certificate of an `authority` for a `subject`."""
+
+    key: bytes = b""
+    authority: str = ""
+    subject: str = ""
+
+
+@dataclass(frozen=True)
+class Authority:
+    """`certificates` are in DER. `revoked` has the marks of those that its lists withdraw."""
+
+    certificates: list[bytes]
+    revoked: list[bytes] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Joining:
+    """`greeters` have the patterns of their interfaces."""
+
+    nodes: dict[str, Identity]
+    greeters: dict[str, list[str]]
+    authorities: dict[str, Authority] = field(default_factory=dict)
+
+    def concerns(self, node: str) -> bool:
+        return node in self.nodes or node in self.greeters
+
+
 @dataclass(frozen=True)
 class Settings:
     """What holds for the whole domain. `legacy` maps a kind of untagged traffic to its rate.
@@ -282,6 +314,10 @@ class Settings:
     links: list[SiteLink] = field(default_factory=list)
     legacy_holders: dict[str, list[str]] = field(default_factory=dict)
     relays: dict[str, Relay] = field(default_factory=dict)
+    joining: Joining | None = None
+
+    def identity_of(self, node: str) -> Identity | None:
+        return self.joining.nodes.get(node) if self.joining else None
 
     def links_of(self, node: str) -> list[tuple[SiteLink, int]]:
         """Each link that ends at the node, and which end that is."""

@@ -77,6 +77,7 @@ _HOST = _fields(
     router=_about("For firmware: its default router, like 10.0.2.1/24.", _some()),
     unmanaged=_about("Nothing tags for it, so its flows travel untagged.", {"type": "boolean"}),
     shared_by=_about("The hosts between which its addresses float.", _some()),
+    sleeps=_about("The longest time for which it stays out of contact.", examples=["6h"]),
     description=_about("What it is, for the reader and the report."),
     owner=_about("Who answers for it, for the reader and the report."),
 )
@@ -152,6 +153,16 @@ _CONTROLLER = _fields(
     drain=_about("How long a packet may be on its way while keys change.", examples=["2s"]),
     grant_rekey_every=_about("The least time between a rekey and one for grants that have ended.", examples=["1d"]),
 )
+_IDENTITY = _fields(
+    key=_about("The fingerprint of its key, which 'hopperctl fingerprint' prints."),
+    ca=_about("The entry of 'authorities' that has issued its certificate."),
+    subject=_about("The whole subject of its certificate.", examples=["CN=plc-7, O=Acme"]),
+)
+_AUTHORITY = _fields(
+    "certificate",
+    certificate=_about("Its certificates, in PEM."),
+    crl=_about("Its lists of revoked certificates, in PEM."),
+)
 _KIND = _about("A kind of untagged traffic, or an EtherType.", examples=[*LEGACY_KINDS, "ether/0x8892"])
 _LEGACY = _fields(
     "kind",
@@ -194,6 +205,9 @@ def policy_schema() -> Schema:
         links=_about("Encrypted tunnels between sites.", _named(_LINK)),
         relays=_about("Machines that join the tunnels of sites behind NAT.", _named(_RELAY)),
         controller=_about("The host that runs the controller, and its settings.", _either(_WORD, _CONTROLLER)),
+        joining=_about("The nodes that join by a key or a certificate.", _named(_either(_WORD, _IDENTITY))),
+        greeters=_about("The nodes that pass joiners on to the controller, and on which interfaces.", _named(_some())),
+        authorities=_about("The makers whose certificates count.", _named(_either(_WORD, _AUTHORITY))),
         legacy=_about("Untagged traffic that is admitted.", _some(_either(_KIND, _LEGACY))),
         tests=_about("Expectations that must hold.", _some(_TEST)),
         mtu=_about("The largest tagged IP packet.", _integer(MIN_MTU, 0xFFFF)),

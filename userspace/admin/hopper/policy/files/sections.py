@@ -10,7 +10,9 @@ from hopper.policy.problems import Log, Problem, quote
 Sections = dict[str, Node]
 
 # What several files can add to: entries by name, and lists.
-NAMED = ("hosts", "networks", "services", "forwarders", "delegates", "multicast", "links", "relays", "zones")
+OF_JOINING = ("joining", "greeters", "authorities")
+NAMED: tuple[str, ...] = ("hosts", "networks", "services", "forwarders", "delegates", "multicast", "links", "zones")
+NAMED += ("relays", *OF_JOINING)
 LISTED = ("flows", "tests", "legacy")
 
 _EXAMPLE = "{version: 1, domain: plant, hosts: {...}, flows: [...]}"
