@@ -82,15 +82,38 @@ static void begin(void)
 	come_back();
 }
 
-/* A recorded dial, with these bytes laid over it. */
-static struct relay_datagram changed(struct input *input)
+/* With these bytes laid over it. */
+static struct relay_datagram changed(struct relay_datagram datagram, struct input *input)
 {
-	struct relay_datagram datagram = recorded[take_byte(input) % KEPT];
 	struct input change = take_part(input);
 
 	for (size_t i = 0; i < change.len && i < sizeof(datagram); i++)
 		((u8 *)&datagram)[i] ^= change.bytes[i];
 	return datagram;
+}
+
+/* The end dials, and this is the answer that it is waiting for. */
+static struct relay_datagram awaited_by(u8 end)
+{
+	struct relay_datagram datagram = { .wrapping.identifier = { 0, 0, LINK } };
+
+	while (!dialler_tick(&ends[end], now, &datagram.frame))
+		now += STEP;
+	assert(registry_answer(&registry, &datagram, sizeof(datagram), &actual[end]) == RELAY_FORWARDED);
+	return datagram;
+}
+
+static void forge_answers(u8 end, struct input *input)
+{
+	struct relay_datagram earlier = awaited_by(end), answer, forged;
+
+	assert(dialler_receive(&ends[end], &earlier.frame, now));
+	answer = awaited_by(end);
+	forged = changed(answer, input);
+	assert(!dialler_receive(&ends[end], &earlier.frame, now));
+	assert(dialler_receive(&ends[end], &forged.frame, now) ==
+	       !memcmp(&forged.frame, &answer.frame, sizeof(answer.frame)));
+	dialler_receive(&ends[end], &answer.frame, now);
 }
 
 int LLVMFuzzerTestOneInput(const u8 *bytes, size_t len)
@@ -114,10 +137,10 @@ int LLVMFuzzerTestOneInput(const u8 *bytes, size_t len)
 			registry_answer(&registry, &forged, sizeof(forged),
 					(struct relay_place[]){ place_at(take_byte(&input)) });
 		} else if (action == FORGE_DIAL) {
-			deliver(changed(&input), sizeof(forged) - end, place_at(STRANGER));
+			forged = recorded[take_byte(&input) % KEPT];
+			deliver(changed(forged, &input), sizeof(forged) - end, place_at(STRANGER));
 		} else if (action == FORGE_ANSWER) {
-			forged = changed(&input);
-			assert(!dialler_receive(&ends[end], &forged.frame, now));
+			forge_answers(end, &input);
 		} else {
 			registry_start(&registry, secret, registry.floors, registry.count);
 		}

@@ -166,6 +166,19 @@ def test_traffic_outlives_hopperd_and_a_replaced_end_stays_out_after_a_power_cut
     assert not hub.node.run("tc filter show dev eth0 ingress; ls /var/lib/hopper")
 
 
+def test_what_does_not_fit_is_counted(hub):
+    a, b = End(hub, 1, 0), End(hub, 1, 1)
+    for end in (a, b):
+        end.arrive()
+    a.socket.send(wrapped(1, MACSEC, bytes(2000)))
+    assert a.reaches(b) and hub.drops() == {"too_big": 1}
+    hub.node.ip("link set lo up")
+    page = hub.node.socket("127.0.0.1", socket.SOCK_STREAM)
+    page.connect(("127.0.0.1", 9253))
+    page.sendall(b"GET /metrics HTTP/1.0\r\n\r\n")
+    assert b'relay_packets_total{verdict="too_big"} 1\n' in page.recv(1 << 16, socket.MSG_WAITALL)
+
+
 def test_a_relay_takes_no_bundle_with_keys(hub):
     hub.node.write("/var/lib/given", encode(replace(hub.bundle, epochs=[epoch(held=[0])])))
     status, said = hub.node.attempt("hopperctl load /var/lib/given")

@@ -19,6 +19,7 @@ from lab.domain import Domain
 from lab.fleet import CONTROLLER, Fleet
 from lab.machine import wait_until
 from support import packed
+from support.hopperd import start
 from support.topology import without_ipv6
 
 HOSTS = {"scada": "10.0.1.10", "plc": "10.0.2.21", "sensor": "10.0.3.31"}
@@ -215,3 +216,20 @@ def test_a_replaced_end_is_shut_out(sites):
     assert wait_until(lambda: "has seen a later key for this end" in sites.said("dam-router"))
     assert wait_until(lambda: "link sluice is up" in sites.said("successor"))
     assert sites.places()[1, 0] != before
+
+
+def test_ends_dial_over_ipv6_with_no_controller(sites, tmp_path):
+    policy = POLICY.replace("controller: {host: admin, drain: 0.5s}\n", "").replace(HUB, "fd00::9")
+    domain = Domain(tmp_path, policy.replace("[arp]", "[arp, nd]"))
+    with sites.guest.scope() as guest:
+        nodes = {name: guest.node(f"{name}-6") for name in ("hub", "main-router", "dam-router")}
+        hub, main, dam = nodes.values()
+        hub.ip("link add switch up type bridge mcast_snooping 0", "address add fd00::9/64 dev switch nodad")
+        for number, end in enumerate((main, dam), 1):
+            hub.connect(f"port{number}", end, "wan", "master switch")
+            end.ip(f"address add fd00::{number}/64 dev wan nodad")
+        daemons = {node: start(node, domain.bundle(name)) for name, node in nodes.items()}
+        assert wait_until(lambda: all("link sluice is up" in end.output_of(daemons[end]) for end in (main, dam)))
+        dam.ip("address delete fd00::2/64 dev wan", "address add fd00::22/64 dev wan nodad")
+        assert wait_until(lambda: "reached its relay, from fd00::22, port 4789" in dam.output_of(daemons[dam]))
+        assert wait_until(lambda: "the other end has not dialled it" in main.output_of(daemons[main]))

@@ -5,8 +5,8 @@ from typing import Any
 
 from hopper.bundle import LEGACY_KINDS, MIN_MTU
 from hopper.keys.keyplan import COVER_FREE, MANUAL, RANDOM
-from hopper.policy.stages import LEVELS
 from hopper.policy.relays import PORTS as RELAY_PORTS
+from hopper.policy.stages import LEVELS
 from hopper.protocol import ETHER_NAMES, MAX_MACS
 from hopper.suites import SEALED_SUITE, SUITES
 
