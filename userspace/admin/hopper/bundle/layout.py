@@ -50,6 +50,7 @@ ROUTER = struct.Struct(">17sB")
 KEEP = struct.Struct(">I?")
 PLACE = struct.Struct(">B6s16s")  # of a device, after its address
 LINK = struct.Struct(">16sBBIHH17s17s16s17sB")
+RELAY = struct.Struct(f">17sH{LINK_KEY_SIZE}s")
 GROUP = struct.Struct(">17sI")
 LINK_KEY = struct.Struct(f">I{LINK_KEY_SIZE}s")
 NUMBERS = struct.Struct(">BH")
@@ -106,6 +107,8 @@ class Type(IntEnum):
     SHARED = 36
     JOIN = 37
     GREET = 38
+    RELAY = 39
+    RELAY_KEY = 40
     NOTE = 0x8001
     ROUTER = 0x8002
     ISSUED = 0x8003

@@ -18,6 +18,7 @@ _FEATURES = {
     Type.SHARED: "shared_by",
     Type.JOIN: "joining",
     Type.GREET: "greeters",
+    Type.RELAY_KEY: "relay",
 }
 _ALL_FEATURES = sum(1 << record for record in _FEATURES)
 _ALL_SUITES = sum(1 << suite.number for suite in SUITES.values())

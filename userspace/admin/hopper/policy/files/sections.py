@@ -11,7 +11,8 @@ Sections = dict[str, Node]
 
 # What several files can add to: entries by name, and lists.
 OF_JOINING = ("joining", "greeters", "authorities")
-NAMED = ("hosts", "networks", "services", "forwarders", "delegates", "multicast", "links", "zones", *OF_JOINING)
+NAMED: tuple[str, ...] = ("hosts", "networks", "services", "forwarders", "delegates", "multicast", "links", "zones")
+NAMED += ("relays", *OF_JOINING)
 LISTED = ("flows", "tests", "legacy")
 
 _EXAMPLE = "{version: 1, domain: plant, hosts: {...}, flows: [...]}"
