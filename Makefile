@@ -46,7 +46,7 @@ C_OPTIONS := -std=gnu11 -Wall -Wextra -Werror=switch -fno-strict-aliasing -Icomm
 NODE_OPTIONS := $(C_OPTIONS) -D_GNU_SOURCE -Iuserspace/node
 BPF_OPTIONS = $(C_OPTIONS) -target bpf -mcpu=v3 -O2 -g -ffreestanding -fdebug-prefix-map=$(CURDIR)=. \
 	-I/usr/include/$(shell $(CC) -print-multiarch)
-OBJECTS := $(patsubst %,build/bpf/%.bpf.o,hopper endpoint hopper-portable endpoint-portable)
+OBJECTS := $(patsubst %,build/bpf/%.bpf.o,hopper endpoint hopper-portable endpoint-portable relay)
 FORMATS := common/bundle.c common/channel/keep.c common/channel/enrolment.c
 CHANNEL := common/channel/channel.c common/channel/client.c userspace/node/base/sodium.c
 TAGGING := common/message.c userspace/node/base/nettle.c
@@ -62,7 +62,7 @@ BENCH_PARTS := build/lab/rivals build/bench/bench.so build/bench/nodes build/ben
 C_FILES := $(wildcard $(addsuffix /*.[ch],common common/channel common/join kernel bpf bpf/endpoint userspace/node/* userspace/node/*/* packaging tests/support tests/protocol/core tests/cortex_m tests/fuzz scripts/lab scripts/bench scripts/bench/control))
 C_FILES += $(wildcard zephyr-app/*/*.[ch] zephyr-app/*/*/*.[ch])
 CORTEX_M := build/tests/cortex-m.elf build/tests/cortex-m-minimal.elf build/tests/cortex-m-sealed.elf
-FUZZERS := $(addprefix build/fuzz/,packet packet-coverage message bundle channel join netlink)
+FUZZERS := $(addprefix build/fuzz/,packet packet-coverage message bundle channel join relay netlink)
 AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo)
 
 .PHONY: userland-arm64 userland-armhf always all node module deps lab demo test test-long test-firmware test-packages test-upgrade test-plant test-debug test-platforms test-mutants soak fuzz bench lint format menuconfig clean
@@ -215,9 +215,10 @@ build/fuzz/packet-coverage: SANITIZERS = -fsanitize=fuzzer -fprofile-instr-gener
 build/fuzz/packet build/fuzz/packet-coverage: tests/fuzz/packet.c
 build/fuzz/message: tests/fuzz/message.c $(TAGGING) userspace/node/base/sodium.c
 build/fuzz/bundle: tests/fuzz/bundle.c $(FORMATS)
-build/fuzz/channel: private C_OPTIONS += -Iuserspace/node
+build/fuzz/channel build/fuzz/relay: private C_OPTIONS += -Iuserspace/node
 build/fuzz/channel: tests/fuzz/channel.c $(CHANNEL) userspace/node/hopperd/datagram.c common/bundle.c $(TAGGING)
 build/fuzz/join: tests/fuzz/join.c $(JOINING) common/bundle.c userspace/node/base/sodium.c
+build/fuzz/relay: tests/fuzz/relay.c $(addprefix userspace/node/links/,dialler.c registry.c) common/bundle.c
 build/fuzz/netlink: tests/fuzz/netlink.c common/bundle.c
 $(FUZZERS): tests/fuzz/fuzz.h $(filter %.h,$(COMMON))
 	@mkdir -p $(@D)

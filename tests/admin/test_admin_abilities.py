@@ -282,3 +282,10 @@ def test_a_backup_from_before_the_upgrade_takes_the_policy_that_was_in_force(ope
     operator.run("restore backup --log log --passphrase-file phrase --state new")
     assert "siphash-chacha20" in operator.run("apply p.yaml --state new").out
     assert json.loads(operator.run("status --state new --json").out)["waiting_for"] == []
+
+
+def test_apply_refuses_a_relay_for_an_end_that_cannot_dial(operator, nodes):
+    nodes.rounds(1)
+    relayed = OLD.replace("10.0.1.1}", "10.0.1.1}, dam: {address: 10.0.2.1}") + "relays: {hub: {address: 192.0.2.9}}\n"
+    error = refusal(operator, relayed + "links: {sluice: {relay: hub, ends: {core: {}, dam: {}}}}\n")
+    assert "core (release 0.2.0) cannot read 'relay'" in error

@@ -107,6 +107,7 @@ def _message():
 
 def _bundle():
     following = [*_bundles(), _sealed_bundle(), enrolment(), controlled(kept={EPOCH: True})]
+    following.append(encode(relay=bundle.Relay(packed(A4), 4789, bytes(32))))
     return [b"\0" + part(old) + new for old in (b"", _bundles()[1], _sealed_bundle()) for new in following]
 
 
@@ -207,6 +208,15 @@ def _application():
     return [b"\0" + Certified("CN=drive", factory).der + factory.der, b"\1" + bytes(80), b'\2CN=a\\, b, O = "c"']
 
 
+def _relay():
+    wait, race, move, replay, forge_dial, forge_answer, restart = (bytes([action]) for action in range(7))
+    return [
+        race * 40 + restart + race * 40,
+        move + b"\11" + b"".join(replay + bytes([number, 0]) for number in range(8)) + wait,
+        forge_dial + b"\0" + part(bytes(25) + b"\1") + forge_answer + part(bytes(50) + b"\3"),
+    ]
+
+
 def _files(*patterns):
     return lambda: [path.read_bytes() for pattern in patterns for path in Path(ROOT).glob(pattern)]
 
@@ -218,6 +228,7 @@ SEEDS = {
     "channel": _channel,
     "join": _join,
     "application": _application,
+    "relay": _relay,
     "netlink": _netlink,
     "capture": _capture,
     "report": _report,

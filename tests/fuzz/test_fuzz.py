@@ -21,7 +21,7 @@ from support import B_MAC, kernels
 SECONDS = int(os.environ.get("HOPPER_FUZZ_SECONDS", 0))
 BUILT = Path(ROOT, "build/fuzz")
 SHORT_RUNS = {"packet": 200_000, "bundle": 20_000, "channel": 3000, "report": 10_000, "capture": 300}
-SHORT_RUNS |= {"message": 30_000, "table": 200, "policy": 200, "join": 1500, "application": 500}
+SHORT_RUNS |= {"message": 30_000, "table": 200, "policy": 200, "relay": 1000, "join": 1500, "application": 500}
 PACKET_PARSER = [
     f"{ROOT}/common/{name}.h" for name in ("packet", "plain", "legacy", "routing", "control", "fields", "secret")
 ]

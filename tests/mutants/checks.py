@@ -401,6 +401,24 @@ JOIN_FRAMES = {
         ("joining reaches no device", "verdict == HOPPER_LEGACY && hopper_is_join(", "0 && hopper_is_join(")
     ],
 }
+RELAY = {
+    "bpf/relay.bpf.c": [
+        ("a frame comes from an end's place", "return !difference;", "return true;"),
+        ("only MACsec and key frames", "(type != ETH_P_MACSEC && type != RELAY_ETHERTYPE)", OFF),
+    ],
+    "userspace/node/links/registry.c": [
+        ("a dial's MAC", "relay_frame_is_authentic(frame, RELAY_DIAL, key)", ON),
+        ("a dial's cookie", "!crypto_verify_16(cookie, frame->cookie)", ON),
+        ("a cookie is for one place", "place, sizeof(*place));", "place, 0);"),
+        ("a cookie works once", "randombytes_buf(challenge, sizeof(*registry->challenges));", ""),
+        ("no earlier generation", "generation < floor", OFF),
+    ],
+    "userspace/node/links/dialler.c": [
+        ("an answer's MAC", "!relay_frame_is_authentic(answer, RELAY_ANSWER, dialler->key)", OFF),
+        ("an answer's nonce", "memcmp(answer->nonce, dial->nonce, sizeof(dial->nonce))", OFF),
+        ("a raced answer waits", "now < dialler->asked_at + HOLD", OFF),
+    ],
+}
 
 SUITES = {
     "joining": Suite(
@@ -409,6 +427,7 @@ SUITES = {
         JOINING,
     ),
     "frames of joining": Suite(_BPF, "tests/plant/joining/test_join_frames.py -m 'not guest'", JOIN_FRAMES),
+    "relay": Suite("node build/fuzz/relay", "tests/node/test_relay.py tests/fuzz/test_fuzz.py -k relay", RELAY),
     "common": Suite(
         "build/tests/core.so", "tests/protocol/test_core.py -k 'not every_length and not damaged_frames'", COMMON
     ),

@@ -105,7 +105,7 @@ class Joiner:
 
 
 class Link:
-    """`controller` takes the time and a message or None, and gives its messages. `meddle` gives the frames that arrive."""
+    """`controller` answers the time and a message or None with its messages. `meddle` gives the frames that arrive."""
 
     ROUND = 25
 

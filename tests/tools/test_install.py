@@ -54,7 +54,7 @@ def test_units_start_what_is_installed_and_do_not_name_the_stage(installed):
     assert f'"{PREFIX}/lib/hopper/python"' in (installed / "bin/hopper").read_text()
     assert "flows" in json.loads((installed / "share/hopper/policy.schema.json").read_text())["properties"]
     assert "alerts.yml" in files_in(installed / "share/hopper")
-    assert {"hopper.bpf.o", "endpoint.bpf.o", "leave"} <= files_in(installed / "lib/hopper")
+    assert {"hopper.bpf.o", "endpoint.bpf.o", "relay.bpf.o", "leave"} <= files_in(installed / "lib/hopper")
     assert files_in(installed / "lib/hopper/python/hopper") == files_in(PACKAGE) | {"libblake3.so"}
 
 

@@ -8,6 +8,7 @@ import yaml
 
 from hopper.policy import parse, values
 from lab import ROOT
+from support.joining import Certified
 
 EVERY_SECTION = """\
 version: 1
@@ -28,11 +29,14 @@ forwarders:
   far: {class: routers, interfaces: ["lan*"]}
 links:
   wan: {ends: {near: {address: 192.0.2.1, inner: 10.0.9.1/30}, far: {address: 192.0.2.2, inner: 10.0.9.2/30}}}
+relays: {hub: {address: 192.0.2.9}}
 multicast: {io: {address: 239.192.1.1, members: [plc], forgeable: true}}
 flows: [{from: "no", to: [plc, io], services: modbus, reply: false}]
 legacy: [arp, {kind: igmp, rate: unlimited}]
 tests: [{from: plc, to: "no", service: tcp/any, expect: deny}]
-"""
+greeters: {near: eth0}
+joining: {far: {ca: acme, subject: CN=far}}
+""" + Certified("CN=Root").as_authority()
 
 
 @pytest.fixture

@@ -49,6 +49,7 @@ static void mend(struct daemon *daemon)
 	struct guard *guard = &daemon->guard;
 
 	site_links_sync(&daemon->site_links);
+	relaying_sync(&daemon->relaying, daemon_settings(daemon));
 	/* A router that was unloaded stays closed. */
 	if (daemon->has_bundle)
 		attach_sync(&daemon->attachments, &daemon->wishes, &daemon->summary, daemon_settings(daemon));
@@ -95,8 +96,9 @@ static bool look(struct daemon *daemon, struct survey *survey)
 static const char *first_problem(const struct daemon *daemon, const char *failure, const struct survey *survey)
 {
 	const struct fault *fault = fault_gravest(&survey->faults);
-	const char *const all[] = { daemon->attachments.problem, failure, fault ? fault->text : "",
-				    daemon->site_links.problem, daemon->guard.neighbour_problem };
+	const char *const all[] = { daemon->attachments.problem, failure,
+				    fault ? fault->text : "",	 daemon->site_links.problem,
+				    daemon->relaying.problem,	 daemon->guard.neighbour_problem };
 
 	for (size_t i = 0; i < sizeof(all) / sizeof(*all); i++)
 		if (all[i][0])

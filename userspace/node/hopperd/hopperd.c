@@ -27,6 +27,7 @@ enum source {
 	STATE,
 	KEY_FRAMES,
 	JOIN_FRAMES,
+	DIALS,
 	HEALTH,
 	HTTP,
 	SOURCES = HTTP + HTTP_SOURCES
@@ -132,6 +133,7 @@ static int run(struct daemon *daemon, struct http *http)
 	for (;;) {
 		int patience = keep_time(daemon);
 
+		sources[DIALS] = (struct pollfd){ relaying_socket(&daemon->relaying), POLLIN, 0 };
 		http_prepare(http, sources + HTTP);
 		if (poll(sources, SOURCES, patience) <= 0)
 			continue;
@@ -147,6 +149,8 @@ static int run(struct daemon *daemon, struct http *http)
 			site_links_receive(&daemon->site_links);
 		if (sources[JOIN_FRAMES].revents)
 			joining_receive(daemon);
+		if (sources[DIALS].revents)
+			relaying_receive(&daemon->relaying);
 		for (int which = CONTROL_IPV4; which <= CONTROL_IPV6; which++)
 			if (sources[which].revents)
 				follow_receive(daemon, which);

@@ -106,6 +106,7 @@ void metrics_write(FILE *page, const void *subject)
 		write_one(page, "controller_contact_age_seconds", (boot_time() - daemon->last_contact) / 1000,
 			  "Since the controller last spoke, or else since hopperd began to call it.");
 	}
+	relaying_write_metrics(&daemon->relaying, page);
 	write_one(page, "passed_packets_total", counters[HOPPER_PASSED], "Tagged packets that passed every check.");
 	write_one(page, "sent_packets_total", counters[HOPPER_SENT], "Packets that this node tagged.");
 	write_one(page, "legacy_packets_total", counters[HOPPER_LEGACY], "Untagged packets that a legacy rule let in.");

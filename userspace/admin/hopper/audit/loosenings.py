@@ -81,7 +81,8 @@ def _untagged(plant: Plant) -> Iterator[Loosening]:
         text += " HOPPER does not authenticate it, so a forged packet can change routes." * (kind in ROUTING_KINDS)
         yield Loosening(LEGACY, list(dict.fromkeys(senders)), text, plant.policy.legacy_lines.get(kind))
     for link in settings.links:
-        text = f"Each end of a site link admits udp/{link.port} from the other, untagged and unlimited."
+        sender = f"the relay {link.relay}" if link.relay else "the other"
+        text = f"Each end of a site link admits udp/{link.port} from {sender}, untagged and unlimited."
         yield Loosening(LINK, [end.node for end in link.ends], text, None)
 
 

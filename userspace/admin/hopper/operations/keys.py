@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from hopper.bundle import encode
-from hopper.domain import LEARN, Domain, describe, transitions
+from hopper.domain import LEARN, Domain, describe, relays, transitions
 from hopper.domain.issuer import Issuer
 from hopper.state import State, grants
 from hopper.util import files
@@ -12,6 +12,9 @@ from hopper.util.errors import HopperError
 
 def write_bundle(node: str, state: State, output: Path) -> Domain:
     domain = state.read(node)
+    if node in domain.settings.relays:
+        files.write_secret(output, encode(relays.bundle(domain, node)))
+        return domain
     domain.require_issuable(node)
     issuer = Issuer(domain)
     files.write_secret(output, encode(issuer.with_expiries(issuer.bundle(node), state.policy_time(domain))))

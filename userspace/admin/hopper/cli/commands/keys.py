@@ -12,6 +12,9 @@ from hopper.state import State
 
 def bundle(node: str, state: State, output: Path) -> Result:
     domain = write_bundle(node, state, output)
+    if node in domain.settings.relays:
+        advice = "On the relay, run 'hopperctl load FILE' and start hopperd. Then delete every copy of the file."
+        return Result([f"Wrote {output}: relay {node}, which needs no other through rekeys and new links.", advice])
     epochs = " and ".join(str(epoch.number) for epoch in domain.epochs)
     result = Result([f"Wrote {output}: node {node}, serial {domain.serial}, epoch{'s' * bool(domain.step)} {epochs}."])
     if domain.settings.controller:
