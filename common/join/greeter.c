@@ -60,6 +60,16 @@ static struct hopper_greeter_session *session_of(struct hopper_greeter *greeter,
 	return NULL;
 }
 
+static struct hopper_greeter_session *idlest_session(struct hopper_greeter *greeter)
+{
+	struct hopper_greeter_session *found = greeter->sessions;
+
+	for (u32 i = 0; i < HOPPER_GREETER_SESSIONS; i++)
+		if (greeter->sessions[i].used < found->used)
+			found = &greeter->sessions[i];
+	return found;
+}
+
 static bool is_spent(const struct hopper_greeter *greeter, u64 rank)
 {
 	for (u32 i = 0; i < HOPPER_GREETER_SPENT; i++)
@@ -209,13 +219,13 @@ static void pass_on(struct hopper_greeter *greeter, struct hopper_greeter_reques
 	struct hopper_greeter_port *port = request->port;
 
 	if (!session) {
-		greeter->spent[greeter->knocks % HOPPER_GREETER_SPENT] = request->session.rank;
-		session = &greeter->sessions[greeter->knocks++ % HOPPER_GREETER_SESSIONS];
+		greeter->spent[greeter->knocks++ % HOPPER_GREETER_SPENT] = request->session.rank;
+		session = idlest_session(greeter);
 	}
 	if (session->id != request->session.id || session->step != request->session.step)
 		*session = request->session;
 	release(request);
-	port->served = now;
+	session->used = port->served = now;
 	if (port->waiting) {
 		port->bar = request->rank / 2;
 		port->bar_until = now + BAR_LIFE;

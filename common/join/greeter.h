@@ -45,6 +45,7 @@ struct hopper_greeter_port {
 struct hopper_greeter_session {
 	u64 id;
 	u64 rank;
+	u64 used;
 	struct hopper_join_place place;
 	u16 step; /* the last that was passed on */
 	bool is_answered;

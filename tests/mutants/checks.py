@@ -380,13 +380,14 @@ JOINING = {
     ],
     f"{_JOINING}/judge.py": [
         ("a key that is shut out", "joiners.is_shut_out(domain, key)", OFF),
+        ("one key has a node's place", "joiners.holder_of(domain, found.node) not in", "None not in"),
         ("a revoked node", "found.node in domain.revoked_nodes", OFF),
     ],
     f"{_JOINING}/reception.py": [
         ("only a greeter", " or greeter.node not in joining.greeters", ""),
         ("a restored state waits", "domain.recovery or domain.unverified", OFF),
         ("a trial waits", "if domain.trial:", "if 0:"),
-        ("a node that is heard stays", "self._clock.stamp() < peer.last_contact + silence", OFF),
+        ("a node that is heard stays", "replaces and self._is_heard(node, self._started)", OFF),
     ],
     "userspace/admin/hopper/state/recovery.py": [
         ("shut keys after a restore", " + note.shut_keys_in(known.endings)", "")

@@ -72,7 +72,7 @@ class Certified:
 class Works(Fleet):
     """Both routers enforce, and `edge` greets on `down`, where a plain switch is."""
 
-    def __init__(self, machine, folder, policy=POLICY):
+    def __init__(self, machine, folder, policy=POLICY, is_guest=False):
         nodes = {name: without_ipv6(machine.node(name)) for name in ("core", "edge", "scada")}
         admin, self.switch = machine.node("admin"), without_ipv6(machine.node("switch"))
         core, edge, scada = nodes.values()
@@ -91,9 +91,12 @@ class Works(Fleet):
             router.run("echo 1 >/proc/sys/net/ipv4/ip_forward")
         super().__init__(Domain(folder, policy), admin, nodes)
         self.machine, self.key = machine, self.domain.json("keys")["controller_key"]
+        enrolments = {name: self.domain.enrolment(name) for name in nodes}
+        if is_guest:
+            self.domain.move_to(admin)
         self.start(CONTROLLER)
-        for name in nodes:
-            self.enrol(name)
+        for name, enrolment in enrolments.items():
+            self.enrol(name, enrolment)
         assert wait_until(self.are_current)
 
     def plug(self, name, address=None, options=""):

@@ -13,7 +13,8 @@ from nacl.bindings import crypto_scalarmult_base
 
 from hopper.bundle import Enrolment, decode
 from hopper.control import server
-from hopper.state import state_at
+from hopper.control.joining.judge import REVOKED
+from hopper.state import state_at, updates
 from support import flipped
 from support.join_link import CLOSED_PORT, ENROLLED, NEEDLESS, PENDING, REFUSED, Joiner, Link
 from support.joining import ASK, OFFER, POLICY, REQUEST, Certified, join_frame
@@ -119,7 +120,6 @@ def test_a_wrong_expired_or_revoked_certificate_is_refused(operator, works):
         ([Certified(SUBJECT, other_device), other_device], {}, "is not valid"),
         ([Certified(SUBJECT, maker, days=(-2, -1))], {}, "has expired"),
         ([Certified(SUBJECT, ended), ended], {}, "has expired"),
-        ([Certified(SUBJECT, maker, days=(1, 2))], {}, "is not valid yet"),
         ([withdrawn], {}, "is revoked"),
         ([Certified(SUBJECT, closed), closed], {}, "is revoked"),
         ([good], {"signer": other_device}, "not that of the first certificate"),
@@ -129,6 +129,8 @@ def test_a_wrong_expired_or_revoked_certificate_is_refused(operator, works):
     ):
         outcome, problem = works.refusal_of(works.joiner(*chain, **options))
         assert outcome == REFUSED and cause in problem
+    early = works.refusal_of(works.joiner(Certified(SUBJECT, maker, days=(1, 2))))
+    assert early == (PENDING, "the certificate or its issuer's is not valid yet")
     for subject in ("CN=drive-7", f"{SUBJECT},OU=more", "CN=drive-7\\, O=Acme"):
         assert "does not name it" in works.refusal_of(works.joiner(Certified(subject, maker)))[1]
     assert not works.installations("drive") and works.outcome_of(works.joiner(good)) == ENROLLED
@@ -188,6 +190,9 @@ def test_only_a_node_that_needs_it_joins_again_and_never_too_often(works):
     works.controlling.hear("plc")
     assert "has reported as this node just now" in again(one.identifier, 0, 1, PLC)[1]
     works.server._fleet.regular("plc").last_contact -= 60
+    # A controller that has just started cannot tell yet.
+    assert "has reported as this node just now" in again(one.identifier, 0, 1, PLC)[1]
+    works.server._reception._started -= 60
     works.run(seconds=5)
     assert again(one.identifier, 0, 1, PLC)[0] == ENROLLED
     assert [one.number for one in works.installations("plc")] == [2]
@@ -200,11 +205,12 @@ def test_a_key_that_is_shut_out_stays_so_under_any_name_and_after_a_restore(oper
     operator.apply(policy)
     Path("word").write_text("a long passphrase")
     operator.json("backup -o backup --passphrase-file word")
-    assert works.outcome_of(first := works.joiner(device)) == ENROLLED
+    assert works.outcome_of(works.joiner(device)) == ENROLLED
     operator.json(f"{command} drive")
-    operator.json("replace drive")
+    if command == "revoke":
+        operator.json("replace drive")
     assert not Path("drive.enrolment").exists()
-    operator.apply(f"{policy}  plc: {first.fingerprint}")
+    operator.apply(policy.replace("  drive: {ca", "  plc: {ca"))
     for is_restored in (False, True):
         if is_restored:
             works._stack.close()
@@ -212,8 +218,7 @@ def test_a_key_that_is_shut_out_stays_so_under_any_name_and_after_a_restore(oper
             operator.json("restore backup --passphrase-file word --log lost/changes.log")
             operator.json("apply p.yaml")
             works.start()
-        for joiner in (lambda: works.joiner(device), lambda: works.joiner(secret=first.secret)):
-            assert works.refusal_of(joiner()) == (REFUSED, "its key was revoked or replaced, and can never join again")
+        assert works.refusal_of(works.joiner(device)) == (REFUSED, REVOKED)
     assert "has not caught up" in works.refusal_of(works.joiner(Certified(SUBJECT, maker)))[1]
 
 
@@ -223,11 +228,49 @@ def test_a_revoked_node_cannot_join_and_its_successor_can(operator, works):
     for node in ("plc", "drive"):
         operator.json(f"revoke {node}")
     assert works.refusal_of(works.joiner(Certified(SUBJECT, maker))) == (REFUSED, "its node is revoked")
-    operator.json("replace plc")
-    assert works.refusal_of(works.joiner(secret=stolen.secret))[0] == REFUSED
     successor = works.named()
     operator.json("replace plc")
     assert works.outcome_of(successor) == ENROLLED
+    assert works.refusal_of(works.joiner(secret=stolen.secret)) == (REFUSED, REVOKED)
+
+
+def test_a_second_certificate_waits_for_replace_which_shuts_out_only_the_first(operator, works):
+    maker = Certified("CN=Root")
+    old, new = Certified(SUBJECT, maker), Certified(SUBJECT, maker)
+    operator.apply(POLICY + maker.as_authority() + BY_CERTIFICATE)
+    assert "No certificate is known" in operator.run("replace drive --state state").out
+    assert works.outcome_of(works.joiner(old)) == ENROLLED
+    works.run(seconds=5)
+    assert "another key has joined" in works.refusal_of(works.joiner(new))[1]
+    assert "can never join again" in operator.run("replace drive --state state").out
+    assert [works.outcome_of(works.joiner(one)) for one in (old, new)] == [REFUSED, ENROLLED]
+
+
+@pytest.mark.parametrize("has_shown_its_key", [False, True])
+def test_a_machine_that_was_enrolled_by_a_file_is_shut_out_too(operator, works, has_shown_its_key):
+    old = works.named()
+    operator.json("enrol plc")
+    works.joiners.clear()
+    if has_shown_its_key:
+        (again := works.joiner(secret=old.secret)).has(works.installations("plc")[0].identifier, 0, 1, PLC)
+        assert works.outcome_of(again) == NEEDLESS and len(works.installations("plc")) == 1
+        successor = works.named()
+    assert old.fingerprint[:16] in operator.run("replace plc --state state").out
+    assert works.refusal_of(works.joiner(secret=old.secret)) == (REFUSED, REVOKED)
+    assert not has_shown_its_key or works.outcome_of(successor) == ENROLLED
+
+
+def test_a_long_enrolment_outlasts_a_flood_on_other_ports(works, monkeypatch):
+    install = updates.install
+    monkeypatch.setattr(updates, "install", lambda *given: (install(*given)[0] + bytes(80_000), 1))
+    assert works.refusal_of(works.joiner())[0] == PENDING
+    body, joiner = next(frame[23:] for frame in works.seen if frame[6] == REQUEST), works.named()
+
+    def flood():
+        works.up += [(port, bytes(6), join_frame(REQUEST, random.randbytes(8), body=body)) for port in range(2, 6)]
+        return joiner.outcome
+
+    assert works.run(flood) and len(joiner.enrolment) > 80_000 and works.installations("plc")[0].number == 1
 
 
 def test_nobody_joins_during_a_trial_or_by_a_node_or_port_that_does_not_greet(operator, works):

@@ -22,10 +22,9 @@ def join_with(works, node, certified, options="--for 60s"):
     )
 
 
-def admit(works, name, address):
+def admit(works, name, address, policy=POLICY):
     node = works.plug(name, address)
-    policy = POLICY + f"joining:\n  {name}: {node.run('hopperctl fingerprint')}"
-    works.domain.apply(policy, "--wait")
+    works.domain.apply(policy + f"joining:\n  {name}: {node.run('hopperctl fingerprint')}", "--wait")
     node.run(f"hopperctl join {works.key} --for 60s")
     works.start(name)
     assert works.reaches(address)
@@ -49,6 +48,7 @@ def test_hosts_join_by_fingerprint_and_by_certificate_and_a_revoked_one_cannot(n
     assert works.reaches("10.0.2.21") and works.reaches("10.0.2.22")
     assert wait_until(lambda: not works.knocking()) and "at edge down" in works.domain.run("log")
     assert "already joined" in drive.run("hopperctl join --for 60s")
+    assert "with another key" in drive.attempt(f"hopperctl join {works.key[::-1]}")[1] and not works.knocking()
     for node in (works.nodes["edge"], drive, plc):
         assert f"{JOIN_TYPE:#x}" not in node.run("hopperctl drops")
 
@@ -82,6 +82,7 @@ def test_wrong_certificates_and_a_false_controller_are_refused(native, tmp_path)
     works.key = true_key
     for key in (rsa.generate_private_key(65537, 2048), ed25519.Ed25519PrivateKey.generate()):
         assert "joined as" in join_with(works, drive, Certified(SUBJECT, maker, key))[1]
+        works.domain.run("replace", "drive")
         drive.run("hopperctl unload")
 
 
@@ -119,6 +120,27 @@ def test_a_router_joins_and_after_it_is_unloaded_joins_again(native, tmp_path):
         assert wait_until(lambda: works.are_current("outpost"))
         works.kill("outpost", signal.SIGTERM)
         outpost.run("hopperctl unload")
+
+
+@pytest.mark.long
+def test_a_router_greets_on_the_bridge_that_is_its_lan(native, tmp_path):
+    works = Works(native, tmp_path)
+    edge = works.nodes["edge"]
+    edge.ip("link add name lan up type bridge", "address flush dev down", "link set dev down master lan")
+    edge.ip("address add 10.0.2.1/24 dev lan")
+    admit(works, "plc", "10.0.2.21", POLICY.replace("{edge: down}", "{edge: lan}"))
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("guest", ["6.12"], indirect=True)
+def test_a_host_with_the_module_joins(guest, tmp_path):
+    maker = Certified("CN=Acme Root")
+    works = Works(guest, tmp_path, POLICY + maker.as_authority() + BY_CERTIFICATE, is_guest=True)
+    drive = works.plug("drive", "10.0.2.22", "address 02:00:00:00:02:22")
+    assert "joined as" in join_with(works, drive, Certified(SUBJECT, maker))[1]
+    works.start("drive")
+    assert works.reaches("10.0.2.22") and not works.status()["drive"]["bpf"]
+    assert "already joined" in drive.run("hopperctl join --for 60s")
 
 
 FLOOD = """

@@ -10,7 +10,7 @@
 #include "hopperctl/join.h"
 #include "joining/frames.h"
 
-static int take_controller(struct applicant *applicant, const char *text)
+static int take_controller(struct applicant *applicant, const char *text, bool may_change)
 {
 	u8 point[HOPPER_POINT_LEN], shared[HOPPER_POINT_LEN];
 	size_t len;
@@ -19,9 +19,12 @@ static int take_controller(struct applicant *applicant, const char *text)
 	    !hopper_x25519(applicant->is.pair.secret, point, shared))
 		return fail("\"%s\" is not a controller's public key; 'hopper keys' prints its 64 digits", text);
 	explicit_bzero(shared, sizeof(shared));
+	if (!memcmp(point, applicant->is.controller, sizeof(point)))
+		return 0;
+	if (applicant_has_controller(applicant) && !may_change)
+		return fail("this node has joined a controller with another key; check that, or add --force");
 	/* A certificate's signature names the controller. */
-	if (memcmp(point, applicant->is.controller, sizeof(point)))
-		applicant->is.signature_len = applicant->is.certificates_len = 0;
+	applicant->is.signature_len = applicant->is.certificates_len = 0;
 	memcpy(applicant->is.controller, point, sizeof(point));
 	return 0;
 }
@@ -48,7 +51,8 @@ static int prepare(const struct join_wish *wish, struct applicant *applicant, bo
 	store_open(&store, wish->state);
 	result = read_or_make(&store, applicant, wish->new_key);
 	if (!result && wish->controller)
-		result = take_controller(applicant, wish->controller);
+		result = take_controller(applicant, wish->controller,
+					 wish->force || faccessat(store.folder, LAST_BUNDLE, F_OK, 0));
 	if (!result && needs_controller && !applicant_has_controller(applicant))
 		result = fail("the first join needs the controller's public key, which 'hopper keys' prints");
 	if (!result && wish->certificate)

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 /* common/join on Linux: the greeter, and the joiner of a node that has lost the controller. */
-#include <stdio.h>
+#include <stdlib.h>
 
 #include "base/interfaces.h"
 #include "hopperd/daemon.h"
@@ -19,10 +19,24 @@ static bool greets(const struct daemon *daemon)
 	return may_join(daemon) && follow_is_answered(daemon);
 }
 
+/* A frame that BPF has admitted comes up at a bridge's port, though people think of the bridge. */
 static bool name_port(struct hopper_greeter *greeter, u32 port, char *name)
 {
-	memset(name, 0, IF_NAMESIZE);
-	return if_indextoname(port, name) && name_is_listed(name, daemon_settings(greeter->owner), HOPPER_RECORD_GREET);
+	struct hopper_records settings = daemon_settings(greeter->owner);
+	const struct link *link, *master;
+	struct links links;
+	bool is_open;
+
+	if (list_links(&links))
+		return false;
+	link = link_by_index(&links, port);
+	master = link ? link_by_index(&links, link->master) : NULL;
+	is_open = link && (link_is_named(link, settings, HOPPER_RECORD_GREET) ||
+			   (master && link_is_named(master, settings, HOPPER_RECORD_GREET)));
+	if (is_open)
+		memcpy(name, link->name, sizeof(link->name));
+	free(links.all);
+	return is_open;
 }
 
 static void send_as_greeter(struct hopper_greeter *greeter, const struct hopper_join_place *to, const u8 *frame,

@@ -30,19 +30,32 @@ def fingerprint(key: bytes) -> bytes:
 
 
 def is_shut_out(domain: Domain, key: bytes) -> bool:
-    return key[:_MARK_SIZE] in domain.shut_keys
+    return mark_of(key) in domain.shut_keys
 
 
-def with_joined(domain: Domain, node: str, keys: list[bytes]) -> Domain:
-    marks = sorted({*domain.joined.get(node, ()), *(key[:_MARK_SIZE] for key in keys)})
-    return domain.with_same_hosts(joined=domain.joined | {node: marks})
+def holder_of(domain: Domain, node: str) -> bytes | None:
+    """The mark of the one key that has the node's place. A restored state may name one that was shut out since."""
+    mark = domain.joined.get(node)
+    return None if mark in domain.shut_keys else mark
 
 
-def shut_out(domain: Domain, node: str, is_revoked: bool) -> Domain:
-    """Before a replacement, the policy may name the new machine's key already. So that one goes only if revoked."""
-    identity, marks = domain.settings.identity_of(node), domain.joined.get(node, [])
-    if not marks and is_revoked and identity and identity.key:
-        marks = [identity.key[:_MARK_SIZE]]
+def mark_of(key: bytes) -> bytes:
+    return key[:_MARK_SIZE]
+
+
+def with_joined(domain: Domain, node: str, key: bytes) -> Domain:
+    return domain.with_same_hosts(joined=domain.joined | {node: mark_of(key)})
+
+
+def keys_to_shut(domain: Domain, node: str, is_revoked: bool) -> list[bytes]:
+    """The policy's key is taken for the next machine's only if another has joined, or the node is revoked already."""
+    identity, holder = domain.settings.identity_of(node), holder_of(domain, node)
+    is_doubted = is_revoked or not (holder or node in domain.revoked_nodes)
+    marks = holder, mark_of(identity.key) if identity and is_doubted else None
+    return [mark for mark in dict.fromkeys(marks) if mark and mark not in domain.shut_keys]
+
+
+def shut_out(domain: Domain, node: str, marks: list[bytes]) -> Domain:
     if not marks:
         return domain
     others = {name: own for name, own in domain.joined.items() if name != node}

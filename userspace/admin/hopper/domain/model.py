@@ -158,7 +158,7 @@ class Domain:
     `timed` are the timed grants in force, which `next_expiry` does not count, and `ended` the latest that were.
     `policy_is_newer` if release 0.1.0 cannot read its text.
 
-    `joined` has the marks of the keys that have joined as each node, and `shut_keys` those that never may again.
+    `joined` has the mark of the key by which each node has joined, and `shut_keys` those that never may again.
     """
 
     name: str
@@ -194,7 +194,7 @@ class Domain:
     timed: list[TimedGrant] = field(default_factory=list)
     ended: list[TimedGrant] = field(default_factory=list)
     policy_is_newer: bool = False
-    joined: dict[str, list[bytes]] = field(default_factory=dict)
+    joined: dict[str, bytes] = field(default_factory=dict)
     shut_keys: list[bytes] = field(default_factory=list)
     judged_at: float = field(default=0, compare=False)
     readers: list[Reader] = field(default_factory=list, compare=False)

@@ -69,8 +69,7 @@ def _with_endings(domain: Domain, more: list[Ending]) -> Domain:
 
 
 def with_keys_shut(domain: Domain, marks: list[bytes]) -> Domain:
-    new = [mark for mark in marks if mark not in domain.shut_keys]
-    return _with_endings(replace(domain, shut_keys=domain.shut_keys + new), [Ending(_KEY, mark) for mark in new])
+    return _with_endings(replace(domain, shut_keys=domain.shut_keys + marks), [Ending(_KEY, mark) for mark in marks])
 
 
 def shut_keys_in(endings: list[Ending]) -> list[bytes]:

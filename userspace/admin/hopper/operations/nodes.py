@@ -23,13 +23,17 @@ class Enrolled(NamedTuple):
 
 
 class Distrusted(NamedTuple):
-    """`known` is None if it was revoked already. `stranded` nodes would miss the new control keys."""
+    """`known` is None if it was revoked already. `stranded` nodes would miss the new control keys.
+
+    `shut_keys` are the marks of the keys that can no longer join.
+    """
 
     domain: Domain
     known: Exposure | None
     undid_trial: bool
     stranded: list[str]
     files: dict[str, Path]
+    shut_keys: list[bytes]
 
 
 def enrol_nodes(nodes: list[str], state: State, output: Path | None, everyone: bool, again: bool) -> Enrolled:
@@ -83,7 +87,7 @@ def revoke_node(node: str, state: State, dry_run: bool) -> Distrusted:
         old = opened.with_flows(old) if old.trial else old
         old.require_node(node)
         if node in old.revoked_nodes:
-            return Distrusted(old, None, False, [], {})
+            return Distrusted(old, None, False, [], {}, [])
         if old.settings.controller and old.settings.controller.host == node:
             raise HopperError(f"{node!r} runs the controller and so has known every key; create a new domain instead")
         old.require_caught_up()
@@ -91,7 +95,7 @@ def revoke_node(node: str, state: State, dry_run: bool) -> Distrusted:
         new = old if dry_run else _distrust(opened, old, node, note.REVOKED, state.now())
     # A device never knew the control keys, so they stay and nobody can miss them.
     stranded = _unreached(state, old, node) if node in old.nodes else []
-    return Distrusted(new, known, bool(old.trial) and not dry_run, stranded, {})
+    return Distrusted(new, known, bool(old.trial) and not dry_run, stranded, {}, new.shut_keys[len(old.shut_keys) :])
 
 
 def _unreached(state: State, domain: Domain, but_for: str) -> list[str]:
@@ -117,7 +121,7 @@ def replace_node(node: str, state: State, output: Path | None) -> Distrusted:
             opened.save(new, new, "enrol", [_issue(opened, Issuer(new), node, written[node], state.policy_time(new))])
         elif output:
             raise HopperError("with no controller there is no enrolment; leave out -o, and then run 'hopper bundle'")
-    return Distrusted(new, known, bool(old.trial), [], written)
+    return Distrusted(new, known, bool(old.trial), [], written, new.shut_keys[len(old.shut_keys) :])
 
 
 def _distrust(opened: Store, old: Domain, node: str, kind: int, now: float) -> Domain:
@@ -128,7 +132,8 @@ def _distrust(opened: Store, old: Domain, node: str, kind: int, now: float) -> D
             old.require_node(node)
     revoking = kind == note.REVOKED
     new = transitions.distrust(old, node, f"{node} was {'revoked' if revoking else 'replaced'}", for_good=revoking)
-    new = updates.end_installations(opened, joiners.shut_out(new, node, revoking), node, kind)
+    new = joiners.shut_out(new, node, joiners.keys_to_shut(old, node, revoking))
+    new = updates.end_installations(opened, new, node, kind)
     return opened.save(old, new, "revoke" if revoking else "replace", [node, describe.epochs(new)])
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from hopper.cli.commands import Result, summary
 from hopper.cli.commands.delivery import delivery
-from hopper.domain import describe, exposure
+from hopper.domain import Domain, describe, exposure
 from hopper.operations.nodes import enrol_nodes, issue_spare, replace_node, revoke_node
 from hopper.state import State
 from hopper.util.prose import names
@@ -48,8 +48,16 @@ def spare(node: str, state: State, output: Path | None) -> Result:
     return result
 
 
+def _shut_out(domain: Domain, node: str, marks: list[bytes]) -> list[str]:
+    identity = domain.settings.identity_of(node)
+    if identity and identity.subject and not marks:
+        cause = f"No certificate is known to have joined as {node}, so any for its subject could once it is replaced"
+        return [f"{cause}. If the old machine has one, name a key under 'joining', or add the maker's 'crl'."]
+    return [f"The key whose fingerprint starts with {mark.hex()} can never join again." for mark in marks]
+
+
 def revoke(node: str, state: State, dry_run: bool, wait: float | None) -> Result:
-    domain, found, undid_trial, stranded, _ = revoke_node(node, state, dry_run)
+    domain, found, undid_trial, stranded, _, shut_keys = revoke_node(node, state, dry_run)
     if not found:
         result = Result([f"{node} is revoked already."], summary(domain))
         return delivery(result, state, domain, wait) if wait and not dry_run else result
@@ -62,22 +70,22 @@ def revoke(node: str, state: State, dry_run: bool, wait: float | None) -> Result
     result.lines += exposure.limits(node, found)
     if dry_run:
         return Result([*result.lines, "Nothing was written."], result.data)
-    result.lines += [f"Revoked {node}, at serial {domain.serial}.", *describe.rekey_status(domain)]
+    result.lines += [f"Revoked {node}, at serial {domain.serial}.", *_shut_out(domain, node, shut_keys)]
+    result.lines += describe.rekey_status(domain)
     if domain.settings.controller and found.kind == exposure.NODE:
         result.lines.append("The control keys change too. Issue spares again, and take a new backup.")
     return delivery(result, state, domain, wait)
 
 
 def replace(node: str, state: State, output: Path | None, wait: float | None) -> Result:
-    domain, found, undid_trial, _, written = replace_node(node, state, output)
+    domain, found, undid_trial, _, written, shut_keys = replace_node(node, state, output)
     lines = [_REPLACED.get(exposure.kind_of(domain, node), _MACHINE_REPLACED).format(node=node, serial=domain.serial)]
     if found and found.partners:
         shared = "addresses" if found.floating else "devices"
         lines.append(f"For the {shared} that {names(found.partners)} also serves, only the rekey shuts it out.")
     if written:
         lines += [f"Wrote {written[node]} for the new one.", _ADVICE]
-    if domain.settings.identity_of(node):
-        lines.append("Its key can never join again. Name the new machine's under 'joining', unless the entry fits it.")
+    lines += _shut_out(domain, node, shut_keys) if found else []
     lines += describe.rekey_status(domain)
     settings, control = domain.settings, domain.control
     if settings.controller and settings.links_of(node) and (control.rotating or control.due):

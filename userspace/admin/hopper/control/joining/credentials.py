@@ -26,6 +26,10 @@ _OF_OTHER_ISSUERS = {2, 7, 18, 19, 20, 21}
 class CredentialError(Exception):
     """Its text is a whole clause, in ASCII, and has nothing that the joiner wrote."""
 
+    def __init__(self, text: str, may_pass: bool = False) -> None:
+        super().__init__(text)
+        self.may_pass = may_pass
+
 
 class Credential:
     """It exists only if the first certificate's key has signed `vouched`."""
@@ -57,10 +61,8 @@ class Credential:
             number, _, text = error.errors
             if number in _OF_OTHER_ISSUERS:
                 return False
-            known = {_EXPIRED: "has expired", _NOT_YET_VALID: "is not valid yet"}
-            raise CredentialError(
-                f"the certificate or its issuer's {known.get(number, f'is not valid: {text}')}"
-            ) from None
+            fault = {_EXPIRED: "has expired", _NOT_YET_VALID: "is not valid yet"}.get(number, f"is not valid: {text}")
+            raise CredentialError(f"the certificate or its issuer's {fault}", number == _NOT_YET_VALID) from None
         except (*FAULTS, crypto.Error):
             raise CredentialError("a certificate of the chain cannot be read") from None
         return True

@@ -14,7 +14,10 @@ REVOKED = "its key was revoked or replaced, and can never join again"
 
 @dataclass
 class Finding:
-    """It has a `node`, or else a `reason`. `keys` are the fingerprints of its own key, and of its certificate's."""
+    """It has a `node`, or else a `reason`. `keys` are the fingerprints of its own key, and of its certificate's.
+
+    The last of them is the one that admits it.
+    """
 
     keys: list[bytes]
     node: str = ""
@@ -44,14 +47,18 @@ class Judge:
                 self._certified(found, application, now)
         except CredentialError as error:
             found.entry = ""
-            return found.refused(str(error), FOR_GOOD)
+            return found.refused(str(error), FOR_NOW if error.may_pass else FOR_GOOD)
         if any(joiners.is_shut_out(domain, key) for key in found.keys):
             found.entry = ""
             return found.refused(REVOKED, FOR_GOOD)
         if not found.node:
             return found.refused(UNKNOWN)
         found.entry = ""
-        return found.refused("its node is revoked", FOR_GOOD) if found.node in domain.revoked_nodes else found
+        if found.node in domain.revoked_nodes:
+            return found.refused("its node is revoked", FOR_GOOD)
+        if joiners.holder_of(domain, found.node) not in (None, *map(joiners.mark_of, found.keys)):
+            return found.refused("another key has joined as this node; 'hopper replace' shuts that one out")
+        return found
 
     def _certified(self, found: Finding, application: Application, now: float) -> None:
         vouched = PROLOGUE + self._controller_key + application.key
@@ -63,7 +70,8 @@ class Judge:
         for name in sorted(named, key=lambda name: not named[name]):
             if credential.is_from(self.joining.authorities[name], now):
                 ca, subject = (json.dumps(text, ensure_ascii=False) for text in (name, found.subject))
-                found.node, found.entry = named[name], f"{{ca: {ca}, subject: {subject}}}"
+                found.node = named[name]
+                found.entry = f"{{ca: {ca}, subject: {subject}}}" if found.subject else found.entry
                 return
         if any(named.values()):
             raise CredentialError("its certificate is not from the authority that the policy names for that subject")

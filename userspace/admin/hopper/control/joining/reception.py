@@ -36,6 +36,8 @@ _BATCH_SECONDS = 0.5
 _LATE_SECONDS = 10
 # Each join is a change to the state, so a node that keeps joining waits twice as long each time.
 _FIRST_PAUSE, _LONGEST_PAUSE = 5, 3600
+_LONGEST_NAME = 200
+_STILL_GOOD = "its enrolment is still good; if it is silent, check its route to the controller"
 
 
 @dataclass(slots=True)
@@ -55,11 +57,12 @@ class Reception:
         self._channel, self._fleet, self._alarms, self._clock, self._say = channel, fleet, alarms, clock, say
         self._keys = joiners.secret_key(fleet.domain), joiners.public_key(fleet.domain)
         self._judge: Judge | None = None
-        self._visits: dict[str, dict[bytes, _Visit]] = defaultdict(dict)  # by greeter, oldest first
+        self._visits: dict[str, dict[bytes, _Visit]] = defaultdict(dict)  # by greeter, the longest idle first
         self._admitted: dict[str, _Visit] = {}  # by node
         self._issued: list[tuple[_Visit, Finding, bytes]] = []
         self._pauses: dict[str, tuple[float, float]] = {}  # until when, and how long that is
         self._next_batch = self._next_sweep = 0.0
+        self._started = clock.stamp()
 
     def hear(self, greeter: Peer, message: bytes, now: float) -> None:
         """What is not authentic gets an empty answer, by which the greeter knows that we are there."""
@@ -82,7 +85,7 @@ class Reception:
                     self._admitted[found.node] = visit
         except CryptoError:
             return self._channel.send(greeter.line, _ANSWER.pack(PASSED_BACK, session, step))
-        visit.expires = now + _VISIT_SECONDS
+        visit.expires, visits[session] = now + _VISIT_SECONDS, visits.pop(session)
         self._answer(visit)
 
     def is_due(self, now: float) -> bool:
@@ -101,46 +104,55 @@ class Reception:
         old = new = issuer.domain
         waiting, self._admitted, self._next_batch, details = self._admitted, {}, now + _BATCH_SECONDS, []
         for visit in waiting.values():
-            if found := self._decide(visit, now):
+            if not (found := self._decide(visit, now)):
+                self._answer(visit)
+                continue
+            new, enrolment, what = joiners.with_joined(new, found.node, found.keys[-1]), b"", "still enrolled"
+            if found.kind != NEEDLESS:
                 if any(not one.spare for one in store.installations(found.node)):
                     new = updates.supersede(store, new, found.node)
                 enrolment, number = updates.install(store, issuer, found.node, max(self._clock.now(), old.judged_at))
-                new = joiners.with_joined(new, found.node, found.keys)
-                details.append(f"{found.node}, installation {number}, {_describe(visit, found)}")
-                self._issued.append((visit, found, enrolment))
-            else:
-                self._answer(visit)
+                what = f"installation {number}"
+            details.append(f"{found.node}, {what}, {_describe(visit, found)}")
+            self._issued.append((visit, found, enrolment))
         return store.save(old, new, "join", details) if details else old
 
     def deliver(self, now: float) -> None:
         """Once that transaction is on the disk."""
         for visit, found, enrolment in self._issued:
-            until, pause = self._pauses.get(found.node, (0, 0))
-            pause = min(2 * pause, _LONGEST_PAUSE) if pause and now < until + _LONGEST_PAUSE else _FIRST_PAUSE
-            self._pauses[found.node] = now + pause, pause
             self._alarms.forget_knock(found.keys[0].hex())
-            self._say(f"{found.node} has joined, {_describe(visit, found)}")
-            visit.exchange.grant(enrolment)
+            if enrolment:
+                until, pause = self._pauses.get(found.node, (0, 0))
+                pause = min(2 * pause, _LONGEST_PAUSE) if pause and now < until + _LONGEST_PAUSE else _FIRST_PAUSE
+                self._pauses[found.node] = now + pause, pause
+                self._say(f"{found.node} has joined, {_describe(visit, found)}")
+                visit.exchange.grant(enrolment)
+            else:
+                visit.exchange.refuse(NEEDLESS, _STILL_GOOD)
             self._answer(visit)
         self._issued.clear()
 
     def _decide(self, visit: _Visit, now: float) -> "Finding | None":
-        """None if it is refused, which it has then been told."""
+        """None if the state need not change, and the joiner has its answer."""
         domain, application = self._fleet.domain, visit.exchange.application
         if not (application and domain.settings.joining):
             return None
         found = self._judge_of(domain.settings.joining).find(domain, application, self._clock.now())
-        if found.node and self._still_works(found.node, application):
-            found.refused("its enrolment is still good; if it is silent, check its route to the controller", NEEDLESS)
-        elif found.node and (obstacle := self._obstacle(found.node, now)):
+        node = found.node
+        if node and self._still_works(node, application):
+            found.kind = NEEDLESS
+            # One that was enrolled by a file shows its key only now, and a revocation must know that.
+            if joiners.holder_of(domain, node) == joiners.mark_of(found.keys[-1]):
+                found.refused(_STILL_GOOD, NEEDLESS)
+        if found.node and (obstacle := self._obstacle(node, now, replaces=found.kind != NEEDLESS)):
             found.refused(obstacle)
         if found.node:
             return found
         visit.exchange.refuse(found.kind, found.reason)
-        place = visit.greeter.node, visit.interface, visit.mac
-        self._alarms.add_knock(
-            Knock(found.keys[0].hex(), found.subject, found.issuer, *place, found.reason, found.entry)
-        )
+        if found.kind != NEEDLESS or not self._is_heard(node, 0):
+            names = found.subject[:_LONGEST_NAME], found.issuer[:_LONGEST_NAME]
+            place = visit.greeter.node, visit.interface, visit.mac
+            self._alarms.add_knock(Knock(found.keys[0].hex(), *names, *place, found.reason, found.entry))
         return None
 
     def _judge_of(self, joining: Joining) -> "Judge":
@@ -163,17 +175,22 @@ class Reception:
             and has.source == pack_address(line.source)
         )
 
-    def _obstacle(self, node: str, now: float) -> str | None:
-        domain, peer = self._fleet.domain, self._fleet.regular(node)
+    def _obstacle(self, node: str, now: float, replaces: bool) -> str | None:
+        domain = self._fleet.domain
         if domain.recovery or domain.unverified:
             return "the controller was restored, and has not caught up yet"
         if domain.trial:
             return "a policy is on trial, and joining waits for its end"
-        if peer and peer.fresh and peer.report and peer.last_contact:
-            silence = self._fleet.poller.report_seconds(peer.report) + _LATE_SECONDS
-            if self._clock.stamp() < peer.last_contact + silence:
-                return "a machine has reported as this node just now; if that is another one, run 'hopper replace'"
-        return "it has only just joined" if now < self._pauses.get(node, (0, 0))[0] else None
+        if replaces and self._is_heard(node, self._started):
+            return "a machine has reported as this node just now; if that is another one, run 'hopper replace'"
+        return "it has only just joined" if replaces and now < self._pauses.get(node, (0, 0))[0] else None
+
+    def _is_heard(self, node: str, since: float) -> bool:
+        """Whether its next report is not overdue, counting from `since` at the earliest."""
+        if not ((peer := self._fleet.regular(node)) and peer.report and peer.last_contact):
+            return False
+        silence = self._fleet.poller.report_seconds(peer.report) + _LATE_SECONDS
+        return self._clock.stamp() < max(peer.last_contact, since) + silence
 
     def _answer(self, visit: _Visit) -> None:
         if answer := visit.exchange.answer:

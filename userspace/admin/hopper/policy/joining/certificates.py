@@ -33,10 +33,18 @@ _NAMES = {
     "2.5.4.11": "OU",
     "2.5.4.12": "title",
     "2.5.4.13": "description",
+    "2.5.4.15": "businessCategory",
+    "2.5.4.17": "postalCode",
+    "2.5.4.41": "name",
     "2.5.4.42": "GN",
+    "2.5.4.43": "initials",
+    "2.5.4.46": "dnQualifier",
+    "2.5.4.65": "pseudonym",
+    "2.5.4.97": "organizationIdentifier",
     "0.9.2342.19200300.100.1.1": "UID",
     "0.9.2342.19200300.100.1.25": "DC",
     "1.2.840.113549.1.9.1": "emailAddress",
+    "1.2.840.113549.1.9.2": "unstructuredName",
 }
 # Windows has the last two.
 _TYPES = {name.lower(): name for name in _NAMES.values()} | _NAMES | {"s": "ST", "e": "emailAddress"}
