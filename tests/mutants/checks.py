@@ -380,13 +380,14 @@ JOINING = {
     ],
     f"{_JOINING}/judge.py": [
         ("a key that is shut out", "joiners.is_shut_out(domain, key)", OFF),
+        ("one key has a node's place", "joiners.holder_of(domain, found.node) not in", "None not in"),
         ("a revoked node", "found.node in domain.revoked_nodes", OFF),
     ],
     f"{_JOINING}/reception.py": [
         ("only a greeter", " or greeter.node not in joining.greeters", ""),
         ("a restored state waits", "domain.recovery or domain.unverified", OFF),
         ("a trial waits", "if domain.trial:", "if 0:"),
-        ("a node that is heard stays", "self._clock.stamp() < peer.last_contact + silence", OFF),
+        ("a node that is heard stays", "replaces and self._is_heard(node, self._started)", OFF),
     ],
     "userspace/admin/hopper/state/recovery.py": [
         ("shut keys after a restore", " + note.shut_keys_in(known.endings)", "")
@@ -401,6 +402,24 @@ JOIN_FRAMES = {
         ("joining reaches no device", "verdict == HOPPER_LEGACY && hopper_is_join(", "0 && hopper_is_join(")
     ],
 }
+RELAY = {
+    "bpf/relay.bpf.c": [
+        ("a frame comes from an end's place", "return !difference;", "return true;"),
+        ("only MACsec and key frames", "(type != ETH_P_MACSEC && type != RELAY_ETHERTYPE)", OFF),
+    ],
+    "userspace/node/links/registry.c": [
+        ("a dial's MAC", "relay_frame_is_authentic(frame, RELAY_DIAL, key)", ON),
+        ("a dial's cookie", "!crypto_verify_16(cookie, frame->cookie)", ON),
+        ("a cookie is for one place", "place, sizeof(*place));", "place, 0);"),
+        ("a cookie works once", "randombytes_buf(challenge, sizeof(*registry->challenges));", ""),
+        ("no earlier generation", "generation < floor", OFF),
+    ],
+    "userspace/node/links/dialler.c": [
+        ("an answer's MAC", "!relay_frame_is_authentic(answer, RELAY_ANSWER, dialler->key)", OFF),
+        ("an answer's nonce", "memcmp(answer->nonce, dial->nonce, sizeof(dial->nonce))", OFF),
+        ("a raced answer waits", "now < dialler->asked_at + HOLD", OFF),
+    ],
+}
 
 SUITES = {
     "joining": Suite(
@@ -409,6 +428,7 @@ SUITES = {
         JOINING,
     ),
     "frames of joining": Suite(_BPF, "tests/plant/joining/test_join_frames.py -m 'not guest'", JOIN_FRAMES),
+    "relay": Suite("node build/fuzz/relay", "tests/node/test_relay.py tests/fuzz/test_fuzz.py -k relay", RELAY),
     "common": Suite(
         "build/tests/core.so", "tests/protocol/test_core.py -k 'not every_length and not damaged_frames'", COMMON
     ),

@@ -12,6 +12,7 @@
 #include "hopperd/alarms.h"
 #include "hopperd/countdown.h"
 #include "hopperd/readings.h"
+#include "hopperd/relaying.h"
 #include "hopperd/transport.h"
 #include "join/greeter.h"
 #include "joining/applicant.h"
@@ -62,6 +63,7 @@ struct daemon {
 	u64 files; /* a sum over the watched files, where there is no inotify */
 	struct attachments attachments;
 	struct site_links site_links;
+	struct relaying relaying;
 	struct alarms alarms;
 	struct readings readings;
 	char object_problem[FAILURE_SIZE];

@@ -158,7 +158,7 @@ class Domain:
     `timed` are the timed grants in force, which `next_expiry` does not count, and `ended` the latest that were.
     `policy_is_newer` if release 0.1.0 cannot read its text.
 
-    `joined` has the marks of the keys that have joined as each node, and `shut_keys` those that never may again.
+    `joined` has the mark of the key by which each node has joined, and `shut_keys` those that never may again.
     """
 
     name: str
@@ -194,7 +194,7 @@ class Domain:
     timed: list[TimedGrant] = field(default_factory=list)
     ended: list[TimedGrant] = field(default_factory=list)
     policy_is_newer: bool = False
-    joined: dict[str, list[bytes]] = field(default_factory=dict)
+    joined: dict[str, bytes] = field(default_factory=dict)
     shut_keys: list[bytes] = field(default_factory=list)
     judged_at: float = field(default=0, compare=False)
     readers: list[Reader] = field(default_factory=list, compare=False)
@@ -335,7 +335,13 @@ class Domain:
             needed.add(Type.ROUTING)
         if (joining := self.settings.joining) and joining.concerns(node):
             needed |= {Type.JOIN, Type.GREET} if node in joining.greeters else {Type.JOIN}
+        if node in self._dialling:
+            needed.add(Type.RELAY_KEY)
         return needed
+
+    @cached_property
+    def _dialling(self) -> set[str]:
+        return {end.node for link in self.settings.links if link.relay for end in link.ends}
 
     @cached_property
     def _routes(self) -> bool:
@@ -459,6 +465,11 @@ class Domain:
         return [reason for reason, holds in reasons.items() if holds]
 
     def require_node(self, node: str) -> None:
+        if node in self.settings.relays:
+            raise HopperError(
+                f"{node!r} is a relay, which follows no controller; 'hopper bundle' writes its file, "
+                "and another name in the policy shuts out whoever has that"
+            )
         if node not in self.profiles:
             advice = suggest(node, self.profiles, "add it to the policy and apply that")
             raise HopperError(f"domain {self.name!r} has no host, forwarder or delegate {node!r}; {advice}")
