@@ -74,6 +74,24 @@ HOPPER_ALWAYS_INLINE u64 hopper_siphash_squeeze(struct hopper_siphash *s)
 	return s->v0 ^ s->v1 ^ s->v2 ^ s->v3;
 }
 
+/* The same with one copy of the round, for what firmware does seldom, and for all that lean firmware does. */
+#ifdef __OPTIMIZE_SIZE__
+static __attribute__((noinline, unused)) u64 hopper_siphash_step(struct hopper_siphash *s, u64 word, int rounds)
+{
+	s->v3 ^= word;
+	while (rounds--)
+		hopper_siphash_round(s);
+	s->v0 ^= word;
+	return s->v0 ^ s->v1 ^ s->v2 ^ s->v3;
+}
+
+#define hopper_siphash_take(s, word) hopper_siphash_step(s, word, 2)
+#define hopper_siphash_give(s) hopper_siphash_step(s, 0, 4)
+#else
+#define hopper_siphash_take hopper_siphash_absorb
+#define hopper_siphash_give hopper_siphash_squeeze
+#endif
+
 #ifdef __OPTIMIZE_SIZE__
 #define HOPPER_UNROLLED_WORDS 0
 #else
@@ -91,30 +109,17 @@ static inline void hopper_siphash_macs(const u8 *keys, u32 count, const struct h
 		HOPPER_UNROLL
 		for (; word != HOPPER_UNROLLED_WORDS; word++)
 			hopper_siphash_absorb(&state, hopper_get_le(64, input->bytes + 8 * word));
-		for (; word < input->count; word++)
-			hopper_siphash_absorb(&state, hopper_get_le(64, input->bytes + 8 * word));
+		for (; word < input->count; word++) {
+			if (HOPPER_HAS(LEAN))
+				hopper_siphash_take(&state, hopper_get_le(64, input->bytes + 8 * word));
+			else
+				hopper_siphash_absorb(&state, hopper_get_le(64, input->bytes + 8 * word));
+		}
 		state.v2 ^= 0xff;
-		hopper_put_le(64, macs + i * HOPPER_KEY_LEN, hopper_siphash_squeeze(&state));
+		hopper_put_le(64, macs + i * HOPPER_KEY_LEN,
+			      HOPPER_HAS(LEAN) ? hopper_siphash_give(&state) : hopper_siphash_squeeze(&state));
 	}
 }
-
-/* Firmware derives keys seldom, so there the rounds stand once. */
-#ifdef __OPTIMIZE_SIZE__
-static __attribute__((noinline, unused)) u64 hopper_siphash_step(struct hopper_siphash *s, u64 word, int rounds)
-{
-	s->v3 ^= word;
-	while (rounds--)
-		hopper_siphash_round(s);
-	s->v0 ^= word;
-	return s->v0 ^ s->v1 ^ s->v2 ^ s->v3;
-}
-
-#define hopper_siphash_take(s, word) hopper_siphash_step(s, word, 2)
-#define hopper_siphash_give(s) hopper_siphash_step(s, 0, 4)
-#else
-#define hopper_siphash_take hopper_siphash_absorb
-#define hopper_siphash_give hopper_siphash_squeeze
-#endif
 
 /* hopper_prf() for SipHash. Every input has 8 to 23 bytes. */
 static inline void hopper_siphash_keys(const u8 *keys, u32 count, const struct hopper_input *input, u8 *out)

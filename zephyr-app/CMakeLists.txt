@@ -40,9 +40,10 @@ if(CONFIG_HOPPER_SOCKET_ERRORS)
   zephyr_link_libraries_ifdef(CONFIG_NET_SOCKETS_PACKET -Wl,--wrap=net_context_sendto)
 endif()
 
-# Optimised as one, the core has one copy of each inline function of common/.
+# Optimised as one, the module is smaller.
 if(CONFIG_HOPPER_LEAN AND CMAKE_C_COMPILER_ID STREQUAL GNU AND NOT CONFIG_ARCH_POSIX)
-  set_source_files_properties(${CORE} PROPERTIES COMPILE_OPTIONS "-flto;-ffat-lto-objects")
+  zephyr_library_compile_options(-flto -ffat-lto-objects)
+  set_source_files_properties(lib/sockets.c PROPERTIES COMPILE_OPTIONS -fno-lto)
 endif()
 
 # Only the linked image tells which interfaces the drivers have made.

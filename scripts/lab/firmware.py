@@ -1,6 +1,7 @@
 """A finished firmware image, running on a node's TAP devices: native_sim's zephyr.exe, or mps2/an385's zephyr.elf."""
 
 import base64
+import contextlib
 import os
 import re
 import select
@@ -15,6 +16,8 @@ NATIVE, QEMU = "native_sim", "mps2/an385"
 PROMPT = "uart:~$ "
 
 _ARM = 40
+# The shell breaks a longer line as it echoes it.
+_ECHOED_WHOLE = 60
 # The sensor's board overlays put the settings and the flashed file here on both boards.
 _STORAGE, _FLASHED, _FLASH_END = 0x100000, 0x110000, 0x114000
 _ESCAPES = re.compile(r"\x1b\[[0-9;]*[A-Za-z]|\r")
@@ -29,16 +32,28 @@ def board_of(image: Path) -> str:
 
 
 class Firmware:
-    """Its ports are the node's zeth0 and, on native_sim, zeth1. Its flash is a file that outlives it."""
+    """Its ports are the node's zeth0 and, on native_sim, zeth1. Its flash is a file that outlives it.
 
-    def __init__(self, image: Path, node: Node, folder: Path, qemu: Sequence[str] = ()) -> None:
-        self.board, self.log = board_of(image), ""
+    `ready` is what the application says once it runs. None stands for one of Zephyr's samples, which only has a shell.
+    """
+
+    def __init__(
+        self,
+        image: Path,
+        node: Node,
+        folder: Path,
+        qemu: Sequence[str] = (),
+        ready: str | None = "The sensor is running",
+    ) -> None:
+        self.board, self.log, self._ready = board_of(image), "", ready or PROMPT
+        self._listens = False
         self._flash = folder / "flash"
         self._flash.write_bytes(b"\xff" * (2 << 20 if self.board == NATIVE else 16 << 20))
         self._process: subprocess.Popen[bytes] | None = None
         self._command = ["nsenter", f"--net={node.namespace}"]
         if self.board == NATIVE:
             self._command += [str(image), f"--flash={self._flash}"]
+            self._command += [] if ready else ["--rt", "--uart_stdinout", "--eth-if=zeth0"]
         else:
             self._command += ["qemu-system-arm", "-nodefaults", "-display", "none", "-serial", "stdio"]
             self._command += ["-machine", "mps2-an385,memory-backend=psram", "-kernel", str(image), *qemu]
@@ -49,7 +64,8 @@ class Firmware:
     def power_on(self) -> None:
         pipe = subprocess.PIPE
         self._process = subprocess.Popen(self._command, stdin=pipe, stdout=pipe, stderr=subprocess.STDOUT, bufsize=0)
-        self._read_until("The sensor is running")
+        self._listens = False
+        self._read_until(self._ready)
 
     def cut_power(self) -> None:
         if self._process:
@@ -67,12 +83,17 @@ class Firmware:
             flash.seek(_FLASHED)
             flash.write(file.ljust(_FLASH_END - _FLASHED, b"\xff"))
 
+    def damage(self, stored: bytes, at: int) -> None:
+        """With the power off, flips a bit in every copy of these bytes in the flash."""
+        damaged = stored[:at] + bytes([stored[at] ^ 1]) + stored[at + 1 :]
+        self._flash.write_bytes(self._flash.read_bytes().replace(stored, damaged))
+
     def flash_contents(self) -> bytes:
         return self._flash.read_bytes()[_STORAGE:_FLASH_END]
 
     def shell(self, command: str) -> str:
         self._type(f"{command}\r")
-        self._read_until(command)
+        self._read_until(command[:_ECHOED_WHOLE])
         self._type("kernel version\r")
         return self._read_until("Zephyr version")
 
@@ -80,10 +101,7 @@ class Firmware:
         """Gives the device's answer."""
         self._type(f"hopper enrol {options}\r")
         self._read_until("cancels.\n")
-        for line in base64.encodebytes(file).decode().splitlines():
-            self._type(f"{line}\r")
-            time.sleep(0.015)
-        self._type("\r")
+        self._type(base64.encodebytes(file).decode().replace("\n", "\r") + "\r")
         return (
             self._read_until(r"(?m)^(uart:~\$ )*(loaded|refused.*)\n", pattern=True)
             .splitlines()[-1]
@@ -91,7 +109,9 @@ class Firmware:
         )
 
     def numbers(self, command: str = "hopper counters") -> dict[str, int]:
-        return {name: int(count) for name, count in re.findall(r"(?m)^([a-z_ ()]+): (\d+)", self.shell(command))}
+        return {
+            name: int(count) for name, count in re.findall(r"(?m)^([a-z][a-z0-9_ ()]*): (\d+)", self.shell(command))
+        }
 
     def mac(self) -> str:
         return str(re.findall(r"Link addr : ([0-9A-F:]{17})", self.shell("net iface 1"))[0]).lower()
@@ -104,12 +124,18 @@ class Firmware:
 
     def _type(self, text: str) -> None:
         assert self._process and self._process.stdin
+        # The shell discards what comes while it starts, even after its first prompt.
+        for _ in range(0 if self._listens else 30):
+            self._process.stdin.write(b"\rkernel version\r")
+            with contextlib.suppress(RuntimeError):
+                self._listens = bool(self._read_until("Zephyr version", patience=1))
+                break
         self._process.stdin.write(text.encode())
 
-    def _read_until(self, wanted: str, pattern: bool = False) -> str:
+    def _read_until(self, wanted: str, pattern: bool = False, patience: float = 30) -> str:
         """A byte at a time, so that what follows stays in the pipe."""
         assert self._process and self._process.stdout
-        raw, deadline, output = b"", time.monotonic() + 30, self._process.stdout
+        raw, deadline, output = b"", time.monotonic() + patience, self._process.stdout
         while True:
             ready = select.select([output], [], [], max(deadline - time.monotonic(), 0))[0]
             byte = os.read(output.fileno(), 1) if ready else b""

@@ -1,4 +1,4 @@
-"""These tests take a finished image of the sensor, which HOPPER_FIRMWARE names."""
+"""These tests take finished images: the sensor's in HOPPER_FIRMWARE, and others' in HOPPER_FIRMWARE_NAME."""
 
 import os
 from pathlib import Path
@@ -9,6 +9,12 @@ from lab.firmware import Firmware, board_of
 from support.topology import without_ipv6
 
 IMAGE = os.environ.get("HOPPER_FIRMWARE")
+# What an application says once it has started. The samples say nothing that both boards show.
+READY = {"sensor": "The sensor is running", "lean": "The sensor is running", "probe": "The probe is running"}
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "application(name): takes the image in HOPPER_FIRMWARE_NAME")
 
 
 def pytest_collection_modifyitems(config, items):
@@ -23,10 +29,19 @@ def pytest_collection_modifyitems(config, items):
 
 
 @pytest.fixture
-def image():
-    if not IMAGE:
-        pytest.skip("the firmware tests need an image built with Zephyr, in HOPPER_FIRMWARE; see docs/firmware.md")
-    return Path(IMAGE).resolve()
+def application(request):
+    mark = request.node.get_closest_marker("application")
+    return mark.args[0] if mark else "sensor"
+
+
+@pytest.fixture
+def image(application):
+    variable = "HOPPER_FIRMWARE" if application == "sensor" else f"HOPPER_FIRMWARE_{application.upper()}"
+    if not os.environ.get(variable):
+        pytest.skip(f"this test needs an image built with Zephyr, in {variable}; see docs/firmware.md")
+    if not Path(os.environ[variable]).is_file():
+        pytest.fail(f"{variable} names {os.environ[variable]}, which is no file")
+    return Path(os.environ[variable]).resolve()
 
 
 @pytest.fixture
@@ -36,9 +51,9 @@ def cables(image, native):
 
 
 @pytest.fixture
-def device(image, cables, tmp_path):
+def device(application, image, cables, tmp_path):
     """Powered, with nothing in its flash."""
-    firmware = Firmware(image, cables, tmp_path)
+    firmware = Firmware(image, cables, tmp_path, ready=READY.get(application))
     try:
         firmware.power_on()
         yield firmware

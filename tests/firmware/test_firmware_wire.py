@@ -89,6 +89,26 @@ def test_without_keys_nothing_passes_and_forgetting_them_goes_back_to_that(cable
     assert cable.device.numbers()["unknown_epoch"] == 1
 
 
+def test_a_file_as_large_as_the_room_can_be_pasted_in_one_go(device):
+    large = encode(epoch(addresses=[B4], flows=[flow(B4, A4, 17, port) for port in range(1, 70)]))
+    assert len(large) > 14000 and device.paste(large) == "loaded"
+
+
+def test_a_damaged_stored_bundle_admits_only_the_same_nodes_next_one(device):
+    def bundle(**whose):
+        return encode(epoch(addresses=[B4]), **{"serial": 5} | whose)
+
+    assert device.paste(bundle()) == "loaded"
+    device.cut_power()
+    device.damage(bundle(), 100)
+    device.power_on()
+    assert "keys: none" in device.shell("hopper show")
+    for whose in ({"node": "other"}, {"domain_id": bytes(range(16))}):
+        assert "another node's" in device.paste(bundle(**whose))
+    assert "older" in device.paste(bundle(serial=4))
+    assert device.paste(bundle()) == "loaded"
+
+
 def test_each_frame_gets_the_verdict_that_linux_gives(cable):
     cable.load()
     for name, frame, verdict in cases.ip_cases():

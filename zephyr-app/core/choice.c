@@ -93,7 +93,9 @@ void hopper_choose(size_t len, struct hopper_link *link, struct hopper_packet *p
 	hopper_read_link(len, link);
 	choice->epoch = NULL;
 	choice->secret = false;
-	choice->readable = hopper_read_plain(link, packet) && hopper_recall_ports(packet);
+	choice->readable =
+		hopper_read_plain(link, packet) &&
+		(HOPPER_KNOWS_FRAGMENTS ? hopper_recall_ports(packet) : !packet->in_pieces);
 	if (!choice->readable) {
 		choice->secret = HOPPER_SEALED_SUITES && may_be_secret(link, packet);
 	} else if (!choose_control(packet, choice)) {

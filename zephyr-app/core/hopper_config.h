@@ -8,4 +8,10 @@
 #define HOPPER_ALLOWANCE_BITS 1
 #define HOPPER_MOST_MACS CONFIG_HOPPER_MACS
 
+#ifdef CONFIG_HOPPER_BUNDLES_IN_CCM
+#define HOPPER_BUNDLES_PLACE __attribute__((section(".ccm_bss.hopper")))
+#else
+#define HOPPER_BUNDLES_PLACE
+#endif
+
 #endif

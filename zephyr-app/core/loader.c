@@ -13,7 +13,7 @@ enum { DOMAIN_ID_AT = 12, SERIAL_AT = 28 };
 
 static const char cannot_store[] = "the settings cannot store it";
 
-static u64 bundles[2][HOPPER_BUNDLE_ROOM / 8];
+static u64 bundles[2][HOPPER_BUNDLE_ROOM / 8] HOPPER_BUNDLES_PLACE;
 static u32 in_force;
 static size_t len_in_force;
 static u64 trial_end;

@@ -15,6 +15,8 @@ enum {
 	HOPPER_MAX_FRAME = 22 + HOPPER_LINK_MTU,
 	/* Whether the device's own stack can cut datagrams into fragments. */
 	HOPPER_FRAGMENTS = HOPPER_HAS(IPV4_PIECES) || HOPPER_HAS(IPV6),
+	/* Lean firmware on a stack that cannot has nothing to remember of a fragment. */
+	HOPPER_KNOWS_FRAGMENTS = HOPPER_FRAGMENTS || !HOPPER_HAS(LEAN),
 	/* See datagrams.h. */
 	HOPPER_LONGEST_TAIL = HOPPER_HAS(IPV4_PIECES) ? 64 : 0,
 	HOPPER_HEADROOM =

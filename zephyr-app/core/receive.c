@@ -150,7 +150,8 @@ static size_t deliver(const struct hopper_link *link, const struct hopper_packet
 		return len;
 	}
 	hopper_node.has_decrypted |= decrypted;
-	if (verified && !hopper_is_partial(packet) && !hopper_is_ethernet(packet->flow.family)) {
+	if (!HOPPER_KNOWS_FRAGMENTS ||
+	    (verified && !hopper_is_partial(packet) && !hopper_is_ethernet(packet->flow.family))) {
 		return len;
 	}
 	return hopper_mark_fragment(frame, len, decrypted) ? len : 0;

@@ -11,6 +11,16 @@
  */
 size_t hopper_cut_error(const struct hopper_link *link, const struct hopper_packet *packet);
 
+/* Whether the node's frame is ICMP over IPv4, other than an echo or its reply. */
+static inline bool hopper_may_quote(const struct hopper_packet *packet)
+{
+	enum { ECHO_REPLY = 0, ECHO = 8 };
+	u8 type = hopper_node.frame[packet->header_at];
+
+	return hopper_is_icmp(&packet->flow) &&
+	       (packet->in_pieces || (type != ECHO_REPLY && type != ECHO));
+}
+
 /*
  * The stack joins fragments by their identification, so this sets its top bit in those that were
  * decrypted and clears it in all others. Returns false for a frame that the stack must not get.

@@ -64,7 +64,7 @@ static enum hopper_verdict tag(const struct hopper_link *link, struct hopper_pac
 	u32 added = HOPPER_HEADER_LEN + choice->epoch->params.tag_len, left = packet->payload_len,
 	    room;
 	u8 outer[64], *payload = hopper_node.frame + packet->header_at;
-	bool more_follow = packet->more_pieces;
+	bool more_follow = HOPPER_KNOWS_FRAGMENTS && packet->more_pieces;
 	enum hopper_verdict verdict;
 
 	hopper_copy(outer, hopper_node.frame, sizeof(outer));
@@ -81,7 +81,7 @@ static enum hopper_verdict tag(const struct hopper_link *link, struct hopper_pac
 	if (!packet->in_pieces && (int)left <= hopper_payload_room(packet, mtu)) {
 		return send_tagged(outer, link, packet, choice, payload, left);
 	}
-	if (packet->in_pieces) {
+	if (HOPPER_KNOWS_FRAGMENTS && packet->in_pieces) {
 		u32 taken = hopper_take_tail(packet->fragment_offset, payload);
 
 		payload -= taken;
@@ -114,13 +114,20 @@ static bool is_unready(const struct hopper_flow *flow)
 			     flow->receiver);
 }
 
-/* Reads the frame and chooses its flow. An error that would give a secret away is cut first. */
+/* Reads the frame and chooses its flow. An error that would give a secret away is cut first, or in
+ * lean firmware gets no flow. */
 static void prepare(size_t len, struct hopper_link *link, struct hopper_packet *packet,
 		    struct hopper_choice *choice)
 {
 	hopper_choose(len, link, packet, choice);
-	if (HOPPER_SEALED_SUITES && hopper_node.has_decrypted && choice->readable &&
-	    !choice->secret && (len = hopper_cut_error(link, packet))) {
+	if (!HOPPER_SEALED_SUITES || !hopper_node.has_decrypted || !choice->readable ||
+	    choice->secret) {
+		return;
+	}
+	if (HOPPER_HAS(LEAN)) {
+		choice->secret = hopper_may_quote(packet);
+		choice->epoch = choice->secret ? NULL : choice->epoch;
+	} else if ((len = hopper_cut_error(link, packet))) {
 		if (packet->in_pieces) {
 			hopper_forget_datagram();
 		}

@@ -11,22 +11,27 @@ LOG_MODULE_REGISTER(hopper, CONFIG_HOPPER_LOG_LEVEL);
 
 struct net_if *hopper_ports[HOPPER_PORTS];
 static struct net_if *ours;
-static struct net_mgmt_event_callback carrier_watch;
+__maybe_unused static struct net_mgmt_event_callback carrier_watch;
 
 struct net_if *hopper_interface(void)
 {
 	return ours;
 }
 
-static void follow_carrier(struct net_mgmt_event_callback *watch, uint64_t event,
-			   struct net_if *iface)
+static bool has_carrier(void)
 {
-	bool any = false;
+	bool any = HOPPER_HAS(LEAN);
 
 	ARRAY_FOR_EACH(hopper_ports, i) {
 		any |= hopper_ports[i] && net_if_is_up(hopper_ports[i]);
 	}
-	(any ? net_eth_carrier_on : net_eth_carrier_off)(ours);
+	return any;
+}
+
+static void follow_carrier(struct net_mgmt_event_callback *watch, uint64_t event,
+			   struct net_if *iface)
+{
+	(has_carrier() ? net_eth_carrier_on : net_eth_carrier_off)(ours);
 }
 
 static const struct ethernet_api *driver_of(struct net_if *port)
@@ -105,6 +110,10 @@ static int start(const struct device *dev)
 	memcpy(hopper_node.mac, net_if_get_link_addr(hopper_ports[0])->addr,
 	       sizeof(hopper_node.mac));
 	net_if_set_link_addr(ours, hopper_node.mac, sizeof(hopper_node.mac), NET_LINK_ETHERNET);
+	/* At once, since two interfaces that start IPv6 on two threads can deadlock in the stack. */
+	if (has_carrier()) {
+		net_if_carrier_on(ours);
+	}
 	follow_carrier(NULL, 0, NULL);
 	return 0;
 }
@@ -141,9 +150,11 @@ static void init(struct net_if *iface)
 	net_if_set_default(ours);
 	net_if_carrier_off(ours);
 	hopper_filters_install();
-	net_mgmt_init_event_callback(&carrier_watch, follow_carrier,
-				     NET_EVENT_IF_UP | NET_EVENT_IF_DOWN);
-	net_mgmt_add_event_callback(&carrier_watch);
+	if (!HOPPER_HAS(LEAN)) {
+		net_mgmt_init_event_callback(&carrier_watch, follow_carrier,
+					     NET_EVENT_IF_UP | NET_EVENT_IF_DOWN);
+		net_mgmt_add_event_callback(&carrier_watch);
+	}
 }
 
 static const struct ethernet_api api = {

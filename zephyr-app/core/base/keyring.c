@@ -4,9 +4,7 @@
 #define RECORD(name) (1ull << HOPPER_RECORD_##name)
 #define OF_DELEGATES_AND_LINKS \
 	(RECORD(DEVICE) | RECORD(INSIDE) | RECORD(OUTSIDE) | RECORD(LINK) | RECORD(LINK_KEY))
-#define NOT_LEAN                                                                                 \
-	(RECORD(GROUP) | RECORD(NETWORK) | RECORD(UNMANAGED) | RECORD(EXEMPT) | RECORD(MEMBER) | \
-	 RECORD(ISOLATE))
+#define NOT_LEAN (RECORD(GROUP) | RECORD(UNMANAGED) | RECORD(EXEMPT))
 
 /* A later type of record stays out until the firmware does what it says. */
 const struct hopper_abilities hopper_firmware_abilities = {
