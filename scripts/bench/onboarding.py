@@ -16,7 +16,8 @@ from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption,
 
 from bench.firmware import flash_and_ram, print_row
 from bench.sensor import COUNT_INSTRUCTIONS, INSTRUCTIONS_PER_CYCLE
-from hopper.protocol import DATA_EPOCHS, IP_PROTOCOL
+from hopper.control import kiss
+from hopper.protocol import DATA_EPOCHS, HEADER_SIZE, IP_PROTOCOL
 from lab import boot
 from lab.domain import Domain
 from lab.firmware import QEMU, Firmware, board_of
@@ -24,8 +25,10 @@ from lab.fleet import CONTROLLER, Fleet
 from lab.machine import Machine, Node, wait_until
 
 # An image has this for a controller's key, since the domain is made only when it runs.
-PLACEHOLDER = b"0123456789abcdef" * 4
+PLACEHOLDER = b"7" * 64
 WAYS = {"file": "An enrolment file", "key": "Joining by a key", "certificate": "Joining by a certificate"}
+# On a busy machine both sides repeat messages, so the run with the fewest counts.
+RUNS = 3
 JOIN_TYPE = b"\x88\xb7"
 POLICY = """\
 version: 1
@@ -76,7 +79,10 @@ def start_plant(machine: Machine, folder: Path) -> tuple[Fleet, Node]:
 
 
 def is_control(frame: bytes) -> bool:
-    return frame[12:14] == b"\x08\x00" and frame[23] == IP_PROTOCOL and frame[35] >= DATA_EPOCHS
+    """But for calls and invitations, of which the controller sends more the later the device is switched on."""
+    if frame[12:14] != b"\x08\x00" or frame[23] != IP_PROTOCOL or frame[35] < DATA_EPOCHS:
+        return False
+    return frame[34 + HEADER_SIZE + frame[37] + 8 + 1] not in (kiss.CALL, kiss.INVITATION)
 
 
 def instructions(device: Firmware) -> int:
@@ -106,10 +112,11 @@ def bring_in(fleet: Fleet, cables: Node, device: Firmware, way: str) -> None:
         device.power_on()
 
 
-def measure(machine: Machine, folder: Path, way: str, image: Path) -> None:
+def measure(machine: Machine, folder: Path, way: str, image: Path) -> list[int]:
+    """Frames and bytes of joining, the same of the control channel, and instructions."""
     fleet, cables = start_plant(machine, folder)
     if way != "file" and PLACEHOLDER not in image.read_bytes():
-        raise RuntimeError(f"build {image} with CONFIG_HOPPER_CONTROLLER_KEY set to {PLACEHOLDER.decode()}")
+        raise RuntimeError(f"build {image} with CONFIG_HOPPER_CONTROLLER_KEY set to 64 sevens")
     key = fleet.domain.json("keys")["controller_key"].encode()
     (folder / "zephyr.elf").write_bytes(image.read_bytes().replace(PLACEHOLDER, key))
     device = Firmware(folder / "zephyr.elf", cables, folder, COUNT_INSTRUCTIONS)
@@ -123,12 +130,13 @@ def measure(machine: Machine, folder: Path, way: str, image: Path) -> None:
     finally:
         device.cut_power()
     kinds = [one for one in frames if one[12:14] == JOIN_TYPE], list(filter(is_control, frames))
-    traffic = (figure for some in kinds for figure in (len(some), sum(map(len, some))))
-    print_row(WAYS[way], *traffic, *flash_and_ram(image), spent)
+    return [*(figure for some in kinds for figure in (len(some), sum(map(len, some)))), spent]
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser("python -m bench.onboarding", description=f"Takes zephyr.elf of {QEMU}. Needs root.")
+    parser = argparse.ArgumentParser(
+        "python -m bench.onboarding", description=f"Takes zephyr.elf of {QEMU}. Needs root."
+    )
     for way, words in WAYS.items():
         parser.add_argument(f"--{way}", type=Path, metavar="IMAGE", help=words.lower())
     images = {way: image.resolve() for way, image in vars(parser.parse_args()).items() if image}
@@ -138,12 +146,15 @@ def main() -> None:
         if not image.is_file() or image.suffix != ".elf" or board_of(image) != QEMU:
             parser.error(f"{image} is no zephyr.elf of {QEMU}")
     traffic = (f"{unit} {what}" for what in ("to join", "until current") for unit in ("messages", "bytes"))
-    print_row("way", *traffic, "flash", "RAM", "instructions")
+    print_row("way", *traffic, "instructions", "flash", "RAM")
     print("|---" + "|--:" * 7 + "|")
     with boot.native() as machine:
         for way, image in images.items():
-            with machine.scope(), tempfile.TemporaryDirectory() as folder:
-                measure(machine, Path(folder), way, image)
+            runs = []
+            for _ in range(RUNS):
+                with machine.scope(), tempfile.TemporaryDirectory() as folder:
+                    runs.append(measure(machine, Path(folder), way, image))
+            print_row(WAYS[way], *min(runs), *flash_and_ram(image))
 
 
 if __name__ == "__main__":

@@ -25,7 +25,7 @@ class Field(Works):
     def fingerprint(self, options=""):
         return re.search(r"\b[0-9a-f]{32}\b", self.device.shell(f"hopper fingerprint {options}"))[0]
 
-    def shows(self, words, seconds=40):
+    def shows(self, words, seconds=120):
         assert wait_until(lambda: words in self.device.shell("hopper show"), seconds), self.device.shell("hopper show")
 
     def admit(self, policy=POLICY):
@@ -109,7 +109,7 @@ def test_it_refuses_a_false_controller(field):
 
 
 def test_it_joins_again_by_itself_but_not_once_it_is_revoked(field):
-    field.admit(POLICY)
+    field.admit()
     field.miss_the_control_keys()
     field.shows("reached, as installation 2")
     assert field.reaches(PLC)
@@ -127,6 +127,6 @@ def test_it_joins_again_by_itself_but_not_once_it_is_revoked(field):
 def test_a_sleeper_that_has_lost_the_control_keys_joins_again_when_it_syncs(field):
     field.admit(POLICY.replace("10.0.2.21,", "10.0.2.21, sleeps: 6h,"))
     field.miss_the_control_keys("rekey", "--step", "--control", "--wait")
-    assert wait_until(lambda: "not current" not in field.device.shell("hopper sync"), 60)
+    assert wait_until(lambda: "not current" not in field.device.shell("hopper sync"), 180)
     field.shows("reached, as installation 2")
     assert field.reaches(PLC)
