@@ -60,7 +60,9 @@ int certificate_read(struct applicant *applicant, const char *path)
 /* Files and not pipes, since openssl asks for the size of what an Ed25519 key is to sign. */
 static int run_openssl(const char *key, int input, int output)
 {
-	const char *words[] = { "openssl", "pkeyutl", "-sign", "-rawin", "-in", "/dev/stdin", "-inkey", key, NULL };
+	const char *words[] = {
+		"openssl", "pkeyutl", "-sign", "-rawin", "-in", "/proc/self/fd/0", "-inkey", key, NULL
+	};
 	posix_spawn_file_actions_t actions;
 	int status;
 	pid_t child;
