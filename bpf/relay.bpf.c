@@ -9,7 +9,7 @@
 
 #include "relay.h"
 
-enum { UDP_LEN = 8, UDP_CHECKSUM_AT = 6, HOP_LIMIT = 64, IPV4_OFFSET_BITS = 0x1fff };
+enum { UDP_LEN = 8, UDP_CHECKSUM_AT = 6, HOP_LIMIT = 64, IPV4_OFFSET_BITS = 0x1fff, MOST_MERGED = 128 };
 
 struct {
 	__uint(type, BPF_MAP_TYPE_HASH);
@@ -28,20 +28,24 @@ struct {
 /* hopperd sets it before it loads the program. */
 const volatile u32 relay_port;
 
+struct start {
+	struct relay_wrapping wrapping;
+	u8 first_byte;
+};
+
 struct datagram {
 	struct relay_place from;
 	u8 ip[40];
 	u8 udp[UDP_LEN];
-	struct relay_wrapping wrapping;
-	u8 first_byte;
+	struct start start;
 } __attribute__((aligned(8)));
 
-HOPPER_INLINE int count(u32 verdict)
+HOPPER_INLINE int count(u32 verdict, u32 frames)
 {
 	u64 *counter = bpf_map_lookup_elem(&hopper_relayed, &verdict);
 
 	if (counter)
-		__sync_fetch_and_add(counter, 1);
+		__sync_fetch_and_add(counter, frames);
 	return TC_ACT_SHOT;
 }
 
@@ -64,6 +68,43 @@ HOPPER_INLINE bool read_headers(struct __sk_buff *skb, struct datagram *datagram
 	memcpy(datagram->from.local, ip + ip_len - len, len);
 	memcpy(datagram->from.port, datagram->udp, sizeof(datagram->from.port));
 	return hopper_get_be(16, datagram->udp + 2) == relay_port;
+}
+
+HOPPER_INLINE bool read_start(struct __sk_buff *skb, u32 at, struct start *start)
+{
+	u32 type;
+
+	if (bpf_skb_load_bytes(skb, at, start, sizeof(*start)))
+		return false;
+	type = hopper_get_be(16, start->wrapping.type);
+	return hopper_get_be(32, start->wrapping.flags) == RELAY_VXLAN_FLAGS &&
+	       (type == ETH_P_MACSEC || type == RELAY_ETHERTYPE);
+}
+
+HOPPER_INLINE u32 link_of(const struct start *start)
+{
+	return hopper_get_be(32, start->wrapping.identifier) >> 8;
+}
+
+HOPPER_INLINE bool is_dial(const struct start *start)
+{
+	return hopper_get_be(16, start->wrapping.type) == RELAY_ETHERTYPE && start->first_byte == RELAY_MARK;
+}
+
+/* An offload merges datagrams by their addresses and ports, which all the links of one site share. */
+HOPPER_INLINE bool are_all_for(struct __sk_buff *skb, u32 at, u32 link)
+{
+	struct start start;
+
+	/* Linux 6.1 sees that the loop ends only if its bound is a constant. */
+	for (u32 i = 0; i < MOST_MERGED; i++) {
+		at += skb->gso_size;
+		if (!skb->gso_size || at >= skb->len)
+			return true;
+		if (!read_start(skb, at, &start) || link_of(&start) != link || is_dial(&start))
+			return false;
+	}
+	return false;
 }
 
 HOPPER_INLINE bool is_at(const struct relay_end *end, const struct relay_place *place)
@@ -115,20 +156,17 @@ HOPPER_INLINE int relay(struct __sk_buff *skb, const u8 family)
 	struct relay_place to __attribute__((aligned(8)));
 	struct relay_end *sender, *receiver;
 	struct datagram datagram = {};
-	u32 number, type, mtu = 0;
+	u32 number, frames, mtu = 0;
 
 	if (!read_headers(skb, &datagram, family))
 		return TC_ACT_UNSPEC;
+	frames = skb->gso_size ? (skb->len - wrapping_at + skb->gso_size - 1) / skb->gso_size : 1;
 	if (family == HOPPER_IPV4 && hopper_get_be(16, datagram.ip + 6) & HOPPER_IPV4_FRAGMENT_BITS)
-		return count(RELAY_TOO_BIG);
-	if (bpf_skb_load_bytes(skb, wrapping_at, &datagram.wrapping, sizeof(datagram.wrapping) + 1))
-		return count(RELAY_MALFORMED);
-	type = hopper_get_be(16, datagram.wrapping.type);
-	if (hopper_get_be(32, datagram.wrapping.flags) != RELAY_VXLAN_FLAGS ||
-	    (type != ETH_P_MACSEC && type != RELAY_ETHERTYPE))
-		return count(RELAY_MALFORMED);
+		return count(RELAY_TOO_BIG, frames);
+	if (!read_start(skb, wrapping_at, &datagram.start))
+		return count(RELAY_MALFORMED, frames);
 
-	number = relay_end_number(hopper_get_be(32, datagram.wrapping.identifier) >> 8, 0);
+	number = relay_end_number(link_of(&datagram.start), 0);
 	sender = bpf_map_lookup_elem(&hopper_ends, &number);
 	if (!is_at(sender, &datagram.from)) {
 		number ^= 1;
@@ -138,24 +176,28 @@ HOPPER_INLINE int relay(struct __sk_buff *skb, const u8 family)
 	}
 	if (sender)
 		sender->heard_at = bpf_ktime_get_boot_ns();
-	if (type == RELAY_ETHERTYPE && datagram.first_byte == RELAY_MARK)
+	if (is_dial(&datagram.start))
 		return TC_ACT_UNSPEC;
 	if (!sender)
-		return count(RELAY_UNKNOWN_SENDER);
+		return count(RELAY_UNKNOWN_SENDER, frames);
+	if (!are_all_for(skb, wrapping_at, number >> 1))
+		return count(RELAY_MERGED, frames);
 
 	number ^= 1;
 	receiver = bpf_map_lookup_elem(&hopper_ends, &number);
 	if (!receiver)
-		return count(RELAY_NO_PEER);
+		return count(RELAY_NO_PEER, frames);
 	to = receiver->place;
 	if (to.family != family)
-		return count(RELAY_NO_PEER);
+		return count(RELAY_NO_PEER, frames);
 	if (bpf_check_mtu(skb, to.ifindex, &mtu, 0, 0))
-		return count(mtu ? RELAY_TOO_BIG : RELAY_NO_PEER);
+		return count(mtu ? RELAY_TOO_BIG : RELAY_NO_PEER, frames);
+	if (skb->gso_size && wrapping_at - ETH_HLEN + skb->gso_size > mtu)
+		return count(RELAY_TOO_BIG, frames);
 	if (readdress(skb, &datagram, &to, family))
-		return count(RELAY_MALFORMED);
-	__sync_fetch_and_add(&sender->forwarded, 1);
-	count(RELAY_FORWARDED);
+		return count(RELAY_MALFORMED, frames);
+	__sync_fetch_and_add(&sender->forwarded, frames);
+	count(RELAY_FORWARDED, frames);
 	return bpf_redirect_neigh(to.ifindex, NULL, 0, 0);
 }
 

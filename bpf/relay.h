@@ -45,14 +45,18 @@ enum relay_verdict {
 	RELAY_TOO_BIG,
 	RELAY_UNKNOWN_SENDER,
 	RELAY_NO_PEER,
+	RELAY_MERGED,
 	RELAY_BAD_PROOF,
 	RELAY_OLD_KEY,
 	RELAY_NO_ROOM,
 	RELAY_VERDICTS,
 };
 
-#define RELAY_VERDICT_NAMES \
-	{ "forwarded", "malformed", "too_big", "unknown_sender", "no_peer", "bad_proof", "old_key", "no_room" }
+#define RELAY_VERDICT_NAMES                                                       \
+	{                                                                         \
+		"forwarded", "malformed", "too_big", "unknown_sender", "no_peer", \
+		"merged",    "bad_proof", "old_key", "no_room"                    \
+	}
 
 HOPPER_INLINE u32 relay_end_number(u32 identifier, u32 end)
 {

@@ -404,7 +404,8 @@ JOIN_FRAMES = {
 RELAY = {
     "bpf/relay.bpf.c": [
         ("a frame comes from an end's place", "return !difference;", "return true;"),
-        ("only MACsec and key frames", "(type != ETH_P_MACSEC && type != RELAY_ETHERTYPE)", OFF),
+        ("only MACsec and key frames", "type == ETH_P_MACSEC || type == RELAY_ETHERTYPE", ON),
+        ("merged frames are of one link", "link_of(&start) != link", OFF),
     ],
     "userspace/node/links/registry.c": [
         ("a dial's MAC", "relay_frame_is_authentic(frame, RELAY_DIAL, key)", ON),
