@@ -20,6 +20,7 @@ from support.hopperd import soon, start
 SECRET, PORT = bytes(range(32)), 4789
 PLACED, HAS_PEER, OUTDATED = 1, 2, 4
 FRAME = struct.Struct(">3s9s16s16s17sHB")
+UDP_SEGMENT = 103
 MACSEC, KEYS = b"\x88\xe5", b"\x88\xb6"
 
 
@@ -177,6 +178,47 @@ def test_what_does_not_fit_is_counted(hub):
     page.connect(("127.0.0.1", 9253))
     page.sendall(b"GET /metrics HTTP/1.0\r\n\r\n")
     assert b'relay_packets_total{verdict="too_big"} 1\n' in page.recv(1 << 16, socket.MSG_WAITALL)
+
+
+@pytest.mark.parametrize("hub", ["192.0.2.", "fd00::"], indirect=True)
+def test_frames_that_an_offload_has_merged_stay_in_their_link(hub):
+    a, b, c, d = End(hub, 1, 0), End(hub, 1, 1), End(hub, 2, 0), End(hub, 2, 1)
+    c.socket = a.socket
+    for end in (a, b, c, d):
+        end.arrive()
+    hub.sites.run("ethtool -K eth0 tx on tx-udp-segmentation on")
+    size = len(a.dial())
+    first, second, other = (wrapped(link, MACSEC, random.randbytes(size - 22)) for link in (1, 1, 2))
+    a.socket.setsockopt(socket.SOL_UDP, UDP_SEGMENT, size)
+    for stray in (other, wrapped(1, b"\x08\0", b"plaintext"), a.dial()):
+        a.socket.send(second + stray)
+    a.socket.send(first + second)
+    assert [b.socket.recv(999), b.socket.recv(999)] == [first, second]
+    assert hub.drops() == {"merged": 6} and hub.node.show()["relay"]["forwarded"] == 2
+    assert "rx-udp-gro-forwarding off" in hub.node.attempt("hopperctl doctor")[1]
+
+
+@pytest.mark.parametrize("hub", ["192.0.2.", "fd00::"], indirect=True)
+def test_doctor_names_an_end_to_which_no_route_leads(hub):
+    End(hub, 1, 0).arrive()
+    hub.node.ip(f"route add unreachable {hub.network}2")
+    status, said = hub.node.attempt("hopperctl doctor")
+    assert status and f"no route leads to end 0 of link 1 at {hub.network}2" in said
+
+
+def test_places_last_as_long_as_the_secret_that_they_were_proved_with(hub):
+    End(hub, 1, 0).arrive()
+    hub.node.finish(hub.daemon, signal.SIGKILL)
+    hub.node.load(encode(replace(hub.bundle, serial=2)))
+    assert hub.places()
+    hub.node.load(encode(replace(hub.bundle, node="hub-2", relay=replace(hub.bundle.relay, secret=bytes(32)))))
+    start(hub.node)
+    assert not hub.places()
+
+
+def test_unload_stops_a_relay_that_has_lost_its_files(hub):
+    hub.node.finish(hub.daemon, signal.SIGKILL)
+    assert not hub.node.run("rm /var/lib/hopper/bundle; hopperctl unload; tc filter show dev eth0 ingress")
 
 
 def test_a_relay_takes_no_bundle_with_keys(hub):

@@ -247,10 +247,9 @@ int loader_unload(const char *state)
 		result = forget(&store, node_summary(&node));
 	if (!state_read_good(&store, &good))
 		result = result ?: forget(&store, &good.bundle.summary);
-	if (!result && relay_record(good.bundle.settings)) {
-		relay_detach();
+	relay_detach();
+	if (!result && relay_record(good.bundle.settings))
 		result = state_remove(&store, &good.bundle.summary, &relay_floors_kind);
-	}
 	result = result ?: store_remove(&store, LAST_BUNDLE);
 	store_discard(&store);
 	held_wipe(&good);

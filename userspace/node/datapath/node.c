@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include "datapath/node.h"
+#include "datapath/relay_program.h"
 
 int node_open(struct node *node, const struct hopper_summary *next)
 {
@@ -171,6 +172,8 @@ int node_load(const struct store *store, const struct held *held, const struct l
 	if (!result && load->mode != LOAD_FORCED)
 		result = may_replace(load, &node, store, summary);
 	result = result ?: install(&node, store, held, load);
+	if (!result && !node_summary(&node))
+		relay_give_way(store, &held->bundle);
 	if (!result)
 		warn_if_unprotected(&node, &held->bundle, load->mode != LOAD_UNATTENDED);
 	node_close(&node);

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 #include <bpf/bpf.h>
 #include <bpf/libbpf.h>
+#include <sodium.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -139,6 +140,19 @@ void relay_detach(void)
 		if (program_on(link))
 			tc_remove_filter(link->index, INGRESS, HANDLE);
 	free(links.all);
+}
+
+void relay_give_way(const struct store *store, const struct hopper_bundle *next)
+{
+	const struct hopper_relay *old, *new = relay_record(next->settings);
+	struct held stored;
+
+	if (state_read_good(store, &stored))
+		return;
+	old = relay_record(stored.bundle.settings);
+	if (old && (!new || sodium_memcmp(old->secret, new->secret, sizeof(old->secret))))
+		relay_detach();
+	held_wipe(&stored);
 }
 
 void relay_close(struct relay *relay)

@@ -36,6 +36,8 @@ int relay_load(struct relay *relay, u16 port);
 int relay_attach(const struct relay *relay);
 /* Takes any relay's program off every interface. */
 void relay_detach(void);
+/* Does so if the stored bundle is a relay's and `next` has not its secret, so that no place outlives that. */
+void relay_give_way(const struct store *store, const struct hopper_bundle *next);
 void relay_close(struct relay *relay);
 
 /* In the order of their numbers. The caller frees them. */
