@@ -91,6 +91,26 @@ def test_apply_tells_what_changes(op):
 
 
 @pytest.mark.parametrize(
+    ("old", "new", "warnings"),
+    [
+        ("5000", "5001", {"needs a new bundle", "interrupts"}),
+        ("198.51.100.9", "198.51.100.10", {"interrupts"}),
+        ("hub", "hub-2", {"interrupts"}),
+        ("controller: admin\n", "", {"will refuse"}),
+        ("[arp]", "[arp, dhcp]", set()),
+    ],
+)
+def test_apply_says_what_is_left_to_do_by_hand(op, old, new, warnings):
+    Path("p.yaml").write_text(POLICY.replace(old, new))
+    said = op.run("apply p.yaml --state state").err
+    assert {words for words in ("needs a new bundle", "interrupts", "will refuse") if words in said} == warnings
+
+
+def test_a_relays_name_is_suggested(op):
+    assert "did you mean 'hub'" in op.run("bundle hubb --state state -o out", 1).err
+
+
+@pytest.mark.parametrize(
     ("old", "new", "words"),
     [
         ("relay: hub\n", "relay: hib\n", "unknown relay 'hib'; did you mean 'hub'"),

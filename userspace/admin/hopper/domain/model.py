@@ -471,7 +471,7 @@ class Domain:
                 "and another name in the policy shuts out whoever has that"
             )
         if node not in self.profiles:
-            advice = suggest(node, self.profiles, "add it to the policy and apply that")
+            advice = suggest(node, [*self.profiles, *self.settings.relays], "add it to the policy and apply that")
             raise HopperError(f"domain {self.name!r} has no host, forwarder or delegate {node!r}; {advice}")
 
     def require_controller(self) -> Controller:

@@ -6,7 +6,7 @@ from hashlib import sha256
 
 from hopper.cli.commands import Result, summary
 from hopper.cli.commands.delivery import delivery
-from hopper.domain import Domain, changes, describe, encryption, unchecked
+from hopper.domain import Domain, changes, describe, encryption, relays, unchecked
 from hopper.domain.encryption import Readiness
 from hopper.domain.strength import Strength
 from hopper.operations.policy import apply_policy, check_policy, confirm_trial, undo_trial
@@ -99,6 +99,8 @@ def apply(
             f"warning: the clock is {times.describe_duration(behind)} behind the state, so flows that had expired may "
             "be back; if it is wrong, set it and apply again"
         )
+    if done.old:
+        result.warnings += [f"warning: {text}" for text in relays.cautions(done.old, done.new)]
     result.warnings += [f"warning: a rekey may cut a node off: {one}" for one in done.overflows]
     if changed:
         verb = ("Would update" if old else "Would create") if dry_run else ("Updated" if old else "Created")
