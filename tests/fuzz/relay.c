@@ -54,6 +54,7 @@ static void step(bool is_raced)
 		if (is_raced)
 			deliver(dial, sizeof(dial), place_at(STRANGER));
 		deliver(dial, sizeof(dial), actual[end]);
+		assert(!dialler_has_rival(&ends[end], now));
 	}
 }
 

@@ -7,6 +7,7 @@ scada ──┘                      └─ internet ┘           └─ well-r
 
 import contextlib
 import itertools
+import socket
 import time
 
 import pytest
@@ -52,6 +53,7 @@ NAT = """nft 'table nat { chain out { type nat hook postrouting priority 100; oi
 chain through { type filter hook forward priority 0; iif wan ct state != established drop; }; }'"""
 MARKER = b"open the sluice gate "
 VXLAN_AT, INNER_AT = 42, 50
+PORT_UNREACHABLE = b"\3\3"
 
 pytestmark = pytest.mark.long
 
@@ -149,6 +151,10 @@ def test_rekeys_and_crashes_lose_nothing_and_the_relay_sees_only_ciphertext(site
 
     frames = [frame for frame in tap.receive_all() if frame[12:14] == b"\x08\0"]
     assert not [secret for secret in (MARKER, *map(packed, HOSTS.values())) for frame in frames if secret in frame]
+    # While hopperd was down, the relay's kernel refused the dials.
+    refusals = {frame for frame in frames if frame[23] == socket.IPPROTO_ICMP}
+    assert {frame[34:36] for frame in refusals} <= {PORT_UNREACHABLE}
+    frames = [frame for frame in frames if frame not in refusals]
     assert {frame[INNER_AT + 12 : INNER_AT + 14] for frame in frames} == {b"\x88\xe5", b"\x88\xb6"}
     assert max(map(len, frames)) > 1500
     # The source of a MACsec frame names its link and its end, whatever the tunnel's header says.
@@ -202,6 +208,18 @@ def test_a_site_that_was_off_during_rekeys_comes_back(sites):
     sites.start("well-router")
     sites.nodes["well-router"].ip("route add 10.0.0.0/16 via 10.0.9.5")
     assert wait_until(lambda: sites.are_current(*sites.followers), 180)
+    sites.seconds_until_all_talk()
+
+
+def test_a_spare_that_runs_beside_its_end_is_reported(sites):
+    spare = sites.nodes["spare"] = without_ipv6(sites.guest.node("spare"))
+    sites.mobile.connect("spare", spare, "wan", "master switch")
+    sites.lease("spare", 66)
+    assert "another machine" not in sites.said("dam-router")
+    sites.enrol("spare", sites.domain.enrolment("dam-router", command="spare"))
+    assert wait_until(lambda: "is also dialled by another machine" in sites.said("dam-router"))
+    sites.kill("spare")
+    spare.ip("link delete hopper-00000001")
     sites.seconds_until_all_talk()
 
 

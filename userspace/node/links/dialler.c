@@ -9,7 +9,12 @@ enum {
 	HOLD = 1000,
 	/* After this, retries are no quicker than keeping alive, since a mobile network charges for each. */
 	HURRY = 10000,
+	/* Losses of our place that are closer than this count together. */
+	RIVALRY = 10000,
 };
+
+/* A relay that loses power takes our place only once. */
+enum { LOSSES_TO_A_RIVAL = 3 };
 
 /* A domain that gains a controller starts its control epochs at 1, and they must still count as later. */
 #define OF_CONTROL_EPOCH 0x80000000u
@@ -65,6 +70,11 @@ bool dialler_receive(struct dialler *dialler, const struct relay_frame *answer, 
 	/* This may answer a copy of our dial, which someone has raced to the relay from an address of their own. */
 	if (has_moved && !is_placed && now < dialler->asked_at + HOLD)
 		return false;
+	if (dialler->flags & RELAY_IS_PLACED && !has_moved &&
+	    !(answer->flags & (RELAY_IS_PLACED | RELAY_IS_OUTDATED))) {
+		dialler->losses = now < dialler->lost_at + RIVALRY ? dialler->losses + 1 : 1;
+		dialler->lost_at = now;
+	}
 	memcpy(dial->cookie, answer->cookie, sizeof(dial->cookie));
 	dialler->seen = answer->seen;
 	dialler->flags = answer->flags;
@@ -72,6 +82,11 @@ bool dialler_receive(struct dialler *dialler, const struct relay_frame *answer, 
 	dialler->answered_at = now;
 	dialler->next_send = is_placed || answer->flags & RELAY_IS_OUTDATED ? now + KEEP_ALIVE : now;
 	return true;
+}
+
+bool dialler_has_rival(const struct dialler *dialler, u64 now)
+{
+	return dialler->losses >= LOSSES_TO_A_RIVAL && now < dialler->lost_at + RIVALRY;
 }
 
 bool dialler_tick(struct dialler *dialler, u64 now, struct relay_frame *frame)

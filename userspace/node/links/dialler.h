@@ -14,6 +14,8 @@ struct dialler {
 	bool is_waiting; /* for an answer to this nonce */
 	u64 asked_at; /* when this nonce first went out */
 	u64 answered_at, next_send;
+	u32 losses; /* of our place, in quick succession and with no change of address */
+	u64 lost_at;
 };
 
 void dialler_take_key(struct dialler *dialler, const struct hopper_bundle *bundle, const struct hopper_site_link *link);
@@ -21,6 +23,8 @@ void dialler_take_key(struct dialler *dialler, const struct hopper_bundle *bundl
 void dialler_start(struct dialler *dialler, u64 now);
 /* Returns whether it took the answer. */
 bool dialler_receive(struct dialler *dialler, const struct relay_frame *answer, u64 now);
+/* Whether another machine with our key keeps taking our place. */
+bool dialler_has_rival(const struct dialler *dialler, u64 now);
 /* Returns whether `frame` is to be sent now. */
 bool dialler_tick(struct dialler *dialler, u64 now, struct relay_frame *frame);
 

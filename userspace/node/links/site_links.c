@@ -88,6 +88,8 @@ static const char *relay_problem(const struct site_link *link)
 		return "does not answer, or has another relay's bundle";
 	if (dialler->flags & RELAY_IS_OUTDATED)
 		return "has seen a later key for this end, and refuses ours";
+	if (dialler_has_rival(dialler, boot_time()))
+		return "is also dialled by another machine with this end's key, such as a spare";
 	if (boot_time() < link->agreement.heard_at + SILENCE || !can_agree(link))
 		return NULL;
 	return dialler->flags & RELAY_HAS_PEER ?
