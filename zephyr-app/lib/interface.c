@@ -110,7 +110,8 @@ static int start(const struct device *dev)
 	memcpy(hopper_node.mac, net_if_get_link_addr(hopper_ports[0])->addr,
 	       sizeof(hopper_node.mac));
 	net_if_set_link_addr(ours, hopper_node.mac, sizeof(hopper_node.mac), NET_LINK_ETHERNET);
-	/* At once, since two interfaces that start IPv6 on two threads can deadlock in the stack. */
+	/* At once, since two interfaces that start IPv6 on two threads can deadlock in the stack.
+	 */
 	if (has_carrier()) {
 		net_if_carrier_on(ours);
 	}

@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
-/* Crypto hardware that always reports success, and computes wrongly what the setting probe/fault names. */
+/* Crypto hardware that always reports success, and computes wrongly what the setting probe/fault
+ * names. */
 #include <psa/crypto.h>
 #include <zephyr/crypto/crypto.h>
 #include <zephyr/settings/settings.h>

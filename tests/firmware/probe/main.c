@@ -25,7 +25,9 @@ static struct net_if *named(const char *name)
 
 static int tell(const struct shell *sh, int fd, int result)
 {
-	const char *error = errno == EPERM ? "EPERM" : errno == ECONNREFUSED ? "ECONNREFUSED" : "other";
+	const char *error = errno == EPERM	  ? "EPERM" :
+			    errno == ECONNREFUSED ? "ECONNREFUSED" :
+						    "other";
 
 	shell_print(sh, "result: %s", result < 0 ? error : "done");
 	return zsock_close(fd);
@@ -127,7 +129,8 @@ int main(void)
 	struct sockaddr_ll supplicant = {
 		.sll_family = AF_PACKET,
 		.sll_protocol = htons(NET_ETH_PTYPE_EAPOL),
-		.sll_ifindex = net_if_get_by_iface(net_if_lookup_by_dev(device_get_binding("wlan"))),
+		.sll_ifindex =
+			net_if_get_by_iface(net_if_lookup_by_dev(device_get_binding("wlan"))),
 	};
 	struct zsock_pollfd sockets[] = {
 		{ zsock_socket(AF_PACKET, SOCK_DGRAM, supplicant.sll_protocol), ZSOCK_POLLIN },
