@@ -1,11 +1,14 @@
 """The sensor with CONFIG_HOPPER_LEAN, which has no shell and takes its bundle from flash."""
 
+from functools import partial
+
 import pytest
 from scapy.layers.inet import ICMP, IP
 from scapy.layers.l2 import ARP, Ether
 
 from hopper import layer
-from hopper.protocol import ENCRYPTED, REPLY
+from hopper.protocol import ANY_PORT, ENCRYPTED, REPLY
+from lab.machine import wait_until
 from support import A4, A_MAC, B4, SEALED, encode, epoch, flipped, flow, keys_of, packed, tagged, udp
 
 pytestmark = pytest.mark.application("lean")
@@ -24,7 +27,7 @@ def flash(device, **share):
 
 
 def command(text, sequence, port=4000):
-    return tagged(udp(TO_DEVICE, text, dport=port), SEALED, ENCRYPTED, sequence=sequence)
+    return tagged(udp(TO_DEVICE, text, dport=port), SEALED, ENCRYPTED | ANY_PORT, sequence=sequence)
 
 
 def test_it_answers_honest_packets_and_arp_alone_and_quotes_no_secret(device, cables):
@@ -32,12 +35,18 @@ def test_it_answers_honest_packets_and_arp_alone_and_quotes_no_secret(device, ca
     tap, honest = cables.tap("zeth0"), command(b"echo honest", 1)
     hostile = [honest, flipped(command(b"echo forged", 2), -1), udp(TO_DEVICE, b"echo bare", dport=4000)]
     asking = bytes(Ether(src=A_MAC, dst="ff:ff:ff:ff:ff:ff") / ARP(hwsrc=A_MAC, psrc=A4, pdst=B4))
-    answers = []
-    for frames in ([asking], [honest], [*hostile, command(b"to a closed port", 1, 9), command(b"echo last", 3)]):
+    ping, answers = tagged(bytes(TO_DEVICE / ICMP() / b"ping"), SEALED), []
+
+    def has_answers(count):
+        """Leaves out the ARP requests for its collector."""
+        answers.extend(frame for frame in tap.receive_all() if not frame.startswith(b"\xff"))
+        return len(answers) >= count
+
+    last = [*hostile, command(b"to a closed port", 3, 9), command(b"echo last", 4)]
+    for count, frames in enumerate(([asking], [honest], last, [ping]), 1):
         tap.send_all(frames)
-        answers += tap.receive_all(1)
-    tap.send(tagged(bytes(TO_DEVICE / ICMP() / b"ping"), SEALED))
-    arp, *echoes, pong = answers + tap.receive_all(1)
+        assert wait_until(partial(has_answers, count), 10)
+    arp, *echoes, pong = answers
     assert Ether(arp)[ARP].psrc == B4 and pong.endswith(b"ping")
     assert [layer.decrypt(frame, SEALED, keys_of(SEALED, ANSWERS)).partition(b"echo ")[2] for frame in echoes] == [
         b"honest",
