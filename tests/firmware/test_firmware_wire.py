@@ -203,7 +203,8 @@ def test_after_a_flood_of_each_drop_the_pools_are_full_and_traffic_flows(cable):
         before = cable.device.numbers()[verdict]
         for burst in range(0, 200, 20):
             cable.tap.send_all([cable.addressed(frames[n % len(frames)]) for n in range(burst, burst + 20)])
-            time.sleep(0.02)
+            # Its answer shows that the device has had a turn, however busy this machine is.
+            cable.device.shell("kernel uptime")
         assert cable.recovers(), verdict
         assert cable.device.numbers()[verdict] > before + 20, verdict
 
