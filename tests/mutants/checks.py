@@ -428,6 +428,18 @@ SUITES = {
         "tests/protocol/test_noise.py tests/admin/joining/test_admission.py -k 'not postgresql'",
         JOINING,
     ),
+    "sleepers": Suite(
+        "build/tests/core.so",
+        "tests/admin/test_admin_sleep.py",
+        {
+            "userspace/admin/hopper/control/fleet.py": [
+                ("the policy bounds a sleep", "min(allowed, waking.sleeps)", "waking.sleeps")
+            ],
+            "userspace/admin/hopper/control/vigil.py": [
+                ("the old control keys end", "now < start + peer.sleeps", "now")
+            ],
+        },
+    ),
     "frames of joining": Suite(_BPF, "tests/plant/joining/test_join_frames.py -m 'not guest'", JOIN_FRAMES),
     "relay": Suite("node build/fuzz/relay", "tests/node/test_relay.py tests/fuzz/test_fuzz.py -k relay", RELAY),
     "common": Suite(

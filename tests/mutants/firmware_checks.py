@@ -27,6 +27,8 @@ FIRMWARE = {
     ],
     "zephyr-app/core/receive.c": [
         ("untagged", "in_transit && !link.to_group);", "in_transit && !link.to_group) ? HOPPER_LEGACY : 0;"),
+        ("joining stays off the stack", "hopper_is_join(&hopper_node.head, &link)", OFF),
+        ("the policy lets it join", "keyring->legacy.rates[HOPPER_RULE_JOIN]", ON),
         ("broadcast", "&& packet.claims_broadcast &&", "&& 0 &&"),
         ("a frame's type", "!in_transit && hopper_lacks_type(packet)", OFF),
         ("the control flow alone", "hopper_check_control(&keyring->controllers, packet) != HOPPER_PASSED", OFF),
@@ -43,6 +45,7 @@ FIRMWARE = {
         ("storing a head", "&& stores_heads && fresh", "&& 0 && fresh"),
         ("restoring heads", "hopper_heads_read(&senders[place], place);", ""),
     ],
+    "zephyr-app/core/base/heads.c": [("a reserve for quiet flows", "is_busy ? RESERVE : 0", "is_busy ? 0 : 0")],
     "zephyr-app/core/base/requests.c": [
         ("a reply's local port", "one->key.local_port == key->local_port", ON),
         ("a reply's remote port", "one->key.remote_port == key->remote_port", ON),
