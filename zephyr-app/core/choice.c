@@ -10,7 +10,7 @@ static bool has_addresses(const u8 *record, const struct hopper_flow *flow)
 	if (record[0] != flow->family || !hopper_same(record + SENDER_AT, flow->sender, 16)) {
 		return false;
 	}
-	if (HOPPER_SEALED_SUITES && record[FREE_AT]) {
+	if (HOPPER_NETWORKS && record[FREE_AT]) {
 		return !hopper_prefix_order(flow->family, flow->receiver, record + RECEIVER_AT,
 					    record[FREE_AT]);
 	}
@@ -93,7 +93,9 @@ void hopper_choose(size_t len, struct hopper_link *link, struct hopper_packet *p
 	hopper_read_link(len, link);
 	choice->epoch = NULL;
 	choice->secret = false;
-	choice->readable = hopper_read_plain(link, packet) && hopper_recall_ports(packet);
+	choice->readable =
+		hopper_read_plain(link, packet) &&
+		(HOPPER_KNOWS_FRAGMENTS ? hopper_recall_ports(packet) : !packet->in_pieces);
 	if (!choice->readable) {
 		choice->secret = HOPPER_SEALED_SUITES && may_be_secret(link, packet);
 	} else if (!choose_control(packet, choice)) {
@@ -103,7 +105,8 @@ void hopper_choose(size_t len, struct hopper_link *link, struct hopper_packet *p
 			choose_data(0, packet, choice);
 		}
 	}
-	if (!HOPPER_HAS(ETHERNET) && packet->flow.family == HOPPER_ETHERNET) {
+	if ((!HOPPER_HAS(ETHERNET) && packet->flow.family == HOPPER_ETHERNET) ||
+	    hopper_lacks_groups(&packet->flow)) {
 		choice->epoch = NULL;
 	}
 }

@@ -64,7 +64,7 @@ static enum hopper_verdict tag(const struct hopper_link *link, struct hopper_pac
 	u32 added = HOPPER_HEADER_LEN + choice->epoch->params.tag_len, left = packet->payload_len,
 	    room;
 	u8 outer[64], *payload = hopper_node.frame + packet->header_at;
-	bool more_follow = packet->more_pieces;
+	bool more_follow = HOPPER_KNOWS_FRAGMENTS && packet->more_pieces;
 	enum hopper_verdict verdict;
 
 	hopper_copy(outer, hopper_node.frame, sizeof(outer));
@@ -81,7 +81,7 @@ static enum hopper_verdict tag(const struct hopper_link *link, struct hopper_pac
 	if (!packet->in_pieces && (int)left <= hopper_payload_room(packet, mtu)) {
 		return send_tagged(outer, link, packet, choice, payload, left);
 	}
-	if (packet->in_pieces) {
+	if (HOPPER_KNOWS_FRAGMENTS && packet->in_pieces) {
 		u32 taken = hopper_take_tail(packet->fragment_offset, payload);
 
 		payload -= taken;
@@ -114,13 +114,20 @@ static bool is_unready(const struct hopper_flow *flow)
 			     flow->receiver);
 }
 
-/* Reads the frame and chooses its flow. An error that would give a secret away is cut first. */
+/* Reads the frame and chooses its flow. An error that would give a secret away is cut first, or in
+ * lean firmware gets no flow. */
 static void prepare(size_t len, struct hopper_link *link, struct hopper_packet *packet,
 		    struct hopper_choice *choice)
 {
 	hopper_choose(len, link, packet, choice);
-	if (HOPPER_SEALED_SUITES && hopper_node.has_decrypted && choice->readable &&
-	    !choice->secret && (len = hopper_cut_error(link, packet))) {
+	if (!HOPPER_SEALED_SUITES || !hopper_node.has_decrypted || !choice->readable ||
+	    choice->secret) {
+		return;
+	}
+	if (HOPPER_HAS(LEAN)) {
+		choice->secret = hopper_may_quote(packet);
+		choice->epoch = choice->secret ? NULL : choice->epoch;
+	} else if ((len = hopper_cut_error(link, packet))) {
 		if (packet->in_pieces) {
 			hopper_forget_datagram();
 		}
@@ -128,18 +135,58 @@ static void prepare(size_t len, struct hopper_link *link, struct hopper_packet *
 	}
 }
 
+static void count_open_datagrams(const struct hopper_packet *packet)
+{
+	if (!packet->fragment_offset) {
+		hopper_node.open_datagrams++;
+	} else if (!packet->more_pieces && hopper_node.open_datagrams) {
+		hopper_node.open_datagrams--;
+	}
+}
+
+/* For a frame that no flow carries. */
+static bool is_legacy(const struct hopper_link *link, const struct hopper_choice *choice)
+{
+	struct hopper_origin origin;
+
+	return !choice->secret && hopper_legacy_rule(link, 0, &origin);
+}
+
+bool hopper_refuse(size_t len)
+{
+	struct hopper_choice choice;
+	struct hopper_packet packet;
+	struct hopper_link link;
+
+	hopper_read_link(len, &link);
+	/* Choosing a fragment's flow would note the fragment as sent. */
+	if (hopper_read_plain(&link, &packet) && packet.in_pieces) {
+		return false;
+	}
+	hopper_choose(len, &link, &packet, &choice);
+	if (choice.epoch || (choice.readable && hopper_is_unmanaged(&packet)) ||
+	    is_legacy(&link, &choice) ||
+	    (!choice.secret && hopper_node.keyring.stage != HOPPER_ENFORCE)) {
+		return false;
+	}
+	return !hopper_settle(HOPPER_NO_FLOW, HOPPER_ENFORCE, hopper_plain_flow(&link, &packet),
+			      HOPPER_NO_PORT);
+}
+
 enum hopper_verdict hopper_send(size_t len)
 {
 	const struct hopper_keyring *keyring = &hopper_node.keyring;
 	enum hopper_verdict verdict;
 	struct hopper_choice choice;
-	struct hopper_origin origin;
 	struct hopper_packet packet;
 	struct hopper_link link;
 	bool chosen, control, unmanaged;
 	u8 stage;
 
 	prepare(len, &link, &packet, &choice);
+	if (HOPPER_FRAGMENTS && choice.readable && packet.in_pieces) {
+		count_open_datagrams(&packet);
+	}
 	chosen = choice.epoch;
 	control = chosen && hopper_is_control(choice.epoch->id);
 	unmanaged = !chosen && choice.readable && hopper_is_unmanaged(&packet);
@@ -163,7 +210,7 @@ enum hopper_verdict hopper_send(size_t len)
 	if (!chosen && hopper_answer_neighbour(&link)) {
 		return HOPPER_PASSED;
 	}
-	if (!chosen && !unmanaged && (choice.secret || !hopper_legacy_rule(&link, 0, &origin)) &&
+	if (!chosen && !unmanaged && !is_legacy(&link, &choice) &&
 	    !hopper_settle(HOPPER_NO_FLOW, stage, hopper_plain_flow(&link, &packet),
 			   HOPPER_NO_PORT)) {
 		return HOPPER_NO_FLOW;
