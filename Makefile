@@ -59,7 +59,7 @@ NODE := $(NODE_LIBRARY) $(HOPPERD) $(HOPPERCTL)
 BENCH_BPF := $(wildcard scripts/bench/*.bpf.c)
 BENCH_C := $(filter-out $(BENCH_BPF),$(wildcard scripts/bench/*.c))
 BENCH_PARTS := build/lab/rivals build/bench/bench.so build/bench/nodes build/bench/costs $(BENCH_BPF:scripts/%.c=build/%.o)
-C_FILES := $(wildcard $(addsuffix /*.[ch],common common/channel common/join kernel bpf bpf/endpoint userspace/node/* userspace/node/*/* packaging tests/support tests/protocol/core tests/cortex_m tests/fuzz scripts/lab scripts/bench scripts/bench/control))
+C_FILES := $(wildcard $(addsuffix /*.[ch],common common/channel common/join kernel bpf bpf/endpoint userspace/node/* userspace/node/*/* packaging tests/support tests/protocol/core tests/cortex_m tests/firmware/probe tests/fuzz scripts/lab scripts/bench scripts/bench/control))
 C_FILES += $(wildcard zephyr-app/*/*.[ch] zephyr-app/*/*/*.[ch])
 CORTEX_M := build/tests/cortex-m.elf build/tests/cortex-m-minimal.elf build/tests/cortex-m-sealed.elf
 FUZZERS := $(addprefix build/fuzz/,packet packet-coverage message bundle channel join relay netlink)
@@ -263,7 +263,8 @@ test-long: test
 
 test-firmware: lab
 	@test -f "$(HOPPER_FIRMWARE)" || { echo "Set HOPPER_FIRMWARE to an image of the sensor: see docs/firmware.md"; exit 1; }
-	@$(AS_ROOT) env HOPPER_FIRMWARE="$(abspath $(HOPPER_FIRMWARE))" $(VENV)/bin/python -B -m pytest tests/firmware $(PYTEST)
+	@$(AS_ROOT) env $(foreach name,$(filter HOPPER_FIRMWARE%,$(.VARIABLES)),$(name)="$(abspath $($(name)))") \
+		$(VENV)/bin/python -B -m pytest tests/firmware $(PYTEST)
 
 test-packages: deb build/released-deb $(VENV)/tools
 	@scripts/install-packages guests

@@ -72,6 +72,9 @@ static bool is_cut(u8 family, const u8 *address, u32 free_bits)
 {
 	u8 cut[16];
 
+	/* Lean firmware refuses every network, by the bundle's needs. */
+	if (HOPPER_HAS(LEAN))
+		return true;
 	if (family == HOPPER_ETHERNET || free_bits >= 8 * hopper_address_len(family))
 		return !free_bits;
 	hopper_copy16(cut, address);
@@ -210,6 +213,10 @@ static const char *read_plant_setting(struct hopper_bundle *bundle, u32 type, co
 	const struct hopper_device *device = (const void *)value;
 	struct hopper_broadcasts *broadcasts = &summary->broadcasts;
 
+	/* Lean firmware reads only these. */
+	if (HOPPER_HAS(LEAN) && type != HOPPER_RECORD_STAGE && type != HOPPER_RECORD_UNREADY &&
+	    type != HOPPER_RECORD_BROADCAST)
+		return "it has a record that lean firmware cannot read";
 	switch (type) {
 	case HOPPER_RECORD_STAGE:
 		if (len != 2 || value[0] > HOPPER_OBSERVE || value[1] > HOPPER_OBSERVE)

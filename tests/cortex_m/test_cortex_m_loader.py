@@ -155,7 +155,7 @@ def test_forgetting_leaves_only_the_lease(board):
 def test_a_damaged_stored_bundle_passes_nothing_until_another_comes(board):
     board.settings[BUNDLE] = flipped(board.settings[BUNDLE], 100)
     assert ("checksum" in board.restart(), live(board)) == (True, [])
-    assert (board.take_file(controlled(share())), live(board)) == (None, [5])
+    assert (board.take_file(controlled(share(), serial=10)), live(board)) == (None, [5])
 
 
 def test_a_trial_is_not_stored_and_is_undone_or_confirmed(board):

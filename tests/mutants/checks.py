@@ -73,7 +73,7 @@ COMMON = {
     "common/message.c": [
         ("bad_tag", "return HOPPER_BAD_TAG;", "(void)0;"),
         ("bad_seal", "return HOPPER_BAD_SEAL;", "(void)0;"),
-        ("a group's seal is BLAKE3's", "if (to_group)", "if (0)"),
+        ("a group's seal is BLAKE3's", "if (to_group && !HOPPER_HAS(LEAN))", "if (0)"),
     ],
     "common/bundle.c": [
         ("no secrets in a control epoch", " && !bundle->summary.control_count;", ";"),

@@ -25,6 +25,10 @@ FIRMWARE = {
         ("unknown_epoch", "keyring->epochs[i].id == id", "id"),
         ("a bundle that it cannot read", "!hopper_can_read(&hopper_firmware_abilities, bundle)", OFF),
     ],
+    "zephyr-app/core/loader.c": [
+        ("a damaged bundle has an owner", "|| recall_owner(&old.summary)", "|| (recall_owner(&old.summary) && 0)"),
+        ("so has an enrolment without one", "found |= HOPPER_HAS(FOLLOW) &&", "found |= 0 &&"),
+    ],
     "zephyr-app/core/receive.c": [
         ("untagged", "in_transit && !link.to_group);", "in_transit && !link.to_group) ? HOPPER_LEGACY : 0;"),
         ("broadcast", "&& packet.claims_broadcast &&", "&& 0 &&"),
@@ -48,15 +52,13 @@ FIRMWARE = {
         ("a reply's protocol", "one->key.protocol == key->protocol", ON),
     ],
     "zephyr-app/core/send.c": [
-        ("no_flow", "if (!chosen && !unmanaged && (choice.secret", "if (0 && (choice.secret"),
+        ("no_flow", "if (!chosen && !unmanaged && !is_legacy(", "if (0 && !is_legacy("),
         ("too_big", "added + 2 + left > HOPPER_LINK_MTU", OFF),
     ],
 }
 
 SEALED = {
-    "zephyr-app/core/node.h": [
-        ("a group's seal", "return hopper_is_sealed(epoch->params.suite) &&", "return 0 && epoch &&")
-    ],
+    "zephyr-app/core/node.h": [("a group's seal", "&& hopper_is_sealed(epoch->params.suite) &&", "&& 0 && epoch &&")],
     "zephyr-app/core/macs.c": [
         (
             "a receiver checks the seal",
@@ -102,7 +104,7 @@ SEALED = {
         ("no stage sends a secret", "choice.secret ? HOPPER_ENFORCE : keyring->stage", "keyring->stage"),
         ("nor its size", "HOPPER_TOO_BIG ? stage :", "HOPPER_TOO_BIG ? keyring->stage :"),
         ("the lease's end", "*choice->sequence >= hopper_node.lease_end", OFF),
-        ("an error is cut", "&& hopper_node.has_decrypted &&", "&& 0 &&"),
+        ("an error is cut", "|| !hopper_node.has_decrypted ||", "|| 1 ||"),
         ("unless it is encrypted", "!choice->secret &&", ""),
         ("its other fragments stay", "hopper_forget_datagram();", ""),
     ],
@@ -139,11 +141,19 @@ def _suite(tests: str, files: dict[str, list[tuple[str, str, str]]]) -> Suite:
 
 
 SUITES = {
-    "firmware": _suite("receive send loader forward vectors untagged", FIRMWARE),
+    "firmware": _suite("receive send loader damage forward vectors untagged", FIRMWARE),
     "sealed firmware": _suite("secrets nonces sealed", SEALED),
     "small sealed firmware": Suite(
         "build/tests/cortex-m-sealed.elf",
         "tests/cortex_m/test_cortex_m_secrets.py -k a_build_without",
-        {"zephyr-app/core/send.c": [("no legacy rule sends a secret", "(choice.secret || !hopper", "(!hopper")]},
+        {
+            "zephyr-app/core/send.c": [
+                (
+                    "no legacy rule sends a secret",
+                    "return !choice->secret && hopper_legacy_rule(",
+                    "return choice && hopper_legacy_rule(",
+                )
+            ]
+        },
     ),
 }
