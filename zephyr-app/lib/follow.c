@@ -135,6 +135,17 @@ static void adopt(void)
 	hopper_adopt();
 }
 
+static __noinline void tell_drops(u64 now)
+{
+	struct hopper_batch batch;
+
+	if (now >= quiet_until && hopper_client_takes_drops(&client)) {
+		hopper_between_packets(hopper_alarms_take, &batch);
+		hopper_client_add_drops(&client, batch.drops, batch.count);
+		quiet_until = batch.count ? now + BATCH_INTERVAL : 0;
+	}
+}
+
 static const char *install(struct hopper_client *self, u8 *bundle, size_t *len, u32 trial_seconds)
 {
 	const char *refusal;
@@ -142,6 +153,11 @@ static const char *install(struct hopper_client *self, u8 *bundle, size_t *len, 
 	/* The joiner must let go of the room before that moves. */
 	note_contact();
 	refusal = hopper_loader_take_update(*len, trial_seconds);
+	/* A sleeper's drops go with the report that follows, and cost none of their own. */
+	if (hopper_sleep_seconds(&hopper_node.keyring)) {
+		tell_drops(hopper_uptime());
+		quiet_until = hopper_uptime() + BATCH_INTERVAL;
+	}
 	if (refusal) {
 		LOG_ERR("the controller's bundle is refused: %s", refusal);
 		return refusal;
@@ -215,17 +231,6 @@ static void undo_trial(void)
 	LOG_WRN("the trial was not confirmed: %s", refusal ?: "back at the stored bundle");
 }
 
-static __noinline void tell_drops(u64 now)
-{
-	struct hopper_batch batch;
-
-	if (now >= quiet_until && hopper_client_takes_drops(&client)) {
-		hopper_between_packets(hopper_alarms_take, &batch);
-		hopper_client_add_drops(&client, batch.drops, batch.count);
-		quiet_until = batch.count ? now + BATCH_INTERVAL : 0;
-	}
-}
-
 static void take_datagrams(void)
 {
 	static u8 datagram[HOPPER_MAX_DATAGRAM];
@@ -282,7 +287,9 @@ static u64 talk(bool sleeps)
 		hopper_client_rest(&client);
 		hopper_client_wake(&client, now);
 	}
-	tell_drops(now);
+	if (!sleeps || client.is_current) {
+		tell_drops(now);
+	}
 	next = hopper_client_tick(&client, now);
 	if (is_lost) {
 		u64 due = hopper_join_turn(&client.identity, &current);
