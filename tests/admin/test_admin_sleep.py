@@ -75,6 +75,7 @@ class Plant:
     def wait(self, seconds, rounds=1):
         for _ in range(rounds):
             self.ahead += seconds / rounds
+            self.server._fleet.last_heard = time.monotonic()
             self.server._publisher._next = 0
             self.server._chores(time.monotonic())
             self.server._fleet.work(time.monotonic())
@@ -211,6 +212,29 @@ def test_waiting_for_it_holds_up_no_trial_and_no_revocation(plant):
     plant.rekey("--control")
     plant.operator.apply(POLICY.replace("4001", "4001, ping"), "--confirm-within 10m")
     assert plant.operator.json("revoke historian --dry-run")["stranded"] == []
+
+
+@pytest.mark.parametrize("missed", [None, "", "--control"])
+def test_no_trial_takes_it_back_to_retired_keys(plant, missed):
+    if missed is not None:
+        plant.rekey(missed)
+    plant.operator.apply(POLICY.replace("4001", "4001, ping"), "--confirm-within 10m")
+    plant.wait(3, rounds=3)
+    plant.sent_to_sensor()
+    plant.sync()
+    pieces = [call.args[1] for call in plant.sent_to_sensor() if call.args[1][0] == messages.PIECE]
+    assert {any(piece[11:15]) for piece in pieces} == {missed is None}
+
+
+def test_the_wait_for_it_starts_again_after_the_controller_was_cut_off(plant):
+    plant.rekey("--control")
+    for _ in range(8):
+        plant.ahead += HOURS
+        plant.server._chores(time.monotonic())
+    plant.wait(300, rounds=10)
+    assert plant.control_epochs() == [1, 2]
+    plant.wait(7 * HOURS, rounds=10)
+    assert plant.control_epochs() == [2]
 
 
 def test_a_linux_host_is_waited_for_and_then_counts_as_asleep(plant):

@@ -47,6 +47,23 @@ def test_a_power_cut_admits_no_recorded_packet_and_refuses_no_fresh_one(board):
         board.restart()
 
 
+def test_windows_from_before_it_slept_are_stored_too():
+    board = Board()
+    assert board.take_file(bundle(EPOCH, sleeps=0)) is None and board.judge([packet(5)]) == {"passed": 1}
+    assert board.take_update(bundle(EPOCH, serial=2)) is None and board.store_windows(True)
+    board.restart()
+    assert board.judge([packet(5)]) == {"replay": 1}
+
+
+def test_heads_that_a_trial_has_left_do_not_hide_a_later_window():
+    board, trial, recorded = Board(), bundle(EPOCH, EPOCH + 1, serial=2), [packet(9, number=EPOCH + 1)]
+    assert board.take_file(bundle(EPOCH, EPOCH + 1, sleeps=0)) is None and board.take_update(trial, trial=600) is None
+    board.judge([packet(1), packet(1, number=EPOCH + 1)])
+    board.restart()
+    assert board.judge(recorded) == {"passed": 1} and board.take_update(trial, trial=600) is None
+    assert board.judge(recorded) == {"replay": 1}
+
+
 def test_the_head_is_stored_before_the_stack_gets_the_packet(board):
     board.write_fates = ["cut"]
     with pytest.raises(PowerCut):

@@ -47,7 +47,7 @@ FIRMWARE = {
         ("replay", "return fresh ?", "return 1 ?"),
         ("no_room", "return HOPPER_NO_ROOM;", "return HOPPER_PASSED;"),
         ("storing a head", "&& stores_heads && fresh", "&& 0 && fresh"),
-        ("restoring heads", "hopper_heads_read(&senders[place], place);", ""),
+        ("restoring heads", "hopper_heads_read(read, place);", ""),
     ],
     "zephyr-app/core/base/heads.c": [("a reserve for quiet flows", "is_busy ? RESERVE : 0", "is_busy ? 0 : 0")],
     "zephyr-app/core/base/requests.c": [

@@ -109,14 +109,34 @@ static void retire(const struct hopper_keyring *keyring, struct hopper_sender *s
 	}
 }
 
+/* Heads from before a time without `sleeps` can be older than a window that has another place. */
+static void restore(u32 place)
+{
+	struct hopper_sender *read = &senders[place];
+
+	hopper_heads_read(read, place);
+	for (struct hopper_sender *one = senders; one < senders + SENDER_COUNT; one++) {
+		if (one != read && one->family == read->family && one->epoch == read->epoch &&
+		    one->free_bits == read->free_bits &&
+		    hopper_same(one->address, read->address, 16) && read->family) {
+			memset(read, 0, sizeof(*read));
+			hopper_heads_remove(place);
+		}
+	}
+}
+
 void hopper_retire_windows(const struct hopper_keyring *keyring)
 {
+	bool stored_heads = stores_heads;
+
 	stores_heads = HOPPER_HAS(FOLLOW) && hopper_sleep_seconds(&hopper_node.keyring);
 	for (u32 place = 0; place < SENDER_COUNT; place++) {
 		if (HOPPER_HAS(FOLLOW) && !keyring) {
 			hopper_heads_remove(place);
 		} else if (HOPPER_HAS(FOLLOW) && stores_heads && !senders[place].family) {
-			hopper_heads_read(&senders[place], place);
+			restore(place);
+		} else if (HOPPER_HAS(FOLLOW) && stores_heads && !stored_heads) {
+			hopper_heads_owe(&senders[place]);
 		}
 		retire(keyring, &senders[place]);
 	}

@@ -34,7 +34,7 @@ static struct net_sockaddr controller;
 static struct zsock_pollfd channel = { .fd = -1, .events = ZSOCK_POLLIN };
 static u64 quiet_until, last_rest;
 static u64 lost_at; /* unless the controller answers before */
-static bool enrolled, must_restart;
+static bool enrolled, must_restart, was_answered;
 static K_SEM_DEFINE(nudged, 0, 1);
 
 static void make_address(struct net_sockaddr *made, u8 family, const u8 *address, const u8 *port)
@@ -108,7 +108,10 @@ static void keep_epoch(void *unused)
 static void send_datagram(struct hopper_client *self, const u8 *datagram, size_t len,
 			  bool hello_retry)
 {
-	lost_at = MIN(lost_at, hopper_uptime() + HOPPER_LOST_AFTER);
+	/* A sleeper whose power goes off after each sync would never get to the end of the wait. */
+	bool is_brief = !was_answered && hopper_sleep_seconds(&hopper_node.keyring);
+
+	lost_at = MIN(lost_at, hopper_uptime() + (is_brief ? 2 * FIRST_CHANCE : HOPPER_LOST_AFTER));
 	if (hello_retry) {
 		hopper_between_packets(turn_epoch, NULL);
 	}
@@ -241,6 +244,7 @@ static void take_datagrams(void)
 		len = zsock_recv(channel.fd, datagram, sizeof(datagram), ZSOCK_MSG_DONTWAIT);
 		if (len > 0 && enrolled &&
 		    hopper_client_receive(&client, datagram, len, hopper_uptime())) {
+			was_answered = true;
 			note_contact();
 		}
 	}

@@ -96,6 +96,11 @@ void hopper_heads_moved(struct hopper_sender *sender, u32 place, u32 flow)
 	sender->is_unstored = !store(sender, place, is_busy ? RESERVE : 0, false);
 }
 
+void hopper_heads_owe(struct hopper_sender *sender)
+{
+	sender->is_unstored = true;
+}
+
 bool hopper_heads_store(struct hopper_sender *sender, u32 place, bool in_any_case)
 {
 	if (sender->is_unstored) {
@@ -104,8 +109,7 @@ bool hopper_heads_store(struct hopper_sender *sender, u32 place, bool in_any_cas
 	return !sender->is_unstored;
 }
 
-/* The heads of one flow follow each other. An image with smaller tables may have no room for all.
- */
+/* The heads of one flow follow each other. */
 static void unpack(struct hopper_sender *sender, const u8 *end)
 {
 	struct hopper_inbound *flow = sender->flows;

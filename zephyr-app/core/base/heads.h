@@ -31,6 +31,8 @@ struct hopper_sender {
 
 /* A head of this flow has moved. Stores the sender's, if the budget allows it. */
 void hopper_heads_moved(struct hopper_sender *sender, u32 place, u32 flow);
+/* None of its heads is stored yet. */
+void hopper_heads_owe(struct hopper_sender *sender);
 /* Stores what has had to wait. Returns whether nothing is left. */
 bool hopper_heads_store(struct hopper_sender *sender, u32 place, bool in_any_case);
 /* Into a free place. It stays free if nothing sound is stored. */

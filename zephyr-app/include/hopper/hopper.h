@@ -22,7 +22,8 @@ struct net_if *hopper_interface(void);
 const char *hopper_load(const void *file, size_t len, bool force);
 
 /**
- * Removes the keys and the enrolment, after which nothing passes. Needs 4 KB of stack.
+ * Removes the keys and the enrolment, after which nothing passes until the device is enrolled or
+ * has joined again. Needs 4 KB of stack.
  *
  * @return NULL, or why not.
  */

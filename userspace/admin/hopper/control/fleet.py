@@ -46,6 +46,7 @@ class Fleet:
         self.lagging: set[Peer] = set()  # of those that a step waits for
         self.touched: set[Peer] = set()  # whose status has changed
         self.last_move = -math.inf  # when a node last reported another bundle
+        self.last_heard = -math.inf  # when any node last spoke
         self.poller = Poller(channel, clock, issuer.domain)
         self._channel, self._issuer, self._clock, self._say = channel, issuer, clock, say
         self._crowd, self._target = Crowd(), (issuer.domain, _target_of(issuer.domain))
@@ -102,7 +103,7 @@ class Fleet:
             return self.poller.hear_counts(peer, message, now)
         if peer.association is not peer.line.association:
             peer.association, peer.offer, peer.transfers, peer.rests_until = peer.line.association, None, 0, 0
-        peer.last_contact, peer.tries = self._clock.stamp(), 0
+        peer.last_contact, peer.tries, self.last_heard = self._clock.stamp(), 0, now
         peer.address = peer.line.sender.address if peer.line.sender else peer.address
         if isinstance(message, Fetch):
             if peer.listens_until is not None and not peer.is_promised:
@@ -314,9 +315,17 @@ class Fleet:
             peer.offer = Offer(wanted, peer.transfers, shorter, keys, is_refill=True)
         else:
             peer.offer = Offer(wanted, peer.transfers, bundle, keys)
+        peer.offer.is_final = self._has_slept_through_a_rekey(peer, wanted)
         self._recount(peer)
         # Each piece takes an index, and a node that hears none of them can skip only so many.
         self._send_pieces(peer, peer.offer, range(1 if peer.tries > 2 else messages.FIRST_PIECES))
+
+    def _has_slept_through_a_rekey(self, peer: Peer, wanted: Target) -> bool:
+        """The end of a trial would take such a one back to retired keys."""
+        if not (peer.sleeps and peer.report) or peer.report.trial:
+            return False
+        control = tuple(epoch.number for epoch in self._issuer.domain.control.epochs)
+        return (peer.report.data, peer.report.control.epochs) != (wanted.data, control)
 
     def _refill(self, peer: Peer, bundle: Bundle) -> bytes | None:
         """Not while an earlier offer is out, which may change the node's outline."""
@@ -337,7 +346,7 @@ class Fleet:
 
     def _send_pieces(self, peer: Peer, offer: Offer, numbers: Iterable[int]) -> None:
         trial = self._issuer.domain.trial
-        seconds = max(math.ceil(trial.seconds_left()), 1) if trial else 0
+        seconds = max(math.ceil(trial.seconds_left()), 1) if trial and not offer.is_final else 0
         if offer.target.serial != self._issuer.domain.serial:
             return
         for number in numbers:

@@ -24,6 +24,7 @@ class Offer:
     bundle: bytes
     keys: dict[int, bytes]
     is_refill: bool = False
+    is_final: bool = False  # it is to be stored even during a trial
 
 
 @dataclass(slots=True, eq=False)

@@ -4,10 +4,11 @@ import math
 
 from hopper.control.fleet import Fleet
 from hopper.domain import Domain
+from hopper.state.reports import REPORT_SECONDS
 
 
 class Vigil:
-    """Each sleeper gets one whole sleep and `patience`, from when this controller first saw the switch.
+    """Each sleeper gets one whole sleep and `patience`, from when this controller first saw the switch, or was last cut off.
 
     So an outage of ours costs it nothing, and nothing that it says makes the wait longer than the policy allows.
     """
@@ -26,9 +27,14 @@ class Vigil:
         # The wait lasts for hours, and there may be thousands.
         if now < self._next_look:
             return
+        if now > self._fleet.last_heard + 3 * REPORT_SECONDS and self._some_stay_awake():
+            self._since = now
         self._next_look, start = now + 1, self._since + domain.require_controller().patience
         self.awaited = {
             peer.node: start + peer.sleeps
             for peer in self._fleet.may_sleep
             if now < start + peer.sleeps and not (peer.report and self._epoch in peer.report.control.epochs)
         }
+
+    def _some_stay_awake(self) -> bool:
+        return any(peer.line.installation.generation and not peer.sleeps for peer in self._fleet.peers.values())
