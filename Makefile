@@ -65,7 +65,7 @@ CORTEX_M := build/tests/cortex-m.elf build/tests/cortex-m-minimal.elf build/test
 FUZZERS := $(addprefix build/fuzz/,packet packet-coverage message bundle channel join relay netlink)
 AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo)
 
-.PHONY: userland-arm64 userland-armhf always all node module deps lab demo test test-long test-firmware test-packages test-upgrade test-plant test-debug test-platforms test-mutants soak fuzz bench lint format menuconfig clean
+.PHONY: userland-arm64 userland-armhf always all node module deps lab demo test test-long test-firmware test-packages test-upgrade test-plant test-debug test-platforms test-mutants soak fuzz bench lint lint-python lint-c format menuconfig clean
 .DELETE_ON_ERROR:
 .SECONDARY:
 
@@ -343,11 +343,16 @@ bench: lab
 lint: NEEDS = build/kernels/6.12/release
 lint: lab
 	@scripts/install-packages lint
+	@$(MAKE) --no-print-directory -j2 --output-sync lint-python lint-c
+
+lint-python:
 	$(VENV)/bin/ruff check
 	$(VENV)/bin/ruff format --check
 	$(VENV)/bin/mypy
 	! grep -rnE --include='*.py' '^(from|import) test_' tests
 	$(VENV)/bin/lint-imports --no-cache
+
+lint-c:
 	$(CLANG_FORMAT) --dry-run -Werror $(C_FILES)
 	scripts/lint-includes
 	shellcheck .ci/run $$(grep -ls '^#!/bin/.*sh' scripts/* scripts/*/* packaging/* debian/* tests/packages/*)
