@@ -42,11 +42,11 @@ def copy(tmp_path_factory):
     return folder
 
 
-def failures(folder, suite):
+def failures(folder, suite, long):
     """The first test of the suite that fails, if any. A mutant that does not compile proves nothing."""
     subprocess.run(["make", "-sj2", "CFLAGS=-O0", *suite.targets.split()], cwd=folder, check=True, capture_output=True)
     command = [sys.executable, "-B", "-m", "pytest", "-xq", "--tb=line", *shlex.split(suite.tests)]
-    environment = os.environ | {"PYTHONPATH": f"{folder}/userspace/admin"}
+    environment = os.environ | {"PYTHONPATH": f"{folder}/userspace/admin", "HOPPER_LONG": long}
     done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True, errors="replace")
     assert done.returncode <= 1 and not re.search("^ERROR ", done.stdout, re.MULTILINE), done.stdout[-3000:]
     # A crash, or the sanitizer, ends the run with no summary.
@@ -54,20 +54,24 @@ def failures(folder, suite):
 
 
 @functools.cache
-def failures_before(folder, name):
-    return failures(folder, SUITES[name])
+def failures_before(folder, name, long):
+    return failures(folder, SUITES[name], long)
 
 
 @pytest.mark.skipif("HOPPER_MUTANTS" not in os.environ, reason="the mutants take long: run 'make test-mutants'")
 @pytest.mark.parametrize(("name", "file", "code", "replacement"), MUTANTS)
 def test_it_is_caught(copy, name, file, code, replacement):
-    assert failures_before(copy, name) == []
+    """The tests with the marker `long` get their turn only if the others have missed it."""
     path = copy / file
     sound = path.read_text()
-    path.write_text(sound.replace(code, replacement))
-    try:
-        caught = failures(copy, SUITES[name])
-    finally:
-        path.write_text(sound)
+    for long in ("", "1"):
+        assert failures_before(copy, name, long) == []
+        path.write_text(sound.replace(code, replacement))
+        try:
+            caught = failures(copy, SUITES[name], long)
+        finally:
+            path.write_text(sound)
+        if caught:
+            break
     assert caught
     print(f"by {caught[0]}")

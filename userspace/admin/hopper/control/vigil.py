@@ -8,7 +8,7 @@ from hopper.state.reports import REPORT_SECONDS
 
 
 class Vigil:
-    """Each sleeper gets one whole sleep and `patience`, from when this controller first saw the switch, or was last cut off.
+    """Each sleeper gets one whole sleep and `patience`, from when we first saw the switch or were last cut off.
 
     So an outage of ours costs it nothing, and nothing that it says makes the wait longer than the policy allows.
     """
