@@ -1,9 +1,12 @@
 """A real controller and a hopperd on each node."""
 
 from collections.abc import Mapping
+from contextlib import closing
 from signal import SIGKILL
+from socket import SOCK_RAW
 from typing import Any
 
+from hopper.protocol import IP_PROTOCOL
 from lab.domain import Domain
 from lab.machine import Node
 
@@ -18,9 +21,12 @@ class Fleet:
         self._pids: dict[str, int] = {}
 
     def enrol(self, name: str, enrolment: bytes | None = None) -> None:
-        self.nodes[name].write("/var/lib/enrolment", enrolment or self.domain.enrolment(name))
-        self.nodes[name].run("hopperctl enrol /var/lib/enrolment; rm /var/lib/enrolment")
-        self.start(name)
+        node = self.nodes[name]
+        # The controller may call before hopperd listens. The kernel's ICMP error would then be counted as a drop.
+        with closing(node.socket("0.0.0.0", SOCK_RAW, protocol=IP_PROTOCOL)):
+            node.write("/var/lib/enrolment", enrolment or self.domain.enrolment(name))
+            node.run("hopperctl enrol /var/lib/enrolment; rm /var/lib/enrolment")
+            self.start(name)
 
     def start(self, name: str) -> None:
         if name == CONTROLLER:

@@ -155,7 +155,7 @@ def test_no_packet_is_lost_if_both_addresses_are_listed_for_a_while(native, tmp_
     def readings_for(address):
         source, sink = scada.socket("10.0.1.10"), plc.socket(address, port=5000)
         source.connect((address, 5000))
-        # What a stack says unasked is `no_flow`, such as its ICMP error for a call that comes before hopperd runs.
+        # What a stack says unasked is `no_flow`.
         return losing_nothing(native, {100: [(source, sink)]}, lambda: {*scada.drops(), *plc.drops()} - {"no_flow"})
 
     with readings_for("10.0.1.20"):
