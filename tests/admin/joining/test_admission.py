@@ -46,7 +46,7 @@ class Works(Link):
     def _serve(self, now, message):
         if message:
             self.server._hear(self.server._fleet.regular("edge"), message)
-        if self.server._alarms.changed:
+        if self.server._knocks.changed:
             self.server._publisher._next = 0
         self.server._chores(self._start + now)
         said, self._said = self._said, []

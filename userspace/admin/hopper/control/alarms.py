@@ -10,7 +10,7 @@ from hopper.bundle.layout import pack_flow
 from hopper.control.messages import REPAIRED, Drop
 from hopper.domain import Domain
 from hopper.protocol import TCP, UDP, Flow, address_text
-from hopper.state.reports import Knock, Sighting
+from hopper.state.reports import Sighting
 from hopper.state.samples import may_be_masqueraded, traffic_text
 from hopper.traffic.drafting.known import is_fixed
 
@@ -19,10 +19,8 @@ ALARMING = ("bad_tag", "bad_seal", "replay")
 MAX_SIGHTINGS = 1000
 # Below `enforce`, every flow of the plant is reported from each node on its way, and `learn` needs them.
 MAX_LET_THROUGH = 4000
-MAX_KNOCKS = 200
 _PORTS_A_PAIR = 16
 _LINES_A_SECOND = 20
-_SECONDS_A_TRY = 60
 
 _Table = dict[tuple[str | bool, ...], Sighting]
 
@@ -37,7 +35,6 @@ class Alarms:
         self._let_through: _Table = {}
         for one in known:
             self._table_of(one)[_key(one)] = one
-        self.knocks: dict[str, Knock] = {}
         self.changed = True
         self._say, self._stamp = say, stamp
         self._second, self._lines, self._unsaid = 0, 0, 0
@@ -76,18 +73,6 @@ class Alarms:
         """One that concerns no packet."""
         self._count(Sighting(place, "", reason, what, alarm=True))
         self._raise(f"{reason} at {place}: {what}; {outcome}", 1, now)
-
-    def add_knock(self, new: Knock) -> None:
-        """A flood makes up a key for each try, so those that have come back are the last to go."""
-        before = self.knocks.pop(new.key, new)
-        if len(self.knocks) == MAX_KNOCKS:
-            del self.knocks[
-                min(self.knocks.values(), key=lambda one: one.last + _SECONDS_A_TRY * min(one.tries, 2)).key
-            ]
-        self.knocks[new.key], self.changed = replace(new, tries=before.tries + 1, last=self._stamp()), True
-
-    def forget_knock(self, key: str) -> None:
-        self.changed |= bool(self.knocks.pop(key, None))
 
     def _add_repair(self, node: str, drop: Drop, now: float) -> None:
         self._count(Sighting(node, drop.interface, REPAIRED, "all flows", alarm=True))

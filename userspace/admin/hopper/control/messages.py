@@ -10,6 +10,8 @@ from hopper.protocol import VERDICTS, Flow
 from hopper.state.flows.counters import name_size
 
 REPORT, ACKNOWLEDGEMENT, PIECE, FETCH, POLL, COUNTS, CURRENT = range(1, 8)
+# What a greeter passes between a joiner and the controller.
+PASSED_ON, PASSED_BACK = 32, 33
 PIECE_SIZE = 1024
 FIRST_PIECES = 8
 # In place of a drop's reason: the node has put back something of its own, as many times as `packets` says.

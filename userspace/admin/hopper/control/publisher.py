@@ -8,6 +8,7 @@ from typing import Any
 from hopper.control.alarms import Alarms
 from hopper.control.fleet import Fleet
 from hopper.control.historian import Historian
+from hopper.control.joining.knocks import Knocks
 from hopper.control.messages import Report, Share, Waking
 from hopper.control.peer import Peer
 from hopper.protocol import VERDICTS, address_text
@@ -60,7 +61,14 @@ class Publisher:
         self._awaited, self._stamp_ahead = awaited, stamp_ahead
 
     def publish(
-        self, fleet: Fleet, alarms: Alarms, dropped: dict[str, int], reached: int, clock: Clock, now: float
+        self,
+        fleet: Fleet,
+        alarms: Alarms,
+        knocks: Knocks,
+        dropped: dict[str, int],
+        reached: int,
+        clock: Clock,
+        now: float,
     ) -> None:
         """A full disk costs the status, and not the service."""
         self._historian.work(fleet, clock.believed.now())
@@ -70,14 +78,16 @@ class Publisher:
         facts: dict[str, Any] = {"reached": reached, "dropped": dropped, "clock": clock}
         facts["awaited"] = {node: until + self._stamp_ahead for node, until in self._awaited.items()}
         if alarms.changed:
-            facts["sightings"], facts["knocks"] = alarms.sightings(), list(alarms.knocks.values())
+            facts["sightings"] = alarms.sightings()
+        if knocks.changed:
+            facts["knocks"] = list(knocks.by_key.values())
         try:
             self._writer.write(((peer.line.installation.identifier, _heard(peer)) for peer in fleet.touched), facts)
             self._historian.write(fleet)
         except HopperError as error:
             return self._complain(str(error))
         fleet.touched.clear()
-        alarms.changed = False
+        alarms.changed = knocks.changed = False
 
 
 def _heard(peer: Peer) -> Heard:

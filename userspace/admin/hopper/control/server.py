@@ -15,7 +15,8 @@ from hopper.control import messages
 from hopper.control.alarms import Alarms
 from hopper.control.associations import ControlChannel
 from hopper.control.fleet import Fleet
-from hopper.control.joining.reception import PASSED_ON, Reception
+from hopper.control.joining.knocks import Knocks
+from hopper.control.joining.reception import Reception
 from hopper.control.messages import Drop, Report
 from hopper.control.pacer import Pacer
 from hopper.control.peer import Peer
@@ -71,7 +72,8 @@ class Server:
         self._fleet = Fleet(self._channel, self._issuer, self._clock, lambda text: say(text, syslog.LOG_WARNING))
         self._pacer, self._vigil = Pacer(self._fleet), Vigil(self._fleet)
         self._alarms = Alarms(self._publisher.before.sightings, say, self._clock.stamp)
-        self._reception = Reception(self._channel, self._fleet, self._alarms, self._clock, say)
+        self._knocks = Knocks(self._clock.stamp)
+        self._reception = Reception(self._channel, self._fleet, self._knocks, self._clock, say)
         self._changed_abilities: dict[bytes, Installation] = {}
         self._notes: list[note.Note] = []
         self._version, self._reached, self._complaint = -1, 0, ""
@@ -119,7 +121,7 @@ class Server:
             self._channel.wire.flush()
 
     def _hear(self, peer: Peer, contents: bytes) -> None:
-        if contents[0] == PASSED_ON:
+        if contents[0] == messages.PASSED_ON:
             return self._reception.hear(peer, contents, time.monotonic())
         if not (message := messages.parse(contents)):
             return
@@ -173,6 +175,7 @@ class Server:
                     self.save_installations()
                 if not self._changed_abilities and (change := self._change_due(now)):
                     self._make(change)
+                self._reception.sweep(now)
                 if self._reception.is_due(now) and not self._notes:
                     self._make(lambda: self._reception.enrol(self._store, self._issuer, now))
                     self._reception.deliver(now)
@@ -193,7 +196,9 @@ class Server:
             self._reached = self.domain.serial
         self._vigil.look(self.domain, now)
         self._publisher.note_awaited(self._vigil.awaited, self._clock.stamp() - now)
-        self._publisher.publish(self._fleet, self._alarms, wire.dropped, self._reached, self._clock.record(), now)
+        self._publisher.publish(
+            self._fleet, self._alarms, self._knocks, wire.dropped, self._reached, self._clock.record(), now
+        )
 
     def _refresh(self) -> None:
         """Takes up what a command has written."""

@@ -1,7 +1,7 @@
 """Which node of the policy an applicant is, or why it is none."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from hopper.control.joining.credentials import Credential, CredentialError
 from hopper.control.joining.exchange import FOR_GOOD, FOR_NOW, PROLOGUE, Application
@@ -16,7 +16,7 @@ REVOKED = "its key was revoked or replaced, and can never join again"
 class Finding:
     """It has a `node`, or else a `reason`. `keys` are the fingerprints of its own key, and of its certificate's.
 
-    The last of them is the one that admits it.
+    The last of them is the one that admits it. `entry` is what would name it in the policy, unless it was refused.
     """
 
     keys: list[bytes]
@@ -28,7 +28,7 @@ class Finding:
     entry: str = ""
 
     def refused(self, reason: str, kind: int = FOR_NOW) -> "Finding":
-        self.node, self.reason, self.kind = "", reason, kind
+        self.node, self.reason, self.kind, self.entry = "", reason, kind, ""
         return self
 
 
@@ -46,14 +46,11 @@ class Judge:
             if application.certificates and not found.node:
                 self._certified(found, application, now)
         except CredentialError as error:
-            found.entry = ""
             return found.refused(str(error), FOR_NOW if error.may_pass else FOR_GOOD)
         if any(joiners.is_shut_out(domain, key) for key in found.keys):
-            found.entry = ""
             return found.refused(REVOKED, FOR_GOOD)
         if not found.node:
-            return found.refused(UNKNOWN)
-        found.entry = ""
+            return replace(found, reason=UNKNOWN)
         if found.node in domain.revoked_nodes:
             return found.refused("its node is revoked", FOR_GOOD)
         if joiners.holder_of(domain, found.node) not in (None, *map(joiners.mark_of, found.keys)):

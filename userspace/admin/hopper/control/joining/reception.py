@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING
 from nacl.exceptions import CryptoError
 
 from hopper.bundle.layout import pack_address
-from hopper.control import kiss, messages
-from hopper.control.alarms import Alarms
+from hopper.control import kiss
 from hopper.control.associations import ControlChannel
 from hopper.control.fleet import Fleet
 from hopper.control.joining.exchange import NEEDLESS, Application, Exchange
+from hopper.control.joining.knocks import Knocks
+from hopper.control.messages import PASSED_BACK, printable
 from hopper.control.peer import Peer
 from hopper.control.timekeeper import Timekeeper
 from hopper.domain import Domain, joiners
@@ -24,8 +25,6 @@ from hopper.state.reports import Knock
 
 if TYPE_CHECKING:
     from hopper.control.joining.judge import Finding, Judge
-
-PASSED_ON, PASSED_BACK = 32, 33
 
 _REQUEST = struct.Struct(">x8sH6s16s")
 _ANSWER = struct.Struct(">B8sH")
@@ -52,9 +51,9 @@ class _Visit:
 
 class Reception:
     def __init__(
-        self, channel: ControlChannel, fleet: Fleet, alarms: Alarms, clock: Timekeeper, say: Callable[[str], None]
+        self, channel: ControlChannel, fleet: Fleet, knocks: Knocks, clock: Timekeeper, say: Callable[[str], None]
     ) -> None:
-        self._channel, self._fleet, self._alarms, self._clock, self._say = channel, fleet, alarms, clock, say
+        self._channel, self._fleet, self._knocks, self._clock, self._say = channel, fleet, knocks, clock, say
         self._keys = joiners.secret_key(fleet.domain), joiners.public_key(fleet.domain)
         self._judge: Judge | None = None
         self._visits: dict[str, dict[bytes, _Visit]] = defaultdict(dict)  # by greeter, the longest idle first
@@ -75,7 +74,7 @@ class Reception:
             if not (visit := visits.get(session)):
                 if step:
                     raise CryptoError("no such session")
-                place = mac.hex(":"), messages.printable(interface.rstrip(b"\0"))
+                place = mac.hex(":"), printable(interface.rstrip(b"\0"))
                 visit = visits[session] = _Visit(Exchange(*self._keys, request), greeter, session, *place, 0)
                 if len(visits) > _VISITS_A_GREETER:
                     del visits[next(iter(visits))]
@@ -88,8 +87,8 @@ class Reception:
         visit.expires, visits[session] = now + _VISIT_SECONDS, visits.pop(session)
         self._answer(visit)
 
-    def is_due(self, now: float) -> bool:
-        """Whether some wait to be enrolled. It also forgets the visits that are over, with their keys."""
+    def sweep(self, now: float) -> None:
+        """Forgets the visits that are over, with their keys, and what a failed transaction has issued."""
         if now >= self._next_sweep:
             self._next_sweep = now + _VISIT_SECONDS
             for visits in self._visits.values():
@@ -97,6 +96,9 @@ class Reception:
                     del visits[session]
             self._admitted = {node: one for node, one in self._admitted.items() if one.expires >= now}
         self._issued.clear()
+
+    def is_due(self, now: float) -> bool:
+        """Whether some wait to be enrolled."""
         return bool(self._admitted) and now >= self._next_batch
 
     def enrol(self, store: Store, issuer: Issuer, now: float) -> Domain:
@@ -120,7 +122,7 @@ class Reception:
     def deliver(self, now: float) -> None:
         """Once that transaction is on the disk."""
         for visit, found, enrolment in self._issued:
-            self._alarms.forget_knock(found.keys[0].hex())
+            self._knocks.forget(found.keys[0].hex())
             if enrolment:
                 until, pause = self._pauses.get(found.node, (0, 0))
                 pause = min(2 * pause, _LONGEST_PAUSE) if pause and now < until + _LONGEST_PAUSE else _FIRST_PAUSE
@@ -152,7 +154,7 @@ class Reception:
         if found.kind != NEEDLESS or not self._is_heard(node, 0):
             names = found.subject[:_LONGEST_NAME], found.issuer[:_LONGEST_NAME]
             place = visit.greeter.node, visit.interface, visit.mac
-            self._alarms.add_knock(Knock(found.keys[0].hex(), *names, *place, found.reason, found.entry))
+            self._knocks.add(Knock(found.keys[0].hex(), *names, *place, found.reason, found.entry))
         return None
 
     def _judge_of(self, joining: Joining) -> "Judge":
