@@ -160,7 +160,8 @@ static int run(struct daemon *daemon, struct http *http)
 		if (!sources[SIGNALS].revents || read(signals, &received, sizeof(received)) < 0)
 			continue;
 		if (received.ssi_signo != SIGHUP)
-			return loader_save(daemon->state) < 0 ? EXIT_FAILURE : EXIT_SUCCESS;
+			return relaying_save(&daemon->relaying) || loader_save(daemon->state) < 0 ? EXIT_FAILURE :
+												    EXIT_SUCCESS;
 		loader_save(daemon->state);
 		daemon_reload(daemon, daemon->bundle_path);
 	}

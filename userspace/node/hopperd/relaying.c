@@ -126,6 +126,19 @@ static int store_floors(struct relaying *relaying)
 	return result;
 }
 
+int relaying_save(struct relaying *relaying)
+{
+	struct store store;
+	int result;
+
+	if (!relaying->registry)
+		return 0;
+	store_open(&store, relaying->state);
+	result = store_floors(relaying);
+	store_close(&store);
+	return result;
+}
+
 void relaying_sync(struct relaying *relaying, struct hopper_records settings)
 {
 	const struct hopper_relay *record = relay_record(settings);
