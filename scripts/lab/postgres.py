@@ -63,7 +63,9 @@ class Postgres:
             return cursor.fetchall() if cursor.description else []
 
     def dump(self, schema: str) -> bytes:
-        return subprocess.check_output([f"{PROGRAMS}/pg_dump", "--clean", "-n", schema, self.url(schema)])
+        return subprocess.check_output(
+            [f"{PROGRAMS}/pg_dump", "--clean", "--if-exists", "-n", schema, self.url(schema)]
+        )
 
     def load(self, schema: str, dump: bytes) -> None:
         command = [f"{PROGRAMS}/psql", "-q1", "-v", "ON_ERROR_STOP=1", "-f", "-", self.url(schema)]

@@ -1,4 +1,4 @@
-# Every section of the language. `plc` and `scada` have the addresses of the tests' frames.
+# Every section that release 0.1.0 reads. `plc` and `scada` have the addresses of the tests' frames.
 version: 1
 domain: released
 controller: {host: scada, port: 4253, rekey_every: 3000d, patience: 2m, drain: 2s}

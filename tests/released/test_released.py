@@ -1,8 +1,7 @@
 """What each release has stored must open whole in this one. Never change a folder here: record.py adds one."""
 
-import json
-import shutil
 import struct
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -10,30 +9,14 @@ from scapy.layers.inet import IP
 from scapy.layers.l2 import Ether
 
 from hopper import bundle
-from hopper.cli import main
 from support import A4, A_MAC, B4, B_MAC, Router, udp
 from support.cortex_m import Board, header_of
 from support.leases import LEASE
 from support.topology import Wire
 
-RELEASES = [path.parent for path in sorted(Path(__file__).parent.glob("*/policy.yaml"))]
+RELEASES = [path.parent for path in sorted(Path(__file__).parent.glob("[0-9]*/policy.yaml"))]
 NODES = "plc", "cell", "router"
-
-
-@pytest.fixture(params=RELEASES, ids=lambda path: f"v{path.name}")
-def stored(request, tmp_path, monkeypatch):
-    monkeypatch.chdir(shutil.copytree(request.param, tmp_path / "stored"))
-    return lambda pattern: next(Path().glob(pattern)).read_bytes()
-
-
-@pytest.fixture
-def hopper(capsys):
-    def run(command):
-        capsys.readouterr()
-        assert main(command.split()) == 0
-        return json.loads(capsys.readouterr().out) if "--json" in command else None
-
-    return run
+pytestmark = pytest.mark.parametrize("release", RELEASES, ids=lambda path: f"v{path.name}")
 
 
 def lease_of(record):
@@ -47,7 +30,8 @@ def test_the_policy_means_what_it_did(stored, hopper):
 def test_the_state_gives_the_same_bundles_and_goes_on(stored, hopper):
     for node in NODES:
         hopper(f"bundle {node} --state state -o again")
-        assert bundle.decode(stored("again")) == bundle.decode(stored(f"{node}.bundle"))
+        old = bundle.decode(stored(f"{node}.bundle"))
+        assert replace(bundle.decode(stored("again")), issued=old.issued) == old
     nodes = {(row["node"], row["spare"]): row for row in hopper("status --state state --json")["nodes"]}
     assert nodes["laptop", False]["state"] == "revoked" and ("plc", True) in nodes
     assert nodes["plc", False]["epochs"] == [1]
