@@ -103,7 +103,7 @@ def output_of(pid: int) -> str:
     return os.pread(_processes[pid][2].fileno(), 1 << 24, 0).decode(errors="replace")
 
 
-def finish(pid: int, send: int | None = None, timeout: float = 120) -> tuple[int, str]:
+def finish(pid: int, send: int | None = None, timeout: float = 280) -> tuple[int, str]:
     """Waits for a process, after sending it a signal if one is given. Returns its status and output."""
     _, process, output = _processes[pid]
     if send:

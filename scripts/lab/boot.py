@@ -26,9 +26,11 @@ class _Board(NamedTuple):
 
 _BOARDS = {
     # QEMU is slow at five levels of page tables, at `rep movsb` and at saving wide registers.
-    # ACPI takes seconds to route an IRQ.
+    # ACPI takes seconds to route an IRQ. On a busy machine, the kernel's checks of its clocks fail: it then panics,
+    # or falls back on a slow clock.
     "amd64": _Board(
-        "qemu-system-x86_64 -cpu max,la57=off,erms=off,fsrm=off,xsave=off,avx=off,avx2=off", "console=ttyS0 acpi=noirq"
+        "qemu-system-x86_64 -cpu max,la57=off,erms=off,fsrm=off,xsave=off,avx=off,avx2=off",
+        "console=ttyS0 acpi=noirq no_timer_check tsc=reliable",
     ),
     "arm64": _Board("qemu-system-aarch64 -machine virt -cpu cortex-a72", "console=ttyAMA0"),
     # Debian's kernel cannot reach a PCI bus above 4 GB.

@@ -34,7 +34,9 @@ WantedBy=multi-user.target
 """
 # With no recommended packages, a missing dependency shows.
 _APT = 'APT::Get::Assume-Yes "true";\nAPT::Install-Recommends "false";\n'
-_OPTIONS = "root=/dev/vda rw console=ttyS0 net.ifnames=0 mitigations=off cryptomgr.notests norandmaps acpi=noirq"
+_OPTIONS = (
+    f"root=/dev/vda rw {_BOARDS['amd64'].options} panic=-1 net.ifnames=0 mitigations=off cryptomgr.notests norandmaps"
+)
 # Hardware and services that only take time under emulation.
 _OPTIONS += " modprobe.blacklist=floppy,pcspkr,kvm_amd,ata_piix,ata_generic,psmouse,serio_raw,i2c_piix4,button,cfg80211"
 _OPTIONS += " quiet fsck.mode=skip systemd.default_timeout_start_sec=300"
