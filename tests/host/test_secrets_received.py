@@ -148,7 +148,9 @@ def test_it_is_not_routed_out_again_nor_quoted_in_a_redirect(wire):
 @pytest.mark.parametrize("wiring", [*SERIES, "bpf", "bpf-delegate"], indirect=True)
 def test_decrypted_pieces_join_no_spared_or_untagged_ones(wire):
     office = without_ipv6(wire.host.machine.node("office"))
-    wire.keeper.connect("eth1", office, "eth0", f"address {B_MAC}")
+    # With the host's own MAC address, that interface would be protected too.
+    side_mac = "02:00:00:00:00:77"
+    wire.keeper.connect("eth1", office, "eth0", f"address {side_mac}")
     wire.addresses.append(B_MAC)
     wire.load(SEALED, settings={"stage": "tag"})
     numbers, payload, side_door = itertools.count(1, 2), bytes(range(200)) * 4, office.tap("eth0")
@@ -165,7 +167,7 @@ def test_decrypted_pieces_join_no_spared_or_untagged_ones(wire):
             "in a spared frame": lambda piece: wire.tap.send(
                 flipped(tagged_frame(layer.untag(piece), parameters=SEALED), 48)
             ),
-            "by another interface": lambda piece: side_door.send(layer.untag(piece)),
+            "by another interface": lambda piece: side_door.send(packed(side_mac) + layer.untag(piece)[6:]),
         }
         if ours == B6:
             ways["behind options"] = lambda piece: wire.tap.send(behind_options(layer.untag(piece)))
