@@ -177,7 +177,7 @@ def test_the_tools_work_on_debians_own_libraries():
         in_root(root, "hopper schema | cmp - /usr/share/hopper/policy.schema.json")
         in_root(root, "hopper report /usr/share/doc/hopper-admin/examples/hydro-plant.yaml -o report.html")
         assert "<svg" in (root / "root/report.html").read_text()
-        in_root(root, "apt-get install tshark python3-scapy")
+        in_root(root, "apt-get install tshark python3-scapy python3-msgpack python3-psycopg")
         assert "hopper.epoch" in in_root(root, "tshark -G fields | grep hopper")
         modules = "[m.name for m in pkgutil.walk_packages(hopper.__path__, 'hopper.')"
         modules += " if m.name not in ('hopper.__main__', 'hopper.libblake3')]"
