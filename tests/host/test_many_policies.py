@@ -65,6 +65,8 @@ def test_an_upgrade_frees_a_table_that_the_last_release_has_filled(hosting):
 @pytest.mark.parametrize("hosting", SERIES[-1:], indirect=True)
 def test_the_module_does_not_grow_with_each_policy(hosting):
     def kernel_objects():
+        # KASAN holds freed objects back until their cache shrinks.
+        hosting.root.run("for cache in /sys/kernel/slab/kmalloc-*; do echo 1 >$cache/shrink; done")
         sizes = re.findall(r"^kmalloc-\S+ +(\d+)", hosting.root.read("/proc/slabinfo").decode(), re.MULTILINE)
         return sum(map(int, sizes))
 
