@@ -29,9 +29,13 @@ def test_numbers_go_on_through_bundles_a_flow_put_back_and_a_power_cut(wiring):
     wire.load(SEALED, serial=3)
     wire.load(SEALED, flows=FLOWS, serial=4)
     assert number_sent(wire) == (instance, first + 2)
-    wire.keeper.run(CRASH)
-    wire.load(SEALED, flows=FLOWS, serial=4)
-    assert (instance, first + LEASE // 2) < number_sent(wire) < (instance, first + 2 * LEASE)
+    # The second cut follows the load that took the lease, with no other load that stores it again.
+    for _ in range(2):
+        wire.keeper.run(CRASH)
+        wire.load(SEALED, flows=FLOWS, serial=4)
+        number = number_sent(wire)
+        assert (instance, first + LEASE // 2) < number < (instance, first + 2 * LEASE)
+        first = number[1]
 
 
 @in_one_guest
