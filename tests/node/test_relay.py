@@ -86,6 +86,11 @@ def test_a_stop_right_after_a_dial_keeps_its_generation(hub):
     hub.daemon, old = start(hub.node), End(hub, 1, 0)
     assert old.ask(old.dial()).flags & OUTDATED
 
+    End(hub, 1, 0, generation=3).arrive()
+    hub.node.run("hopperctl unload")
+    hub.node.finish(hub.daemon, signal.SIGTERM)
+    assert not hub.node.run("ls /var/lib/hopper")
+
 
 def test_what_does_not_fit_is_counted(hub):
     a, b = End(hub, 1, 0), End(hub, 1, 1)

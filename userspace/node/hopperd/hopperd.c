@@ -159,9 +159,11 @@ static int run(struct daemon *daemon, struct http *http)
 		http_serve(http, sources + HTTP);
 		if (!sources[SIGNALS].revents || read(signals, &received, sizeof(received)) < 0)
 			continue;
-		if (received.ssi_signo != SIGHUP)
-			return relaying_save(&daemon->relaying) || loader_save(daemon->state) < 0 ? EXIT_FAILURE :
-												    EXIT_SUCCESS;
+		if (received.ssi_signo != SIGHUP) {
+			int unsaved = relaying_save(&daemon->relaying);
+
+			return loader_save(daemon->state) < 0 || unsaved ? EXIT_FAILURE : EXIT_SUCCESS;
+		}
 		loader_save(daemon->state);
 		daemon_reload(daemon, daemon->bundle_path);
 	}

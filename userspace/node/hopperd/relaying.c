@@ -128,13 +128,16 @@ static int store_floors(struct relaying *relaying)
 
 int relaying_save(struct relaying *relaying)
 {
+	struct held current = {};
 	struct store store;
-	int result;
+	int result = 0;
 
 	if (!relaying->registry)
 		return 0;
 	store_open(&store, relaying->state);
-	result = store_floors(relaying);
+	if (state_read_current(&store, &current) && relay_record(current.bundle.settings))
+		result = store_floors(relaying);
+	held_wipe(&current);
 	store_close(&store);
 	return result;
 }

@@ -25,7 +25,7 @@ struct relaying {
 int relaying_start(struct relaying *relaying, const char *state, const struct hopper_bundle *bundle);
 /* Follows the bundle in force, puts back what is missing, and renews `problem`. */
 void relaying_sync(struct relaying *relaying, struct hopper_records settings);
-/* Stores what the next relaying_sync() would. It waits for the lock of the state folder. */
+/* Stores the ends' generations, unless the relay has been unloaded. It waits for the lock of the state folder. */
 int relaying_save(struct relaying *relaying);
 void relaying_receive(struct relaying *relaying);
 void relaying_write_metrics(const struct relaying *relaying, FILE *page);
