@@ -234,5 +234,5 @@ SEEDS = {
     "capture": _capture,
     "report": _report,
     "table": _files("tests/admin/traffic/samples/*"),
-    "policy": _files("examples/*.yaml", "tests/released/*/*.yaml"),
+    "policy": _files("examples/*.yaml", "tests/released/[0-9]*/*.yaml"),
 }

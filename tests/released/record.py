@@ -5,6 +5,7 @@ The keys in these files protect nothing.
 """
 
 import os
+import re
 import shutil
 import signal
 import tempfile
@@ -84,8 +85,8 @@ def record(machine, work, out):
 
 
 def record_field(machine, work, out):
-    maker = Certified("CN=Acme Root", days=(-1, 60000))
-    device = Certified("CN=laptop", maker, days=(-1, 60000))
+    maker = Certified("CN=Acme Root", days=(-3650, 60000))
+    device = Certified("CN=laptop", maker, days=(-3650, 60000))
     for folder in (work, out):
         shutil.copytree(HERE / "field", folder)
         (folder / "cells/makers.yaml").write_text(maker.as_authority())
@@ -127,7 +128,8 @@ def record_field(machine, work, out):
         server.start()
         server.ask("public", "CREATE SCHEMA released")
         domain.move_to_database(server.url("released"))
-        (out / "database.sql").write_bytes(server.dump("released"))
+        # Not every psql knows these lines.
+        (out / "database.sql").write_bytes(re.sub(rb"(?m)^\\(un)?restrict .*\n", b"", server.dump("released")))
 
 
 if __name__ == "__main__":

@@ -31,7 +31,7 @@ def segment_of(machine):
 def place(request, stored, hopper, monkeypatch):
     """At the time of the last change, when the grant is in force."""
     last = datetime.fromisoformat(json.loads(stored("state/changes.log").splitlines()[-1])["time"])
-    monkeypatch.setattr(time, "time", lambda: last.timestamp() + 60)
+    monkeypatch.setattr(time, "time", lambda: last.timestamp() + 10)
     if request.param == "backup":
         hopper("restore state.backup --log state/changes.log --passphrase-file passphrase --state restored")
         return "restored"
