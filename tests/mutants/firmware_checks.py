@@ -110,7 +110,7 @@ SEALED = {
         ("nor its size", "HOPPER_TOO_BIG ? stage :", "HOPPER_TOO_BIG ? keyring->stage :"),
         ("the lease's end", "*choice->sequence >= hopper_node.lease_end", OFF),
         ("an error is cut", "|| !hopper_node.has_decrypted ||", "|| 1 ||"),
-        ("unless it is encrypted", "!choice->secret &&", ""),
+        ("unless it is encrypted", "||\n\t    choice->secret)", ")"),
         ("its other fragments stay", "hopper_forget_datagram();", ""),
     ],
     "zephyr-app/core/secrets.c": [
@@ -146,7 +146,7 @@ def _suite(tests: str, files: dict[str, list[tuple[str, str, str]]]) -> Suite:
 
 
 SUITES = {
-    "firmware": _suite("receive send loader damage forward vectors untagged", FIRMWARE),
+    "firmware": _suite("receive send loader damage forward vectors untagged joining", FIRMWARE),
     "sealed firmware": _suite("secrets nonces sealed", SEALED),
     "small sealed firmware": Suite(
         "build/tests/cortex-m-sealed.elf",

@@ -111,13 +111,14 @@ def test_the_last_release_loads_a_bundle_with_flows_that_expire(native, tmp_path
 
 
 def test_the_controller_corrects_the_count_of_a_node_that_was_off(native, tmp_path):
+    end = time.time() + DAY
     segment = Segment(native, tmp_path, POLICY + expiring(DAY), HOSTS).follow()
     segment.kill("scada")
     segment.kill(CONTROLLER)
     # The node's count misses nearly a whole day, as if it had been off.
-    segment.clock.set(DAY - 8)
     (segment.domain.state / "status.db").unlink()
     segment.start("scada")
+    segment.clock.set(end - 9 - time.time())
     segment.start(CONTROLLER)
     assert soon(lambda: segment.status()["scada"]["last_contact"])
     segment.kill(CONTROLLER)
