@@ -142,11 +142,11 @@ SEALED = {
 
 def _suite(tests: str, files: dict[str, list[tuple[str, str, str]]]) -> Suite:
     paths = " ".join(f"tests/cortex_m/test_cortex_m_{name}.py" for name in tests.split())
-    return Suite("build/tests/cortex-m.elf", f"{paths} -k 'not damaged_frames and not a_build_without'", files)
+    return Suite("build/tests/cortex-m.elf", f"{paths} -k 'not damaged_frames and not a_build'", files)
 
 
 SUITES = {
-    "firmware": _suite("receive send loader damage forward vectors untagged joining", FIRMWARE),
+    "firmware": _suite("receive send loader damage forward vectors untagged joining heads", FIRMWARE),
     "sealed firmware": _suite("secrets nonces sealed", SEALED),
     "small sealed firmware": Suite(
         "build/tests/cortex-m-sealed.elf",

@@ -48,7 +48,7 @@ def running(monkeypatch):
     """On the state in the present folder."""
     wire = Mock(addresses=[bytes([10, 0, 1, 5])], port=4253, bad_tags={}, dropped={})
     monkeypatch.setattr(server, "ControlChannel", lambda _: Mock(wire=wire, lines={}, unsaved={}))
-    monkeypatch.setattr(server, "Wire", Mock())
+    monkeypatch.setattr(server, "Wire", Mock(return_value=wire))
     monkeypatch.setattr(server, "syslog", Mock())
     monkeypatch.setattr(server, "say", Mock())
     with ExitStack() as stack:
