@@ -58,7 +58,7 @@ FIRMWARE = {
     ],
     "zephyr-app/core/send.c": [
         ("no_flow", "if (!chosen && !unmanaged && !is_legacy(", "if (0 && !is_legacy("),
-        ("too_big", "added + 2 + left > HOPPER_LINK_MTU", OFF),
+        ("too_big", "added + 2 + left > HOPPER_LINK_MTU", "added + left > HOPPER_LINK_MTU"),
     ],
 }
 
