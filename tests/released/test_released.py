@@ -12,6 +12,7 @@ from hopper import bundle
 from support import A4, A_MAC, B4, B_MAC, Router, udp
 from support.cortex_m import Board, header_of
 from support.leases import LEASE
+from support.stored import put_back, restarted_board
 from support.topology import Wire
 
 RELEASES = [path.parent for path in sorted(Path(__file__).parent.glob("[0-9]*/policy.yaml"))]
@@ -30,8 +31,9 @@ def test_the_policy_means_what_it_did(stored, hopper):
 def test_the_state_gives_the_same_bundles_and_goes_on(stored, hopper):
     for node in NODES:
         hopper(f"bundle {node} --state state -o again")
-        old = bundle.decode(stored(f"{node}.bundle"))
-        assert replace(bundle.decode(stored("again")), issued=old.issued) == old
+        old, new = bundle.decode(stored(f"{node}.bundle")), bundle.decode(stored("again"))
+        # A bundle with flows that expire says when it was written.
+        assert new == (replace(old, issued=new.issued) if old.issued and new.issued else old)
     nodes = {(row["node"], row["spare"]): row for row in hopper("status --state state --json")["nodes"]}
     assert nodes["laptop", False]["state"] == "revoked" and ("plc", True) in nodes
     assert nodes["plc", False]["epochs"] == [1]
@@ -67,8 +69,7 @@ def test_an_enrolment_enrols(stored, native, file):
 
 def test_a_host_comes_back_from_its_files(stored, native):
     wire = Wire(native)
-    for file in Path("node").iterdir():
-        wire.host.write(f"/var/lib/hopper/{file.name}", file.read_bytes())
+    put_back(wire.host, "node/*")
     wire.host.finish(wire.host.start("hopperd", ready="loaded"), 9)
     assert wire.host.show()["enrolled"]
     assert wire.judge([stored("seen.frame"), stored("unseen.frame")]) == {"replay": 1, "passed": 1}
@@ -79,9 +80,7 @@ def test_a_host_comes_back_from_its_files(stored, native):
 
 
 def test_firmware_comes_back_from_its_settings(stored):
-    board = Board()
-    board.settings = {f"hopper/{file.name}": file.read_bytes() for file in Path("firmware").iterdir()}
-    assert board.restart() is None
+    board = restarted_board()
     assert board.verdicts([stored("unseen.frame")]) == ["passed"]
     (frame,) = board.sent(udp(Ether(src=B_MAC, dst=A_MAC) / IP(src=B4, dst=A4), dport=9))
     assert header_of(frame)[-2:] == lease_of(stored("firmware/lease"))

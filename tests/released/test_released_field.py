@@ -10,17 +10,12 @@ import pytest
 from hopper.bundle import decode
 from lab.fleet import CONTROLLER
 from lab.machine import wait_until
-from support.cortex_m import Board
 from support.relay import OUTDATED, End, Hub
 from support.segment import Segment
+from support.stored import put_back, restarted_board
 
 FOLDERS = sorted(Path(__file__).parent.glob("*/field"))
 pytestmark = pytest.mark.parametrize("release", FOLDERS, ids=lambda path: f"v{path.parent.name}")
-
-
-def put_back(node, pattern):
-    for file in Path().glob(pattern):
-        node.write(f"/var/lib/hopper/{file.name}", file.read_bytes())
 
 
 def segment_of(machine):
@@ -94,17 +89,13 @@ def test_a_machine_that_has_only_its_file_for_joining_joins_again(stored, native
 
 def test_a_relay_still_refuses_an_older_key(stored, native):
     hub = Hub(native, "198.51.100.", decode(stored("hub.bundle")))
-    hub.node.finish(hub.daemon, 9)
     put_back(hub.node, "hub/*")
-    hub.node.start("hopperd", "loaded")
+    hub.restart()
     older = End(hub, 7, 0, generation=4)
     assert older.ask(older.dial()).flags & OUTDATED
     End(hub, 7, 0, generation=5).arrive()
 
 
 def test_a_sleeper_still_refuses_what_it_has_seen(stored):
-    board = Board()
-    files = filter(Path.is_file, Path("firmware").rglob("*"))
-    board.settings = {f"hopper/{file.relative_to('firmware')}": file.read_bytes() for file in files}
-    assert board.restart() is None
+    board = restarted_board()
     assert board.verdicts([stored("seen.frame"), stored("unseen.frame")]) == ["replay", "passed"]
