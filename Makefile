@@ -48,7 +48,7 @@ BPF_OPTIONS = $(C_OPTIONS) -target bpf -mcpu=v3 -O2 -g -ffreestanding -fdebug-pr
 	-I/usr/include/$(shell $(CC) -print-multiarch)
 OBJECTS := $(patsubst %,build/bpf/%.bpf.o,hopper endpoint hopper-portable endpoint-portable relay)
 FORMATS := common/bundle.c common/channel/keep.c common/channel/enrolment.c
-CHANNEL := common/channel/channel.c common/channel/client.c userspace/node/base/sodium.c
+CHANNEL := common/channel/channel.c common/channel/client.c common/channel/report.c userspace/node/base/sodium.c
 TAGGING := common/message.c userspace/node/base/nettle.c
 JOINING := $(wildcard common/join/*.c)
 # Each program takes from the library only what it calls.

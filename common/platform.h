@@ -97,6 +97,11 @@ HOPPER_INLINE void hopper_copy16(u8 *to, const u8 *from)
 	HOPPER_UNALIGNED(u64, to + 8) = HOPPER_UNALIGNED(u64, from + 8);
 }
 
+HOPPER_INLINE size_t hopper_lesser(size_t a, size_t b)
+{
+	return a < b ? a : b;
+}
+
 HOPPER_INLINE u32 hopper_ror32(u32 word, unsigned int bits)
 {
 	return word >> bits | word << (32 - bits);

@@ -25,7 +25,7 @@ zephyr_library_sources(${CORE}
   lib/filters.c lib/interface.c lib/kinds.c lib/load.c lib/packets.c lib/system.c
 )
 zephyr_library_sources_ifdef(CONFIG_HOPPER_FOLLOW
-  ${COMMON}/channel/channel.c ${COMMON}/channel/client.c ${COMMON}/channel/keep.c
+  ${COMMON}/channel/channel.c ${COMMON}/channel/client.c ${COMMON}/channel/keep.c ${COMMON}/channel/report.c
   core/base/alarms.c core/base/heads.c lib/channel_crypto.c lib/follow.c lib/sleep.c
 )
 zephyr_library_sources_ifdef(CONFIG_HOPPER_JOIN

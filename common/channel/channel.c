@@ -83,7 +83,7 @@ size_t hopper_channel_open_invitation(const struct hopper_identity *identity, co
 		return 0;
 	len -= HOPPER_INVITED_AT + HOPPER_SEAL_LEN;
 	derive('i', identity->key, datagram, HOPPER_INVITED_AT, address, key, sizeof(key));
-	opens = hopper_decrypt(key, datagram, HOPPER_INVITED_AT, datagram + HOPPER_INVITED_AT, len);
+	opens = hopper_aead_decrypt(key, no_nonce, datagram, HOPPER_INVITED_AT, datagram + HOPPER_INVITED_AT, len);
 	hopper_wipe(key, sizeof(key));
 	return opens ? len : 0;
 }
@@ -145,7 +145,7 @@ size_t hopper_channel_seal(struct hopper_association *association, u8 *datagram,
 	write_sealed_start(datagram, association);
 	hopper_put_be(32, datagram + INDEX_AT, association->up.index);
 	advance(&association->up, value);
-	hopper_encrypt(value, datagram, HOPPER_MESSAGE_AT, datagram + HOPPER_MESSAGE_AT, len);
+	hopper_aead_encrypt(value, no_nonce, datagram, HOPPER_MESSAGE_AT, datagram + HOPPER_MESSAGE_AT, len);
 	hopper_wipe(value, sizeof(value));
 	return HOPPER_MESSAGE_AT + len + HOPPER_SEAL_LEN;
 }
@@ -170,7 +170,7 @@ size_t hopper_channel_open(struct hopper_association *association, u8 *datagram,
 		advance(&ahead, value);
 	while (skipped--);
 	len -= HOPPER_MESSAGE_AT + HOPPER_SEAL_LEN;
-	if (hopper_decrypt(value, datagram, HOPPER_MESSAGE_AT, datagram + HOPPER_MESSAGE_AT, len))
+	if (hopper_aead_decrypt(value, no_nonce, datagram, HOPPER_MESSAGE_AT, datagram + HOPPER_MESSAGE_AT, len))
 		association->down = ahead;
 	else
 		len = 0;

@@ -41,11 +41,15 @@ struct hopper_association {
 	u8 name[4];
 };
 
-/* Supplied by each platform. The cipher is ChaCha20-Poly1305 with a nonce of zeros, in place; its tag follows `text`.
+/*
+ * Supplied by each platform. The cipher is ChaCha20-Poly1305, in place and with a nonce of 12 bytes. Its tag
+ * follows `text`.
  */
 void hopper_sha512(const u8 *bytes, size_t len, u8 *digest);
-void hopper_encrypt(const u8 *key, const u8 *associated, size_t associated_len, u8 *text, size_t len);
-bool hopper_decrypt(const u8 *key, const u8 *associated, size_t associated_len, u8 *text, size_t len);
+void hopper_aead_encrypt(const u8 *key, const u8 *nonce, const u8 *associated, size_t associated_len, u8 *text,
+			 size_t len);
+bool hopper_aead_decrypt(const u8 *key, const u8 *nonce, const u8 *associated, size_t associated_len, u8 *text,
+			 size_t len);
 void hopper_random(void *bytes, size_t len);
 
 /* Writes HOPPER_GREETING_LEN bytes. */

@@ -2,18 +2,11 @@
 #include "client.h"
 
 enum kind { REPORT = 1, ACKNOWLEDGEMENT, PIECE, FETCH, CURRENT = 7 };
-enum record { STATE = 1, EPOCH, COUNTERS, PROBLEM, NOTE, BATCH, DROP, WOULD_DROP, ABILITIES, ROOM, WAKING, TALLY };
-enum flag { ON_TRIAL = 1, BYPASSED = 2, BY_BPF = 4, OPEN = 8, TAKES_POLLS = 16 };
 
 enum {
 	ACKNOWLEDGEMENT_LEN = 7,
 	PIECE_AT = 15,
 	FETCH_LEN = 11,
-	ABILITIES_LEN = 9 + sizeof(HOPPER_RELEASE) - 1,
-	ROOM_LEN = 17,
-	WAKING_LEN = 14,
-	TALLY_ENTRY_LEN = 9,
-	LET_THROUGH = 128,
 	PIECE_LEN = 1024,
 	OFFERED_PIECES = 8,
 	WINDOW = 32,
@@ -25,11 +18,6 @@ enum {
 	TRIES_BEFORE_HELLO = 10,
 	TRIES_ON_WAKING = 2,
 };
-
-static size_t lesser(size_t a, size_t b)
-{
-	return a < b ? a : b;
-}
 
 /* Up to a fifth less, so that nodes which started together drift apart. */
 static u32 jittered(u32 delay)
@@ -85,151 +73,11 @@ void hopper_client_send(struct hopper_client *client, u8 *datagram, size_t len)
 	client->ops->send(client, datagram, hopper_channel_seal(&client->association, datagram, len), false);
 }
 
-/* Moves `*end` past a new record, and returns the place for its contents. */
-static u8 *add_record(u8 **end, enum record type, size_t len)
-{
-	u8 *contents = *end + 4;
-
-	hopper_put_be(16, *end, type);
-	hopper_put_be(16, *end + 2, len);
-	*end = contents + len;
-	return contents;
-}
-
-static void add_bytes(u8 **end, enum record type, const void *bytes, size_t len)
-{
-	if (len)
-		memcpy(add_record(end, type, len), bytes, len);
-}
-
-static void add_epochs(u8 **end, const struct hopper_epoch_summary *epochs, u32 count, bool control)
-{
-	for (u32 i = 0; i < count; i++) {
-		u8 *record = add_record(end, EPOCH, 6);
-
-		hopper_put_be(32, record, epochs[i].number);
-		record[4] = control;
-		record[5] = epochs[i].sends;
-	}
-}
-
-static void add_counters(u8 **end, enum record type, const u64 *counters)
-{
-	u8 *record = add_record(end, type, 8 * HOPPER_VERDICT_COUNT);
-
-	for (int verdict = 0; verdict < HOPPER_VERDICT_COUNT; verdict++)
-		hopper_put_be(64, record + 8 * verdict, counters[verdict]);
-}
-
-/* Only the counters that are not 0, since a sleeper pays for each byte. */
-static void add_tally(u8 **end, const struct hopper_report *report)
-{
-	u8 *start = *end, *entry = start + 4;
-
-	for (int kind = 0; kind <= LET_THROUGH; kind += LET_THROUGH) {
-		const u64 *counters = kind ? report->would_drop : report->counters;
-
-		for (int verdict = 0; counters && verdict < HOPPER_VERDICT_COUNT; verdict++) {
-			if (!counters[verdict])
-				continue;
-			entry[0] = kind + verdict;
-			hopper_put_be(64, entry + 1, counters[verdict]);
-			entry += TALLY_ENTRY_LEN;
-		}
-	}
-	add_record(end, TALLY, entry - start - 4);
-}
-
-static void add_state(u8 **end, const struct hopper_report *report, bool takes_polls)
-{
-	const struct hopper_summary *summary = report->summary;
-	u8 *record = add_record(end, STATE, 9);
-
-	hopper_put_be(64, record, summary ? summary->serial : 0);
-	record[8] = (report->on_trial ? ON_TRIAL : 0) | (report->bypassed ? BYPASSED : 0) |
-		    (report->by_bpf ? BY_BPF : 0) | (report->is_open ? OPEN : 0) | (takes_polls ? TAKES_POLLS : 0);
-	if (summary) {
-		add_epochs(end, summary->epochs, summary->epoch_count, false);
-		add_epochs(end, summary->control, summary->control_count, true);
-	}
-	if (report->waking.sleeps)
-		return add_tally(end, report);
-	if (report->counters)
-		add_counters(end, COUNTERS, report->counters);
-	if (report->would_drop)
-		add_counters(end, WOULD_DROP, report->would_drop);
-}
-
-static void add_abilities(u8 **end, const struct hopper_abilities *abilities)
-{
-	u8 *record = add_record(end, ABILITIES, ABILITIES_LEN);
-
-	record[0] = abilities->suites;
-	hopper_put_be(64, record + 1, abilities->records);
-	memcpy(record + 9, HOPPER_RELEASE, ABILITIES_LEN - 9);
-}
-
-static void add_room(u8 **end, const struct hopper_room *room)
-{
-	u8 *record = add_record(end, ROOM, ROOM_LEN);
-
-	hopper_put_be(32, record, room->storage);
-	hopper_put_be(32, record + 4, room->memory);
-	hopper_put_be(32, record + 8, room->entries);
-	hopper_put_be(16, record + 12, room->senders);
-	hopper_put_be(16, record + 14, room->flows_per_sender);
-	record[16] = room->macs;
-}
-
-static void add_waking(u8 **end, const struct hopper_waking *waking)
-{
-	u8 *record = add_record(end, WAKING, WAKING_LEN);
-
-	hopper_put_be(32, record, waking->sleeps);
-	hopper_put_be(16, record + 4, waking->awake_seconds);
-	hopper_put_be(64, record + 6, waking->outline);
-}
-
-static void add_problem(u8 **end, const char *text, size_t room)
-{
-	size_t len = lesser(strlen(text), lesser(room - 4, HOPPER_MAX_PROBLEM));
-
-	/* Cut between characters, not inside one. */
-	while (len && (text[len] & 0xc0) == 0x80)
-		len--;
-	add_bytes(end, PROBLEM, text, len);
-}
-
-static void add_batch(u8 **end, const struct hopper_client *client)
-{
-	u8 *record = add_record(end, BATCH, 4);
-
-	hopper_put_be(32, record, client->batch_number);
-	for (const struct hopper_reported_drop *drop = client->drops; drop < client->drops + client->drop_count;
-	     drop++) {
-		size_t name_len = strlen(drop->interface);
-
-		record = add_record(end, DROP, sizeof(drop->flow) + 5 + name_len);
-		memcpy(record, &drop->flow, sizeof(drop->flow));
-		record += sizeof(drop->flow);
-		record[0] = drop->verdict;
-		hopper_put_be(32, record + 1, drop->count);
-		memcpy(record + 5, drop->interface, name_len);
-	}
-}
-
-/* The note or a batch, each at its longest, and all the rest at its longest leave room for part of a problem. */
-_Static_assert(9 + 13 + 4 * 10 + 4 + 2 * TALLY_ENTRY_LEN * HOPPER_VERDICT_COUNT + 4 + ABILITIES_LEN + 4 + ROOM_LEN + 4 +
-				       WAKING_LEN + 8 + HOPPER_BATCH_DROPS * 64 + 4 + HOPPER_MAX_PROBLEM / 3 <=
-			       HOPPER_MAX_MESSAGE &&
-		       4 + HOPPER_MAX_NOTE <= 8 + HOPPER_BATCH_DROPS * 64,
-	       "a report must fit in one message");
-
 static void send_report(struct hopper_client *client)
 {
-	u8 datagram[HOPPER_MAX_DATAGRAM], *message = datagram + HOPPER_MESSAGE_AT, *end = message + 9;
+	u8 datagram[HOPPER_MAX_DATAGRAM], *message = datagram + HOPPER_MESSAGE_AT;
 	struct hopper_report report = { .abilities = HOPPER_OUR_ABILITIES };
-	const char *problem;
+	size_t len;
 
 	client->ops->report(client, &report);
 	client->report_number += !client->report_is_out;
@@ -237,19 +85,9 @@ static void send_report(struct hopper_client *client)
 	message[0] = REPORT;
 	hopper_put_be(32, message + 1, client->report_number);
 	hopper_put_be(32, message + 5, client->finished);
-	add_state(&end, &report, client->take_poll);
-	add_abilities(&end, &report.abilities);
-	add_room(&end, &report.room);
-	if (report.waking.asks || report.waking.sleeps)
-		add_waking(&end, &report.waking);
-	problem = client->key_problem ?: client->refusal ?: report.problem;
-	if (!client->introduced)
-		add_bytes(&end, NOTE, report.note, lesser(report.note_len, HOPPER_MAX_NOTE));
-	else if (client->drop_count)
-		add_batch(&end, client);
-	if (problem)
-		add_problem(&end, problem, message + HOPPER_MAX_MESSAGE - end);
-	hopper_client_send(client, datagram, end - message);
+	report.problem = client->key_problem ?: client->refusal ?: report.problem;
+	len = hopper_report_write(message, &report, client->introduced ? &client->batch : NULL, client->take_poll);
+	hopper_client_send(client, datagram, len);
 }
 
 void hopper_client_changed(struct hopper_client *client)
@@ -263,12 +101,12 @@ void hopper_client_add_drops(struct hopper_client *client, const struct hopper_r
 {
 	if (!count || !hopper_client_takes_drops(client))
 		return;
-	client->drop_count = lesser(count, HOPPER_BATCH_DROPS);
-	for (u32 i = 0; i < client->drop_count; i++) {
-		client->drops[i] = drops[i];
-		client->drops[i].interface[sizeof(drops->interface) - 1] = 0;
+	client->batch.count = hopper_lesser(count, HOPPER_BATCH_DROPS);
+	for (u32 i = 0; i < client->batch.count; i++) {
+		client->batch.drops[i] = drops[i];
+		client->batch.drops[i].interface[sizeof(drops->interface) - 1] = 0;
 	}
-	client->batch_number++;
+	client->batch.number++;
 	if (client->introduced)
 		hopper_client_changed(client);
 }
@@ -287,10 +125,10 @@ static void take_acknowledgement(struct hopper_client *client, const u8 *message
 		client->told_time = hopper_get_be(64, message + ACKNOWLEDGEMENT_LEN);
 	/* Until now a report has carried the note, and a batch has had to wait. */
 	if (client->introduced)
-		client->drop_count = 0;
+		client->batch.count = 0;
 	client->introduced = true;
 	client->report_is_out = false;
-	start_timer(&client->report, client->drop_count ? now : now + jittered(1000 * (seconds ?: 1)));
+	start_timer(&client->report, client->batch.count ? now : now + jittered(1000 * (seconds ?: 1)));
 }
 
 static u32 piece_count(const struct hopper_transfer *transfer)
@@ -340,9 +178,11 @@ static void begin_transfer(struct hopper_client *client, u32 number, u32 len, u6
 	reset_transfer(client, number);
 	if (!len || len > client->room || len > HOPPER_BUNDLE_MAX)
 		return finish_transfer(client, len ? "the bundle is too large for this node" : "the bundle is empty");
+	if (client->reclaim_buffer)
+		client->reclaim_buffer();
 	client->is_current = false;
 	transfer->len = len;
-	transfer->last_wanted = lesser(piece_count(transfer), OFFERED_PIECES) - 1;
+	transfer->last_wanted = hopper_lesser(piece_count(transfer), OFFERED_PIECES) - 1;
 	start_timer(&transfer->fetch, now + PIECE_PATIENCE);
 }
 
@@ -365,8 +205,8 @@ static void take_piece(struct hopper_client *client, const u8 *message, size_t s
 	if (number > transfer->number)
 		begin_transfer(client, number, len, now);
 	place = piece - transfer->first;
-	if (number != transfer->number || len != transfer->len || at >= len || size != lesser(len - at, PIECE_LEN) ||
-	    place >= WINDOW || transfer->held >> place & 1)
+	if (number != transfer->number || len != transfer->len || at >= len ||
+	    size != hopper_lesser(len - at, PIECE_LEN) || place >= WINDOW || transfer->held >> place & 1)
 		return;
 
 	memcpy(client->buffer + at, message + PIECE_AT, size);
@@ -505,7 +345,7 @@ void hopper_client_start(struct hopper_client *client, const struct hopper_clien
 	client->room = room;
 	client->identity = *identity;
 	/* Or the controller could take our first batch for one that it had before we restarted. */
-	hopper_random(&client->batch_number, sizeof(client->batch_number));
+	hopper_random(&client->batch.number, sizeof(client->batch.number));
 	start_hello(client);
 }
 

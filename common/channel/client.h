@@ -6,60 +6,12 @@
 #ifndef HOPPER_CLIENT_H
 #define HOPPER_CLIENT_H
 
-#include "bundle.h"
-#include "channel.h"
-
-enum { HOPPER_BATCH_DROPS = 8, HOPPER_MAX_PROBLEM = 200 };
-/* In place of a drop's verdict: the node has put back something of its own that was changed on that interface. */
-enum { HOPPER_REPAIRED = 127 };
+#include "report.h"
 
 /* The kinds of message that counts.h has. */
 enum { HOPPER_POLL = 5, HOPPER_COUNTS };
 /* Those of a greeter. */
 enum { HOPPER_PASSED_ON = 32, HOPPER_PASSED_BACK };
-
-/* What a node has room for. A field is 0 where it has no such limit. */
-struct hopper_room {
-	u32 storage; /* bytes of a bundle that it can store */
-	u32 memory; /* firmware's bytes for a bundle, and for 8 more with each flow record */
-	u32 entries; /* in the BPF endpoint's table of keys */
-	u16 senders;
-	u16 flows_per_sender;
-	u8 macs;
-};
-
-/* Of a node that sleeps, or that `asks` whether it is current. */
-struct hopper_waking {
-	u64 outline; /* see refill.h */
-	u32 sleeps; /* seconds, as its bundle says */
-	u16 awake_seconds; /* for which it goes on listening once it is current */
-	bool asks;
-};
-
-/* What a node says of itself. Each pointer may be null. */
-struct hopper_report {
-	const struct hopper_summary *summary;
-	const u64 *counters; /* by verdict */
-	const char *problem; /* gives way to a refused bundle's, or to a key that could not be stored */
-	const u8 *note;
-	size_t note_len;
-	bool on_trial;
-	bool bypassed;
-	bool by_bpf;
-	const u64 *would_drop; /* like `counters` */
-	/* The client fills in those of this build, and the node may take some away. */
-	struct hopper_abilities abilities;
-	bool is_open; /* frames can get past the checks, and `problem` says where */
-	struct hopper_room room;
-	struct hopper_waking waking;
-};
-
-struct hopper_reported_drop {
-	struct hopper_flow flow;
-	u32 count;
-	u8 verdict;
-	char interface[16];
-};
 
 struct hopper_client;
 
@@ -97,6 +49,8 @@ struct hopper_client {
 	void (*take_poll)(struct hopper_client *client, const u8 *message, size_t len);
 	/* A greeter sets this, for messages of the kind HOPPER_PASSED_BACK. */
 	void (*pass_back)(struct hopper_client *client, const u8 *message, size_t len);
+	/* A node that lends the buffer out between transfers sets this, to take it back before the first piece. */
+	void (*reclaim_buffer)(void);
 	u8 *buffer;
 	size_t room;
 
@@ -121,9 +75,7 @@ struct hopper_client {
 	bool is_waking; /* no message has come since it rested */
 	u64 told_time; /* the controller's, if the datagram that was last received gave it, or else 0 */
 
-	u32 batch_number;
-	u32 drop_count;
-	struct hopper_reported_drop drops[HOPPER_BATCH_DROPS];
+	struct hopper_drop_batch batch;
 };
 
 /* Bundles of up to `room` bytes are put together in `buffer`. The first tick sends a hello. */
@@ -151,7 +103,7 @@ void hopper_client_add_drops(struct hopper_client *client, const struct hopper_r
 /* False while the last batch awaits its acknowledgement. */
 HOPPER_INLINE bool hopper_client_takes_drops(const struct hopper_client *client)
 {
-	return !client->drop_count;
+	return !client->batch.count;
 }
 
 #endif

@@ -31,15 +31,8 @@ struct hopper_noise {
 	u8 down[HOPPER_SECRET_LEN];
 };
 
-/*
- * Supplied by each platform. X25519 is that of RFC 7748, which clamps the secret, and fails if the result is zero. The
- * cipher is ChaCha20-Poly1305 with a nonce of 12 bytes, in place; its tag follows `text`.
- */
+/* Supplied by each platform. It is that of RFC 7748, which clamps the secret, and fails if the result is zero. */
 bool hopper_x25519(const u8 *secret, const u8 *point, u8 *result);
-void hopper_aead_encrypt(const u8 *key, const u8 *nonce, const u8 *associated, size_t associated_len, u8 *text,
-			 size_t len);
-bool hopper_aead_decrypt(const u8 *key, const u8 *nonce, const u8 *associated, size_t associated_len, u8 *text,
-			 size_t len);
 
 /* Works out the point that belongs to a secret. */
 bool hopper_key_pair_complete(struct hopper_key_pair *pair);

@@ -135,7 +135,8 @@ static void invite(struct hopper_client *client, struct input contents)
 	memcpy(derived + sizeof(derived) - sizeof(address), address, sizeof(address));
 	hopper_sha512(derived, sizeof(derived), key);
 	memcpy(datagram + HOPPER_INVITED_AT, contents.bytes, contents.len);
-	hopper_encrypt(key, datagram, HOPPER_INVITED_AT, datagram + HOPPER_INVITED_AT, contents.len);
+	hopper_aead_encrypt(key, (u8[HOPPER_NONCE_LEN]){ 0 }, datagram, HOPPER_INVITED_AT, datagram + HOPPER_INVITED_AT,
+			    contents.len);
 	assert(!deliver(client, (struct input){ datagram, len }));
 	opened = hopper_channel_open_invitation(&client->identity, address, datagram, len);
 	assert(opened == (len <= HOPPER_MAX_DATAGRAM ? contents.len : 0));

@@ -249,6 +249,17 @@ def test_a_bundle_arrives_through_loss(node, size):
     assert (node.installed, answers[-1].finished) == ([(data, 0)], 1)
 
 
+@pytest.mark.parametrize("pieces", [1, 3])
+def test_a_borrower_that_wipes_the_buffer_when_it_gives_it_back_spoils_no_bundle(node, pieces):
+    """The firmware's joiner is one."""
+    data, borrowed = random.randbytes(1024 * pieces), [b"part of an enrolment"]
+    node.buffer.value = borrowed[0]
+    reclaim = CFUNCTYPE(None)(lambda: ctypes.memset(node.buffer, 0, len(borrowed.pop())))
+    node.core.core_lend_buffer(node.client, reclaim)
+    node.tell(*pieces_of(1, data, range(pieces)))
+    assert (borrowed, node.installed) == ([], [(data, 0)])
+
+
 def test_a_higher_transfer_replaces_the_one_under_way(node):
     old, new = bytes(2048), b"\1" * 2048
     node.tell(*pieces_of(1, old, [0]), *pieces_of(2, new, [1]), *pieces_of(1, old, [0, 1]))

@@ -3,7 +3,7 @@
 #ifndef HOPPER_ROOM_H
 #define HOPPER_ROOM_H
 
-#include "channel/client.h"
+#include "channel/report.h"
 #include "loader.h"
 
 /* `storage` is the longest setting that the board can write, or 0 if that is not known. */

@@ -5,7 +5,7 @@
  */
 #include <psa/crypto.h>
 
-#include "join/noise.h"
+#include "channel/channel.h"
 #include "message.h"
 #include "module.h"
 
@@ -60,16 +60,4 @@ bool hopper_aead_decrypt(const u8 *key, const u8 *nonce, const u8 *associated,
 	}
 	hopper_chacha20(key, nonce, 1, text, len);
 	return true;
-}
-
-void hopper_encrypt(const u8 *key, const u8 *associated, size_t associated_len, u8 *text,
-		    size_t len)
-{
-	hopper_aead_encrypt(key, zeros, associated, associated_len, text, len);
-}
-
-bool hopper_decrypt(const u8 *key, const u8 *associated, size_t associated_len, u8 *text,
-		    size_t len)
-{
-	return hopper_aead_decrypt(key, zeros, associated, associated_len, text, len);
 }

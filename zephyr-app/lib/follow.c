@@ -151,11 +151,8 @@ static __noinline void tell_drops(u64 now)
 
 static const char *install(struct hopper_client *self, u8 *bundle, size_t *len, u32 trial_seconds)
 {
-	const char *refusal;
+	const char *refusal = hopper_loader_take_update(*len, trial_seconds);
 
-	/* The joiner must let go of the room before that moves. */
-	note_contact();
-	refusal = hopper_loader_take_update(*len, trial_seconds);
 	/* A sleeper's drops go with the report that follows, and cost none of their own. */
 	if (hopper_sleep_seconds(&hopper_node.keyring)) {
 		tell_drops(hopper_uptime());
@@ -219,6 +216,8 @@ static void restart(void)
 	if (enrolled) {
 		hopper_client_start(&client, &ops, NULL, &identity, hopper_incoming(),
 				    HOPPER_BUNDLE_ROOM);
+		/* The joiner wipes its part of the room when it stops. */
+		client.reclaim_buffer = note_contact;
 		hopper_sleep_reset();
 	}
 	hopper_wipe(&identity, sizeof(identity));

@@ -40,6 +40,11 @@ const u8 *core_identity_key(const struct hopper_identity *identity)
 	return identity->key;
 }
 
+void core_lend_buffer(struct hopper_client *client, void (*reclaim)(void))
+{
+	client->reclaim_buffer = reclaim;
+}
+
 u32 core_told_time(const struct hopper_client *client)
 {
 	return client->told_time;

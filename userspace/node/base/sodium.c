@@ -6,8 +6,6 @@
 #include "join/noise.h"
 #include "message.h"
 
-static const u8 zero_nonce[crypto_aead_chacha20poly1305_IETF_NPUBBYTES];
-
 static __attribute__((constructor)) void start_sodium(void)
 {
 	if (sodium_init() < 0)
@@ -31,16 +29,6 @@ bool hopper_aead_decrypt(const u8 *key, const u8 *nonce, const u8 *associated, s
 {
 	return !crypto_aead_chacha20poly1305_ietf_decrypt_detached(text, NULL, text, len, text + len, associated,
 								   associated_len, nonce, key);
-}
-
-void hopper_encrypt(const u8 *key, const u8 *associated, size_t associated_len, u8 *text, size_t len)
-{
-	hopper_aead_encrypt(key, zero_nonce, associated, associated_len, text, len);
-}
-
-bool hopper_decrypt(const u8 *key, const u8 *associated, size_t associated_len, u8 *text, size_t len)
-{
-	return hopper_aead_decrypt(key, zero_nonce, associated, associated_len, text, len);
 }
 
 bool hopper_x25519(const u8 *secret, const u8 *point, u8 *result)

@@ -3,7 +3,7 @@
 #ifndef HOPPER_ALARMS_H
 #define HOPPER_ALARMS_H
 
-#include "channel/client.h"
+#include "channel/report.h"
 
 /* As a port: what this node itself has failed to send. */
 enum { HOPPER_NO_PORT = 0xff };

@@ -37,7 +37,8 @@ int64_t hopper_count(const char *name);
 
 /**
  * Reaches the controller, and returns when the device has its latest keys. A device whose policy
- * says `sleeps` calls this before it sends. Needs CONFIG_HOPPER_FOLLOW.
+ * says `sleeps` calls this before it sends. Needs CONFIG_HOPPER_FOLLOW. While a file is being
+ * pasted into the shell, it returns only once that has ended, whatever the timeout.
  *
  * @param awake_seconds For how long afterwards a sleeper follows rekeys, and so loses no packet.
  * @retval 0 The device is current.
