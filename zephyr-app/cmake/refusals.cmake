@@ -15,6 +15,10 @@ function(check_network)
     refuse("offloaded sockets and interfaces pass it unchecked. Turn off CONFIG_NET_OFFLOAD and "
            "CONFIG_NET_SOCKETS_OFFLOAD, or allow them with CONFIG_HOPPER_OPEN_OFFLOADED")
   endif()
+  if(CONFIG_POSIX_NETWORKING AND CONFIG_NATIVE_LIBC)
+    refuse("with the host's C library, POSIX sockets are the host's, and pass it unchecked. Add the module picolibc "
+           "to the west manifest, and turn on CONFIG_PICOLIBC")
+  endif()
   if(CONFIG_NET_TC_RX_COUNT EQUAL 0 OR CONFIG_NET_TC_RX_SKIP_FOR_HIGH_PRIO)
     refuse("the stack must receive on a thread of its own. Set CONFIG_NET_TC_RX_COUNT to 1 or more, and turn off "
            "CONFIG_NET_TC_RX_SKIP_FOR_HIGH_PRIO")
