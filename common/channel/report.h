@@ -62,8 +62,8 @@ struct hopper_drop_batch {
 };
 
 /*
- * Writes the records into a message with room for HOPPER_MAX_MESSAGE bytes, and returns its length. It has the batch,
- * which may be empty, or the note if `batch` is null.
+ * Writes the records into a message with room for HOPPER_MAX_MESSAGE bytes, and returns its length. The message carries
+ * the batch, which may be empty, or the note if `batch` is null.
  */
 size_t hopper_report_write(u8 *message, const struct hopper_report *report, const struct hopper_drop_batch *batch,
 			   bool takes_polls);

@@ -31,7 +31,7 @@ struct hopper_noise {
 	u8 down[HOPPER_SECRET_LEN];
 };
 
-/* Supplied by each platform. It is that of RFC 7748, which clamps the secret, and fails if the result is zero. */
+/* Supplied by each platform. X25519 is that of RFC 7748, which clamps the secret, and fails if the result is zero. */
 bool hopper_x25519(const u8 *secret, const u8 *point, u8 *result);
 
 /* Works out the point that belongs to a secret. */
